@@ -1,0 +1,104 @@
+"""Minimize a symbolic Aesara or PyTensor loss through one compiled training function."""
+
+from typing import Any
+
+from . import adaptive, base, dataset, first_order, schedules, symbolic, util
+from .adaptive import (
+    ADADELTA,
+    ADAGRAD,
+    ESGD,
+    Adam,
+    Adamax,
+    AdamW,
+    IRPropMinus,
+    IRPropPlus,
+    RAdam,
+    RMSProp,
+    RProp,
+    RPropMinus,
+    RPropPlus,
+)
+from .base import Optimizer, build
+from .data.convert import in_port_order, ports_for
+from .dataset import Dataset
+from .first_order import NAG, SGD
+from .lbfgs import LBFGS
+from .symbolic.library import Variable
+from .symbolic.theano_names import use_theano_names
+from .training.run import Monitors
+
+__version__ = "1.0.0"
+__all__ = [
+    "ADADELTA",
+    "ADAGRAD",
+    "ESGD",
+    "LBFGS",
+    "NAG",
+    "SGD",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Dataset",
+    "IRPropMinus",
+    "IRPropPlus",
+    "Optimizer",
+    "RAdam",
+    "RMSProp",
+    "RProp",
+    "RPropMinus",
+    "RPropPlus",
+    "adaptive",
+    "base",
+    "build",
+    "dataset",
+    "first_order",
+    "minimize",
+    "schedules",
+    "symbolic",
+    "use_theano_names",
+    "util",
+]
+
+
+def minimize(
+    loss: Variable,
+    train: Any = None,
+    valid: Any = None,
+    params: Any = None,
+    inputs: Any = None,
+    algo: str = "rmsprop",
+    updates: Any = (),
+    monitors: Any = (),
+    monitor_gradients: bool = False,
+    batch_size: int | None = None,
+    train_batches: int | None = None,
+    valid_batches: int | None = None,
+    **options: Any,
+) -> tuple[Monitors, Monitors]:
+    """Minimize ``loss``, and leave its parameters at the lowest validation loss seen.
+
+    Returns the last epoch's training monitors and the best validation's. See :class:`Optimizer` for
+    ``params``, ``inputs``, ``updates``, ``monitors`` and ``monitor_gradients``.
+
+    Parameters
+    ----------
+    train, valid
+        A :class:`Dataset` or what one is made from. ``valid`` defaults to ``train``, and a loss without
+        inputs needs neither.
+    algo
+        The name of an algorithm.
+    batch_size
+        Rows in a batch: by default 32, or all for ``lbfgs`` and the four named RProp variants.
+    train_batches, valid_batches
+        Batches in an epoch and in a validation; all by default.
+    options
+        The options of the run and of the algorithm, such as ``learning_rate`` and ``max_updates``.
+    """
+    optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients)
+    for data in (train, valid):
+        if isinstance(data, (list, tuple)) and optimizer._inputs:  # Here a list holds arrays, never batches.
+            Dataset(data, "the data", 0, rng=0)
+            in_port_order(data, ports_for(optimizer._inputs))
+    return optimizer.minimize(
+        train, valid, batch_size=batch_size, train_batches=train_batches, valid_batches=valid_batches, **options
+    )

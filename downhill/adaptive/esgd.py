@@ -1,0 +1,60 @@
+"""Equilibrated gradient descent."""
+
+from typing import Any
+
+import numpy as np
+
+from ..base import Rule
+from ..symbolic import noise
+from ..symbolic.library import Variable, grad, shared, tensor
+from ..util import shared_like
+from .rms import Averaging, blend
+
+HV_METHODS = ("rop", "lop", "grad")
+
+
+class ESGD(Averaging):
+    r"""Equilibrated SGD: the gradient is divided by the size of its row of the Hessian :math:`H`.
+
+    That size is estimated from the product of :math:`H` with a standard normal vector :math:`v`, drawn
+    anew for each update over all parameters. With :math:`\langle z \rangle` a moving average,
+
+    .. math:: \delta = a g / (\sqrt{\langle (H v)^2 \rangle} + \epsilon)
+
+    Options: ``rms_halflife=14``, ``rms_regularizer=1e-8`` (:math:`\epsilon`). The constructor takes
+    ``hv_method='rop'``, ``'lop'`` or ``'grad'``. As :math:`H` is symmetric the three name one product,
+    and all take it as the gradient of :math:`g \cdot v`, which needs no R-operator.
+
+    Reference: Y. Dauphin, H. de Vries and Y. Bengio, "Equilibrated Adaptive Learning Rates for Non-Convex
+    Optimization", 2015.
+    """
+
+    def __init__(self, *args: Any, hv_method: str = "rop", **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.hv_method = hv_method
+        self._check_hv_method()
+
+    def _check_hv_method(self) -> None:
+        if str(self.hv_method).lower() not in HV_METHODS:
+            raise ValueError(f"hv_method must be one of {HV_METHODS}, not {self.hv_method!r}")
+
+    def _get_shared_updates(self, grads: list[Variable]) -> Rule:
+        self._check_hv_method()
+        seed = shared(np.array(self._draw_seed(), "uint32"), name="esgd_seed")
+        count = shared(np.zeros((), "uint32"), name="esgd_count")
+        directions = [
+            noise.normal(noise.derive((seed, count), position), each.type.shape, each.dtype)
+            for position, each in enumerate(grads)
+        ]
+        slope = sum((each * direction).sum() for each, direction in zip(grads, directions))
+        products = grad(slope, self._params, consider_constant=directions, disconnected_inputs="ignore")
+        self._products = {param: each.astype(param.dtype) for param, each in zip(self._params, products)}
+        self._given += self._products.values()
+        yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
+        yield count, count + np.uint32(1)
+
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
+        curvature = shared_like(param, "curvature")
+        new_curvature = blend(curvature, tensor.square(self._products[param]), self.ewma)
+        yield curvature, new_curvature
+        yield param, self.learning_rate * grad / (tensor.sqrt(new_curvature) + self.epsilon)

@@ -1,0 +1,129 @@
+"""Converts one array to what a symbolic input takes, or says why it cannot be done."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..symbolic.graphs import label
+from ..symbolic.library import SharedVariable, Variable, is_sparse
+
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+class Port:
+    """One input of the loss, as the data sees it."""
+
+    def __init__(self, variable: Variable, position: int) -> None:
+        self.variable = variable
+        self.name = label(variable, position)
+        self.dtype = np.dtype(variable.type.dtype)
+        self.ndim = variable.type.ndim
+        self.is_sparse = is_sparse(variable)
+        self.fixed_lengths = [(axis, n) for axis, n in enumerate(variable.type.shape) if n is not None]
+
+    def takes_as_is(self, value: np.ndarray) -> bool:
+        return (
+            value.dtype == self.dtype
+            and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+            and not self.is_sparse
+        )
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if len(shape) != self.ndim or any(shape[axis] != n for axis, n in self.fixed_lengths):
+            raise ValueError(
+                f"the input {self.name!r} has {self.ndim} dimensions, {self.variable.type.shape}, but its "
+                f"batch has the shape {shape}; reshape the data, or set the order of the arrays with inputs="
+            )
+
+    def convert_batch(self, value: Any) -> Any:
+        if type(value) is not np.ndarray or not self.takes_as_is(value):
+            value = self.convert(value)
+        if value.ndim != self.ndim or self.fixed_lengths:
+            self.check_shape(value.shape)
+        return value
+
+    def convert(self, value: Any, axis: int = 0) -> Any:
+        """A C-ordered array or a CSR matrix of this input's dtype, with ``axis`` moved to the front."""
+        if isinstance(value, SharedVariable):
+            value = value.get_value(borrow=True)
+        if scipy.sparse.issparse(value) and not self.is_sparse:
+            value = value.toarray()
+        if not scipy.sparse.issparse(value):
+            value = self._cast(self._numbers(value))
+            if not self.is_sparse:
+                return np.require(np.moveaxis(value, axis, 0) if axis else value, requirements="CAE")
+        matrix = scipy.sparse.csr_matrix(value.T if axis else value)
+        matrix.check_format()
+        matrix.data = np.ascontiguousarray(self._cast(matrix.data))
+        return matrix
+
+    def _numbers(self, value: Any) -> np.ndarray:
+        if np.ma.is_masked(value):
+            value = value.astype("float64").filled(np.nan)
+        elif hasattr(value, "iloc") and value.ndim == 2 and value.dtypes.nunique() > 1:
+            # By column: a mixed frame would pass through objects, and an error can name the column.
+            columns = [self._column(value.iloc[:, i], f" in column {name!r}") for i, name in enumerate(value)]
+            return np.stack(columns, axis=1)
+        return self._column(value, "")
+
+    def _column(self, value: Any, where: str) -> np.ndarray:
+        array = np.asarray(value)
+        if array.dtype == object and hasattr(value, "isna"):
+            array = np.where(np.asarray(value.isna()), np.nan, array)
+        if array.dtype == object:
+            odd = next((each for each in array.flat if not _is_number_or_missing(each)), None)
+            if odd is None:
+                return array.astype("float64")
+        elif array.dtype.kind in "biuf" or array.dtype.kind == self.dtype.kind:
+            return array
+        else:
+            odd = array.flat[0] if array.size else array.dtype
+        kind = "text" if isinstance(odd, (str, bytes)) else f"{type(odd).__name__} values"
+        raise ValueError(
+            f"the data for the input {self.name!r} holds {kind}{where}, such as {str(odd)[:40]!r}; "
+            "encode it as real numbers or drop it"
+        )
+
+    def _cast(self, array: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            result = array.astype(self.dtype, copy=False)
+        if self.dtype.kind in "biu" and not np.can_cast(array.dtype, self.dtype) and (result != array).any():
+            raise ValueError(
+                f"the input {self.name!r} is {self.dtype}, but its data holds {array[result != array].flat[0]}; "
+                "pass whole numbers in its range, declare it as a float, or set the order with inputs="
+            )
+        return result
+
+
+def _is_number_or_missing(value: Any) -> bool:
+    return value is None or (hasattr(value, "__float__") and not isinstance(value, (str, bytes, complex)))
+
+
+def ports_for(inputs: Sequence[Variable]) -> list[Port]:
+    return [Port(variable, position) for position, variable in enumerate(inputs)]
+
+
+def in_port_order(values: Any, ports: Sequence[Port]) -> Sequence[Any]:
+    """One value for each input, from a sequence, a bare array, or a dict keyed by name or variable."""
+    if not isinstance(values, (list, tuple)):
+        if isinstance(values, Mapping):
+            return _bind_by_key(values, ports)
+        values = () if values is None else (values,)
+    if len(values) != len(ports):
+        raise ValueError(
+            f"the loss has {len(ports)} inputs, {[port.name for port in ports]}, but the data has "
+            f"{len(values)} arrays; pass one array for each input, in that order"
+        )
+    return values
+
+
+def _bind_by_key(values: Mapping, ports: Sequence[Port]) -> list[Any]:
+    keys = [port.variable if port.variable in values else port.name for port in ports]
+    if len(set(keys)) < len(keys) or set(keys) != set(values):
+        raise ValueError(
+            f"the data has the keys {list(values)}, but the inputs are {[port.name for port in ports]}; "
+            "use each input's name, or its variable, once"
+        )
+    return [values[key] for key in keys]

@@ -1,0 +1,239 @@
+"""Feeds: they take whatever was given as ``train`` or ``valid`` and hand out converted batches."""
+
+import copy
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..dataset import Dataset
+from . import sources
+from .batches import BLOCK_BYTES, Batches, FullBatch
+from .columns import Column
+from .convert import Port, in_port_order
+from .order import Order
+
+GATHER_BYTES = 2**19
+
+
+class Feed:
+    """Hands out batches. This base class serves a loss without inputs."""
+
+    runs_user_code = False
+    order: Order | None = None
+
+    def __init__(self, length: int = 1) -> None:
+        self.length = length  # Batches in an epoch, or 0 where only running out shows that.
+
+    def take(self, most: int) -> Batches | FullBatch | None:
+        """At least one batch and at most ``most``, or None to end an epoch of unknown length."""
+        return Batches((), 1, most)
+
+    def skip(self, batches: int) -> None:
+        """Move into an epoch that is resumed, unless ``order`` holds the position."""
+
+    def rewind(self) -> None:
+        """Go back to the start of an epoch that was cut short."""
+        self.skip(0)
+
+    def for_evaluation(self, length: int | None = None) -> "Feed":
+        """A feed of the same data that does not move this one."""
+        other = copy.copy(self)
+        other.resize(length)
+        return other
+
+    def resize(self, length: int | None) -> None:
+        """Set the batches in an epoch, if a number is given."""
+        self.length = length or self.length
+
+
+class ArrayFeed(Feed):
+    """The batches of a data set of arrays."""
+
+    order: Order
+
+    def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
+        super().__init__(dataset.iteration_size)
+        self.order = dataset._order
+        self._rows, self._size = self.order.rows, self.order.size
+        arrays = in_port_order(dict(zip(dataset._keys, dataset._arrays)) if dataset._keys else dataset._arrays, ports)
+        self._columns = [
+            Column(array, dataset._axis_of(array), port, self._size) for array, port in zip(arrays, ports)
+        ]
+        self._shared = [column for column in self._columns if column.source is not column.array]
+        axes = tuple(column.axis for column in self._columns)
+        self._axes = axes if any(axes) else None
+        self._resident = [column.resident for column in self._columns]
+        self._is_resident = all(array is not None for array in self._resident)
+        whole = FullBatch(self._columns, self._axes)
+        is_large = not self._is_resident and whole.row_bytes * self._rows > BLOCK_BYTES
+        self._whole = whole if self._size == self._rows and (is_large or whole.is_dask) else None
+        self._gathered = max(1, GATHER_BYTES // (whole.row_bytes * self._size))
+
+    @property
+    def batch_count(self) -> int:
+        return len(self.order.starts)
+
+    def take(self, most: int) -> Batches | FullBatch:
+        if self._shared:
+            for column in self._shared:
+                column.refresh()
+            self._resident = [column.resident for column in self._columns]
+        order, size = self.order, self._size
+        if self._is_resident and not order.shuffles_rows:
+            if size == self._rows:
+                return Batches(self._resident, size, most, axes=self._axes)
+            starts = order.take_across_passes(most)
+            return Batches(self._resident, self._weights(starts), most, starts, size, self._axes)
+        if self._whole:
+            return self._whole
+        row_order = order.row_order
+        starts = order.take(min(most, self._gathered) if order.shuffles_rows else 1)
+        span = slice(int(starts[0]), min(int(starts[-1]) + size, self._rows))
+        rows = row_order[span] if order.shuffles_rows else span
+        arrays = [column.read(rows) for column in self._columns]
+        return Batches(arrays, self._weights(starts), len(starts), starts - starts[0], size, self._axes, rows)
+
+    def rewind(self) -> None:
+        if isinstance(self.order, FixedOrder):
+            self.order.position = 0
+
+    def _weights(self, starts: np.ndarray) -> Any:
+        return np.minimum(self._rows - starts, self._size) if self._rows % self._size else self._size
+
+    def for_evaluation(self, length: int | None = None) -> Feed:
+        other = copy.copy(self)
+        other.length = min(length or self.length, self.batch_count)
+        other.order = FixedOrder(self._rows, self._size, other.length)
+        return other
+
+
+class FixedOrder(Order):
+    """Evenly spaced batches, front to back and the same each time."""
+
+    def __init__(self, rows: int, size: int, count: int) -> None:
+        self.rows, self.size, self.shuffles_rows, self.position = rows, size, False, 0
+        self.starts = np.arange(count, dtype="int64") * -(-rows // size) // count * size
+        self.row_order, self.rng = self.starts[:0], None
+
+    def shuffle(self) -> None:
+        pass
+
+
+class _BatchFeed(Feed):
+    def __init__(self, length: int, ports: Sequence[Port], axis: int = 0) -> None:
+        super().__init__(length)
+        self._ports, self._axis = ports, axis
+
+    def _convert(self, batch: Any) -> Batches:
+        return single_batch(batch, self._ports, self._axis)
+
+
+class CallableFeed(_BatchFeed):
+    runs_user_code = True
+
+    def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
+        super().__init__(dataset.iteration_size, ports, dataset.axis)
+        self._source = dataset.inputs
+
+    def take(self, most: int) -> Batches:
+        return self._convert(self._source())
+
+
+class ListFeed(_BatchFeed):
+    """A list of batches, each converted once unless that would pull it into memory."""
+
+    def __init__(self, batches: Sequence[Any], ports: Sequence[Port]) -> None:
+        super().__init__(len(batches), ports)
+        self._batches = [self._convert(each) if self._is_in_memory(each) else each for each in batches]
+        self._position = 0
+
+    def _is_in_memory(self, batch: Any) -> bool:
+        return all(
+            hasattr(value, "iloc") or (isinstance(value, np.ndarray) and not sources.is_mapped(value))
+            for value in in_port_order(batch, self._ports)
+        )
+
+    def take(self, most: int) -> Batches:
+        batch = self._batches[self._position]
+        self.skip(self._position + 1)
+        batch = batch if isinstance(batch, Batches) else self._convert(batch)
+        return Batches(batch.arrays, batch.weights, most) if self.length == 1 else batch
+
+    def skip(self, batches: int) -> None:
+        self._position = batches % self.length
+
+    def resize(self, length: int | None) -> None:
+        pass
+
+
+class IterableFeed(_BatchFeed):
+    runs_user_code = True
+
+    def __init__(self, batches: Iterable[Any], ports: Sequence[Port]) -> None:
+        super().__init__(0, ports)
+        self._batches = batches
+        self._iterator: Iterator[Any] | None = None
+
+    def take(self, most: int) -> Batches | None:
+        is_first = self._iterator is None
+        self._iterator = iter(self._batches) if self._iterator is None else self._iterator
+        for batch in self._iterator:
+            return self._convert(batch)
+        if is_first:
+            raise ValueError("the data is empty; it must yield at least one batch each time it is iterated")
+        self._iterator = None
+        return None
+
+    def skip(self, batches: int) -> None:
+        self._iterator = itertools.islice(self._batches, batches, None) if batches else None
+
+    def for_evaluation(self, length: int | None = None) -> Feed:
+        return IterableFeed(self._batches, self._ports)
+
+    def resize(self, length: int | None) -> None:
+        pass
+
+
+def single_batch(batch: Any, ports: Sequence[Port], axis: int = 0) -> Batches:
+    arrays = [port.convert_batch(value) for port, value in zip(ports, in_port_order(batch, ports))]
+    shape = arrays[0].shape if arrays else ()
+    rows = shape[axis] if -len(shape) <= axis < len(shape) else 1
+    if not rows:
+        raise ValueError(f"a batch is empty: the input {ports[0].name!r} got the shape {shape}")
+    return Batches(arrays, rows)
+
+
+def is_raw(data: Any, ports: Sequence[Port]) -> bool:
+    """Whether data is arrays or a callable, to be wrapped in a data set, and not a sequence of batches."""
+    if isinstance(data, (list, tuple)):
+        are_arrays = bool(data) and all(hasattr(each, "shape") for each in data)
+        return are_arrays and (len(ports) != 1 or len(data) == 1)  # A bare array is a batch for one input.
+    return hasattr(data, "shape") or isinstance(data, Mapping) or callable(data)
+
+
+def open_feed(data: Any, ports: Sequence[Port], argument: str) -> Feed:
+    if isinstance(data, Dataset):
+        if type(data).iterate is not Dataset.iterate or type(data).__iter__ is not Dataset.__iter__:
+            return IterableFeed(data, ports)
+        return CallableFeed(data, ports) if callable(data.inputs) else ArrayFeed(data, ports)
+    if data is None or (isinstance(data, (list, tuple)) and not data):
+        if ports:
+            raise ValueError(f"{argument} is empty, but the loss needs data for {[each.name for each in ports]}")
+        return Feed()
+    if isinstance(data, (list, tuple)):
+        return ListFeed(data, ports)
+    if isinstance(data, Iterator) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        raise TypeError(
+            f"{argument} is a {type(data).__name__}, which cannot be read once for each epoch; pass arrays, "
+            "a list of batches, or a callable that returns the next batch, such as lambda: next(generator)"
+        )
+    return IterableFeed(data, ports)
+
+
+def evaluation_feed(feed: Feed) -> Feed:
+    """A held-out data set is read in order, unless its epochs are samples of its batches."""
+    if isinstance(feed, ArrayFeed) and feed.length < feed.batch_count:
+        return feed
+    return feed.for_evaluation()

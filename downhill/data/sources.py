@@ -1,0 +1,89 @@
+"""Reads rows from the kinds of array that a data set can hold."""
+
+import itertools
+import math
+import mmap
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from ..symbolic.library import SharedVariable
+
+CACHE_BYTES = 128 * 2**20
+
+Rows = slice | np.ndarray
+
+
+def held_by(source: Any) -> Any:
+    return source.get_value(borrow=True) if isinstance(source, SharedVariable) else source
+
+
+def is_external(array: Any) -> bool:
+    """Whether an array lives outside this process, as those of HDF5, Zarr and Dask do."""
+    return not (isinstance(array, np.ndarray) or hasattr(array, "iloc") or scipy.sparse.issparse(array))
+
+
+def is_dask(array: Any) -> bool:
+    return hasattr(array, "__dask_graph__")
+
+
+def is_mapped(array: Any) -> bool:
+    while isinstance(array, np.ndarray):
+        array = array.base
+    return isinstance(array, mmap.mmap)
+
+
+def cut(array: Any, axis: int, rows: Rows) -> Any:
+    return getattr(array, "iloc", array)[(slice(None),) * axis + (rows,) if axis else rows]
+
+
+def row_bytes(array: Any, axis: int) -> int:
+    """An upper bound on one row once it is converted."""
+    return 8 * max(1, math.prod(array.shape) // array.shape[axis])
+
+
+def chunk_edges(array: Any, axis: int) -> np.ndarray | None:
+    """The first row of each stored chunk and the end of the last, or None if rows are not in chunks."""
+    chunks = getattr(array, "chunks", None) if is_external(array) else None
+    if not chunks:
+        return None
+    lengths, rows = chunks[axis], array.shape[axis]
+    return np.unique(np.cumsum((0, *lengths)) if np.ndim(lengths) else np.r_[0:rows:lengths, rows])
+
+
+def window_edges(edges: np.ndarray, bytes_per_row: int) -> np.ndarray:
+    """The first rows of runs of chunks that fit in the cache together."""
+    return edges[np.unique(edges[:-1] * bytes_per_row // (CACHE_BYTES // 2), return_index=True)[1]]
+
+
+class ChunkCache:
+    """Serves any rows of an external array from whole chunks, and keeps the latest of those."""
+
+    def __init__(self, array: Any, axis: int, edges: np.ndarray) -> None:
+        self._array, self._axis, self._edges = array, axis, edges
+        self._chunks: OrderedDict[int, np.ndarray] = OrderedDict()
+        self._bytes = 0
+
+    def read(self, rows: Rows) -> np.ndarray:
+        wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+        order = np.argsort(wanted, kind="stable")
+        ascending = wanted[order]
+        owners = np.searchsorted(self._edges, ascending, side="right") - 1
+        breaks = [0, *(np.flatnonzero(np.diff(owners)) + 1), len(owners)]
+        pieces = [
+            self._chunk(owners[first]).take(ascending[first:last] - self._edges[owners[first]], self._axis)
+            for first, last in itertools.pairwise(breaks)
+        ]
+        return np.concatenate(pieces, self._axis).take(np.argsort(order), self._axis)
+
+    def _chunk(self, index: int) -> np.ndarray:
+        if index not in self._chunks:
+            rows = slice(int(self._edges[index]), int(self._edges[index + 1]))
+            self._chunks[index] = np.asarray(cut(self._array, self._axis, rows))
+            self._bytes += self._chunks[index].nbytes
+            while self._bytes > CACHE_BYTES and len(self._chunks) > 2:
+                self._bytes -= self._chunks.popitem(last=False)[1].nbytes
+        self._chunks.move_to_end(index)
+        return self._chunks[index]

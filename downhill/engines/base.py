@@ -1,0 +1,58 @@
+"""What all engines have in common."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from ..data.batches import Batches
+from ..symbolic.graphs import label
+from ..symbolic.library import Variable
+
+Built = TypeVar("Built")
+
+# The updates that were finished, and the error that stopped the next one.
+Outcome = tuple[int, Exception | None]
+
+
+class Engine(Protocol):
+    def run(self, batches: Batches, values: np.ndarray) -> Outcome:
+        """Make an update for each batch, writing its outputs to the next row of ``values``."""
+
+    def listing(self) -> str:
+        """The code that runs."""
+
+
+class Uncovered(Exception):
+    """The native engine cannot compute this step."""
+
+
+def misfit(inputs: Sequence[Variable], arrays: Sequence[Any], cause: object) -> ValueError:
+    """The error for a batch whose shapes the loss cannot use."""
+    shapes = ", ".join(f"{label(each, i)!r} {array.shape}" for i, (each, array) in enumerate(zip(inputs, arrays)))
+    reason = str(cause).strip().partition("\n")[0]
+    if not shapes:
+        return ValueError(f"the shapes in the loss do not fit: {reason}")
+    return ValueError(
+        f"the data does not fit the loss: {reason}. The inputs got the shapes {shapes}; "
+        "reshape the data, or set the order of the arrays with inputs="
+    )
+
+
+class Recent:
+    """Keeps the things that were last built, by key."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[Hashable, Any] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable, build: Callable[[], Built]) -> Built:
+        with self._lock:
+            item = self._items.pop(key) if key in self._items else build()
+            self._items[key] = item
+            if len(self._items) > self._capacity:
+                self._items.popitem(last=False)
+            return item

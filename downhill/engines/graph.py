@@ -1,0 +1,83 @@
+"""The graph engine: the library's own ``function``, called once for each batch."""
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from ..data.batches import Batches
+from ..symbolic.library import function, is_sparse, module
+from ..symbolic.rewriting import FRAGILE_REWRITES, library_lock
+from .base import Outcome, Recent, misfit
+from .step import HEALTHY, Step
+
+_compiled = Recent(16)
+
+
+class _Compiled:
+    """A function over empty shared variables, which each engine fills for the length of a call."""
+
+    def __init__(self, step: Step, mode: Any) -> None:
+        step = step.without_values()
+        with library_lock:
+            self.function = function(
+                step.inputs,
+                step.outputs,
+                updates=list(step.updates.items()),
+                mode=mode.excluding(*FRAGILE_REWRITES),
+                no_default_updates=True,
+                on_unused_input="ignore",
+            )
+        self.function.trust_input = True
+        self.cells = [variable.container.storage for variable in step.shared]
+        self.lock = threading.Lock()
+
+
+class GraphEngine:
+    def __init__(self, step: Step, mode: Any) -> None:
+        self._step = step
+        mode = module("compile.mode").get_mode(mode)
+        self._compiled = _compiled.get((step.signature, mode), lambda: _Compiled(step, mode))
+        self._cells = [
+            (theirs, variable.container.storage) for theirs, variable in zip(self._compiled.cells, step.shared)
+        ]
+        self._formats = [(i, each.type.format) for i, each in enumerate(step.inputs) if is_sparse(each)]
+
+    def run(self, batches: Batches, values: np.ndarray) -> Outcome:
+        with self._compiled.lock:
+            for theirs, ours in self._cells:
+                theirs[0] = ours[0]
+            try:
+                return self._run(batches, values)
+            finally:
+                for theirs, ours in self._cells:
+                    ours[0], theirs[0] = theirs[0], None
+
+    def _run(self, batches: Batches, values: np.ndarray) -> Outcome:
+        call = self._compiled.function
+        for index in range(batches.count):
+            batch = batches.batch(index)
+            if self._formats:
+                batch = list(batch)
+                for position, sparse_format in self._formats:
+                    batch[position] = batch[position].asformat(sparse_format)
+            try:
+                values[index] = outputs = call(*batch)
+            except Exception as error:
+                return index, self._explained(error, batch)
+            if outputs[-1] != HEALTHY:
+                return index + 1, None
+        return batches.count, None
+
+    def _explained(self, error: Exception, batch: Any) -> Exception:
+        first_line = str(error).partition("\n")[0].lower()
+        is_users_check = any(node.op.msg in str(error) for node in self._step.nodes if hasattr(node.op, "exc_type"))
+        about_shapes = any(word in first_line for word in ("shape", "dimension", "broadcast", "size", "aligned"))
+        if is_users_check or not about_shapes or not isinstance(error, (AssertionError, TypeError, ValueError)):
+            return error
+        explained = misfit(self._step.inputs, batch, error)
+        explained.__cause__ = error
+        return explained
+
+    def listing(self) -> str:
+        return module("printing").debugprint(self._compiled.function, file="str")

@@ -1,0 +1,18 @@
+"""Turns the description of a kernel into LLVM source, with its vectors written out."""
+
+from ..kernels import Code, Loop, Product
+from .frame import Frame
+from .loop import emit_loop
+from .product import emit_product
+from .sparse import emit_sparse
+
+
+def emit(code: Code, name: str) -> str:
+    frame = Frame(name)
+    if isinstance(code, Loop):
+        emit_loop(frame, code)
+    elif isinstance(code, Product):
+        emit_product(frame, code)
+    else:
+        emit_sparse(frame, code)
+    return frame.finish()

@@ -1,0 +1,211 @@
+"""Emits nested loops whose innermost runs over vectors."""
+
+import functools
+import operator
+from typing import Any
+
+from ..ir import identity_of
+from ..kernels import Instruction, Loop, Ref
+from . import functions, target
+from .frame import Buffer, Frame, Variable
+from .vector import Value
+
+_EFFECTS = ("store", "reduce", "scatter", "cumulate", "check")
+
+
+def emit_loop(frame: Frame, code: Loop) -> None:
+    _Nest(frame, code).emit()
+
+
+def _all(conditions: list[Value | None]) -> Value | None:
+    given = [condition for condition in conditions if condition is not None]
+    return functools.reduce(operator.and_, given) if given else None
+
+
+class _Nest:
+    def __init__(self, frame: Frame, code: Loop) -> None:
+        self.frame, self.code, self.body = frame, code, code.body
+        self.innermost = len(code.inner)
+        self.lanes = self._choose_lanes()
+        self.counters: list[Value] = []
+        self.mask: Value | None = None
+        self.values: dict[int, Value] = {}
+        self.totals: dict[int, Variable] = {}
+        # The deepest loop that each value changes with, and so where it is computed.
+        self.depths: list[int] = []
+        for each in code.body:
+            axes = [] if each.ref is None else [*self._varying(each.ref), *(axis for axis, _, _ in each.ref.window)]
+            self.depths.append(max([-1, *axes, *(self.depths[arg] for arg in each.args)]))
+
+    def _varying(self, ref: Ref) -> list[int]:
+        return [axis for axis in range(self.innermost + 1) if ref.strides[axis] != 0]
+
+    def _choose_lanes(self) -> int:
+        if self.code.is_scalar or any(each.op == "cumulate" and each.detail[1] == self.innermost for each in self.body):
+            return 0
+        lanes = target.VECTOR_BYTES // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
+        length = self.code.inner[-1] if self.code.inner else None
+        return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
+
+    def _total_depth(self, each: Instruction) -> int:
+        """The outermost loop across which a reduction or a check can stay in a register."""
+        return 0 if each.ref is None else max([-1, *self._varying(each.ref)]) + 1
+
+    def emit(self) -> None:
+        for each in self.body:
+            if each.op == "scatter":
+                with self.frame.when(self.frame.is_fresh):
+                    self._buffer(each).clear(self.frame.length(each.detail[1]))
+        self._compute(-1)
+        self._level(0)
+
+    def _level(self, depth: int) -> None:
+        frame = self.frame
+        totals = [n for n, each in enumerate(self.body) if each.op in ("reduce", "check") and self._total_depth(each) == depth]
+        for number in totals:
+            self.totals[number] = Variable(frame, self._identity(self.body[number]).spread(self.lanes))
+        start, stop = (0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)
+        if self.code.is_scalar:
+            self._iteration(depth, frame.number(0))
+        elif depth == self.innermost and self.lanes:
+            for counter, self.mask in frame.vectors(start, stop, self.lanes):
+                self._iteration(depth, counter)
+            self.mask = None
+        else:
+            with frame.loop(start, stop) as counter:
+                self._iteration(depth, counter)
+        for number in reversed(totals):
+            each = self.body[number]
+            total = self.totals[number].get().across(self._combiner(each))
+            if each.op == "check":
+                frame.error.set(total.select(frame.error.get(), each.detail))
+            else:
+                self._merge(each, total)
+
+    def _iteration(self, depth: int, counter: Value) -> None:
+        self.counters.append(counter)
+        self._compute(depth)
+        if depth < self.innermost:
+            self._level(depth + 1)
+        else:
+            for number, each in enumerate(self.body):
+                if each.op in _EFFECTS:
+                    self._effect(number, each)
+        self.counters.pop()
+
+    def _compute(self, depth: int) -> None:
+        for number, each in enumerate(self.body):
+            if self.depths[number] == depth and each.op not in _EFFECTS:
+                self.values[number] = self._value(each, [self.values[arg] for arg in each.args])
+
+    def _value(self, each: Instruction, args: list[Value]) -> Value:
+        if each.op == "literal":
+            return self.frame.number(each.detail, each.dtype)
+        if each.op == "size":
+            return self.frame.length(each.detail)
+        if each.ref is None:
+            return functions.apply(self.frame, each.op, args, each.dtype)
+        if not each.ref.window:
+            return self._load(each, args, None)
+        outer, inner = self._inside(each.ref)
+        is_spread = each.ref.strides[self.innermost] == 0
+        loaded = args[0] if each.op == "within" else self._load(each, [], outer if is_spread else _all([outer, inner]))
+        return Value.select(_all([outer, inner]), loaded, args[-1])  # type: ignore[arg-type]
+
+    def _inside(self, ref: Ref) -> tuple[Value | None, Value | None]:
+        """Whether the outer loops are inside the window, and which lanes of the innermost are."""
+        outer, inner = [], None
+        for axis, start, length in ref.window:
+            position = self.counters[axis] - self.frame.length(start)
+            if axis == self.innermost and self.lanes:
+                before, through = (self._lanes_below(edge - position) for edge in (0, self.frame.length(length)))
+                inner = through & ~before
+            else:
+                outer.append((position >= 0) & (position < self.frame.length(length)))
+        return _all(list(outer)), inner
+
+    def _lanes_below(self, count: Value) -> Value:
+        return self.frame.mask((count < 0).select(0, count), self.lanes)  # type: ignore[return-value]
+
+    def _buffer(self, each: Instruction) -> Buffer:
+        assert each.ref is not None and each.ref.buffer is not None
+        return self.frame.buffer(each.ref.buffer, each.dtype)
+
+    def _address(self, ref: Ref, indices: list[Value], contiguous: bool = True) -> tuple[Value, int]:
+        """Either the first of some consecutive elements and their number, or an address for each lane."""
+        frame = self.frame
+        starts = {axis: frame.length(start) for axis, start, _ in ref.window}
+        address = frame.number(0) + frame.length(ref.offset)
+        for axis in self._varying(ref):
+            address += (self.counters[axis] - starts.get(axis, 0)) * frame.length(ref.strides[axis])
+        for index, stride in zip(indices, ref.strides[self.innermost + 1 :]):
+            address += index * frame.length(stride)
+        step = ref.strides[self.innermost] if self.lanes else 0
+        if step == 1 and contiguous and not address.lanes:
+            return address, self.lanes
+        return (address + frame.number(range(self.lanes)) * frame.length(step) if step != 0 else address), 0
+
+    def _load(self, each: Instruction, indices: list[Value], inside: Value | None) -> Value:
+        assert each.ref is not None
+        address, lanes = self._address(each.ref, indices, contiguous=each.ref.buffer is not None)
+        if each.ref.buffer is None:
+            return address
+        return self._buffer(each).load(address, lanes, _all([inside, self.mask if lanes or address.lanes else None]))
+
+    def _identity(self, each: Instruction) -> Value:
+        return self.frame.number(identity_of("and" if each.op == "check" else each.detail[0], each.dtype), each.dtype)
+
+    @staticmethod
+    def _combiner(each: Instruction) -> Any:
+        return functions.PURE["and" if each.op == "check" else each.detail[0]]
+
+    def _effect(self, number: int, each: Instruction) -> None:
+        value, *indices = (self.values[arg] for arg in each.args)
+        value = value.cast(each.dtype).spread(self.lanes)
+        if number in self.totals:
+            old = self.totals[number].get()
+            new = self._combiner(each)(old, value)
+            self.totals[number].set(new if self.mask is None else self.mask.select(new, old))
+            return
+        assert each.ref is not None
+        buffer, (address, lanes) = self._buffer(each), self._address(each.ref, indices)
+        if each.op == "store":
+            buffer.store(address, value, self.mask)
+        elif each.op == "reduce":
+            self._merge(each, value)
+        elif each.op == "cumulate":
+            axis = each.detail[1]
+            has_previous = self.counters[axis] > 0
+            previous = buffer.load(address - self.frame.length(each.ref.strides[axis]), lanes, _all([has_previous, self.mask]))
+            buffer.store(address, has_previous.select(self._combiner(each)(previous, value), value), self.mask)
+        elif lanes or not self.lanes:
+            buffer.store(address, self._combiner(each)(buffer.load(address, lanes, self.mask), value), self.mask)
+        else:
+            self._scatter_lanes(each, address.spread(self.lanes), value)
+
+    def _scatter_lanes(self, each: Instruction, addresses: Value, values: Value) -> None:
+        """One lane after another, as several may hit the same element."""
+        frame, buffer = self.frame, self._buffer(each)
+        where, what = frame.scratch(self.lanes, "int64"), frame.scratch(self.lanes, each.dtype)
+        where.store(0, addresses)
+        what.store(0, values)
+        count = self.lanes if self.mask is None else self.mask.cast("int64").across(operator.add)
+        with frame.loop(0, count) as lane:
+            address = where.load(lane)
+            buffer.store(address, self._combiner(each)(buffer.load(address), what.load(lane)))
+
+    def _merge(self, each: Instruction, value: Value) -> None:
+        """Combine with what earlier rows or blocks have left in memory, unless this is the first."""
+        assert each.ref is not None
+        frame, buffer = self.frame, self._buffer(each)
+        address, lanes = self._address(each.ref, [])
+        reduced = [axis for axis in range(len(self.counters)) if each.ref.strides[axis] == 0]
+        is_first = _all(
+            [
+                frame.is_fresh if each.ref.strides[0] == 0 else None,
+                *(self.counters[axis] == (0 if axis else frame.first) for axis in reduced),
+            ]
+        )
+        if is_first is not None:
+            value = is_first.select(value, self._combiner(each)(buffer.load(address, lanes, self.mask), value))
+        buffer.store(address, value, self.mask)

@@ -1,0 +1,137 @@
+"""Emits a dense matrix product.
+
+A tile of the result, a few rows by a few vectors, stays in registers while the depth is walked. The panel
+of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..kernels import Product
+from . import target
+from .frame import Buffer, Frame, Variable
+from .vector import Value
+
+_PANEL_BYTES = 32 * 1024
+_MOST_TILE_ROWS = 8
+
+
+def emit_product(frame: Frame, code: Product) -> None:
+    _Emitter(frame, code).emit()
+
+
+def _at_most(value: Value, limit: Any) -> Value:
+    return (value < limit).select(value, limit)
+
+
+def _transposed(rows: list[Value]) -> list[Value]:
+    """A square of vectors, by interleaving its halves once for each bit of its side."""
+    lanes, half = len(rows), len(rows) // 2
+    low = [side + lane for lane in range(half) for side in (0, lanes)]
+    for _ in range(lanes.bit_length() - 1):
+        rows = [
+            rows[row].shuffle([pick + shift for pick in low], rows[row + half]) for row in range(half) for shift in (0, half)
+        ]
+    return rows
+
+
+class _Emitter:
+    def __init__(self, frame: Frame, code: Product) -> None:
+        self.frame, self.code = frame, code
+        itemsize = np.dtype(code.dtype).itemsize
+        self.lanes = target.VECTOR_BYTES // itemsize
+        self.vectors = most = target.REGISTERS // 8
+        if isinstance(code.columns, int):  # Panels of even width, so that little of the last is idle.
+            self.lanes = min(self.lanes, max(2, 1 << (code.columns - 1).bit_length()))
+            needed = -(-code.columns // self.lanes)
+            self.vectors = -(-needed // -(-needed // most))
+        self.width = self.vectors * self.lanes
+        self.height = min(_MOST_TILE_ROWS, 3 * target.REGISTERS // 4 // self.vectors)
+        self.panel_depth = min(256, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
+        self.columns = frame.length(code.columns)
+        self.a_strides, self.b_strides = ([frame.length(each) for each in ref.strides] for ref in (code.a, code.b))
+
+        def at_most(length: Any, limit: int) -> bool:
+            return isinstance(length, int) and length <= limit
+
+        is_small = isinstance(code.columns, int) and at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
+        reads_in_place = at_most(code.columns, self.width) or at_most(code.rows, 2 * self.height) or is_small
+        self.packs = code.b.strides[-1] != 1 or not reads_in_place
+
+    def emit(self) -> None:
+        frame, code = self.frame, self.code
+        a, b = (frame.buffer(i, code.dtype).shifted(frame.length(ref.offset)) for i, ref in enumerate((code.a, code.b)))
+        c = frame.buffer(2, code.dtype)
+        zero = frame.number(0)
+        rows, depth = zero + frame.length(code.rows), zero + frame.length(code.depth)
+        if code.is_batched:
+            with frame.loop(frame.first, frame.end) as batch:
+                a, b = a.shifted(batch * self.a_strides[0]), b.shifted(batch * self.b_strides[0])
+                self._multiply(a, b, c.shifted(batch * rows * self.columns), (zero, rows), (zero, depth), zero != 0)
+            return
+        by_depth = frame.length("n0") != 0
+        row_range = by_depth.select(0, frame.first), by_depth.select(rows, frame.end)
+        depth_range = by_depth.select(frame.first, 0), by_depth.select(frame.end, depth)
+        self._multiply(a, b, c, row_range, depth_range, by_depth & ~frame.is_fresh)
+
+    def _multiply(self, a: Buffer, b: Buffer, c: Buffer, rows: tuple[Value, Value], depths: tuple[Value, Value], continues: Value) -> None:
+        frame, columns = self.frame, self.columns
+        with frame.loop(*depths, self.panel_depth) as top, frame.loop(0, columns, self.width) as left:
+            depth = _at_most(depths[1] - top, self.panel_depth)
+            is_fixed = isinstance(columns, int) and (columns <= self.width or columns % self.width == 0)
+            remaining = min(columns, self.width) if is_fixed else columns - left
+            masks = [frame.mask(remaining - vector * self.lanes, self.lanes) for vector in range(self.vectors)]
+            panel = b.shifted(top * self.b_strides[-2] + left * self.b_strides[-1])
+            panel = self._pack(panel, depth, columns - left, masks) if self.packs else panel
+            row = rows[0]
+            for height in self._heights():
+                stop = rows[1] - (height - 1)
+                after = Variable(frame, row)
+                with frame.loop(row, stop, height) as first:
+                    a_tile = a.shifted(first * self.a_strides[-2] + top * self.a_strides[-1])
+                    c_tile = c.shifted(first * columns + left)
+                    self._tile(a_tile, panel, c_tile, height, depth, masks, continues | (top != depths[0]))
+                    after.set(first + height)
+                row = after.get()
+
+    def _heights(self) -> list[int]:
+        most = self.code.rows if isinstance(self.code.rows, int) else self.height
+        return [height for height in dict.fromkeys((self.height, 4, 2, 1)) if height <= most]
+
+    def _pack(self, source: Buffer, depth: Value, remaining: Value, masks: list[Value | None]) -> Buffer:
+        frame, lanes = self.frame, self.lanes
+        packed = frame.scratch(self.panel_depth * self.width, self.code.dtype)
+        down, across = self.b_strides[-2:]
+        if self.code.b.strides[-2] == 1 and self.code.b.strides[-1] != 1:
+            with frame.loop(0, self.width, lanes) as column, frame.loop(0, depth, lanes) as k:
+                mask = frame.mask(depth - k, lanes)
+                # Columns past the last repeat it; their results are never stored.
+                square = [source.load(_at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)]
+                for i, vector in enumerate(_transposed(square)):
+                    packed.store((k + i) * self.width + column, vector)
+            return packed
+        with frame.loop(0, depth) as k:
+            for vector, mask in enumerate(masks):
+                index = k * down + vector * lanes * across
+                index = index if self.code.b.strides[-1] == 1 else index + frame.number(range(lanes)) * across
+                packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
+        return packed
+
+    def _tile(self, a: Buffer, b: Buffer, c: Buffer, height: int, depth: Value, masks: list[Value | None], adds: Value) -> None:
+        frame, lanes = self.frame, self.lanes
+        cells = [(row, vector) for row in range(height) for vector in range(self.vectors)]
+        sums = {cell: Variable(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}
+        with frame.loop(0, depth) as k:
+            start = k * (self.width if self.packs else self.b_strides[-2])
+            line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]
+            for row in range(height):
+                factor = a.load(k * self.a_strides[-1] + row * self.a_strides[-2]).spread(lanes)
+                for vector, value in enumerate(line):
+                    sums[row, vector].set(value.multiply_add(factor, sums[row, vector].get()))
+        places = {(row, vector): row * self.columns + vector * lanes for row, vector in cells}
+        with frame.when(adds):
+            for cell, total in sums.items():
+                total.set(total.get() + c.load(places[cell], lanes, masks[cell[1]]))
+        for cell, total in sums.items():
+            c.store(places[cell], total.get(), masks[cell[1]])

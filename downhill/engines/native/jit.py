@@ -1,0 +1,93 @@
+"""Compiles kernels and the driver for this CPU, and loads them into the process."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from . import cache
+from .emit import emit, externals, target
+from .kernels import Code
+from .team import Driver
+
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_addresses: dict[str, int] = {}
+
+
+def _new_machine() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    host = llvm.Target.from_triple(llvm.get_process_triple())
+    return host.create_target_machine(target.CPU, target.FEATURES, opt=2, codemodel="jitdefault", jit=True)
+
+
+_machine = functools.cache(_new_machine)
+
+
+@functools.cache
+def _loader() -> Any:
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+
+
+@functools.cache
+def _toolchain() -> bytes:
+    """A digest of all that machine code depends on, besides the description of a kernel."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {target.CPU} {target.FEATURES}".encode())
+    for source in sorted(Path(__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.digest()
+
+
+def _compile(assembly: str, name: str) -> bytes:
+    machine = _machine()
+    module = llvm.parse_assembly(assembly)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    for symbol in (*module.functions, *module.global_variables):
+        if symbol.name != name and not symbol.is_declaration:
+            symbol.linkage = "internal"
+    module.verify()
+    # Kernels are vectorized and unrolled as they are written.
+    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
+    tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
+    passes = llvm.create_pass_builder(machine, tuning)
+    passes.getModulePassManager().run(module, passes)
+    return machine.emit_object(module)
+
+
+def _load(description: str, assembly: Callable[[str], str]) -> int:
+    if description not in _addresses:
+        with _lock:
+            if description not in _addresses:
+                name = "downhill_" + hashlib.sha256(_toolchain() + description.encode()).hexdigest()[:40]
+                code = cache.fetch(name, lambda: _compile(assembly(name), name))
+                for symbol, address in externals.needed_by(code):
+                    llvm.add_symbol(symbol, address)
+                loader = _loader()
+                loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+                loader.finalize_object()
+                _addresses[description] = loader.get_function_address(name)
+    return _addresses[description]
+
+
+def kernel_address(code: Code) -> int:
+    return _load(repr(code), lambda name: emit(code, name))
+
+
+def _driver_assembly(name: str) -> str:
+    from . import driver  # Imports Numba, which only an empty cache needs.
+
+    return driver.assembly(name)
+
+
+@functools.cache
+def driver_function() -> Driver:
+    """The driver, as a function that releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load("driver", _driver_assembly))

@@ -1,0 +1,46 @@
+"""The tables of 64-bit integers through which Python, the driver and the kernels talk."""
+
+from collections.abc import Sequence
+
+CACHE_LINE = 64
+WORD = 8
+
+# Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
+NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, FIRST_FREE_SLOT = range(4)
+
+# A schedule is its stages, and then a zero. A stage is this header, and then its calls.
+STAGE_WORDS, STAGE_UNITS, STAGE_BLOCK, STAGE_SPAN, STAGE_TASKS, STAGE_HEADER = range(6)
+# A call is this header, four words for each buffer, and then its sizes, last to first.
+CALL_WORDS, CALL_CODE, CALL_STEPS, CALL_FIRST_ERROR, CALL_HEADER = range(5)
+BUFFER_SLOT, BUFFER_OFFSET, BUFFER_PER_UNIT, BUFFER_PER_TASK, BUFFER_WORDS = range(5)
+
+# A job is one call of the driver: this header, and then a mover for each slot that changes between updates.
+(
+    JOB_UPDATES,
+    JOB_STARTS,  # The address of each batch's first row, or zero if all start at row 0.
+    JOB_LAST_FULL_START,  # Batches that start later are short.
+    JOB_SCHEDULE,
+    JOB_SHORT_SCHEDULE,
+    JOB_SLOTS,
+    JOB_BOARD,
+    JOB_HEALTH,  # The position of the health among the outputs.
+    JOB_MOVERS,
+    JOB_ERROR,
+    JOB_HEADER,
+) = range(11)
+MOVER_SLOT, MOVER_BASE, MOVER_PER_ROW, MOVER_PER_UPDATE, MOVER_WORDS = range(5)
+
+# The board has a seat for each task, each on cache lines of its own.
+SEAT_STATE, SEAT_STAGE, SEAT_SLOTS, SEAT_ERROR = range(4)
+SEAT_WORDS = 16
+IDLE, OFFERED, TAKEN = range(3)
+
+
+def call_record(code: int, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[int]]) -> list[int]:
+    rest = [code, steps, first_error, *(word for buffer in buffers for word in buffer), *reversed(sizes)]
+    return [1 + len(rest), *rest]
+
+
+def stage_record(units: int, block: int, span: int, calls: Sequence[Sequence[int]]) -> list[int]:
+    rest = [units, block, span, -(-units // span), *(word for call in calls for word in call)]
+    return [1 + len(rest), *rest]

@@ -1,0 +1,86 @@
+"""Points the driver at arrays and calls it."""
+
+import ctypes
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ..base import Outcome
+from . import jit, layout
+from .memory import address, aligned
+from .schedule import Schedule
+from .team import Team, usable_cores
+
+_NO_SHORT_BATCH = 2**62
+
+
+class Machine:
+    """The tables and the working memory of one engine. Inputs take the first free slots."""
+
+    def __init__(self, slots: int, input_slots: int, other_movers: Sequence[int], outputs: int, threads: int | None) -> None:
+        self.threads = threads or usable_cores()
+        self._drive = jit.driver_function()
+        self._team = Team(self._drive, self.threads)
+        self._memory = aligned((0,), "uint8")
+        self._schedules: tuple[Schedule, Schedule]
+        self._tasks = 1
+        self.slots = (ctypes.c_int64 * slots)()
+        moving = [layout.OUTPUT_SLOT, *range(layout.FIRST_FREE_SLOT, layout.FIRST_FREE_SLOT + input_slots), *other_movers]
+        self.job = job = (ctypes.c_int64 * (layout.JOB_HEADER + layout.MOVER_WORDS * len(moving)))()
+        self.mover_of = {slot: layout.JOB_HEADER + layout.MOVER_WORDS * number for number, slot in enumerate(moving)}
+        for slot, mover in self.mover_of.items():
+            job[mover + layout.MOVER_SLOT] = slot
+        job[self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_PER_UPDATE] = outputs * layout.WORD
+        job[layout.JOB_SLOTS], job[layout.JOB_BOARD] = ctypes.addressof(self.slots), address(self._team.board)
+        job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), outputs - 1
+        self._job_address = ctypes.addressof(job)
+        self._output_base = self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_BASE
+        self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in moving[1 : 1 + input_slots]]
+
+    def use(self, full: Schedule, short: Schedule | None = None, last_full_start: int = _NO_SHORT_BATCH) -> None:
+        self._schedules = full, short = full, short or full
+        if (needed := max(full.memory, short.memory)) > len(self._memory):
+            self._memory = aligned((needed,), "uint8")
+            self.slots[layout.MEMORY_SLOT] = address(self._memory)
+        self._tasks = max(full.tasks, short.tasks)
+        self.job[layout.JOB_SCHEDULE], self.job[layout.JOB_SHORT_SCHEDULE] = address(full.table), address(short.table)
+        self.job[layout.JOB_LAST_FULL_START] = last_full_start
+
+    def point_at(self, arrays: Sequence[np.ndarray]) -> None:
+        job = self.job
+        for base, array in zip(self._input_bases, arrays):
+            job[base] = address(array)
+
+    def set_row_bytes(self, row_bytes: Sequence[int]) -> None:
+        for base, pitch in zip(self._input_bases, row_bytes):
+            self.job[base - layout.MOVER_BASE + layout.MOVER_PER_ROW] = pitch
+
+    def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
+        job = self.job
+        job[layout.JOB_UPDATES] = updates
+        job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
+        job[self._output_base] = address(values)
+        done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(self._job_address, 0)
+        if not job[layout.JOB_ERROR]:
+            return done, None
+        is_short = starts is not None and bool(starts[done] > job[layout.JOB_LAST_FULL_START])
+        kind, message = self._schedules[is_short].errors[job[layout.JOB_ERROR] - 1]
+        return done, kind(message)
+
+
+def flatten(arrays: Sequence[Any]) -> tuple[list[np.ndarray], list[int]]:
+    """The array for each input slot, and its bytes for each row."""
+    parts, row_bytes = [], []
+    for array in arrays:
+        if isinstance(array, np.ndarray):
+            parts.append(array)
+            row_bytes.append(array.nbytes // len(array) if array.ndim and len(array) else 0)
+        else:
+            parts += [np.ascontiguousarray(array.indptr, array.indices.dtype), np.ascontiguousarray(array.indices), array.data]
+            row_bytes += [array.indices.itemsize, 0, 0]
+    return parts, row_bytes
+
+
+def index_dtypes(arrays: Sequence[Any]) -> tuple[str, ...]:
+    return tuple(array.indices.dtype.name for array in arrays if not isinstance(array, np.ndarray))

@@ -1,0 +1,171 @@
+"""A step as kernels: lowered once for a family of shapes, and scheduled for each shape in it."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ...symbolic import graphs, streams
+from ...symbolic.library import Apply, Variable, is_random, is_sparse, op_name, tensor
+from ...symbolic.rewriting import simplify
+from ..base import Recent, Uncovered
+from ..step import Step
+from . import elementwise, jit, layout
+from .fuse import Store, fuse
+from .ir import Builder, Node
+from .kernels import Kernel
+from .lower import RULES, Lowering, Value, kind_of
+from .products import SparseRows
+from .schedule import Schedule, schedule
+from .sizes import Dim, Pin, Sizes
+
+MOST_VARIANTS = 12
+_DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
+# Rewriting a graph with these can take many seconds, and would not remove them.
+_NEVER_COVERED = ("Scan", "AbstractConv", "Convolve", "Pool")
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class Form(NamedTuple):
+    """How the inputs arrive, apart from their shapes."""
+
+    axes: tuple[int, ...] | None  # Where each input has the axis that comes first in its array.
+    index_dtypes: tuple[str, ...]  # Of each sparse input.
+
+
+@dataclass
+class Lowered:
+    build: Builder
+    pattern: list[Dim]  # The lengths of all inputs and shared variables, end to end.
+    stores: list[Store]
+
+
+@dataclass
+class Plan:
+    """Kernels, with what it takes to schedule them. It refers to no graph, so it can go to another process."""
+
+    sizes: Sizes
+    pattern: list[Dim]
+    kernels: list[Kernel]
+
+    def schedule(self, shapes: Shapes, threads: int) -> Schedule | None:
+        value = self.sizes.bind(self.pattern, [length for shape in shapes for length in shape])
+        return None if value is None else schedule(self.kernels, value, threads, jit.kernel_address)
+
+
+def slot_count(variable: Variable) -> int:
+    return 3 if is_sparse(variable) else 1
+
+
+def _refuse_uncovered(nodes: Sequence[Apply], is_final: bool) -> None:
+    for node in nodes:
+        kind = kind_of(node.op)
+        is_draw = any(map(is_random, node.inputs)) and not streams.has_keyed_form(node)
+        if kind.startswith(_NEVER_COVERED) or is_draw or (is_final and kind not in RULES):
+            raise Uncovered("scan" if kind == "Scan" else str(node.op))
+        if is_final:
+            name = op_name(getattr(node.op, "scalar_op", node.op))
+            if kind == "Elemwise" and name != "Composite" and name not in elementwise.COVERED:
+                raise Uncovered(name)
+            for each in (*node.inputs, *node.outputs):
+                if getattr(each.type, "dtype", "bool") not in _DTYPES:
+                    raise Uncovered(f"the dtype {each.type.dtype}")
+
+
+class Program:
+    def __init__(self, step: Step) -> None:
+        _refuse_uncovered(step.nodes, is_final=False)
+        step = step.without_values()
+        self.inputs, self.shared = step.inputs, step.shared
+        for variable in self.shared:
+            is_dense = isinstance(variable.type, tensor.TensorType) and not is_sparse(variable)
+            if not (is_dense and variable.dtype in _DTYPES) and not is_random(variable):
+                raise Uncovered(f"a shared variable of type {variable.type}")
+        self._keys = {each: tensor.TensorType("uint32", (2,))() for each in self.shared if is_random(each)}
+        self._targets = [each for each in step.updates if not is_random(each)]
+        self._output_count = len(step.outputs)
+        results = [*step.outputs, *(step.updates[each] for each in self._targets)]
+        self._results = simplify(streams.with_keyed_draws(results, self._keys))
+        _refuse_uncovered(graphs.walk(self._results)[1], is_final=True)
+        self._plans: list[tuple[Form, Shapes, Plan]] = []
+        self._schedules = Recent(1024)
+
+    def schedule(self, shapes: Shapes, form: Form, threads: int) -> Schedule:
+        """``shapes`` are those of the input arrays, and then of the shared variables."""
+        return self._schedules.get((shapes, form, threads), lambda: self._new_schedule(shapes, form, threads))
+
+    def _new_schedule(self, shapes: Shapes, form: Form, threads: int) -> Schedule:
+        for known_form, _, plan in self._plans:
+            if known_form == form and (found := plan.schedule(shapes, threads)):
+                return found
+        if len(self._plans) >= MOST_VARIANTS:
+            raise Uncovered("shapes that keep changing")
+        lowered = self.lower(shapes, form)
+        plan = Plan(lowered.build.sizes, lowered.pattern, fuse(lowered.stores, list(lowered.build.checks)))
+        self._plans.append((form, shapes, plan))
+        found = plan.schedule(shapes, threads)
+        assert found is not None
+        return found
+
+    def lower(self, shapes: Shapes, form: Form) -> Lowered:
+        """Lower with the rows, and every length that has been seen to change, left open where that works."""
+        varying = {(number, 0) for number in range(len(self.inputs))}
+        for _, seen, _ in self._plans:
+            for number, pair in enumerate(zip(seen, shapes)):
+                varying |= {(number, axis) for axis, (old, new) in enumerate(zip(*pair)) if old != new}
+        pinned = {0}
+        while True:
+            try:
+                return self._lower(shapes, form, varying, pinned)
+            except Pin as pin:
+                pinned |= pin.symbols
+
+    def _lower(self, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]) -> Lowered:
+        build = Builder()
+        known: dict[Variable, Value] = {}
+        slots: dict[Variable, Node] = {}
+        pattern: list[Dim] = []
+        index_dtypes = iter(form.index_dtypes)
+        slot = layout.FIRST_FREE_SLOT
+        for number, (variable, shape) in enumerate(zip([*self.inputs, *self.shared], shapes)):
+            variable = self._keys.get(variable, variable)
+            front = form.axes[number] if form.axes and number < len(self.inputs) else 0
+            order = [*range(1, front + 1), 0, *range(front + 1, len(shape))] if shape else []
+            dims = tuple(
+                build.length(build.sizes.symbol(length))
+                if (number, axis) in varying and length not in pinned and variable.type.shape[order.index(axis)] is None
+                else length
+                for axis, length in enumerate(shape)
+            )
+            pattern += dims
+            if is_sparse(variable):
+                dtypes = [next(index_dtypes)] * 2 + [variable.dtype]
+                pointers, indices, data = (Node("slot", (), (), dtype, slot + i) for i, dtype in enumerate(dtypes))
+                known[variable] = SparseRows((pointers, indices, data), *dims, is_transposed=bool(front))
+            else:
+                slots[variable] = build.slot(slot, dims, variable.type.dtype)
+                known[variable] = build.arrange(slots[variable], order)
+            slot += slot_count(variable)
+
+        lowering = Lowering(build)
+        results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results, known), self._results)]
+        outputs = Node("slot", (), (self._output_count,), "float64", layout.OUTPUT_SLOT)
+        stores = [
+            Store(outputs, build.cast(value, "float64"), offset, is_state=False)
+            for offset, value in enumerate(results[: self._output_count])
+        ]
+        for target, value in zip(self._targets, results[self._output_count :]):
+            old = slots[target]
+            if not all(build.sizes.assume(operator.eq, a, b) for a, b in zip(old.shape, value.shape)):
+                raise Uncovered(f"an update that changes the shape of {target}")
+            if value is not old:
+                stores.append(Store(old.base, build.reshape(value, old.base.shape)))
+        return Lowered(build, pattern, stores)
+
+
+_programs = Recent(32)
+
+
+def program_for(step: Step) -> Program:
+    return _programs.get(step.signature, lambda: Program(step))

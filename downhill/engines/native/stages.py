@@ -1,0 +1,126 @@
+"""Merges kernels into stages that can run one block of rows at a time.
+
+Two kernels share a stage when each block of the second needs only the same block of the first. What passes
+between them then stays in cache and never has the size of the batch, and blocks can go to threads.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from .ir import Node
+from .kernels import Access, Kernel, Product
+from .sizes import Dim, Size, unit_of
+
+
+@dataclass(eq=False)
+class Placed:
+    """A kernel with known sizes, and the axis along which it is cut."""
+
+    kernel: Kernel
+    axis: int
+    units: int  # The number of pieces that it can be cut into.
+    steps: int  # Steps of its outermost loop in each piece.
+    by_block: dict[Node, bool]  # For each buffer, whether each piece touches only its own share.
+    writes: dict[Node, str | None]  # For each that it writes, how the results of pieces merge, if they must.
+
+
+@dataclass(eq=False)
+class Stage:
+    kernels: list[Placed]
+    # Each stage that must run earlier, and whether it could run block by block with this one.
+    needs: dict["Stage", bool] = field(default_factory=dict)
+
+
+def _is_cut_by_depth(kernel: Kernel, value: Callable[[Dim], int]) -> bool:
+    """A product that sums over rows of data follows them, unless its result is larger than its operands."""
+    rows, depth, columns = map(value, kernel.shape)
+    if isinstance(kernel.shape[0], Size):
+        return False
+    sums_rows = isinstance(kernel.shape[1], Size) or kernel.accesses[0].strides[1] != 1
+    return rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns)
+
+
+def place(kernel: Kernel, value: Callable[[Dim], int]) -> Placed:
+    axis = 0
+    if isinstance(kernel.code, Product) and not kernel.code.is_batched:
+        axis = int(_is_cut_by_depth(kernel, value))
+    length = value(kernel.shape[axis])
+    units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1
+
+    def is_by_block(access: Access) -> bool:
+        if not kernel.is_divisible or value(access.extents[axis]) != length:
+            return False
+        stride = value(access.strides[axis])
+        spans = [value(s) * (value(n) - 1) for i, (s, n) in enumerate(zip(access.strides, access.extents)) if i != axis]
+        lowest = value(access.offset) + sum(span for span in spans if span < 0)
+        highest = value(access.offset) + sum(span for span in spans if span > 0)
+        return stride * length == math.prod(map(value, access.buffer.shape)) and lowest >= 0 and highest < stride
+
+    by_block: dict[Node, bool] = {}
+    writes = {}
+    for access in kernel.accesses:
+        fits = is_by_block(access)
+        by_block[access.buffer] = by_block.get(access.buffer, True) and fits
+        if access.writes:
+            writes[access.buffer] = None if fits else access.combine
+    return Placed(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
+
+
+def form_stages(placed: Sequence[Placed], checks_first: Callable[[Node], bool]) -> list[Stage]:
+    """Stages in an order in which they can run. Buffers marked by ``checks_first`` wait for every check."""
+    stages = [Stage([each]) for each in placed]
+    users: dict[Node, list[Stage]] = {}
+    checks = [stage for stage in stages if stage.kernels[0].kernel.errors]
+    for stage in stages:
+        (later,) = stage.kernels
+        for buffer, is_by_block in later.by_block.items():
+            for other in users.setdefault(buffer, []):
+                (earlier,) = other.kernels
+                if buffer in earlier.writes or buffer in later.writes:
+                    together = is_by_block and earlier.by_block[buffer] and earlier.units == later.units
+                    stage.needs[other] = stage.needs.get(other, True) and together
+            users[buffer].append(stage)
+        if any(map(checks_first, later.writes)):
+            stage.needs.update(dict.fromkeys(checks, False))
+    while _merge_pass(stages):
+        pass
+    position = {each: number for number, each in enumerate(placed)}
+    for stage in stages:
+        stage.kernels.sort(key=position.__getitem__)
+    return stages
+
+
+def _ancestors(starts: Sequence[Stage]) -> set[Stage]:
+    found, stack = set(starts), list(starts)
+    while stack:
+        fresh = stack.pop().needs.keys() - found
+        found |= fresh
+        stack += fresh
+    return found
+
+
+def _merge_pass(stages: list[Stage]) -> bool:
+    """Merge each stage with those it follows block by block, unless a third must run between them."""
+    has_merged = False
+    for stage in list(stages):
+        for earlier in list(stage.needs) if stage in stages else ():
+            others = [each for each in stage.needs if each is not earlier]
+            if stage.needs.get(earlier) and earlier not in (before := _ancestors(others)):
+                _absorb(stages, stage, earlier, before)
+                has_merged = True
+    return has_merged
+
+
+def _absorb(stages: list[Stage], stage: Stage, earlier: Stage, before: set[Stage]) -> None:
+    stage.kernels += earlier.kernels
+    del stage.needs[earlier]
+    for need, together in earlier.needs.items():
+        stage.needs[need] = stage.needs.get(need, True) and together
+    for other in stages:
+        if earlier in other.needs:
+            other.needs[stage] = other.needs.pop(earlier) and other.needs.get(stage, True)
+    # The merged stage takes the earlier place, behind whatever else it needs from between the two.
+    first, last = stages.index(earlier), stages.index(stage)
+    between = stages[first + 1 : last]
+    stages[first : last + 1] = [*(s for s in between if s in before), stage, *(s for s in between if s not in before)]

@@ -1,0 +1,87 @@
+"""The step: what an engine computes for one batch."""
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..symbolic import graphs
+from ..symbolic.library import Constant, SharedVariable, Variable, tensor
+
+HEALTHY = 1.0
+_SMALL_CONSTANT = 64
+
+
+class Step:
+    """Inputs, scalar outputs and updates.
+
+    The last output is the health: ``HEALTHY``, or minus the position of the first of the ``watched``
+    values that is not finite. An engine stops after an update that is not healthy.
+    """
+
+    def __init__(
+        self,
+        inputs: Sequence[Variable],
+        monitors: Sequence[Variable],
+        updates: Mapping[Variable, Variable],
+        watched: Sequence[Variable],
+    ) -> None:
+        health = tensor.constant(np.float64(HEALTHY))
+        for position, value in reversed(list(enumerate(watched))):
+            is_finite = abs(value) < np.array(np.inf, value.dtype)
+            health = tensor.switch(is_finite.all() if value.ndim else is_finite, health, np.int32(-position))
+        self.inputs = list(inputs)
+        self.outputs = [*monitors, health]
+        self.updates = dict(updates)
+        self._leaves, self.nodes = graphs.walk([*self.outputs, *self.updates.values(), *self.updates])
+        self.shared = [leaf for leaf in self._leaves if isinstance(leaf, SharedVariable)]
+
+    @cached_property
+    def signature(self) -> Hashable:
+        """Equal for steps that differ only in the values of their shared variables."""
+        numbers = {variable: i for i, variable in enumerate(dict.fromkeys([*self.inputs, *self._leaves]))}
+        parts: list[Hashable] = [len(self.inputs), *(_describe_leaf(leaf) for leaf in numbers)]
+        for node in self.nodes:
+            parts.append((node.op, *(numbers[each] for each in node.inputs)))
+            for output in node.outputs:
+                numbers[output] = len(numbers)
+        results = [*self.outputs, *self.updates.values(), *self.updates]
+        return (*parts, len(self.outputs), *(numbers[each] for each in results))
+
+    def without_values(self) -> "Step":
+        """The same step over empty shared variables, so that what is compiled from it holds no model."""
+        empty = {}
+        for variable in self.shared:
+            empty[variable] = variable.clone()
+            empty[variable].container = copy.copy(variable.container)
+            empty[variable].container.storage = [None]
+        results = graphs.rebuild([*self.outputs, *self.updates.values()], empty)
+        other = Step.__new__(Step)
+        other.inputs, other.outputs, other.shared = self.inputs, results[: len(self.outputs)], list(empty.values())
+        other.updates = dict(zip((empty[target] for target in self.updates), results[len(self.outputs) :]))
+        other._leaves, other.nodes = graphs.walk(results)
+        return other
+
+
+class _SameObject:
+    """Stands for a constant that is too large to compare, and keeps its identity from being reused."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _SameObject) and other.value is self.value
+
+
+def _describe_leaf(leaf: Variable) -> Hashable:
+    if not isinstance(leaf, Constant):
+        return leaf.type, isinstance(leaf, SharedVariable)
+    data = leaf.data
+    if isinstance(data, (np.ndarray, np.generic)) and data.size <= _SMALL_CONSTANT:
+        return leaf.type, data.shape, data.tobytes()
+    return leaf.type, repr(data) if isinstance(data, slice) else _SameObject(data)

@@ -1,0 +1,176 @@
+"""What is minimized: the loss with its parameters, inputs, monitors and side updates, checked and prepared."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .symbolic import graphs, streams
+from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, grad, is_float, is_sparse, tensor
+from .symbolic.stabilize import stabilize
+from .util import find_inputs_and_params
+
+
+class Objective:
+    """The arguments of an optimizer's constructor, complete and known to be usable."""
+
+    def __init__(
+        self, loss: Variable, params: Any, inputs: Any, updates: Any, monitors: Any, monitor_gradients: bool
+    ) -> None:
+        self.loss = check_loss(loss, "loss")
+        self.updates = _check_updates(updates)
+        named = _check_monitors(monitors)
+        self.monitors = [monitor for _, monitor in named]
+        self.params = self._check_params(params)
+        self.param_names = _distinct(graphs.label(param, i) for i, param in enumerate(self.params))
+        self.inputs = self._check_inputs(inputs)
+        self.monitor_gradients = monitor_gradients
+        self._prepared: tuple[list[tuple[int, ...]], Prepared] | None = None
+        gradient_names = [f"grad({name})" for name in self.param_names] if monitor_gradients else []
+        self.monitor_names = _distinct(["loss", *(name for name, _ in named), *gradient_names])
+        for (given, _), name in zip(named, self.monitor_names[1:]):
+            if given != name:
+                warnings.warn(f"the monitor name {given!r} is taken; it is reported as {name!r}", stacklevel=3)
+
+    def prepared(self) -> "Prepared":
+        """The prepared loss; made again only if a parameter has changed its shape."""
+        shapes = [np.shape(param.get_value(borrow=True)) for param in self.params]
+        if self._prepared is None or self._prepared[0] != shapes:
+            self._prepared = shapes, Prepared(self, self.loss)
+        return self._prepared[1]
+
+    def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
+        missing = [each for each in graphs.free_inputs(graphs.walk(expressions)[0]) if each not in inputs]
+        if missing:
+            raise ValueError(f"{source} needs the inputs {missing}; add them to inputs=")
+
+    def _check_params(self, params: Any) -> list[Variable]:
+        if params is None:
+            params = [each for each in find_inputs_and_params(self.loss)[1] if each not in self.updates]
+        params = _as_list(params)
+        if not params:
+            raise ValueError("there are no params to train; build the loss from floating-point shared variables")
+        leaves = set(graphs.walk([self.loss])[0])
+        for param in params:
+            if not isinstance(param, SharedVariable):
+                raise TypeError(
+                    f"params must be shared variables, not {type(param).__name__}; "
+                    "wrap each array with shared() and build the loss from the result"
+                )
+            if not is_float(param) or is_sparse(param) or param.dtype == "float16":
+                raise TypeError(f"params must be dense float32 or float64, but {param} is {param.type}")
+            if param not in leaves:
+                raise ValueError(f"the loss does not depend on {param}; remove it from params")
+            if param in self.updates:
+                raise ValueError(f"{param} is in both params and updates; remove it from one")
+        return list(dict.fromkeys(params))
+
+    def _check_inputs(self, inputs: Any) -> list[Variable]:
+        expressions = [self.loss, *self.monitors, *self.updates.values()]
+        if inputs is None:
+            return graphs.free_inputs(graphs.walk(expressions)[0])
+        inputs = _as_list(inputs)
+        for each in inputs:
+            if not isinstance(each, AnyVariable) or isinstance(each, (SharedVariable, Constant)) or each.owner:
+                raise TypeError(
+                    f"inputs must be symbolic inputs such as tensor.matrix('x'), not {type(each).__name__}; "
+                    "the data goes in train="
+                )
+        if len(set(inputs)) < len(inputs):
+            raise ValueError(f"inputs lists a variable twice: {inputs}")
+        self.require_inputs(expressions, "the loss, a monitor or an update", inputs)
+        return inputs
+
+
+class Prepared:
+    """A loss over real parameter shapes, stabilized, with its gradients, monitors and side updates."""
+
+    def __init__(self, objective: Objective, loss: Variable, with_gradients: bool = True) -> None:
+        outputs = [loss, *objective.monitors]
+        updates = dict(objective.updates)
+        updates.update(streams.implicit_updates([*outputs, *updates.values()], updates))
+        shapes = {param: np.shape(param.get_value(borrow=True)) for param in objective.params}
+        # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
+        shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
+        rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)
+        self.loss = rebuilt[0]
+        self.monitors = rebuilt[: len(outputs)]
+        self.updates = dict(zip(updates, rebuilt[len(outputs) :]))
+        self.gradients: list[Variable] = []
+        if with_gradients or objective.monitor_gradients:
+            gradients = grad(self.loss, objective.params, disconnected_inputs="ignore")
+            self.gradients = [
+                tensor.specify_shape(gradient.astype(param.dtype), shape)
+                for gradient, (param, shape) in zip(gradients, shapes.items())
+            ]
+        if objective.monitor_gradients:
+            self.monitors += [tensor.square(gradient).sum() for gradient in self.gradients]
+
+
+def check_loss(loss: Any, argument: str) -> Variable:
+    if not isinstance(loss, AnyVariable):
+        raise TypeError(f"{argument} must be a symbolic expression, not {type(loss).__name__}")
+    for leaf in graphs.shared_leaves(graphs.walk([loss])[0]):
+        if getattr(leaf.type, "dtype", "").startswith("complex"):
+            raise TypeError(f"{argument} uses the complex parameter {leaf}; train its two real parts instead")
+    if not is_float(loss):
+        raise TypeError(f"{argument} must be floating-point, but it is {loss.type}")
+    return _check_scalar(loss, argument)
+
+
+def _check_scalar(value: Variable, argument: str) -> Variable:
+    if value.ndim:
+        raise ValueError(f"{argument} must be a scalar, but has {value.ndim} dimensions; use .mean() or .sum()")
+    return value
+
+
+def _pairs(given: Any, argument: str, form: str) -> list[Any]:
+    pairs = list(given.items() if isinstance(given, Mapping) else _as_list(() if given is None else given))
+    if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
+        raise TypeError(f"{argument} must be a dict or a list of {form} pairs")
+    return pairs
+
+
+def _check_monitors(monitors: Any) -> list[tuple[str, Variable]]:
+    return [
+        (str(name), _check_scalar(tensor.as_tensor_variable(value), f"the monitor {name!r}"))
+        for name, value in _pairs(monitors, "monitors", "(name, expression)")
+    ]
+
+
+def _check_updates(updates: Any) -> dict[Variable, Variable]:
+    checked = {}
+    for target, value in _pairs(updates, "updates", "(shared variable, expression)"):
+        if not isinstance(target, SharedVariable):
+            raise TypeError(f"updates can only change shared variables, not {target!r}")
+        checked[target] = fit_update(target, value)
+    return checked
+
+
+def fit_update(target: Variable, value: Any) -> Variable:
+    """``value`` in the type of the shared variable that it updates."""
+    if isinstance(target.type, tensor.TensorType):
+        value = tensor.as_tensor_variable(value)
+        if value.ndim != target.ndim:
+            raise ValueError(f"{target} has {target.ndim} dimensions, but its update has {value.ndim}")
+        if is_float(target) or not is_float(value):
+            value = value.astype(target.dtype)
+    return target.type.filter_variable(value)
+
+
+def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, (AnyVariable, np.ndarray)):
+        return [given]
+    return list(given.values() if isinstance(given, Mapping) else given)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for name in names:
+        candidate, copies = name, 0
+        while candidate in taken:
+            copies += 1
+            candidate = f"{name}_{copies}"
+        taken[candidate] = None
+    return list(taken)

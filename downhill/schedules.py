@@ -1,0 +1,90 @@
+"""Learning rates that change during a run.
+
+Each function returns a value for ``learning_rate=``: a function from the symbolic count of finished updates
+to the rate. Lengths are in updates (batches), not epochs.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .symbolic.library import Variable, shared, tensor
+
+Schedule = Callable[[Variable], Variable]
+
+
+def _number(value: float) -> Variable:
+    # Shared, so that another value needs no compilation.
+    return shared(np.array(value, "float64"))
+
+
+def _require_positive(**values: float) -> None:
+    for name, value in values.items():
+        if not value > 0:
+            raise ValueError(f"{name} must be positive, not {value!r}")
+
+
+def exponential(rate: float, factor: float, every: float = 1) -> Schedule:
+    """Decay smoothly: ``rate * factor ** (count / every)``."""
+    _require_positive(factor=factor, every=every)
+    return lambda count: _number(rate) * tensor.exp(count * _number(math.log(factor) / every))
+
+
+def step(rate: float, factor: float, every: int) -> Schedule:
+    """Multiply ``rate`` by ``factor`` after each ``every`` updates."""
+    _require_positive(factor=factor, every=every)
+    return lambda count: _number(rate) * _number(factor) ** tensor.floor(count / _number(every))
+
+
+def cosine(rate: float, updates: int, final: float = 0) -> Schedule:
+    """Fall from ``rate`` to ``final`` along half a cosine over ``updates`` updates, and stay there."""
+    _require_positive(updates=updates)
+
+    def schedule(count: Variable) -> Variable:
+        angle = np.float64(math.pi) * tensor.minimum(count / _number(updates), 1)
+        return _number(final) + _number((rate - final) / 2) * (1 + tensor.cos(angle))
+
+    return schedule
+
+
+def warmup(then: Any, updates: int) -> Schedule:
+    """Rise linearly to the rate or schedule ``then``, which starts after ``updates`` updates.
+
+    The first update uses ``1 / updates`` of the rate, so none is wasted.
+    """
+    _require_positive(updates=updates)
+
+    def schedule(count: Variable) -> Variable:
+        length = shared(np.array(updates, "int64"))
+        if callable(then):
+            rate = then(tensor.maximum(count - length, 0))
+        else:
+            rate = _number(then) if isinstance(then, (int, float)) else then
+        return rate * tensor.minimum((count + 1) / length, 1)
+
+    return schedule
+
+
+def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_rate: float = 0) -> Schedule:
+    """Multiply the rate by ``factor`` when more than ``patience`` validations in a row set no new low.
+
+    Keep this ``patience`` below the run's own, or the run stops first.
+    """
+    _require_positive(factor=factor)
+
+    def schedule(count: Variable) -> Variable:
+        state = shared(np.array([rate, np.inf, 0], "float64"), name="plateau")
+
+        def on_validation(loss: float) -> None:
+            current, lowest, stale = state.get_value()
+            lowest, stale = (loss, 0) if loss < lowest else (lowest, stale + 1)
+            if stale > patience:
+                current, stale = max(current * factor, min(min_rate, current)), 0
+            state.set_value(np.array([current, lowest, stale], "float64"))
+
+        state.tag.on_validation = on_validation
+        return state[0]
+
+    return schedule

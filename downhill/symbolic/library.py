@@ -1,0 +1,100 @@
+"""Imports Aesara or PyTensor, whichever is present, and names what differs between them."""
+
+import importlib
+import importlib.util
+import logging
+import sys
+import warnings
+from types import ModuleType
+from typing import Any, TypeAlias
+
+# The two libraries share no base class that an annotation could name.
+Variable: TypeAlias = Any
+Apply: TypeAlias = Any
+
+_CANDIDATES = ("pytensor", "aesara")
+_NOISY_LOGGERS = ("aesara.configdefaults", "aesara.tensor.blas")
+
+
+def _choose() -> str:
+    imported = [name for name in _CANDIDATES if name in sys.modules]
+    found = imported or [name for name in _CANDIDATES if importlib.util.find_spec(name)]
+    if not found:
+        raise ImportError("downhill needs PyTensor or Aesara; install one of them")
+    return found[0]
+
+
+def _import_quietly(name: str) -> ModuleType:
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    for logger in _NOISY_LOGGERS:
+        logging.getLogger(logger).addFilter(drop)
+    try:
+        # Recorded as well as ignored: numpy.distutils resets the filters while Aesara imports it.
+        with warnings.catch_warnings(record=True):
+            warnings.simplefilter("ignore")
+            importlib.import_module(f"{name}.tensor")
+            return importlib.import_module(name)
+    finally:
+        for logger in _NOISY_LOGGERS:
+            logging.getLogger(logger).removeFilter(drop)
+
+
+NAME = _choose()
+IS_AESARA = NAME == "aesara"
+root = _import_quietly(NAME)
+
+
+def module(path: str) -> Any:
+    """A submodule of the library in use, such as ``module("tensor.random.utils")``."""
+    return importlib.import_module(f"{NAME}.{path}")
+
+
+config = root.config
+function = root.function
+grad = root.grad
+shared = root.shared
+tensor = module("tensor")
+sign = tensor.sgn if IS_AESARA else tensor.sign
+
+AnyVariable = module("graph.basic").Variable
+Constant = module("graph.basic").Constant
+SharedVariable = module("compile.sharedvalue").SharedVariable
+RandomType = module("tensor.random.type").RandomType
+FunctionGraph = module("graph.fg").FunctionGraph
+Mode = module("compile.mode").Mode
+
+
+def is_sparse(variable: Variable) -> bool:
+    return hasattr(variable.type, "format")
+
+
+def is_random(variable: Variable) -> bool:
+    return isinstance(variable.type, RandomType)
+
+
+def is_float(variable: Variable) -> bool:
+    return getattr(variable.type, "dtype", "").startswith("float")
+
+
+def op_name(op: Any) -> str:
+    """The class name of one of the library's ops; a look-alike from elsewhere gets its full path."""
+    kind = type(op)
+    is_own = kind.__module__.partition(".")[0] == NAME
+    return kind.__name__ if is_own else f"{kind.__module__}.{kind.__name__}"
+
+
+def producer(variable: Variable) -> str | None:
+    """The name of the op that computes a variable, or of its scalar op if that is elementwise."""
+    if variable.owner is None:
+        return None
+    op = variable.owner.op
+    return op_name(op.scalar_op if op_name(op) == "Elemwise" else op)
+
+
+def evaluate(expression: Variable) -> Any:
+    """The value of an expression without inputs; interpreted, since compiling takes seconds."""
+    if isinstance(expression, SharedVariable):
+        return expression.get_value()
+    return function([], expression, mode=Mode("py", None), no_default_updates=True)()

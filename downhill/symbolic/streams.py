@@ -1,0 +1,87 @@
+"""Finds how the random states in a graph advance, and restates their draws as keyed noise."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from . import noise
+from .graphs import constant_scalar, rebuild, shared_leaves, walk
+from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, tensor
+
+KEYED_DRAWS = ("BernoulliRV", "BinomialRV", "NormalRV", "UniformRV")
+MAX_TRIALS = 256
+
+
+def implicit_updates(outputs: Sequence[Variable], explicit: Collection[Variable]) -> dict[Variable, Variable]:
+    """The updates that the graph implies: default updates, and the next state of every generator."""
+    found: dict[Variable, Variable] = {}
+    while True:
+        leaves, nodes = walk([*outputs, *found.values()])
+        added = {
+            state: _last_state(state, nodes) if state.default_update is None else state.default_update
+            for state in shared_leaves(leaves)
+            if state not in explicit and state not in found
+            if is_random(state) or state.default_update is not None
+        }
+        if not added:
+            return found
+        found.update(added)
+
+
+def _last_state(generator: Variable, nodes: Sequence[Apply]) -> Variable:
+    state = generator
+    for node in nodes:
+        if state in node.inputs:
+            # Ops return their generators in the order in which they take them.
+            state = dict(zip(filter(is_random, node.inputs), filter(is_random, node.outputs))).get(state, state)
+    if state is generator:  # An inner graph draws from it and does not return it.
+        return module("tensor.random.basic").uniform.make_node(*_dummy_draw(generator)).outputs[0]
+    return state
+
+
+def _dummy_draw(generator: Variable) -> tuple:
+    return (generator, (), None, 0.0, 1.0) if IS_AESARA else (generator, None, 0.0, 1.0)
+
+
+def _parameters(node: Apply) -> list[Variable]:
+    return node.inputs[3 if IS_AESARA else 2 :]
+
+
+def has_keyed_form(node: Apply) -> bool:
+    if op_name(node.op) == "BinomialRV":
+        return constant_scalar(_parameters(node)[0]) in range(1, MAX_TRIALS + 1)
+    return op_name(node.op) in KEYED_DRAWS
+
+
+def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variable]) -> list[Variable]:
+    """``outputs`` with each draw computed from its generator's key, a ``uint32`` vector of two."""
+    key_of = {generator: (key[0], key[1]) for generator, key in keys.items()}
+
+    def redraw(variable: Variable) -> Variable:
+        node = variable.owner
+        if op_name(node.op) not in KEYED_DRAWS:
+            return variable
+        key = key_of[node.inputs[0]]
+        if is_random(variable):
+            key_of[variable] = noise.derive(key, 2)
+            return variable
+        return tensor.specify_shape(_draw(node, key).astype(variable.dtype), variable.type.shape)
+
+    return rebuild(outputs, {}, redraw) if keys else list(outputs)
+
+
+def _draw(node: Apply, key: noise.Key) -> Variable:
+    kind, size, drawn = op_name(node.op), node.inputs[1], node.outputs[1]
+    parameters = _parameters(node)
+    if not isinstance(size.type, tensor.TensorType) or tensor.get_vector_length(size) == 0:
+        size = sum(parameters).shape
+    shape = [size[axis] for axis in range(drawn.ndim)]
+    if kind == "NormalRV":
+        mean, deviation = (each.astype(drawn.dtype) for each in parameters)
+        return mean + deviation * noise.normal(key, shape, drawn.dtype)
+    if kind == "UniformRV":
+        low, high = (each.astype(drawn.dtype) for each in parameters)
+        return low + (high - low) * noise.uniform(key, shape, drawn.dtype)
+    chance = parameters[-1].astype("float32")
+    trials = 1 if kind == "BernoulliRV" else constant_scalar(parameters[0])
+    if trials == 1:
+        return noise.uniform(key, shape, "float32") < chance
+    return (noise.uniform(key, [*shape, trials], "float32") < tensor.shape_padright(chance)).sum(axis=-1)

@@ -1,0 +1,1 @@
+"""The loop around an engine: epochs, validation, stopping, history, output and checkpoints."""

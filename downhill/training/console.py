@@ -1,0 +1,110 @@
+"""What a run prints."""
+
+import math
+import shutil
+import sys
+from collections.abc import Sequence
+from time import perf_counter
+
+import click
+import numpy as np
+
+from ..objective import Objective
+from ..options import UNLIMITED
+from ..symbolic.graphs import label
+from ..util import log
+from .history import History
+from .stopping import REASONS, Record
+
+_BAR_SECONDS, _LINE_SECONDS = 0.1, 5.0
+_BAR_WIDTH = 20
+_MOST_LISTED = 12
+
+
+def printable(name: str) -> str:
+    """A user's name with control characters spelled out, so that it cannot steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
+
+
+class Console:
+    def __init__(self, verbose: int, algorithm: str, objective: Objective, max_epochs: int) -> None:
+        self._verbose, self._algorithm, self._objective = verbose, printable(algorithm), objective
+        self._names = [printable(name) for name in objective.monitor_names]
+        self._max_epochs = max_epochs
+        self._in_place = sys.stdout is not None and (sys.stdout.isatty() or "ipykernel" in sys.modules)
+        self._drawn = 0
+        self._started = perf_counter()
+        self.shows_every_epoch = verbose >= 2
+        self.next_refresh = self._started if verbose else math.inf
+        self._engine: str | None = None
+
+    def start(self, resumed_epochs: int) -> None:
+        if not self._verbose:
+            return
+        objective = self._objective
+        values = [np.asarray(param.get_value(borrow=True)) for param in objective.params]
+        listed = [f"{printable(name)} {value.shape}" for name, value in zip(objective.param_names, values)]
+        if len(listed) > _MOST_LISTED and not self.shows_every_epoch:
+            listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
+        weights = sum(value.size for value in values)
+        log("{} trains {:,} values in {}", click.style(self._algorithm, bold=True), weights, ", ".join(listed))
+        if objective.inputs:
+            names = (printable(label(each, position)) for position, each in enumerate(objective.inputs))
+            log("inputs, in order: {}", ", ".join(names))
+        if resumed_epochs:
+            log("resuming after epoch {:,}", resumed_epochs)
+
+    def refresh(self, engine: str, reason: str, history: History, record: Record, fraction: float) -> None:
+        """Show the engine once it has run, and how far the run is; ``fraction`` is of the current epoch."""
+        if engine != self._engine:
+            self._engine = engine
+            self.clear()
+            log("engine: {}{}", engine, "" if engine == "native" else f", because {printable(reason)}")
+        elif not self.shows_every_epoch:
+            self._show_progress(history, record, fraction)
+        self.next_refresh = perf_counter() + (_BAR_SECONDS if self._in_place else _LINE_SECONDS)
+
+    def _show_progress(self, history: History, record: Record, fraction: float) -> None:
+        is_bounded = self._max_epochs < UNLIMITED
+        text = f"epoch {len(history):,}" + (f"/{self._max_epochs:,}" if is_bounded else "")
+        if (last := history.last_epoch()) is not None:
+            text += f"  loss={last[0]:.6g}"
+        text += f"  best valid={record.lowest_loss:.6g}  {perf_counter() - self._started:.0f}s"
+        if not self._in_place:
+            log("{}", text)
+            return
+        if is_bounded:
+            full = round(_BAR_WIDTH * (len(history) + fraction) / self._max_epochs)
+            bar = ("#" * full).ljust(_BAR_WIDTH, "-")
+        else:  # No end is known, so a marker sweeps along the bar.
+            bar = ("-" * (int(10 * perf_counter()) % (_BAR_WIDTH - 2)) + "###").ljust(_BAR_WIDTH, "-")
+        text = text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 4)]
+        padding = " " * (self._drawn - len(text) - _BAR_WIDTH - 3)
+        click.echo(f"\r[{click.style(bar, fg='green')}] {text}{padding}", nl=False)
+        self._drawn = len(text) + _BAR_WIDTH + 3
+
+    def clear(self) -> None:
+        if self._drawn:
+            click.echo("\r" + " " * self._drawn + "\r", nl=False)
+            self._drawn = 0
+
+    def _monitors(self, values: Sequence[float]) -> str:
+        return " ".join(f"{name}={value:.6f}" for name, value in zip(self._names, values))
+
+    def epochs(self, last: int, means: np.ndarray) -> None:
+        for epoch, values in enumerate(means.tolist(), last - len(means) + 1):
+            click.echo(f"{self._algorithm} {epoch} {self._monitors(values)}")
+
+    def validation(self, epoch: int, values: Sequence[float], is_best: bool) -> None:
+        if self.shows_every_epoch:
+            click.secho(f"validation {epoch} {self._monitors(values)}{' *' * is_best}", fg="green" if is_best else None)
+
+    def summary(self, reason: str, history: History, record: Record) -> None:
+        self.clear()
+        if self._verbose:
+            seconds = perf_counter() - self._started
+            log("stopped after {:,} epochs and {:.1f}s: {}", len(history), seconds, REASONS[reason])
+            if record.best_monitors:
+                shown = [f"{name}={value:.6g}" for name, value in zip(self._names, record.best_monitors)]
+                shown = shown[: 1 + len(self._objective.monitors)]
+                log("kept epoch {:,}, which validated at {}", history.best_epoch, click.style(" ".join(shown), bold=True))

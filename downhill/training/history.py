@@ -1,0 +1,90 @@
+"""The record of a run's epochs and validations."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+class _Table:
+    """Rows of numbers in one array that doubles as it fills, since millions of epochs are normal."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        self._array, self.count = rows.copy(), len(rows)
+
+    def extend(self, rows: np.ndarray) -> None:
+        end = self.count + len(rows)
+        if end > len(self._array):
+            larger = np.empty((2 * end, self._array.shape[1]))
+            larger[: self.count] = self.rows
+            self._array = larger
+        self._array[self.count : end] = rows
+        self.count = end
+
+    @property
+    def rows(self) -> np.ndarray:
+        return self._array[: self.count]
+
+
+class History:
+    """The monitors of every epoch and every validation. Its length is the number of epochs."""
+
+    def __init__(self, names: Sequence[str], saved: dict[str, np.ndarray] | None = None) -> None:
+        self.names = list(names)
+        self._epochs = _Table(saved["epochs"] if saved else np.empty((0, len(names))))
+        self._validations = _Table(saved["validations"] if saved else np.empty((0, 1 + len(names))))
+
+    def __len__(self) -> int:
+        return self._epochs.count
+
+    @property
+    def train(self) -> dict[str, np.ndarray]:
+        """Each training monitor, with a value for epoch 1, 2, and so on."""
+        return dict(zip(self.names, self._epochs.rows.T))
+
+    @property
+    def valid(self) -> dict[str, np.ndarray]:
+        """Each validation monitor, with a value for each of :attr:`valid_epochs`."""
+        return dict(zip(self.names, self._validations.rows[:, 1:].T))
+
+    @property
+    def valid_epochs(self) -> np.ndarray:
+        """How many epochs had finished at each validation."""
+        return self._validations.rows[:, 0].astype("int64")
+
+    @property
+    def best_epoch(self) -> int | None:
+        """The epoch of the lowest validation loss, or None before the first validation."""
+        best = self._best_validation()
+        return None if best is None else int(self.valid_epochs[best])
+
+    def _best_validation(self) -> int | None:
+        losses = self._validations.rows[:, 1]
+        return int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
+
+    def to_frame(self) -> Any:
+        """A pandas frame indexed by epoch, from 0. Validation monitors are named ``valid <name>``."""
+        import pandas as pd
+
+        train = pd.DataFrame(self._epochs.rows, index=range(1, len(self) + 1), columns=self.names)
+        valid = pd.DataFrame(self.valid, index=self.valid_epochs).add_prefix("valid ")
+        valid = valid[~valid.index.duplicated(keep="last")]
+        return pd.concat([train, valid], axis=1).sort_index().rename_axis("epoch")
+
+    def plot(self) -> Any:
+        """Draw the losses with the best point marked, and any gradient norms; return the figure."""
+        from .plot import plot_history
+
+        return plot_history(self)
+
+    def add_epochs(self, means: np.ndarray) -> None:
+        self._epochs.extend(means)
+
+    def add_validation(self, means: np.ndarray) -> None:
+        self._validations.extend(np.concatenate(([len(self)], means))[None])
+
+    def last_epoch(self) -> np.ndarray | None:
+        return self._epochs.rows[-1] if len(self) else None
+
+    def saved(self) -> dict[str, np.ndarray]:
+        return {"epochs": self._epochs.rows, "validations": self._validations.rows}

@@ -1,0 +1,152 @@
+"""Runs an engine over a feed, and averages the monitors of each pass."""
+
+from dataclasses import dataclass
+from time import perf_counter
+
+import numpy as np
+
+from ..data.batches import Batches, FullBatch
+from ..data.feeds import Feed
+from ..engines import Runner
+from ..engines.step import HEALTHY
+from .interrupts import InterruptGuard
+
+# One call of an engine is kept this short, so that Ctrl-C and progress work.
+CALL_SECONDS = 0.1
+MOST_UPDATES_IN_A_CALL = 16384
+
+
+def is_parameter_check(error: BaseException) -> bool:
+    """Whether PyMC found a parameter outside its domain."""
+    return type(error).__name__ == "ParameterValueError"
+
+
+@dataclass
+class Fault:
+    """An update that met a value which is not finite, or failed a parameter check."""
+
+    batch: int
+    watched: int
+    data: tuple[int, int] | None  # The input and the row, where the data is to blame.
+    check: Exception | None = None
+
+
+class Passes:
+    """Collects the outputs of updates, with the rows behind each, until they make whole epochs."""
+
+    def __init__(self, runner: Runner, feed: Feed, guard: InterruptGuard) -> None:
+        self.runner, self.feed, self._guard = runner, feed, guard
+        self._width = len(runner.step.outputs)
+        self._pace = 1
+        self.fault: Fault | None = None
+        self.filled = 0
+        self.values, self.weights = np.empty((0, self._width)), np.empty(0)
+        self.last_epoch = self.values
+
+    def advance(self, epochs: int, one_update: bool = False) -> np.ndarray | None:
+        """Work briefly towards the end of ``epochs`` epochs; return the means of those that ended.
+
+        The guard is left holding, for the caller to release once it has recorded the result.
+        """
+        feed, guard, run = self.feed, self._guard, self.runner.run
+        length, first = feed.length, self.filled
+        goal = first + (1 if one_update else self._pace)
+        if length and goal > length:
+            goal = min(goal // length, epochs) * length
+        if goal > len(self.weights):
+            self._grow(max(goal, 2 * first, min(length, MOST_UPDATES_IN_A_CALL)))
+        values, weights, filled = self.values, self.weights, first
+        now = started = perf_counter()
+        while filled < goal and now - started < CALL_SECONDS and not guard.pending:
+            guard.holding = not feed.runs_user_code
+            batches = feed.take(goal - filled)
+            guard.holding = True
+            if batches is None:
+                return self.close_early() if filled else None
+            done, error = run(batches, values[filled:])
+            if type(batches.weights) is int and batches.count == 1:
+                weights[filled] = batches.weights
+            else:
+                weights[filled : filled + batches.count] = batches.weights
+            self.filled = filled = filled + done
+            now = perf_counter()
+            if error or values[filled - 1, -1] != HEALTHY:
+                self._note_fault(batches, done, error)
+                break
+            self._inspect(batches, done)
+        if goal - first >= self._pace or now - started > CALL_SECONDS:
+            affordable = int((filled - first) * CALL_SECONDS / (now - started + 1e-9))
+            self._pace = max(1, min(affordable, 32 * self._pace, MOST_UPDATES_IN_A_CALL))
+        return self._close(length, self.filled // length) if length and self.filled >= length else None
+
+    def _inspect(self, batches: Batches | FullBatch, done: int) -> None:
+        pass
+
+    def _note_fault(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> None:
+        if error is not None:
+            if not is_parameter_check(error):
+                raise error
+            self.values[self.filled], self.values[self.filled, -1] = np.nan, 0
+            self.filled, done = self.filled + 1, done + 1
+        row = self.filled - 1
+        batch = row % self.feed.length if self.feed.length else row
+        self.fault = Fault(batch, -int(self.values[row, -1]), batches.find_non_finite(done - 1), error)
+        self.values[row, -1] = HEALTHY
+
+    def _grow(self, rows: int) -> None:
+        values, weights = np.empty((rows, self._width)), np.empty(rows)
+        if self.filled:
+            values[: self.filled], weights[: self.filled] = self.unfinished()
+        self.values, self.weights = values, weights
+
+    def unfinished(self) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs and the weights of the epoch under way."""
+        return self.values[: self.filled], self.weights[: self.filled]
+
+    def resume(self, values: np.ndarray, weights: np.ndarray) -> None:
+        self.values, self.weights, self.filled = values.copy(), weights.copy(), len(weights)
+        self.feed.skip(self.filled)
+
+    def close_early(self) -> np.ndarray:
+        """End the epoch where it stands."""
+        return self._close(self.filled, 1)
+
+    def _close(self, length: int, epochs: int) -> np.ndarray:
+        end = length * epochs
+        values, weights = self.values, self.weights
+        means = weighted_means(values[:end], weights[:end], epochs)
+        self.last_epoch = values[end - length : end]
+        self.filled = left = self.filled - end
+        self.values = np.empty_like(values)  # The old array is still seen through last_epoch.
+        if left:
+            self.values[:left], weights[:left] = values[end : end + left], weights[end : end + left]
+        return means
+
+
+class EvaluationPasses(Passes):
+    """Carries on past a loss that is not finite, and notes the first batch with one."""
+
+    def _inspect(self, batches: Batches | FullBatch, done: int) -> None:
+        finite = np.isfinite(self.values[self.filled - done : self.filled, 0])
+        if self.fault is None and not finite.all():
+            index = int(finite.argmin())
+            self.fault = Fault(self.filled - done + index, 0, batches.find_non_finite(index))
+
+    def _note_fault(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> None:
+        assert error is not None  # An evaluation watches nothing, so only an error stops it.
+        raise error
+
+    def one_pass(self) -> np.ndarray:
+        self.filled, self.fault = 0, None
+        self.feed.rewind()
+        while (means := self.advance(1)) is None:
+            self._guard.release()
+        return means[0]
+
+
+def weighted_means(values: np.ndarray, weights: np.ndarray, groups: int = 1) -> np.ndarray:
+    if len(weights) == groups:
+        return values[:, :-1]
+    # The last column is all ones, so its sum is the total weight.
+    sums = np.einsum("gb,gbm->gm", weights.reshape(groups, -1), values.reshape(groups, -1, values.shape[1]))
+    return sums[:, :-1] / sums[:, -1:]

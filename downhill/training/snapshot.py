@@ -1,0 +1,136 @@
+"""A run's state as plain data, from which it can be resumed."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..data.order import Order
+from ..symbolic.library import Variable
+from .history import History
+from .stopping import Record
+
+if TYPE_CHECKING:
+    from .run import Run
+
+Snapshot = dict[str, Any]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.random.RandomState):
+        return value.get_state(legacy=False)
+    return value.bit_generator.state if isinstance(value, np.random.Generator) else value
+
+
+def _set_generator(generator: Any, state: dict[str, Any]) -> None:
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, dict):
+        return value["bit_generator"] + (" RandomState" if "gauss" in value else " Generator")
+    return f"{value.dtype}{list(value.shape)}"
+
+
+def _values(variables: Sequence[Variable]) -> list[Any]:
+    return [_plain(variable.get_value(borrow=True)) for variable in variables]
+
+
+def _assign(variables: Sequence[Variable], values: Sequence[Any]) -> None:
+    for variable, value in zip(variables, values):
+        if isinstance(value, dict):
+            generator = variable.get_value()
+            _set_generator(generator, value)
+            value = generator
+        variable.set_value(value)
+
+
+def order_state(order: Order | None) -> Snapshot | None:
+    if order is None or order.rng is None:
+        return None
+    return {
+        "rows": order.rows,
+        "batch_size": order.size,
+        "position": order.position,
+        "starts": order.starts,
+        "row_order": order.row_order,
+        "rng": _plain(order.rng),
+    }
+
+
+def restore_order(order: Order | None, state: Snapshot | None) -> None:
+    if order is not None and state is not None:
+        order.position, order.starts, order.row_order = state["position"], state["starts"], state["row_order"]
+        _set_generator(order.rng, state["rng"])
+
+
+def take(run: "Run") -> Snapshot:
+    """The state as it is now. Arrays are not copied, so it must be used before the next update."""
+    model = run.model
+    values, weights = run.passes.unfinished()
+    return {
+        "algorithm": model.algorithm,
+        "param_names": model.objective.param_names,
+        "monitor_names": model.objective.monitor_names,
+        "params": _values(model.objective.params),
+        "optimizer_state": _values(model.optimizer_state),
+        "carried": _values(model.carried),
+        "generators": _values(model.generators),
+        "best_params": list(run.best.params),
+        "best_carried": list(run.best.carried),
+        "record": asdict(run.record),
+        "history": run.history.saved(),
+        "unfinished": {"values": values, "weights": weights},
+        "train_order": order_state(run.passes.feed.order),
+        "valid_order": order_state(run.validation.feed.order),
+    }
+
+
+def _layout(snapshot: Snapshot) -> dict[str, Any]:
+    """Everything that must agree between a snapshot and the run that resumes it."""
+
+    def describe(order: Snapshot | None) -> str | None:
+        if order is None:
+            return None
+        shuffled = "rows" if len(order["row_order"]) else "batches"
+        return f"{order['rows']} rows by {order['batch_size']}, {shuffled} shuffled by a {_kind(order['rng'])}"
+
+    state = snapshot["optimizer_state"]
+    return {
+        "the algorithm": snapshot["algorithm"],
+        "the parameters": list(zip(snapshot["param_names"], map(_kind, snapshot["params"]))),
+        "the monitors": snapshot["monitor_names"],
+        "the optimizer state": None if state is None else list(map(_kind, state)),
+        "the updates": [(str(value.dtype), value.ndim) for value in snapshot["carried"]],
+        "the random streams": list(map(_kind, snapshot["generators"])),
+        "the training data": describe(snapshot["train_order"]),
+        "the validation data": describe(snapshot["valid_order"]),
+    }
+
+
+def restore(run: "Run", snapshot: Snapshot, source: str, with_params: bool = True) -> None:
+    """Continue ``snapshot`` in ``run``, or raise before anything changes."""
+    theirs, ours = _layout(snapshot), _layout(take(run))
+    if snapshot["optimizer_state"] is None:  # It ended on values that were not finite, so this starts afresh.
+        del theirs["the optimizer state"]
+    for part, saved in theirs.items():
+        if saved != ours[part]:
+            raise ValueError(
+                f"{source} does not match this run in {part}: it has {saved}, and this run has {ours[part]}"
+            )
+    model = run.model
+    if with_params:
+        _assign(model.objective.params, snapshot["params"])
+        _assign(model.carried, snapshot["carried"])
+    _assign(model.optimizer_state, snapshot["optimizer_state"] or ())
+    _assign(model.generators, snapshot["generators"])
+    run.best.params, run.best.carried = list(snapshot["best_params"]), list(snapshot["best_carried"])
+    run.record = Record(**snapshot["record"])
+    run.history = History(model.objective.monitor_names, snapshot["history"])
+    run.passes.resume(**snapshot["unfinished"])
+    restore_order(run.passes.feed.order, snapshot["train_order"])
+    restore_order(run.validation.feed.order, snapshot["valid_order"])

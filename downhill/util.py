@@ -1,0 +1,51 @@
+"""Helpers for writing algorithms."""
+
+from typing import Any
+
+import click
+import numpy as np
+
+from .symbolic import graphs, streams
+from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
+
+
+def as_float(value: Any) -> Variable:
+    """A number, an array or an expression as a symbolic ``floatX`` value.
+
+    Numbers become shared variables, so another value needs no compilation. In an update rule each
+    parameter sees them in its own dtype and at full precision.
+    """
+    if isinstance(value, AnyVariable):
+        return value if is_float(value) else value.astype(config.floatX)
+    exact = np.array(value, dtype="float64")
+    option = shared(exact.astype(config.floatX), shape=[1 if length == 1 else None for length in exact.shape])
+    option.tag.exact_value = exact
+    return option
+
+
+def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
+    """A new shared variable with the shape and dtype of ``param``, filled with ``init``."""
+    value = np.full(np.shape(param.get_value(borrow=True)), init, dtype=param.dtype)
+    return shared(value, name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
+
+
+def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variable]]:
+    """The inputs and the trainable shared variables behind ``loss``, each in order of creation."""
+    leaves, _ = graphs.walk([loss])
+    self_updating = streams.implicit_updates([loss], ())
+    return graphs.free_inputs(leaves), [
+        variable
+        for variable in graphs.shared_leaves(leaves)
+        if is_float(variable) and not is_sparse(variable)
+        if variable not in self_updating and not hasattr(variable.tag, "exact_value")
+    ]
+
+
+def log(message: str, *args: Any) -> None:
+    """Print ``message.format(*args)`` as a line of downhill's output."""
+    click.echo(f"{click.style('downhill:', fg='cyan')} {message.format(*args) if args else message}")
+
+
+def log_param(name: str, value: Any) -> None:
+    """Print the value of one setting."""
+    log("{} = {}", click.style(name, bold=True), value)

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+setup(
+    name="downhill",
+    version="1.0.0",
+    description="Minimize a symbolic Aesara or PyTensor loss through one compiled training function",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="MIT",
+    packages=find_packages(include=["downhill", "downhill.*"]),
+    package_data={"downhill": ["py.typed"]},
+    python_requires=">=3.10",
+    install_requires=[
+        "click>=8.1",
+        "llvmlite>=0.45",
+        "numba>=0.62",
+        "numpy>=1.24",
+        "platformdirs>=3",
+        "scipy>=1.11",
+        "aesara>=2.9.4; python_version < '3.12'",
+        "setuptools>=65.7,<74; python_version < '3.12'",  # Aesara does not import with later ones.
+        "pytensor>=3.0.7; python_version >= '3.12'",
+    ],
+    extras_require={
+        "plot": ["matplotlib>=3.7"],
+        "dask": ["dask[array,distributed]>=2024.8"],
+        "examples": ["downhill[plot]", "scikit-learn"],
+        "test": [
+            "downhill[examples,dask]",
+            "h5py",
+            "pandas",
+            "pymc; python_version >= '3.12'",
+            "pytest",
+            "pytest-xdist",
+            "zarr",
+        ],
+        "dev": ["downhill[test]", "mypy", "myst-parser", "ruff", "sphinx"],
+    },
+    entry_points={"console_scripts": ["downhill = downhill.cli:main"]},
+)

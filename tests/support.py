@@ -1,0 +1,101 @@
+"""Helpers shared by the tests."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from downhill.data.convert import ports_for
+from downhill.data.feeds import single_batch
+from downhill.engines import Runner
+from downhill.engines.step import Step
+from downhill.symbolic import NAME, function, shared
+from downhill.symbolic import tensor as T
+from downhill.symbolic.library import Mode
+
+ROOT = Path(__file__).parent.parent
+# The library's Python back end: it is independent of the native engine, and compiles nothing.
+INTERPRETED = Mode("py", "fast_compile")
+NATIVE = {"engine": "native", "verbose": 0}
+GRAPH = {"engine": "graph", "mode": INTERPRETED, "verbose": 0}
+FIRST_ORDER = [
+    "adadelta", "adagrad", "adam", "adamax", "adamw", "esgd", "irprop+", "irprop-", "nag", "radam", "rmsprop",
+    "rprop", "rprop+", "rprop-", "sgd",
+]  # fmt: skip
+only_pytensor = pytest.mark.skipif(NAME != "pytensor", reason="needs PyTensor")
+
+
+def param(value, name=None, dtype="float64"):
+    return shared(np.array(value, dtype), name=name)
+
+
+def bowl(start=(5, 5), dtype="float64"):
+    w = param(start, "w", dtype)
+    return w, (w**2).sum()
+
+
+def regression(rows=50, dtype="float64", seed=0):
+    """A linear model: its parameters, its loss and its data."""
+    rng = np.random.default_rng(seed)
+    x, y = T.matrix("x", dtype), T.vector("y", dtype)
+    w, b = param([0.1, -0.2, 0.3], "w", dtype), param(0, "b", dtype)
+    features = rng.normal(size=(rows, 3))
+    targets = features @ [1, -2, 0.5] + 0.3 + rng.normal(0, 0.1, rows)
+    return [w, b], ((x @ w + b - y) ** 2).mean(), [features.astype(dtype), targets.astype(dtype)]
+
+
+def values_of(params):
+    return np.concatenate([np.ravel(each.get_value()) for each in params])
+
+
+def run_epochs(optimizer, epochs, *data, **options):
+    """The training monitors of some epochs; the parameters stay where the last update left them."""
+    seen = []
+    for train, _ in optimizer.iterate(*data, **{"patience": np.inf, **options}):
+        seen.append(train)
+        if len(seen) == epochs:
+            break
+    return seen
+
+
+def by_library(outputs, givens):
+    with np.errstate(all="ignore"):
+        compiled = function(list(givens), outputs, mode=INTERPRETED, on_unused_input="ignore")
+        return [np.asarray(value) for value in compiled(*givens.values())]
+
+
+def by_native_engine(outputs, givens, shapes, threads=None):
+    results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
+    step = Step(list(givens), [], dict(zip(results, outputs)), [])
+    batch = single_batch(list(givens.values()), ports_for(list(givens))) if all(map(np.size, givens.values())) else None
+    if batch is None:
+        from downhill.data.batches import Batches
+
+        batch = Batches([np.ascontiguousarray(value) for value in givens.values()], 1)
+    _, error = Runner(step, "native", None, threads).run(batch, np.empty((1, 1)))
+    if error:
+        raise error
+    return [each.get_value() for each in results]
+
+
+def assert_engines_agree(outputs, givens, threads=None):
+    expected = by_library(outputs, givens)
+    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads)
+    is_single = any(each.dtype == "float32" for each in [*givens, *outputs])
+    for ours, theirs in zip(found, expected):
+        if theirs.dtype.kind != "f":
+            np.testing.assert_array_equal(ours, theirs)
+            continue
+        tolerance = 2e-5 if is_single else 1e-11
+        scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=0)
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 100))
+
+
+def run_python(source, *args, **options):
+    command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stderr
+    return result
