@@ -256,12 +256,12 @@ class Optimizer(UpdateOptions, RunOptions):
         self._limits = stages.check_bounds(self._by_param("bounds"))
         overrides = self._by_param("param_options")
         gradients = stages.clip_together(prepared.gradients, self.max_global_gradient_norm)
-        self._given = [prepared.loss]
+        self._derived = [prepared.loss]
         updates = dict(self._get_shared_updates(prepared.gradients))
         for param, gradient in zip(self._params, gradients):
             owner = self._with_options(options, overrides[param]) if param in overrides else self
             updates |= owner._updates_of(param, gradient)
-        if stages.reads(updates, self._count, [*self._given, *gradients]):
+        if stages.reads(updates, self._count, [*self._derived, *gradients]):
             updates[self._count] = self._count + 1
         return prepared, {target: fit_update(target, value) for target, value in updates.items()}
 
@@ -284,7 +284,7 @@ class Optimizer(UpdateOptions, RunOptions):
         updates = {target: tensor.as_tensor_variable(value) for target, value in self._get_updates_for(param, gradient)}
         if param in updates:
             updates |= stages.move(param, updates.pop(param), self.learning_rate, self)
-        updates = stages.follow_dtype(updates, param.dtype, [gradient, *self._given], self.learning_rate)
+        updates = stages.follow_dtype(updates, param.dtype, [gradient, *self._derived], self.learning_rate)
         if param in updates and param in self._limits:
             updates[param] = stages.confine(updates[param].astype(param.dtype), *self._limits[param])
         return updates
@@ -295,7 +295,7 @@ class Optimizer(UpdateOptions, RunOptions):
             self._objective.require_inputs([check_loss(self.valid_loss, "valid_loss")], "valid_loss", self._inputs)
         engine_options = self._engine_choice, self.mode, self.threads
         return Model(
-            type(self).__name__, self._objective, prepared, rule, self.valid_loss, lambda step: Runner(step, *engine_options)
+            type(self).__name__, self._objective, prepared, rule, self._derived, self.valid_loss, lambda step: Runner(step, *engine_options)
         )
 
     def _current_model(self) -> Model:

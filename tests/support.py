@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from downhill.data.batches import Batches
 from downhill.data.convert import ports_for
-from downhill.data.feeds import single_batch
 from downhill.engines import Runner
 from downhill.engines.step import Step
 from downhill.symbolic import NAME, function, shared
@@ -69,12 +69,9 @@ def by_library(outputs, givens):
 
 def by_native_engine(outputs, givens, shapes, threads=None):
     results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
-    step = Step(list(givens), [], dict(zip(results, outputs)), [])
-    batch = single_batch(list(givens.values()), ports_for(list(givens))) if all(map(np.size, givens.values())) else None
-    if batch is None:
-        from downhill.data.batches import Batches
-
-        batch = Batches([np.ascontiguousarray(value) for value in givens.values()], 1)
+    step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs)
+    ports = ports_for(list(givens))
+    batch = Batches([port.convert_batch(value) for port, value in zip(ports, givens.values())], 1)
     _, error = Runner(step, "native", None, threads).run(batch, np.empty((1, 1)))
     if error:
         raise error

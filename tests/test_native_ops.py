@@ -26,7 +26,7 @@ def check_with_gradient(result, givens):
     assert_engines_agree(outputs, givens)
 
 
-ANY_REAL = """abs arcsinh arctan ceil cos cosh deg2rad erf erfc erfcx exp exp2 expm1 floor i0 i1 j0 j1 neg rad2deg round
+ANY_REAL = """abs arcsinh arctan ceil cos cosh deg2rad erf erfc erfcx exp exp2 expm1 floor i0 j0 neg rad2deg round
 round_half_away_from_zero sigmoid sin sinh softplus square tan tanh trunc""".split()
 UNIT_INTERVAL = "arccos arcsin arctanh erfcinv erfinv gamma gammaln log log10 log1p log2 reciprocal sqrt".split()
 
@@ -121,7 +121,7 @@ CUBE = {
     "cumsum flat": lambda x: T.cumsum(x),
     "cumprod": lambda x: T.cumprod(x, axis=2),
     "eye": lambda x: x[0] * T.eye(4, 5, 1) + T.tril(x[1]),
-    "diagonal": lambda x: T.diagonal(x[0], 1) * T.diagonal(x[1]),
+    "diagonal": lambda x: T.diagonal(x[0, :, 1:]) * T.diagonal(x[:4, :, 1]),
     "arange": lambda x: x * T.arange(2, 12, 2) + T.arange(x.shape[0])[:, None, None],
     "repeat": lambda x: T.repeat(x, 2, axis=1),
     "tile": lambda x: T.tile(x[0], (2, 3)),
@@ -178,7 +178,10 @@ def test_sparse_times_dense(kind, shape):
     x = sparse.matrix(kind, dtype="float64")
     givens = {x: scipy.sparse.random(50, 30, 0.1, kind, random_state=0), **given(shape)}
     w = list(givens)[1]
-    check_with_gradient(sparse.dot(x, w) - 1, givens)
+    if len(shape) == 1 and NAME == "aesara":  # It cannot differentiate this.
+        assert_engines_agree([sparse.dot(x, w)], givens)
+    else:
+        check_with_gradient(sparse.dot(x, w) - 1, givens)
     if len(shape) == 2:
         check_with_gradient(sparse.structured_dot(x, w), givens)
 

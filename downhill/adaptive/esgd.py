@@ -49,7 +49,7 @@ class ESGD(Averaging):
         slope = sum((each * direction).sum() for each, direction in zip(grads, directions))
         products = grad(slope, self._params, consider_constant=directions, disconnected_inputs="ignore")
         self._products = {param: each.astype(param.dtype) for param, each in zip(self._params, products)}
-        self._given += self._products.values()
+        self._derived += self._products.values()
         yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
         yield count, count + np.uint32(1)
 

@@ -19,6 +19,9 @@ class Step:
 
     The last output is the health: ``HEALTHY``, or minus the position of the first of the ``watched``
     values that is not finite. An engine stops after an update that is not healthy.
+
+    ``model_values`` are what the user wrote or the library derived, which gain from its simplifications. What
+    is built on them is an update rule, and the native engine keeps that exactly as it was written.
     """
 
     def __init__(
@@ -27,6 +30,7 @@ class Step:
         monitors: Sequence[Variable],
         updates: Mapping[Variable, Variable],
         watched: Sequence[Variable],
+        model_values: Sequence[Variable],
     ) -> None:
         health = tensor.constant(np.float64(HEALTHY))
         for position, value in reversed(list(enumerate(watched))):
@@ -35,8 +39,12 @@ class Step:
         self.inputs = list(inputs)
         self.outputs = [*monitors, health]
         self.updates = dict(updates)
-        self._leaves, self.nodes = graphs.walk([*self.outputs, *self.updates.values(), *self.updates])
+        self.model_values = list(model_values)
+        self._leaves, self.nodes = graphs.walk(self._results())
         self.shared = [leaf for leaf in self._leaves if isinstance(leaf, SharedVariable)]
+
+    def _results(self) -> list[Variable]:
+        return [*self.outputs, *self.model_values, *self.updates.values(), *self.updates]
 
     @cached_property
     def signature(self) -> Hashable:
@@ -47,8 +55,7 @@ class Step:
             parts.append((node.op, *(numbers[each] for each in node.inputs)))
             for output in node.outputs:
                 numbers[output] = len(numbers)
-        results = [*self.outputs, *self.updates.values(), *self.updates]
-        return (*parts, len(self.outputs), *(numbers[each] for each in results))
+        return (*parts, len(self.outputs), len(self.updates), *(numbers[each] for each in self._results()))
 
     def without_values(self) -> "Step":
         """The same step over empty shared variables, so that what is compiled from it holds no model."""
@@ -57,11 +64,12 @@ class Step:
             empty[variable] = variable.clone()
             empty[variable].container = copy.copy(variable.container)
             empty[variable].container.storage = [None]
-        results = graphs.rebuild([*self.outputs, *self.updates.values()], empty)
-        other = Step.__new__(Step)
-        other.inputs, other.outputs, other.shared = self.inputs, results[: len(self.outputs)], list(empty.values())
-        other.updates = dict(zip((empty[target] for target in self.updates), results[len(self.outputs) :]))
-        other._leaves, other.nodes = graphs.walk(results)
+        new = dict(zip(self._results(), graphs.rebuild(self._results(), empty)))
+        other = copy.copy(self)
+        other.shared = list(empty.values())
+        other.outputs, other.model_values = ([new[each] for each in old] for old in (self.outputs, self.model_values))
+        other.updates = {new[target]: new[value] for target, value in self.updates.items()}
+        other._leaves, other.nodes = graphs.walk(other._results())
         return other
 
 

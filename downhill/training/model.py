@@ -13,6 +13,7 @@ from ..data.feeds import Feed, single_batch
 from ..engines import Runner
 from ..engines.step import Step
 from ..objective import Objective, Prepared
+from ..symbolic import streams
 from ..symbolic.library import Variable, is_random
 from .interrupts import InterruptGuard
 from .passes import EvaluationPasses
@@ -33,6 +34,7 @@ class Model:
         objective: Objective,
         prepared: Prepared,
         rule: Mapping[Variable, Variable],
+        derived: Sequence[Variable],
         valid_loss: Variable,
         make_runner: Callable[[Step], Runner],
     ) -> None:
@@ -44,12 +46,15 @@ class Model:
             gradient + rule[param] if param in rule else gradient
             for param, gradient in zip(objective.params, prepared.gradients)
         ]
-        self._step = Step(objective.inputs, prepared.monitors, {**prepared.updates, **rule}, [prepared.loss, *watched])
+        updates = {**prepared.updates, **rule}
+        updates |= streams.implicit_updates(list(rule.values()), updates)
+        model_values = [*prepared.monitors, *prepared.gradients, *prepared.updates.values(), *derived]
+        self._step = Step(objective.inputs, prepared.monitors, updates, [prepared.loss, *watched], model_values)
         self.watchers = [each for each in self._step.shared if hasattr(each.tag, "on_validation")]
         params = set(objective.params)
         self.optimizer_state = [each for each in rule if each not in params] + self.watchers
-        self.carried = [each for each in prepared.updates if not is_random(each)]
-        self.generators = [each for each in prepared.updates if is_random(each)]
+        self.carried = [each for each in updates if each not in rule and not is_random(each)]
+        self.generators = [each for each in updates if each not in rule and is_random(each)]
 
     @cached_property
     def trainer(self) -> Runner:
@@ -57,7 +62,8 @@ class Model:
 
     @cached_property
     def evaluator(self) -> Runner:
-        return self._make_runner(Step(self.objective.inputs, self._evaluated.monitors, self._evaluated.updates, ()))
+        monitors, updates = self._evaluated.monitors, self._evaluated.updates
+        return self._make_runner(Step(self.objective.inputs, monitors, updates, (), [*monitors, *updates.values()]))
 
     @contextmanager
     def rolled_back(self) -> Iterator[None]:

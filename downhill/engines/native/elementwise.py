@@ -37,6 +37,10 @@ def _choose(condition: int, then: int, otherwise: int) -> int:
     return then if condition else otherwise
 
 
+def _clip(a: int, low: int, high: int) -> int:
+    return low if a < low else min(a, high)
+
+
 def _remainder(a: int, b: int) -> int:
     return a % b if b else 0
 
@@ -71,6 +75,7 @@ ON_SIZES: dict[str, Callable[..., Any]] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
     "switch": _choose,
+    "clip": _clip,
 }
 
 

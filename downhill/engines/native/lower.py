@@ -12,7 +12,7 @@ from ...symbolic import graphs
 from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, module, op_name
 from ..base import Uncovered
 from . import elementwise, indexing, products
-from .ir import IDENTITIES, Builder, Misfit, Node
+from .ir import Builder, Misfit, Node
 from .products import SparseRows
 from .sizes import Dim, Size, compute, fixed, now
 
@@ -73,7 +73,7 @@ class Lowering:
         array = np.asarray(constant.data)
         if array.dtype.kind not in "biuf":
             raise Uncovered(f"a constant of type {constant.type}")
-        is_small = array.size == 1 or (array.ndim == 1 and array.size <= _MOST_SIZES)
+        is_small = array.size == max(array.shape, default=1) <= _MOST_SIZES
         return _sizes(array.astype("int64").tolist()) if array.dtype.kind in "bi" and is_small else self.build.constant(array)
 
     def tensor(self, value: Value, variable: Variable) -> Node:
@@ -196,9 +196,9 @@ def _shuffle(low: Lowering, node: Apply, x: Value) -> Value:
 
 def _reshaped(low: Lowering, node: Apply, x: Value, shape: Sequence[Dim]) -> Value:
     x = low.tensor(x, node.inputs[0]) if len(shape) > 1 else x
-    rest = math.prod(length for length in shape if now(length) != -1)
-    total = math.prod(x.shape)
-    shape = [total // rest if now(length) == -1 and now(rest) else length for length in shape]
+    shape = [fixed(length) if now(length) == -1 else length for length in shape]
+    rest = math.prod(length for length in shape if length != -1)
+    shape = [math.prod(x.shape) // rest if length == -1 and rest != 0 else length for length in shape]
     if _are_sizes(x):
         return x.reshape([fixed(length) for length in shape])
     return low.build.reshape(x, [low.build.length(length) for length in shape])
@@ -206,8 +206,7 @@ def _reshaped(low: Lowering, node: Apply, x: Value, shape: Sequence[Dim]) -> Val
 
 @rule("Reshape")
 def _reshape(low: Lowering, node: Apply, x: Value, shape: Value) -> Value:
-    lengths = [fixed(length) if now(length) == -1 else length for length in low.dims(shape)]
-    return _reshaped(low, node, x, lengths)
+    return _reshaped(low, node, x, low.dims(shape))
 
 
 @rule("JoinDims")
@@ -412,10 +411,8 @@ def _reduce(low: Lowering, node: Apply, x: Value) -> Value:
     if _are_sizes(x) and x.size and len(axes) == x.ndim and dtype.startswith(("int", "bool")):
         dims = [compute(bool, each) if dtype == "bool" else each for each in x.flat]
         return _sizes(functools.reduce(functools.partial(compute, elementwise.ON_SIZES[function]), dims))
-    initial = getattr(node.op, "initial", None)
-    result = _reduced(build, function, build.cast(low.tensor(x, node.inputs[0]), dtype), axes, initial is not None)
-    is_neutral = initial is None or initial == IDENTITIES[function]
-    return result if is_neutral else build.map(function, result, build.scalar(initial, dtype))
+    x = build.cast(low.tensor(x, node.inputs[0]), dtype)
+    return _reduced(build, function, x, axes, getattr(node.op, "initial", False))
 
 
 def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:
@@ -475,10 +472,18 @@ def _cumulate(low: Lowering, node: Apply, x: Value) -> Value:
 # Products.
 
 
-@rule("Dot", "Dot22", "MatMul", "Blockwise", "sparse.Dot", "sparse.StructuredDot")
+@rule("Blockwise")
+def _over_batches(low: Lowering, node: Apply, x: Value, *args: Value) -> Value:
+    core, depth = op_name(node.op.core_op), node.op.batch_ndim(node)
+    if core == "Dot":
+        return _dot(low, node, x, *args)
+    if core == "Reshape" and math.prod(args[0].shape[:depth]) == 1:
+        return _reshaped(low, node, x, [*x.shape[:depth], *low.dims(args[0])])
+    raise Uncovered(str(node.op))
+
+
+@rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot")
 def _dot(low: Lowering, node: Apply, *args: Value) -> Value:
-    if op_name(getattr(node.op, "core_op", node.op)) not in ("Dot", "Dot22", "MatMul", "StructuredDot"):
-        raise Uncovered(str(node.op))
     if all(isinstance(arg, SparseRows) for arg in args):
         raise Uncovered("a product of two sparse matrices")
     a, b = (arg if isinstance(arg, SparseRows) else low.tensor(arg, each) for arg, each in zip(args, node.inputs))

@@ -66,7 +66,7 @@ def _multiply(build: Builder, a: Node, b: Node) -> Node:
         left = build.arrange(a, [*range(last), last, last + 1, None])
         right = build.arrange(b, [*range(last), None, last, last + 1])
         return build.reduce("add", build.map("multiply", left, right), [last + 1])
-    if isinstance(columns, Size) and not isinstance(rows, Size) and not batch:  # Keep rows of data first.
+    if isinstance(columns, Size) and not isinstance(rows, Size) and rows != 1 and not batch:  # Keep rows of data first.
         return _swapped(build, _multiply(build, _swapped(build, b), _swapped(build, a)))
     args = [build.dense(each) if each.base.op in VIRTUAL else each for each in (a, b)]
     return build.node("product", args, (*batch, rows, columns), a.dtype)

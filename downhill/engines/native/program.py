@@ -86,8 +86,12 @@ class Program:
         self._targets = [each for each in step.updates if not is_random(each)]
         self._output_count = len(step.outputs)
         results = [*step.outputs, *(step.updates[each] for each in self._targets)]
-        self._results = simplify(streams.with_keyed_draws(results, self._keys))
-        _refuse_uncovered(graphs.walk(self._results)[1], is_final=True)
+        model_values = [each for each in step.model_values if not is_random(each)]
+        keyed = streams.with_keyed_draws([*results, *model_values], self._keys)
+        self._results, model_values = keyed[: len(results)], keyed[len(results) :]
+        self._simplified = dict(zip(model_values, simplify(model_values)))
+        _refuse_uncovered(graphs.walk(self._simplified.values())[1], is_final=True)
+        _refuse_uncovered(graphs.walk(self._results, self._simplified)[1], is_final=True)
         self._plans: list[tuple[Form, Shapes, Plan]] = []
         self._schedules = Recent(1024)
 
@@ -149,6 +153,7 @@ class Program:
             slot += slot_count(variable)
 
         lowering = Lowering(build)
+        known |= dict(zip(self._simplified, lowering.graph(list(self._simplified.values()), known)))
         results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results, known), self._results)]
         outputs = Node("slot", (), (self._output_count,), "float64", layout.OUTPUT_SLOT)
         stores = [

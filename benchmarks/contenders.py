@@ -1,0 +1,251 @@
+"""Trains workloads with one contender. ``run.py`` starts it in that contender's environment.
+
+Each line of input is a JSON request, and each line of output the answer. A contender is a function from a
+workload to ``train(epochs, in_order)``, which starts from the initial parameters and returns the seconds taken
+and the loss on the first batch afterwards.
+"""
+
+import json
+import sys
+from time import perf_counter
+from types import SimpleNamespace
+
+import numpy as np
+import workloads
+
+# downhill's defaults, in the peers' terms.
+BETA1, BETA2, RHO, EPSILON = 2 ** (-1 / 7), 2 ** (-1 / 69), 2 ** (-1 / 14), 1e-8
+
+
+def batches_of(work):
+    if not work.batch:
+        return [work.data]
+    return [[each[i : i + work.batch] for each in work.data] for i in range(0, len(work.data[0]), work.batch)]
+
+
+def symbolic_model(work, static_shapes=False):
+    from downhill import symbolic
+    from downhill.symbolic import tensor as T
+
+    xp = SimpleNamespace(
+        **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
+        bmm=T.batched_dot if symbolic.NAME == "aesara" else T.matmul,
+        log_softmax=symbolic.log_softmax,
+        logsumexp=lambda x, axis: T.log(T.exp(x).sum(axis)),
+        pick=lambda x, labels: x[T.arange(labels.shape[0]), labels],
+        project=T.dot,
+        relu=lambda x: T.maximum(x, 0),
+        swap=lambda x: x.swapaxes(1, 2),
+    )
+    params = [symbolic.shared(each, shape=each.shape if static_shapes else None) for each in map(np.array, work.params)]
+    inputs = [T.TensorType(each.dtype.name, (None,) * each.ndim)() for each in work.data]
+
+    def reset():
+        for param, value in zip(params, work.params):
+            param.set_value(np.array(value))
+
+    return work.loss(xp, params, *inputs), params, inputs, reset
+
+
+def with_downhill(work, through_iterate=False):
+    import downhill
+
+    loss, params, inputs, reset = symbolic_model(work)
+    options = {"validate_every": 10**9, "verbose": 0, **work.options}
+    checker = downhill.build(work.algo, loss, params, inputs)
+
+    def train(epochs, in_order):
+        reset()
+        started = perf_counter()
+        if in_order:
+            for epoch, _ in enumerate(checker.iterate(batches_of(work), **options), 1):
+                if epoch == epochs:
+                    break
+        elif through_iterate:
+            optimizer = downhill.build(work.algo, loss, params, inputs)
+            data = downhill.Dataset(work.data, batch_size=work.batch) if work.data else None
+            for _ in optimizer.iterate(data, max_updates=epochs, **options):
+                pass
+        else:
+            downhill.minimize(
+                loss, work.data, None, params, inputs, work.algo, batch_size=work.batch, max_updates=epochs, **options
+            )
+        seconds = perf_counter() - started
+        assert checker.engine in (None, "native")
+        return seconds, checker.f_eval(*batches_of(work)[0])[0]
+
+    return train
+
+
+def looping(work, step, reset):
+    batches = batches_of(work)
+
+    def train(epochs, in_order):
+        reset()
+        started = perf_counter()
+        for _ in range(epochs):
+            for batch in batches:
+                step(*batch)
+        return perf_counter() - started, float(step(*batches[0]))
+
+    return train
+
+
+def with_function(work):
+    import downhill
+    from downhill.symbolic import function
+    from downhill.symbolic.library import module
+    from downhill.symbolic.rewriting import FRAGILE_REWRITES
+
+    loss, params, inputs, reset = symbolic_model(work)
+    updates = downhill.build(work.algo, loss, params, inputs).get_updates(**work.options)
+    mode = module("compile.mode").get_mode(None).excluding(*FRAGILE_REWRITES)
+    return looping(work, function(inputs, loss, updates=updates, mode=mode), reset)
+
+
+def with_pytensor_ml(work):
+    from pytensor_ml import optim
+
+    loss, params, inputs, reset = symbolic_model(work, static_shapes=True)
+    rate, momentum = work.options.get("learning_rate", 1e-4), work.options.get("momentum", 0)
+    rule = {
+        "adadelta": lambda: optim.adadelta(1.0, RHO, EPSILON),
+        "adagrad": lambda: optim.adagrad(rate, EPSILON),
+        "adam": lambda: optim.adam(rate, BETA1, BETA2),
+        "adamax": lambda: optim.adamax(rate, BETA1, BETA2),
+        "adamw": lambda: optim.adamw(rate, 0.01, BETA1, BETA2),
+        "irprop-": lambda: optim.rprop(rate),
+        "nag": lambda: optim.sgd(rate, momentum, nesterov=True),
+        "rmsprop": lambda: optim.rmsprop(rate, RHO, centered=True),
+        "sgd": lambda: optim.sgd(rate, momentum),
+    }[work.algo]()
+    for number, param in enumerate(params):
+        param.name = f"p{number}"
+    return looping(work, optim.compile_train(loss, rule, parameters=params, inputs=inputs), reset)
+
+
+def with_jax(work, scan):
+    import jax
+    import jax.numpy as jnp
+    import optax
+
+    jax.config.update("jax_enable_x64", work.params[0].dtype == "float64")
+    xp = SimpleNamespace(
+        **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
+        **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
+        bmm=jnp.matmul,
+        erf=jax.lax.erf,
+        gammaln=jax.lax.lgamma,
+        pick=lambda x, labels: jnp.take_along_axis(x, labels[:, None], 1),
+        project=jnp.matmul,
+        swap=lambda x: x.swapaxes(1, 2),
+    )
+    rate, momentum = work.options.get("learning_rate", 1e-4), work.options.get("momentum", 0)
+    rule = {
+        "adadelta": lambda: optax.adadelta(1.0, RHO, EPSILON),
+        "adagrad": lambda: optax.adagrad(rate, 0.0, EPSILON),
+        "adam": lambda: optax.adam(rate, BETA1, BETA2),
+        "adamax": lambda: optax.adamax(rate, BETA1, BETA2),
+        "adamw": lambda: optax.adamw(rate, BETA1, BETA2, weight_decay=0.01),
+        "irprop-": lambda: optax.rprop(rate),
+        "nag": lambda: optax.sgd(rate, momentum, nesterov=True),
+        "rmsprop": lambda: optax.rmsprop(rate, RHO, centered=True),
+        "sgd": lambda: optax.sgd(rate, momentum),
+    }[work.algo]()
+
+    def update(carry, batch):
+        params, state = carry
+        loss, gradients = jax.value_and_grad(lambda params: work.loss(xp, params, *batch))(params)
+        changes, state = rule.update(gradients, state, params)
+        return (optax.apply_updates(params, changes), state), loss
+
+    def epochs_at_once(carry, data, epochs):
+        def epoch(_, both):
+            carry, losses = jax.lax.scan(update, both[0], data) if work.batch else update(both[0], data)
+            return carry, losses.mean()
+
+        return jax.lax.fori_loop(0, epochs, epoch, (carry, jnp.zeros((), carry[0][0].dtype)))
+
+    step, many = jax.jit(update, donate_argnums=0), jax.jit(epochs_at_once, donate_argnums=0)
+    batches = jax.device_put(batches_of(work))
+    stacked = jax.device_put([np.stack(each) for each in zip(*batches_of(work))] if work.batch else work.data)
+
+    def train(epochs, in_order):
+        params = [jnp.array(each) for each in work.params]
+        carry = jax.block_until_ready((params, jax.tree.map(jnp.array, rule.init(params))))
+        started = perf_counter()
+        if scan:
+            carry, _ = many(carry, stacked, epochs)
+        else:
+            for _ in range(epochs):
+                for batch in batches:
+                    carry, _ = step(carry, batch)
+        jax.block_until_ready(carry)
+        return perf_counter() - started, float(step(carry, batches[0])[1])
+
+    return train
+
+
+def with_torch(work):
+    import torch
+
+    xp = SimpleNamespace(
+        **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
+        gammaln=torch.lgamma,
+        log_softmax=lambda x: torch.log_softmax(x, -1),
+        pick=lambda x, labels: x.gather(1, labels[:, None]),
+        project=torch.matmul,
+        softplus=torch.nn.functional.softplus,
+        swap=lambda x: x.transpose(1, 2),
+    )
+    rate, momentum = work.options.get("learning_rate", 1e-4), work.options.get("momentum", 0)
+    kind, settings = {
+        "adadelta": ("Adadelta", {"lr": 1.0, "rho": RHO, "eps": EPSILON}),
+        "adagrad": ("Adagrad", {"eps": EPSILON**0.5}),
+        "adam": ("Adam", {"betas": (BETA1, BETA2)}),
+        "adamax": ("Adamax", {"betas": (BETA1, BETA2)}),
+        "adamw": ("AdamW", {"betas": (BETA1, BETA2)}),
+        "irprop-": ("Rprop", {}),
+        "nag": ("SGD", {"momentum": momentum, "nesterov": True}),
+        "rmsprop": ("RMSprop", {"alpha": RHO, "centered": True}),
+        "sgd": ("SGD", {"momentum": momentum}),
+    }[work.algo]
+    work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
+    model = SimpleNamespace()
+
+    def reset():
+        model.params = [torch.tensor(each, requires_grad=True) for each in work.params]
+        model.optimizer = getattr(torch.optim, kind)(model.params, **{"lr": rate, "foreach": True, **settings})
+
+    def step(*batch):
+        model.optimizer.zero_grad()
+        loss = work.loss(xp, model.params, *batch)
+        loss.backward()
+        model.optimizer.step()
+        return loss.detach()
+
+    return looping(work, step, reset)
+
+
+CONTENDERS = {
+    "minimize": with_downhill,
+    "iterate": lambda work: with_downhill(work, through_iterate=True),
+    "function": with_function,
+    "pytensor-ml": with_pytensor_ml,
+    "jax-jit": lambda work: with_jax(work, scan=False),
+    "jax-scan": lambda work: with_jax(work, scan=True),
+    "torch": with_torch,
+}
+
+if __name__ == "__main__":
+    answers, sys.stdout = sys.stdout, sys.stderr
+    current = trainer = None
+    for line in sys.stdin:
+        request = json.loads(line)
+        if request["workload"] != current:
+            current = request["workload"]
+            work = workloads.ALL[current]()
+            trainer = CONTENDERS[sys.argv[1]](work)
+        seconds, loss = trainer(request["epochs"], request["in_order"])
+        answer = {"seconds": seconds, "loss": loss, "updates": request["epochs"] * work.updates_per_epoch}
+        print(json.dumps(answer), file=answers, flush=True)

@@ -1,0 +1,109 @@
+"""Times downhill beside its peers, and writes the table. It needs only Python, and sets up the rest.
+
+    python benchmarks/run.py [--aesara-python python3.11] [--pytensor-python python3.12]
+
+Aesara and PyTensor cannot share an environment, so each gets its own, as do JAX and PyTorch together.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parent
+PACKAGES = {
+    "aesara": ["-e", f"{ROOT}[dask]"],
+    "pytensor": ["-e", f"{ROOT}[dask]", "pytensor-ml"],
+    "peers": ["jax", "optax", "torch==2.13.0"],
+}
+OURS = ["aesara:minimize", "pytensor:minimize", "pytensor:iterate"]
+PEERS = ["peers:jax-scan", "peers:jax-jit", "peers:torch", "pytensor:pytensor-ml", "pytensor:function", "aesara:function"]
+# These force a slower BLAS kernel on the peers.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+
+
+def python_for(name, arguments):
+    folder = Path(arguments.environments) / f".venv-bench-{name}"
+    python = folder / "bin" / "python"
+    if not (folder / "ready").exists():
+        base = arguments.pytensor_python if name == "pytensor" else arguments.aesara_python
+        subprocess.run([base, "-m", "venv", folder], check=True)
+        subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[name]], check=True)
+        (folder / "ready").touch()
+    return python
+
+
+class Contender:
+    def __init__(self, label, arguments):
+        environment, name = label.split(":")
+        command = [python_for(environment, arguments), "-W", "ignore", HERE / "contenders.py", name]
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
+
+    def train(self, workload, epochs, in_order=False):
+        time.sleep(0.05)  # Lets the last contender's threads stop spinning.
+        print(json.dumps({"workload": workload, "epochs": epochs, "in_order": in_order}), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
+
+    def epochs_for(self, workload, seconds):
+        epochs = 1
+        while (taken := self.train(workload, epochs)["seconds"]) < seconds / 4 or epochs == 1:
+            epochs = max(epochs + 1, int(epochs * min(30, seconds / 2 / taken)))
+        return max(1, round(epochs * seconds / taken))
+
+
+def measure(workload, contenders, arguments):
+    """Median microseconds for an update, and the loss after the same few epochs, for each contender."""
+    losses = {label: each.train(workload, 3, in_order=True)["loss"] for label, each in contenders.items()}
+    epochs = {label: each.epochs_for(workload, arguments.seconds) for label, each in contenders.items()}
+    times = {label: [] for label in contenders}
+    for _ in range(arguments.rounds):
+        for label, each in contenders.items():
+            answer = each.train(workload, epochs[label])
+            times[label].append(1e6 * answer["seconds"] / answer["updates"])
+    return {label: statistics.median(values) for label, values in times.items()}, losses
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", help="names from workloads.py; all by default")
+    parser.add_argument("--ours", nargs="+", default=OURS, metavar="ENVIRONMENT:CONTENDER")
+    parser.add_argument("--peers", nargs="+", default=PEERS, metavar="ENVIRONMENT:CONTENDER")
+    parser.add_argument("--seconds", type=float, default=1, help="length of each timed run")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--aesara-python", default="python3.11")
+    parser.add_argument("--pytensor-python", default="python3.12")
+    parser.add_argument("--environments", default=ROOT, help="folder for the virtual environments")
+    arguments = parser.parse_args()
+
+    labels = arguments.ours + arguments.peers
+    contenders = {label: Contender(label, arguments) for label in labels}
+    lister = "import json, workloads; print(json.dumps([[*workloads.CORE], [*workloads.FURTHER]]))"
+    python = python_for(labels[0].split(":")[0], arguments)
+    groups = [arguments.workloads] if arguments.workloads else json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
+    for group in groups:
+        columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours), "loss differs by"]
+        print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+        rows = []
+        for workload in group:
+            times, losses = measure(workload, contenders, arguments)
+            fastest = min(times[label] for label in arguments.peers)
+            rows.append((times, fastest))
+            cells = [f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels]
+            cells += [f"{fastest / times[label]:.1f}x" for label in arguments.ours]
+            difference = max(abs(loss / losses[labels[0]] - 1) for loss in losses.values())
+            print(f"| {workload} | {' | '.join(cells)} | {difference:.1%} |", flush=True)
+        print()
+        for label in arguments.ours:
+            against = {"the fastest peer": [fastest / times[label] for times, fastest in rows]}
+            against |= {peer: [times[peer] / times[label] for times, _ in rows] for peer in arguments.peers}
+            means = (f"{statistics.geometric_mean(ratios):.1f}x {peer}" for peer, ratios in against.items())
+            print(f"Geometric mean for {label}: {', '.join(means)}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
