@@ -22,7 +22,14 @@ PACKAGES = {
     "peers": ["jax", "optax", "torch==2.13.0"],
 }
 OURS = ["aesara:minimize", "pytensor:minimize", "pytensor:iterate"]
-PEERS = ["peers:jax-scan", "peers:jax-jit", "peers:torch", "pytensor:pytensor-ml", "pytensor:function", "aesara:function"]
+PEERS = [
+    "peers:jax-scan",
+    "peers:jax-jit",
+    "peers:torch",
+    "pytensor:pytensor-ml",
+    "pytensor:function",
+    "aesara:function",
+]
 # These force a slower BLAS kernel on the peers.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
@@ -42,11 +49,17 @@ class Contender:
     def __init__(self, label, arguments):
         environment, name = label.split(":")
         command = [python_for(environment, arguments), "-W", "ignore", HERE / "contenders.py", name]
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT)
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT
+        )
 
     def train(self, workload, epochs, in_order=False):
         time.sleep(0.05)  # Lets the last contender's threads stop spinning.
-        print(json.dumps({"workload": workload, "epochs": epochs, "in_order": in_order}), file=self.process.stdin, flush=True)
+        print(
+            json.dumps({"workload": workload, "epochs": epochs, "in_order": in_order}),
+            file=self.process.stdin,
+            flush=True,
+        )
         return json.loads(self.process.stdout.readline())
 
     def epochs_for(self, workload, seconds):
@@ -84,7 +97,11 @@ def main():
     contenders = {label: Contender(label, arguments) for label in labels}
     lister = "import json, workloads; print(json.dumps([[*workloads.CORE], [*workloads.FURTHER]]))"
     python = python_for(labels[0].split(":")[0], arguments)
-    groups = [arguments.workloads] if arguments.workloads else json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
+    groups = (
+        [arguments.workloads]
+        if arguments.workloads
+        else json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
+    )
     for group in groups:
         columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours), "loss differs by"]
         print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
@@ -93,7 +110,9 @@ def main():
             times, losses = measure(workload, contenders, arguments)
             fastest = min(times[label] for label in arguments.peers)
             rows.append((times, fastest))
-            cells = [f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels]
+            cells = [
+                f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels
+            ]
             cells += [f"{fastest / times[label]:.1f}x" for label in arguments.ours]
             difference = max(abs(loss / losses[labels[0]] - 1) for loss in losses.values())
             print(f"| {workload} | {' | '.join(cells)} | {difference:.1%} |", flush=True)

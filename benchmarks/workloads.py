@@ -77,7 +77,9 @@ def factor():
         return xp.mean((y - u @ v) ** 2) + xp.mean(abs(u)) + xp.mean(v**2)
 
     draw = Draw()
-    return Workload(loss, [draw.normal(1000, 10, scale=0.3), draw.normal(10, 1000, scale=0.3)], [draw.normal(1000, 1000)])
+    return Workload(
+        loss, [draw.normal(1000, 10, scale=0.3), draw.normal(10, 1000, scale=0.3)], [draw.normal(1000, 1000)]
+    )
 
 
 def odd_mlp():

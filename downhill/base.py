@@ -99,7 +99,7 @@ class Optimizer(UpdateOptions, RunOptions):
 
     # What an algorithm provides.
 
-    def _prepare(self, learning_rate: Any = 1e-4, engine: str = "auto", **kwargs: Any) -> None:
+    def _prepare(self, *, learning_rate: Any = 1e-4, engine: str = "auto", **kwargs: Any) -> None:
         """Take the options of a run. A subclass takes its own and passes the rest on."""
         if engine not in CHOICES:
             raise ValueError(f"engine must be one of {CHOICES}, not {engine!r}")
@@ -295,7 +295,13 @@ class Optimizer(UpdateOptions, RunOptions):
             self._objective.require_inputs([check_loss(self.valid_loss, "valid_loss")], "valid_loss", self._inputs)
         engine_options = self._engine_choice, self.mode, self.threads
         return Model(
-            type(self).__name__, self._objective, prepared, rule, self._derived, self.valid_loss, lambda step: Runner(step, *engine_options)
+            type(self).__name__,
+            self._objective,
+            prepared,
+            rule,
+            self._derived,
+            self.valid_loss,
+            lambda step: Runner(step, *engine_options),
         )
 
     def _current_model(self) -> Model:

@@ -32,8 +32,13 @@ class LBFGS(Optimizer):
 
     _default_batch_size = 0
 
-    def _prepare(  # type: ignore[override]
-        self, lbfgs_memory: int = 10, lbfgs_ftol: float = 2.220446049250313e-9, lbfgs_gtol: float = 1e-5, **kwargs: Any
+    def _prepare(
+        self,
+        *,
+        lbfgs_memory: int = 10,
+        lbfgs_ftol: float = 2.220446049250313e-9,
+        lbfgs_gtol: float = 1e-5,
+        **kwargs: Any,
     ) -> None:
         self._settings = {"maxcor": count("lbfgs_memory", lbfgs_memory, 1), "ftol": lbfgs_ftol, "gtol": lbfgs_gtol}
         self._gradients: list[Variable] = []

@@ -15,7 +15,9 @@ sparse = module("sparse")
 
 def given(*shapes, dtype="float64", low=-2, high=2):
     rng = np.random.default_rng(0)
-    return {T.TensorType(dtype, (None,) * len(shape))(): rng.uniform(low, high, shape).astype(dtype) for shape in shapes}
+    return {
+        T.TensorType(dtype, (None,) * len(shape))(): rng.uniform(low, high, shape).astype(dtype) for shape in shapes
+    }
 
 
 def check_with_gradient(result, givens):
@@ -34,7 +36,11 @@ UNIT_INTERVAL = "arccos arcsin arctanh erfcinv erfinv gamma gammaln log log10 lo
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", ANY_REAL + UNIT_INTERVAL)
 def test_function_of_one_argument(name, dtype):
-    givens = given((3, 19), dtype=dtype, low=0.05, high=0.95) if name in UNIT_INTERVAL else given((3, 19), dtype=dtype, low=-1.4, high=1.4)
+    givens = (
+        given((3, 19), dtype=dtype, low=0.05, high=0.95)
+        if name in UNIT_INTERVAL
+        else given((3, 19), dtype=dtype, low=-1.4, high=1.4)
+    )
     (x,) = givens
     result = getattr(T, name)(x)
     assert_engines_agree([result, grad(result.sum(), x)], givens)
@@ -70,7 +76,9 @@ def test_digamma():
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1, 2, (0, 1), (0, 2), (1, 2)], ids=str)
-@pytest.mark.parametrize("name", ["sum", "mean", "prod", "max", "min", "var", "logsumexp", "argmax", "argmin", "all", "any"])
+@pytest.mark.parametrize(
+    "name", ["sum", "mean", "prod", "max", "min", "var", "logsumexp", "argmax", "argmin", "all", "any"]
+)
 def test_reduction(name, axis):
     givens = given((5, 3, 19), low=0.5, high=1.5)
     (x,) = givens
@@ -155,15 +163,23 @@ def test_array_operation(name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    "sizes", [(1, 1, 1), (7, 1, 3), (1, 9, 40), (40, 9, 1), (13, 5, 2), (33, 17, 70), (6, 300, 129), (500, 37, 83)], ids=str
+    "sizes",
+    [(1, 1, 1), (7, 1, 3), (1, 9, 40), (40, 9, 1), (13, 5, 2), (33, 17, 70), (6, 300, 129), (500, 37, 83)],
+    ids=str,
 )
 def test_matrix_product(sizes, dtype):
     rows, depth, columns = sizes
     givens = given((rows, depth), (depth, rows), (rows, depth, 2), dtype=dtype)
     a, transposed, strided = givens
     rng = np.random.default_rng(1)
-    b, b_transposed = (shared(rng.normal(size=shape).astype(dtype)) for shape in [(depth, columns), (columns, 2 * depth)])
-    outputs = [T.dot(a, b), T.dot(transposed.T, b_transposed[:, :depth].T), T.dot(strided[:, ::-1, 1], b_transposed[:, ::2].T)]
+    b, b_transposed = (
+        shared(rng.normal(size=shape).astype(dtype)) for shape in [(depth, columns), (columns, 2 * depth)]
+    )
+    outputs = [
+        T.dot(a, b),
+        T.dot(transposed.T, b_transposed[:, :depth].T),
+        T.dot(strided[:, ::-1, 1], b_transposed[:, ::2].T),
+    ]
     assert_engines_agree([*outputs, T.dot(a.T, outputs[0]), T.dot(a, b[:, 0]), T.dot(a[:, 0], a)], givens)
 
 

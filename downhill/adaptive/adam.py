@@ -25,7 +25,7 @@ class Adam(Regularized):
     Reference: D. Kingma and J. Ba, "Adam: A Method for Stochastic Optimization", 2015, Algorithm 1.
     """
 
-    def _prepare(self, beta1_halflife: float = 7, beta2_halflife: float = 69, **kwargs: Any) -> None:
+    def _prepare(self, *, beta1_halflife: float = 7, beta2_halflife: float = 69, **kwargs: Any) -> None:
         self.beta1 = decay("beta1_halflife", beta1_halflife)
         self.beta2 = decay("beta2_halflife", beta2_halflife)
         super()._prepare(**kwargs)
@@ -55,7 +55,7 @@ class AdamW(Adam):
     Reference: I. Loshchilov and F. Hutter, "Decoupled Weight Decay Regularization", 2019.
     """
 
-    def _prepare(self, weight_decay: float = 0.01, **kwargs: Any) -> None:  # type: ignore[override]
+    def _prepare(self, *, weight_decay: float = 0.01, **kwargs: Any) -> None:
         super()._prepare(weight_decay=weight_decay, **kwargs)
 
 

@@ -22,7 +22,7 @@ def blend(average: Variable, value: Variable, weight: Variable) -> Variable:
 class Regularized(Optimizer, name=None):
     """An algorithm that keeps its divisor away from zero with ``epsilon``."""
 
-    def _prepare(self, rms_regularizer: float = 1e-8, **kwargs: Any) -> None:
+    def _prepare(self, *, rms_regularizer: float = 1e-8, **kwargs: Any) -> None:
         check_range("rms_regularizer", rms_regularizer, 0)
         self.epsilon = as_float(rms_regularizer)
         super()._prepare(**kwargs)
@@ -31,7 +31,7 @@ class Regularized(Optimizer, name=None):
 class Averaging(Regularized, name=None):
     """An algorithm whose moving averages have the weight ``ewma``."""
 
-    def _prepare(self, rms_halflife: float = 14, **kwargs: Any) -> None:
+    def _prepare(self, *, rms_halflife: float = 14, **kwargs: Any) -> None:
         self.ewma = decay("rms_halflife", rms_halflife)
         super()._prepare(**kwargs)
 

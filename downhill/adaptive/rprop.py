@@ -35,6 +35,7 @@ class RProp(Optimizer):
 
     def _prepare(
         self,
+        *,
         rprop_increase: float = 1.01,
         rprop_decrease: float = 0.99,
         rprop_min_step: float = 0,
@@ -93,7 +94,7 @@ class IRPropMinus(RProp, name="irprop-"):
         "rprop_max_step": 50,
     }
 
-    def _prepare(self, **kwargs: Any) -> None:  # type: ignore[override]
+    def _prepare(self, **kwargs: Any) -> None:
         super()._prepare(**{**self._published, **kwargs})
 
 

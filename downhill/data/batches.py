@@ -2,13 +2,17 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse
 
 from . import sources
 from .columns import Column
+
+if TYPE_CHECKING:
+    from .chunks import Chunks
 
 BLOCK_BYTES = 16 * 2**20
 
@@ -75,6 +79,12 @@ class FullBatch:
         self.rows = self.weights = columns[0].rows
         self.is_dask = any(sources.is_dask(column.array) for column in columns)
         self.row_bytes = sum(sources.row_bytes(column.array, column.axis) for column in columns)
+
+    @cached_property
+    def chunks(self) -> "Chunks":
+        from .chunks import Chunks  # Imports Dask.
+
+        return Chunks(self.columns)
 
     def read(self, start: int, stop: int) -> Batches:
         rows = slice(start, stop)

@@ -53,7 +53,7 @@ class Port:
         if not scipy.sparse.issparse(value):
             value = self._cast(self._numbers(value))
             if not self.is_sparse:
-                return np.require(np.moveaxis(value, axis, 0) if axis else value, requirements="CAE")
+                return packed(np.moveaxis(value, axis, 0) if axis else value, self.dtype)
         matrix = scipy.sparse.csr_matrix(value.T if axis else value)
         matrix.check_format()
         matrix.data = np.ascontiguousarray(self._cast(matrix.data))
@@ -95,6 +95,11 @@ class Port:
                 "pass whole numbers in its range, declare it as a float, or set the order with inputs="
             )
         return result
+
+
+def packed(value: Any, dtype: Any) -> np.ndarray:
+    """A plain, aligned array in C order; a copy only if need be."""
+    return np.require(np.asarray(value), dtype, ["C", "A"])
 
 
 def _is_number_or_missing(value: Any) -> bool:

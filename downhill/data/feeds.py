@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset import Dataset
+from ..dataset import DEFAULT_BATCH_SIZE, Dataset
 from . import sources
 from .batches import BLOCK_BYTES, Batches, FullBatch
 from .columns import Column
@@ -20,7 +20,7 @@ GATHER_BYTES = 2**19
 class Feed:
     """Hands out batches. This base class serves a loss without inputs."""
 
-    runs_user_code = False
+    may_wait = False  # For the user's code or for a full batch of stored data, which Ctrl-C must cut short.
     order: Order | None = None
 
     def __init__(self, length: int = 1) -> None:
@@ -58,9 +58,7 @@ class ArrayFeed(Feed):
         self.order = dataset._order
         self._rows, self._size = self.order.rows, self.order.size
         arrays = in_port_order(dict(zip(dataset._keys, dataset._arrays)) if dataset._keys else dataset._arrays, ports)
-        self._columns = [
-            Column(array, dataset._axis_of(array), port, self._size) for array, port in zip(arrays, ports)
-        ]
+        self._columns = [Column(array, dataset._axis_of(array), port, self._size) for array, port in zip(arrays, ports)]
         self._shared = [column for column in self._columns if column.source is not column.array]
         axes = tuple(column.axis for column in self._columns)
         self._axes = axes if any(axes) else None
@@ -68,7 +66,9 @@ class ArrayFeed(Feed):
         self._is_resident = all(array is not None for array in self._resident)
         whole = FullBatch(self._columns, self._axes)
         is_large = not self._is_resident and whole.row_bytes * self._rows > BLOCK_BYTES
-        self._whole = whole if self._size == self._rows and (is_large or whole.is_dask) else None
+        is_spread = whole.is_dask and self._rows > DEFAULT_BATCH_SIZE  # Less may just be one short mini-batch.
+        self._whole = whole if self._size == self._rows and (is_large or is_spread) else None
+        self.may_wait = self._whole is not None
         self._gathered = max(1, GATHER_BYTES // (whole.row_bytes * self._size))
 
     @property
@@ -131,7 +131,7 @@ class _BatchFeed(Feed):
 
 
 class CallableFeed(_BatchFeed):
-    runs_user_code = True
+    may_wait = True
 
     def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
         super().__init__(dataset.iteration_size, ports, dataset.axis)
@@ -169,7 +169,7 @@ class ListFeed(_BatchFeed):
 
 
 class IterableFeed(_BatchFeed):
-    runs_user_code = True
+    may_wait = True
 
     def __init__(self, batches: Iterable[Any], ports: Sequence[Port]) -> None:
         super().__init__(0, ports)

@@ -22,6 +22,7 @@ class Runner:
 
         self.step = step
         self._choice, self._mode, self._threads = choice, mode, threads
+        self._full_batch: FullBatch | None = None
         self._in_blocks: Any = None
         self._engine: Engine
         if choice == "graph":
@@ -45,31 +46,38 @@ class Runner:
             raise ValueError(f"{reason}; use engine='auto' or 'graph'") from None
         self._use_graph_engine(reason)
 
+    def take_in(self, batch: FullBatch) -> Batches | FullBatch:
+        """Do the long part of an update on a full batch, which changes nothing; return what ``run`` needs."""
+        if batch is not self._full_batch:
+            self._in_blocks, self._full_batch = self._blockwise_engine(batch), batch
+        if self._in_blocks is None:
+            return batch.read(0, batch.rows)
+        self._in_blocks.sum_rows()
+        return batch
+
+    def _blockwise_engine(self, batch: FullBatch) -> Any:
+        from .native.blockwise import BlockwiseEngine
+
+        try:
+            if self.name != "native":
+                raise Uncovered(f"the graph engine, which runs because {self.reason}")
+            return BlockwiseEngine(self.step, batch, self._threads)
+        except Uncovered as uncovered:
+            if not batch.is_dask and batch.rows * batch.row_bytes <= WHOLE_READ_BYTES:
+                return None
+            raise ValueError(
+                f"a full batch of this data is summed block by block, which cannot be done exactly with {uncovered}; "
+                "use mini-batches, or load the data into memory"
+            ) from None
+
     def run(self, batches: Batches | FullBatch, values: np.ndarray) -> Outcome:
         if isinstance(batches, FullBatch):
-            return self._run_in_blocks(batches, values)
+            return self._in_blocks.finish(values)
         try:
             return self._engine.run(batches, values)
         except Uncovered as uncovered:  # Some cases show only with the shapes of a batch.
             self._fall_back(uncovered)
             return self._engine.run(batches, values)
-
-    def _run_in_blocks(self, batch: FullBatch, values: np.ndarray) -> Outcome:
-        from .native.blockwise import BlockwiseEngine
-
-        if self._in_blocks is None:
-            try:
-                if self.name != "native":
-                    raise Uncovered(f"the graph engine, used because {self.reason}")
-                self._in_blocks = BlockwiseEngine(self.step, batch, self._threads)
-            except Uncovered as uncovered:
-                if batch.is_dask or batch.rows * batch.row_bytes > WHOLE_READ_BYTES:
-                    raise ValueError(
-                        f"a full batch of this data is summed block by block, which is not exact with {uncovered}; "
-                        "use mini-batches, or load the data into memory"
-                    ) from None
-                self._in_blocks = False
-        return self._in_blocks.run(batch, values) if self._in_blocks else self.run(batch.read(0, batch.rows), values)
 
     def explain(self) -> str:
         return f"The {self.name} engine ran, because {self.reason}.\n\n{(self._in_blocks or self._engine).listing()}"

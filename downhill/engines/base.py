@@ -29,14 +29,14 @@ class Uncovered(Exception):
     """The native engine cannot compute this step."""
 
 
-def misfit(inputs: Sequence[Variable], arrays: Sequence[Any], cause: object) -> ValueError:
+def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:
     """The error for a batch whose shapes the loss cannot use."""
-    shapes = ", ".join(f"{label(each, i)!r} {array.shape}" for i, (each, array) in enumerate(zip(inputs, arrays)))
+    listed = ", ".join(f"{label(each, i)!r} {shape}" for i, (each, shape) in enumerate(zip(inputs, shapes)))
     reason = str(cause).strip().partition("\n")[0]
     if not shapes:
         return ValueError(f"the shapes in the loss do not fit: {reason}")
     return ValueError(
-        f"the data does not fit the loss: {reason}. The inputs got the shapes {shapes}; "
+        f"the data does not fit the loss: {reason}. The inputs got the shapes {listed}; "
         "reshape the data, or set the order of the arrays with inputs="
     )
 

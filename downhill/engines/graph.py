@@ -75,7 +75,7 @@ class GraphEngine:
         about_shapes = any(word in first_line for word in ("shape", "dimension", "broadcast", "size", "aligned"))
         if is_users_check or not about_shapes or not isinstance(error, (AssertionError, TypeError, ValueError)):
             return error
-        explained = misfit(self._step.inputs, batch, error)
+        explained = misfit(self._step.inputs, [each.shape for each in batch], error)
         explained.__cause__ = error
         return explained
 

@@ -1,17 +1,21 @@
 """Activations and losses that the libraries dropped or changed, with their Theano meanings."""
 
-from .library import Variable, module, tensor
+from .library import IS_AESARA, Variable, module, tensor
 
 _special = module("tensor.special")
 
 
 def softmax(logits: Variable, axis: int = -1) -> Variable:
     """Probabilities that sum to one along ``axis``, by default within each row."""
+    if IS_AESARA:  # Its function warns of a vector.
+        return _special.Softmax(axis)(logits)
     return _special.softmax(logits, axis=axis)
 
 
 def log_softmax(logits: Variable, axis: int = -1) -> Variable:
     """The logarithm of :func:`softmax`, finite for any finite logits."""
+    if IS_AESARA:
+        return _special.LogSoftmax(axis)(logits)
     return _special.log_softmax(logits, axis=axis)
 
 

@@ -72,7 +72,7 @@ def _draw(node: Apply, key: noise.Key) -> Variable:
     kind, size, drawn = op_name(node.op), node.inputs[1], node.outputs[1]
     parameters = _parameters(node)
     if not isinstance(size.type, tensor.TensorType) or tensor.get_vector_length(size) == 0:
-        size = sum(parameters).shape
+        size = tensor.add(*parameters, 0).shape
     shape = [size[axis] for axis in range(drawn.ndim)]
     if kind == "NormalRV":
         mean, deviation = (each.astype(drawn.dtype) for each in parameters)

@@ -107,4 +107,8 @@ class Console:
             if record.best_monitors:
                 shown = [f"{name}={value:.6g}" for name, value in zip(self._names, record.best_monitors)]
                 shown = shown[: 1 + len(self._objective.monitors)]
-                log("kept epoch {:,}, which validated at {}", history.best_epoch, click.style(" ".join(shown), bold=True))
+                log(
+                    "kept epoch {:,}, which validated at {}",
+                    history.best_epoch,
+                    click.style(" ".join(shown), bold=True),
+                )

@@ -28,10 +28,12 @@ class InterruptGuard:
     def __exit__(self, *exception: object) -> None:
         self.holding = self._is_open = False
         if self._can_install() and signal.getsignal(signal.SIGINT) is self:
-            previous = self._previous
-            while isinstance(previous, InterruptGuard) and not previous._is_open:  # Runs end in any order.
-                previous = previous._previous
-            signal.signal(signal.SIGINT, previous)
+            signal.signal(signal.SIGINT, self._successor())
+
+    def _successor(self) -> Any:
+        """The nearest earlier handler that is still wanted, as runs may end in any order."""
+        previous = self._previous
+        return previous._successor() if isinstance(previous, InterruptGuard) and not previous._is_open else previous
 
     @staticmethod
     def _can_install() -> bool:

@@ -52,14 +52,16 @@ class Passes:
         length, first = feed.length, self.filled
         goal = first + (1 if one_update else self._pace)
         if length and goal > length:
-            goal = min(goal // length, epochs) * length
+            goal = length if feed.may_wait else min(goal // length, epochs) * length
         if goal > len(self.weights):
             self._grow(max(goal, 2 * first, min(length, MOST_UPDATES_IN_A_CALL)))
         values, weights, filled = self.values, self.weights, first
         now = started = perf_counter()
         while filled < goal and now - started < CALL_SECONDS and not guard.pending:
-            guard.holding = not feed.runs_user_code
+            guard.holding = not feed.may_wait
             batches = feed.take(goal - filled)
+            if type(batches) is FullBatch:
+                batches = self.runner.take_in(batches)
             guard.holding = True
             if batches is None:
                 return self.close_early() if filled else None

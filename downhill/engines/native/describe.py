@@ -39,7 +39,9 @@ class _LoopWriter:
         self.errors: list[tuple[type[Exception], str]] = []
         self.values: dict[Node, int] = {}
 
-    def add(self, op: str, dtype: str, args: Sequence[int] = (), place: _Place | None = None, detail: object = None) -> int:
+    def add(
+        self, op: str, dtype: str, args: Sequence[int] = (), place: _Place | None = None, detail: object = None
+    ) -> int:
         self.body.append((Instruction(op, dtype, tuple(args), None, detail), place))
         return len(self.body) - 1
 
@@ -64,7 +66,9 @@ class _LoopWriter:
         first, *others = node.args
         if node.op == "paste":
             spans = zip(node.detail, first.shape, node.shape)
-            window = tuple((axis, start, length) for axis, (start, length, whole) in enumerate(spans) if length != whole)
+            window = tuple(
+                (axis, start, length) for axis, (start, length, whole) in enumerate(spans) if length != whole
+            )
             self.values[node] = self.load(first, [self.value(others[0])], window)
         elif node.op == "gather":
             self.values[node] = self.load(first, [self.value(index) for index in others])
@@ -89,11 +93,19 @@ class _LoopWriter:
             where = node.args[1]
             # Described as touching all of its buffer from every row, which is what the indices may do.
             self.accesses.append(Access(node, 0, (0,) * len(self.shape), self.shape, True, node.detail))
-            self.add("scatter", node.dtype, args, _Place(node, where.offset, where.strides), (node.detail, math.prod(node.shape)))
+            self.add(
+                "scatter",
+                node.dtype,
+                args,
+                _Place(node, where.offset, where.strides),
+                (node.detail, math.prod(node.shape)),
+            )
         else:
             function, axes = node.detail
             kept = iter(node.strides)
-            strides = tuple(0 if axis in axes and node.op == "reduce" else next(kept) for axis in range(len(self.shape)))
+            strides = tuple(
+                0 if axis in axes and node.op == "reduce" else next(kept) for axis in range(len(self.shape))
+            )
             self.accesses.append(Access(node, 0, strides, self.shape, True, function))
             self.add(node.op, node.dtype, args, _Place(node, 0, strides), (function, axes[0]))
 
@@ -107,8 +119,12 @@ class _LoopWriter:
             if length == 1 and axis:
                 continue
             last = runs[-1][-1] if runs else None
-            if last is not None and not {last, axis} & separate and all(
-                place.strides[last] == place.strides[axis] * length or self.shape[last] == 1 for place in places
+            if (
+                last is not None
+                and not {last, axis} & separate
+                and all(
+                    place.strides[last] == place.strides[axis] * length or self.shape[last] == 1 for place in places
+                )
             ):
                 runs[-1].append(axis)
             else:

@@ -68,7 +68,9 @@ def claim(typing: Any, seat: Any) -> Any:
 @intrinsic
 def yield_core(typing: Any) -> Any:
     def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
-        builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), "sched_yield"), [])
+        builder.call(
+            cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), "sched_yield"), []
+        )
 
     return void(), generate
 
@@ -88,9 +90,9 @@ _compile = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
 @_compile
 def run_task(stage: int, slots: int, task: int) -> int:
     """Run every kernel of a stage on one task's blocks. Returns the number of a failed check, or zero."""
-    start = task * peek(stage, at.STAGE_SPAN)
+    start = peek(stage, at.STAGE_START) + task * peek(stage, at.STAGE_SPAN)
     stop = start + peek(stage, at.STAGE_SPAN)
-    stop = stop if stop < peek(stage, at.STAGE_UNITS) else peek(stage, at.STAGE_UNITS)
+    stop = stop if stop < peek(stage, at.STAGE_STOP) else peek(stage, at.STAGE_STOP)
     first = start
     while first < stop:
         end = first + peek(stage, at.STAGE_BLOCK)

@@ -5,13 +5,14 @@ from typing import Any
 import numpy as np
 
 from ...data.batches import Batches
+from ...data.convert import packed
 from ...symbolic.library import is_random, is_sparse
 from ..base import Outcome, Uncovered, misfit
 from ..step import Step
 from . import layout
 from .ir import Misfit
 from .listing import listing
-from .machine import Machine, flatten, index_dtypes
+from .machine import Machine, Slots, flatten, index_dtypes
 from .memory import address, aligned
 from .program import Form, Shapes, program_for, slot_count
 from .schedule import Schedule
@@ -48,10 +49,15 @@ class SharedValues:
                 raise Uncovered("random streams of a RandomState")
             return value
         if variable not in self._written:
-            return np.require(value, variable.dtype, "CAE")
+            return packed(value, variable.dtype)
         own = aligned(np.shape(value), variable.dtype)  # A copy, since the array may be the user's.
         own[...] = value
         return own
+
+
+def draw_keys(generator: np.random.Generator, count: int) -> np.ndarray:
+    """One key for each update, so that a run does not depend on how it is cut into calls."""
+    return generator.integers(2**64, size=count, dtype="uint64")
 
 
 class NativeEngine:
@@ -59,10 +65,10 @@ class NativeEngine:
         self._inputs = step.inputs
         self.program = program_for(step)
         self.shared = SharedValues(step)
-        input_slots = sum(map(slot_count, step.inputs))
-        self.first_shared = layout.FIRST_FREE_SLOT + input_slots
-        self._key_slots = [self.first_shared + number for number in self.shared.generators]
-        self._machine = Machine(self.first_shared + len(step.shared), input_slots, self._key_slots, len(step.outputs), threads)
+        inputs = range(layout.FIRST_FREE_SLOT, layout.FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
+        shared = range(inputs.stop, inputs.stop + len(step.shared))
+        self._slots = Slots(inputs, shared, [shared[number] for number in self.shared.generators], len(step.outputs))
+        self._machine = Machine(self._slots, threads)
         self._has_sparse = any(map(is_sparse, step.inputs))
         self._arrays: Any = None
         self._parts: Any = None
@@ -70,31 +76,35 @@ class NativeEngine:
         self._schedule: Schedule | None = None
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
-        machine = self._machine
         if self.shared.refresh():
-            self._arrays = self._layout = None
-            for slot, value in enumerate(self.shared.values, self.first_shared):
-                machine.slots[slot] = address(value) if isinstance(value, np.ndarray) else 0
+            self._point_at_shared()
         if batches.arrays is not self._arrays:
             try:
                 self._bind(batches)
             except Misfit as cause:
-                return 0, misfit(self._inputs, batches.batch(0), cause)
-        if self._key_slots:
-            self._keys = [self._draw_keys(slot, batches.count) for slot in self._key_slots]
-        return machine.run(batches.count, batches.starts, values)
+                return 0, misfit(self._inputs, [each.shape for each in batches.batch(0)], cause)
+        if self._slots.keys:
+            self._point_at_new_keys(batches.count)
+        return self._machine.run(batches.count, batches.starts, values)
 
-    def _draw_keys(self, slot: int, count: int) -> np.ndarray:
-        """One key for each update, so that a run does not depend on how it is cut into calls."""
-        keys = self.shared.values[slot - self.first_shared].integers(2**64, size=count, dtype="uint64")
-        mover = self._machine.mover_of[slot]
-        self._machine.job[mover + layout.MOVER_BASE] = address(keys)
-        self._machine.job[mover + layout.MOVER_PER_UPDATE] = keys.itemsize
-        return keys
+    def _point_at_shared(self) -> None:
+        self._arrays = self._layout = None
+        for slot, value in zip(self._slots.shared, self.shared.values):
+            self._machine.slots[slot] = address(value) if isinstance(value, np.ndarray) else 0
+
+    def _point_at_new_keys(self, count: int) -> None:
+        self._keys = [draw_keys(self.shared.values[number], count) for number in self.shared.generators]
+        for slot, keys in zip(self._slots.keys, self._keys):
+            self._machine.point_at_keys(slot, keys)
 
     def _bind(self, batches: Batches) -> None:
         arrays, machine = batches.arrays, self._machine
-        current = [array.shape for array in arrays], batches.size, batches.axes, self._has_sparse and index_dtypes(arrays)
+        current = (
+            [array.shape for array in arrays],
+            batches.size,
+            batches.axes,
+            self._has_sparse and index_dtypes(arrays),
+        )
         if current != self._layout:
             self._arrays = self._layout = None
             form = Form(batches.axes, index_dtypes(arrays))

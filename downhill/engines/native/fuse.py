@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from .describe import describe_loop, describe_product, describe_sparse, loop_shape
 from .ir import VIRTUAL, Node, in_order
 from .kernels import Kernel
+from .sizes import has_rows
 
 ELEMENTWISE = ("map", "paste", "gather")
 _NOT_COMPUTED = (*VIRTUAL, "slot", "constant", "view")
@@ -75,6 +76,8 @@ def _levels(state: Sequence[Node], checks: Sequence[Node], outputs: Sequence[Nod
 def _groups(levels: dict[Node, int], written: dict[Node, Store]) -> list[list[Node]]:
     """Nodes of one level and shape that touch a common array element by element."""
     parents: dict[Hashable, Hashable] = {}
+    # What rows read is kept out of kernels that read sums over rows, or rows would seem to need those sums.
+    before_rows = set(in_order(node for node in levels if has_rows(loop_shape(node))))
 
     def root(item: Hashable) -> Hashable:
         while (parent := parents.setdefault(item, item)) != item:
@@ -88,11 +91,11 @@ def _groups(levels: dict[Node, int], written: dict[Node, Store]) -> list[list[No
         touched = [source for source, is_in_step in _reads(node) if is_in_step and source.op not in VIRTUAL]
         touched += [node, written[node].slot] if node in written else [node]
         for array in touched if shape else [None]:
-            parents[root((level, shape, array))] = root(node)
+            parents[root((level, shape, array, node in before_rows))] = root(node)
     groups = defaultdict(list)
     for node in levels:
         groups[root(node)].append(node)
-    return sorted(groups.values(), key=lambda group: levels[group[0]])
+    return sorted(groups.values(), key=lambda group: (levels[group[0]], group[0] not in before_rows))
 
 
 def fuse(stores: Sequence[Store], checks: Sequence[Node]) -> list[Kernel]:

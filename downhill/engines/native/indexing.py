@@ -44,7 +44,8 @@ class Selection:
     def __init__(self, build: Builder, x: Node, index: Index) -> None:
         self._build = build
         index = _without_masks(build, index)
-        offset, shape, strides = x.offset, [], []
+        offset, strides = x.offset, []
+        shape: list[Dim] = []
         self.arrays: dict[int, Node] = {}
         axes = iter(zip(x.shape, x.strides))
         for entry in index:
@@ -131,7 +132,9 @@ class Selection:
             hit = build.compare("equal", build.position(shape, axis), build.arrange(self._checked(axis), places, shape))
             mask = hit if mask.number is True else build.map("and", mask, hit)
         sources = self._around(self._plain, sorted(counted, key=counted.__getitem__))
-        return mask, build.arrange(values, [sources.index(a) if a in sources else None for a in range(len(shape))], shape)
+        return mask, build.arrange(
+            values, [sources.index(a) if a in sources else None for a in range(len(shape))], shape
+        )
 
 
 def read(build: Builder, x: Node, index: Index) -> Node:
@@ -149,7 +152,9 @@ def _window(build: Builder, x: Node, index: Index) -> tuple[list[Dim], list[Dim]
         if entry is None or isinstance(entry, Node) or (isinstance(entry, slice) and entry.step not in (None, 1)):
             return None
         is_slice = isinstance(entry, slice)
-        starts.append(compute(_slice_start, entry.start, 1, length) if is_slice else compute(operator.mod, entry, length))
+        starts.append(
+            compute(_slice_start, entry.start, 1, length) if is_slice else compute(operator.mod, entry, length)
+        )
         lengths.append(compute(_slice_length, entry.start, entry.stop, 1, length) if is_slice else 1)
     return starts, lengths
 

@@ -73,7 +73,13 @@ class Node:
     def number(self) -> Any:
         """The one value of all elements, if it is known."""
         base = self.base
-        return base.detail if base.op == "literal" else base.detail.item() if base.op == "constant" and not base.shape else None
+        return (
+            base.detail
+            if base.op == "literal"
+            else base.detail.item()
+            if base.op == "constant" and not base.shape
+            else None
+        )
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -150,8 +156,10 @@ class Builder:
             value = array.item()
             if array.dtype.kind != "f" or value in (0, 1, -1) or not math.isfinite(value):
                 return self.full(value, array.shape, dtype)
-            return self.view(Node("constant", (), (), dtype, array.reshape(()).copy()), array.shape, 0, (0,) * array.ndim)
-        return self.squeezed(Node("constant", (), array.shape, dtype, np.require(array, requirements="CA")))
+            return self.view(
+                Node("constant", (), (), dtype, array.reshape(()).copy()), array.shape, 0, (0,) * array.ndim
+            )
+        return self.squeezed(Node("constant", (), array.shape, dtype, np.require(array, requirements=["C", "A"])))
 
     def slot(self, number: int, shape: Shape, dtype: str) -> Node:
         return self.squeezed(self.node("slot", (), shape, dtype, number))
@@ -224,7 +232,7 @@ class Builder:
     def _loop_order(self, args: Sequence[Node], axes: list[int]) -> list[int]:
         """Follow memory where an argument allows; put an axis of rows first, so that it can be cut in blocks."""
         orders = [
-            sorted(axes, key=lambda axis: -abs(typical(arg.strides[axis])))  # noqa: B023
+            sorted(axes, key=lambda axis: -abs(typical(arg.strides[axis])))
             for arg in args
             if arg.base.op not in VIRTUAL and all(arg.strides[axis] != 0 for axis in axes)
         ]

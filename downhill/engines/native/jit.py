@@ -40,7 +40,9 @@ def _loader() -> Any:
 @functools.cache
 def _toolchain() -> bytes:
     """A digest of all that machine code depends on, besides the description of a kernel."""
-    digest = hashlib.sha256(f"{llvmlite.__version__} {llvm.get_process_triple()} {target.CPU} {target.FEATURES}".encode())
+    digest = hashlib.sha256(
+        f"{llvmlite.__version__} {llvm.get_process_triple()} {target.CPU} {target.FEATURES}".encode()
+    )
     for source in sorted(Path(__file__).parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()

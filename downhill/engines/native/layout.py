@@ -1,6 +1,7 @@
 """The tables of 64-bit integers through which Python, the driver and the kernels talk."""
 
 from collections.abc import Sequence
+from typing import Any
 
 CACHE_LINE = 64
 WORD = 8
@@ -9,7 +10,7 @@ WORD = 8
 NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, FIRST_FREE_SLOT = range(4)
 
 # A schedule is its stages, and then a zero. A stage is this header, and then its calls.
-STAGE_WORDS, STAGE_UNITS, STAGE_BLOCK, STAGE_SPAN, STAGE_TASKS, STAGE_HEADER = range(6)
+STAGE_WORDS, STAGE_START, STAGE_STOP, STAGE_BLOCK, STAGE_SPAN, STAGE_TASKS, STAGE_HEADER = range(7)
 # A call is this header, four words for each buffer, and then its sizes, last to first.
 CALL_WORDS, CALL_CODE, CALL_STEPS, CALL_FIRST_ERROR, CALL_HEADER = range(5)
 BUFFER_SLOT, BUFFER_OFFSET, BUFFER_PER_UNIT, BUFFER_PER_TASK, BUFFER_WORDS = range(5)
@@ -36,11 +37,13 @@ SEAT_WORDS = 16
 IDLE, OFFERED, TAKEN = range(3)
 
 
-def call_record(code: int, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[int]]) -> list[int]:
+def call_record(
+    code: Any, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[Any]]
+) -> list[Any]:
     rest = [code, steps, first_error, *(word for buffer in buffers for word in buffer), *reversed(sizes)]
     return [1 + len(rest), *rest]
 
 
-def stage_record(units: int, block: int, span: int, calls: Sequence[Sequence[int]]) -> list[int]:
-    rest = [units, block, span, -(-units // span), *(word for call in calls for word in call)]
+def stage_record(units: int, block: int, span: int, calls: Sequence[Sequence[Any]]) -> list[Any]:
+    rest = [0, units, block, span, -(-units // span), *(word for call in calls for word in call)]
     return [1 + len(rest), *rest]

@@ -9,7 +9,7 @@ from .schedule import Schedule
 def listing(schedule: Schedule) -> str:
     names: dict[Code, str] = {}
     lines = ["def update():"]
-    for units, block, tasks, codes in schedule.outline:
+    for _, units, block, tasks, codes in schedule.outline:
         calls = [names.setdefault(code, f"kernel{len(names)}") for code in codes]
         if units == block:
             lines += [f"    {call}(0, {units})" for call in calls]

@@ -73,8 +73,12 @@ class Lowering:
         array = np.asarray(constant.data)
         if array.dtype.kind not in "biuf":
             raise Uncovered(f"a constant of type {constant.type}")
-        is_small = array.size == max(array.shape, default=1) <= _MOST_SIZES
-        return _sizes(array.astype("int64").tolist()) if array.dtype.kind in "bi" and is_small else self.build.constant(array)
+        is_small = 0 < array.size <= _MOST_SIZES or array.shape == (0,)
+        return (
+            _sizes(array.astype("int64").tolist())
+            if np.can_cast(array.dtype, "int64") and is_small
+            else self.build.constant(array)
+        )
 
     def tensor(self, value: Value, variable: Variable) -> Node:
         """A value as a node of the variable's dtype."""
@@ -190,7 +194,9 @@ def _shuffle(low: Lowering, node: Apply, x: Value) -> Value:
         if axis not in order:
             low.build.same(length, 1, "dropping an axis")
     if _are_sizes(x):
-        return x.reshape([1 if axis is None else x.shape[axis] for axis in order])
+        kept = [axis for axis in order if axis is not None]
+        moved = x.transpose([*kept, *(axis for axis in range(x.ndim) if axis not in kept)])
+        return moved.reshape([1 if axis is None else x.shape[axis] for axis in order])
     return low.build.arrange(x, order)
 
 
@@ -222,7 +228,11 @@ def _split_dims(low: Lowering, node: Apply, x: Value, shape: Value) -> Value:
 
 @rule("Alloc", "BroadcastTo")
 def _broadcast(low: Lowering, node: Apply, x: Value, *shape: Value) -> Value:
-    return low.build.broadcast(low.tensor(x, node.inputs[0]), low.shape(shape))
+    lengths = low.shape(shape)
+    is_small = all(isinstance(each, int) for each in lengths) and 0 < math.prod(lengths) <= _MOST_SIZES
+    if _are_sizes(x) and is_small:
+        return np.broadcast_to(x, lengths)
+    return low.build.broadcast(low.tensor(x, node.inputs[0]), lengths)
 
 
 @rule("AllocEmpty")
@@ -244,7 +254,8 @@ def _repeat(low: Lowering, node: Apply, x: Value, repeats: Value) -> Value:
 
 
 @rule("ExtractDiag")
-def _diagonal(low: Lowering, node: Apply, x: Node) -> Value:
+def _diagonal(low: Lowering, node: Apply, x: Value) -> Value:
+    x = low.tensor(x, node.inputs[0])
     axes = [node.op.axis1 % len(x.shape), node.op.axis2 % len(x.shape)]
     skipped = [max(0, -node.op.offset), max(0, node.op.offset)]
     length = compute(max, 0, compute(min, *(x.shape[axis] - skip for axis, skip in zip(axes, skipped))))
@@ -334,6 +345,8 @@ def _make_slice(low: Lowering, node: Apply, *parts: Value) -> Value:
 @rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
 def _read(low: Lowering, node: Apply, x: Value, *args: Value) -> Value:
     index = low.index(node, args, 1)
+    if _are_sizes(x) and all(isinstance(entry, int) for entry in index):
+        return _sizes(x[tuple(index)])
     if _are_sizes(x) and len(index) == 1 and x.ndim == 1:
         (entry,) = index
         if isinstance(entry, slice):
@@ -393,7 +406,9 @@ def _refuse_undeclared_broadcast(node: Apply, args: Sequence[Node]) -> None:
 
 
 def _axes(axis: Any, x: Value) -> list[int]:
-    return list(range(len(x.shape))) if axis is None else sorted(int(each) % len(x.shape) for each in np.atleast_1d(axis))
+    return (
+        list(range(len(x.shape))) if axis is None else sorted(int(each) % len(x.shape) for each in np.atleast_1d(axis))
+    )
 
 
 def _reduced(build: Builder, function: str, x: Node, axes: Sequence[int], has_initial: bool = False) -> Node:
@@ -424,7 +439,7 @@ def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:
 @rule("ProdWithoutZeros")
 def _product_without_zeros(low: Lowering, node: Apply, x: Node) -> Value:
     build, axes = low.build, _axes(node.op.axis, x)
-    x = build.cast(x, node.outputs[0].dtype)
+    x = build.cast(low.tensor(x, node.inputs[0]), node.outputs[0].dtype)
     is_factor = build.cast(x, "bool")
     product = build.reduce("multiply", build.map("switch", is_factor, x, build.scalar(1, x.dtype)), axes)
     return build.map("switch", build.reduce("or", is_factor, axes), product, build.scalar(0, x.dtype))
@@ -437,7 +452,9 @@ def _argmax(low: Lowering, node: Apply, x: Value) -> Value:
     peak = _reduced(build, "maximum", x, axes)
     at_peak = build.compare("equal", x, _kept(build, peak, x, axes))
     at_peak = build.map("or", at_peak, build.map("isnan", x, dtype="bool"))
-    strides = [math.prod(x.shape[later] for later in axes if later > a) if a in axes else 0 for a in range(len(x.shape))]
+    strides = [
+        math.prod(x.shape[later] for later in axes if later > a) if a in axes else 0 for a in range(len(x.shape))
+    ]
     places = build.map("switch", at_peak, build.iota(x.shape, strides), build.scalar(2**62, "int64"))
     return [peak, build.reduce("minimum", places, axes)][-len(node.outputs) :]
 
@@ -493,8 +510,8 @@ def _dot(low: Lowering, node: Apply, *args: Value) -> Value:
 
 
 @rule("BatchedDot")
-def _batched_dot(low: Lowering, node: Apply, a: Node, b: Node) -> Value:
-    build = low.build
+def _batched_dot(low: Lowering, node: Apply, *args: Value) -> Value:
+    build, (a, b) = low.build, low.tensors(node, args)
     rows = build.same(a.shape[0], b.shape[0], "a batched matrix product")
     left = a if len(a.shape) == 3 else build.arrange(a, [0, None, 1])
     right = b if len(b.shape) == 3 else build.arrange(b, [0, 1, None])

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,28 +15,37 @@ from .team import Team, usable_cores
 _NO_SHORT_BATCH = 2**62
 
 
-class Machine:
-    """The tables and the working memory of one engine. Inputs take the first free slots."""
+class Slots(NamedTuple):
+    """Which slots hold what, and how many outputs an update has."""
 
-    def __init__(self, slots: int, input_slots: int, other_movers: Sequence[int], outputs: int, threads: int | None) -> None:
+    inputs: range
+    shared: range
+    keys: list[int]  # Those among the shared ones that stand for random generators.
+    outputs: int
+
+
+class Machine:
+    """The tables and the working memory of one engine."""
+
+    def __init__(self, slots: Slots, threads: int | None) -> None:
         self.threads = threads or usable_cores()
         self._drive = jit.driver_function()
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Schedule, Schedule]
         self._tasks = 1
-        self.slots = (ctypes.c_int64 * slots)()
-        moving = [layout.OUTPUT_SLOT, *range(layout.FIRST_FREE_SLOT, layout.FIRST_FREE_SLOT + input_slots), *other_movers]
+        self.slots = (ctypes.c_int64 * slots.shared.stop)()
+        moving = [layout.OUTPUT_SLOT, *slots.inputs, *slots.keys]
         self.job = job = (ctypes.c_int64 * (layout.JOB_HEADER + layout.MOVER_WORDS * len(moving)))()
         self.mover_of = {slot: layout.JOB_HEADER + layout.MOVER_WORDS * number for number, slot in enumerate(moving)}
         for slot, mover in self.mover_of.items():
             job[mover + layout.MOVER_SLOT] = slot
-        job[self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_PER_UPDATE] = outputs * layout.WORD
+        job[self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_PER_UPDATE] = slots.outputs * layout.WORD
         job[layout.JOB_SLOTS], job[layout.JOB_BOARD] = ctypes.addressof(self.slots), address(self._team.board)
-        job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), outputs - 1
+        job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), slots.outputs - 1
         self._job_address = ctypes.addressof(job)
         self._output_base = self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_BASE
-        self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in moving[1 : 1 + input_slots]]
+        self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in slots.inputs]
 
     def use(self, full: Schedule, short: Schedule | None = None, last_full_start: int = _NO_SHORT_BATCH) -> None:
         self._schedules = full, short = full, short or full
@@ -51,6 +60,15 @@ class Machine:
         job = self.job
         for base, array in zip(self._input_bases, arrays):
             job[base] = address(array)
+
+    def point_at_keys(self, slot: int, keys: np.ndarray) -> None:
+        """Give a slot the next of these keys at each update."""
+        mover = self.mover_of[slot]
+        self.job[mover + layout.MOVER_BASE], self.job[mover + layout.MOVER_PER_UPDATE] = address(keys), keys.itemsize
+
+    def kept(self) -> list[np.ndarray]:
+        """Views of the buffers that the schedule keeps."""
+        return [np.frombuffer(self._memory, dtype, count, offset) for offset, count, dtype in self._schedules[0].kept]
 
     def set_row_bytes(self, row_bytes: Sequence[int]) -> None:
         for base, pitch in zip(self._input_bases, row_bytes):
@@ -77,7 +95,11 @@ def flatten(arrays: Sequence[Any]) -> tuple[list[np.ndarray], list[int]]:
             parts.append(array)
             row_bytes.append(array.nbytes // len(array) if array.ndim and len(array) else 0)
         else:
-            parts += [np.ascontiguousarray(array.indptr, array.indices.dtype), np.ascontiguousarray(array.indices), array.data]
+            parts += [
+                np.ascontiguousarray(array.indptr, array.indices.dtype),
+                np.ascontiguousarray(array.indices),
+                array.data,
+            ]
             row_bytes += [array.indices.itemsize, 0, 0]
     return parts, row_bytes
 

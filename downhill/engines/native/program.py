@@ -1,7 +1,7 @@
 """A step as kernels: lowered once for a family of shapes, and scheduled for each shape in it."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from ...symbolic.library import Apply, Variable, is_random, is_sparse, op_name, 
 from ...symbolic.rewriting import simplify
 from ..base import Recent, Uncovered
 from ..step import Step
-from . import elementwise, jit, layout
+from . import elementwise, layout
 from .fuse import Store, fuse
 from .ir import Builder, Node
 from .kernels import Kernel
@@ -18,6 +18,7 @@ from .lower import RULES, Lowering, Value, kind_of
 from .products import SparseRows
 from .schedule import Schedule, schedule
 from .sizes import Dim, Pin, Sizes
+from .stages import form_stages
 
 MOST_VARIANTS = 12
 _DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
@@ -35,23 +36,15 @@ class Form(NamedTuple):
 
 
 @dataclass
-class Lowered:
-    build: Builder
-    pattern: list[Dim]  # The lengths of all inputs and shared variables, end to end.
-    stores: list[Store]
-
-
-@dataclass
 class Plan:
-    """Kernels, with what it takes to schedule them. It refers to no graph, so it can go to another process."""
+    """The kernels for one family of shapes."""
 
     sizes: Sizes
-    pattern: list[Dim]
+    pattern: list[Dim]  # The lengths of all inputs and shared variables, end to end.
     kernels: list[Kernel]
 
-    def schedule(self, shapes: Shapes, threads: int) -> Schedule | None:
-        value = self.sizes.bind(self.pattern, [length for shape in shapes for length in shape])
-        return None if value is None else schedule(self.kernels, value, threads, jit.kernel_address)
+    def bind(self, shapes: Shapes) -> Callable[[Dim], int] | None:
+        return self.sizes.bind(self.pattern, [length for shape in shapes for length in shape])
 
 
 def slot_count(variable: Variable) -> int:
@@ -97,22 +90,27 @@ class Program:
 
     def schedule(self, shapes: Shapes, form: Form, threads: int) -> Schedule:
         """``shapes`` are those of the input arrays, and then of the shared variables."""
-        return self._schedules.get((shapes, form, threads), lambda: self._new_schedule(shapes, form, threads))
 
-    def _new_schedule(self, shapes: Shapes, form: Form, threads: int) -> Schedule:
+        def build() -> Schedule:
+            plan, value = self.plan(shapes, form)
+            return schedule(form_stages(plan.kernels, value), value, threads)
+
+        return self._schedules.get((shapes, form, threads), build)
+
+    def plan(self, shapes: Shapes, form: Form) -> tuple[Plan, Callable[[Dim], int]]:
+        """Kernels that suit the shapes, and the value of each of their sizes."""
         for known_form, _, plan in self._plans:
-            if known_form == form and (found := plan.schedule(shapes, threads)):
-                return found
+            if known_form == form and (value := plan.bind(shapes)):
+                return plan, value
         if len(self._plans) >= MOST_VARIANTS:
             raise Uncovered("shapes that keep changing")
-        lowered = self.lower(shapes, form)
-        plan = Plan(lowered.build.sizes, lowered.pattern, fuse(lowered.stores, list(lowered.build.checks)))
+        plan = self._new_plan(shapes, form)
         self._plans.append((form, shapes, plan))
-        found = plan.schedule(shapes, threads)
-        assert found is not None
-        return found
+        value = plan.bind(shapes)
+        assert value is not None
+        return plan, value
 
-    def lower(self, shapes: Shapes, form: Form) -> Lowered:
+    def _new_plan(self, shapes: Shapes, form: Form) -> Plan:
         """Lower with the rows, and every length that has been seen to change, left open where that works."""
         varying = {(number, 0) for number in range(len(self.inputs))}
         for _, seen, _ in self._plans:
@@ -125,7 +123,7 @@ class Program:
             except Pin as pin:
                 pinned |= pin.symbols
 
-    def _lower(self, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]) -> Lowered:
+    def _lower(self, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]) -> Plan:
         build = Builder()
         known: dict[Variable, Value] = {}
         slots: dict[Variable, Node] = {}
@@ -146,7 +144,7 @@ class Program:
             if is_sparse(variable):
                 dtypes = [next(index_dtypes)] * 2 + [variable.dtype]
                 pointers, indices, data = (Node("slot", (), (), dtype, slot + i) for i, dtype in enumerate(dtypes))
-                known[variable] = SparseRows((pointers, indices, data), *dims, is_transposed=bool(front))
+                known[variable] = SparseRows((pointers, indices, data), dims[0], dims[1], bool(front))
             else:
                 slots[variable] = build.slot(slot, dims, variable.type.dtype)
                 known[variable] = build.arrange(slots[variable], order)
@@ -166,7 +164,7 @@ class Program:
                 raise Uncovered(f"an update that changes the shape of {target}")
             if value is not old:
                 stores.append(Store(old.base, build.reshape(value, old.base.shape)))
-        return Lowered(build, pattern, stores)
+        return Plan(build.sizes, pattern, fuse(stores, list(build.checks)))
 
 
 _programs = Recent(32)

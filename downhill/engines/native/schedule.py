@@ -3,14 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import layout
+from . import jit, layout
 from .ir import Node
-from .kernels import Code, Instruction, Kernel, Loop, Product, Ref
+from .kernels import Code, Instruction, Loop, Product, Ref
+from .memory import address
 from .sizes import Dim
-from .stages import Placed, Stage, form_stages, place
+from .stages import Placed, Stage
 
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
 _LEAST_PRODUCT_BLOCK = 96  # Rows that repay reading the other operand.
@@ -18,13 +21,38 @@ _TASK_COST = 150_000  # In hundredths of a nanosecond: less work than this is no
 _MERGE_COST = 40  # For each byte of a partial result that crosses to another core.
 
 
+class StageOutline(NamedTuple):
+    position: int  # In the table.
+    units: int
+    block: int
+    tasks: int
+    codes: list[Code]
+
+
 @dataclass
 class Schedule:
-    table: np.ndarray
+    """It refers to no graph and to no address, so it can go to another machine."""
+
+    words: list[Any]  # Numbers, and kernels and constants that stand for their addresses.
     memory: int
-    tasks: int
     errors: list[tuple[type[Exception], str]]
-    outline: list[tuple[int, int, int, list[Code]]]  # For each stage: units, block, tasks and kernels.
+    outline: list[StageOutline]
+    kept: list[tuple[int, int, str]]  # The offset, length and dtype of each buffer that outlasts the update.
+
+    @cached_property
+    def tasks(self) -> int:
+        return max((stage.tasks for stage in self.outline), default=1)
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The words for this process, with every kernel compiled."""
+        return np.array([*map(_linked, self.words), 0], "int64")
+
+
+def _linked(word: Any) -> int:
+    if isinstance(word, np.ndarray):
+        return address(word)
+    return jit.kernel_address(word) if isinstance(word, Code) else word
 
 
 def merge_code(function: str, dtype: str) -> Loop:
@@ -57,8 +85,10 @@ def _pack(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int],
 
 
 class _Planner:
-    def __init__(self, stages: Sequence[Stage], value: Callable[[Dim], int], threads: int) -> None:
-        self.stages, self.value = stages, value
+    def __init__(
+        self, stages: Sequence[Stage], value: Callable[[Dim], int], threads: int, kept: Sequence[Node]
+    ) -> None:
+        self.stages, self.value, self.kept = stages, value, kept
         self.stages_of: dict[Node, list[int]] = {}
         for number, stage in enumerate(stages):
             for buffer in dict.fromkeys(buffer for each in stage.kernels for buffer in each.by_block):
@@ -101,7 +131,9 @@ class _Planner:
         """Whether a buffer only carries blocks between the kernels of one stage."""
         numbers = self.stages_of[buffer]
         kernels = self.stages[numbers[0]].kernels
-        return len(numbers) == 1 and all(each.by_block.get(buffer, True) for each in kernels)
+        return (
+            len(numbers) == 1 and buffer not in self.kept and all(each.by_block.get(buffer, True) for each in kernels)
+        )
 
     def _place_lasting(self) -> int:
         lifetimes, pitches = {}, {}
@@ -109,7 +141,8 @@ class _Planner:
             if buffer.op not in ("slot", "constant") and not self._is_passing(buffer):
                 copies = self.cuts[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
                 pitches[buffer] = _round_up(self.bytes_of(buffer), layout.CACHE_LINE) if copies > 1 else 0
-                lifetimes[buffer] = (numbers[0], numbers[-1], max(self.bytes_of(buffer), copies * pitches[buffer]))
+                first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
+                lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
         offsets, total = _pack(lifetimes)
         self.homes.update({buffer: (offset, 0, pitches[buffer]) for buffer, offset in offsets.items()})
         return total
@@ -130,39 +163,33 @@ class _Planner:
             self.homes[buffer] = (self.memory + offset, -self.bytes_of(buffer) // units, pitch)
         return tasks * pitch
 
-    def argument(self, buffer: Node, writer_of_partial: bool) -> list[int]:
+    def argument(self, buffer: Node, writer_of_partial: bool) -> list[Any]:
         if buffer.op == "slot":
             return [buffer.detail, 0, 0, 0]
         if buffer.op == "constant":
-            return [layout.NULL_SLOT, buffer.detail.ctypes.data, 0, 0]
+            return [layout.NULL_SLOT, buffer.detail, 0, 0]
         offset, per_unit, per_task = self.homes[buffer]
         return [layout.MEMORY_SLOT, offset, per_unit, per_task if per_unit or writer_of_partial else 0]
 
 
-def schedule(
-    kernels: Sequence[Kernel], value: Callable[[Dim], int], threads: int, address_of: Callable[[Code], int]
-) -> Schedule:
-    stages = form_stages(
-        [place(kernel, value) for kernel in kernels],
-        lambda buffer: buffer.op == "slot" and buffer.detail != layout.OUTPUT_SLOT,
-    )
-    planner = _Planner(stages, value, threads)
-    errors: list[tuple[type[Exception], str]] = []
-    table, outline = [], []
+def schedule(stages: Sequence[Stage], value: Callable[[Dim], int], threads: int, kept: Sequence[Node] = ()) -> Schedule:
+    planner = _Planner(stages, value, threads, kept)
+    places = [(planner.homes[each][0], math.prod(map(value, each.shape)), each.dtype) for each in kept]
+    result = Schedule([], planner.memory, [], [], places)
 
-    def add_stage(units: int, block: int, span: int, calls: list[tuple[Code, int, int, list[int], list[list[int]]]]) -> None:
-        records = [layout.call_record(address_of(code), *rest) for code, *rest in calls]
-        table.extend(layout.stage_record(units, block, span, records))
-        outline.append((units, block, -(-units // span), [call[0] for call in calls]))
+    def add_stage(units: int, block: int, span: int, calls: list[list[Any]]) -> None:
+        codes = [call[layout.CALL_CODE] for call in calls]
+        result.outline.append(StageOutline(len(result.words), units, block, -(-units // span), codes))
+        result.words += layout.stage_record(units, block, span, calls)
 
-    def call(each: Placed) -> tuple[Code, int, int, list[int], list[list[int]]]:
-        kernel, first_error = each.kernel, len(errors)
-        errors.extend(kernel.errors)
+    def call(each: Placed) -> list[Any]:
+        kernel, first_error = each.kernel, len(result.errors)
+        result.errors += kernel.errors
         sizes = [value(size) for size in kernel.sizes]
         if isinstance(kernel.code, Product):
             sizes[0] = each.axis
         buffers = [planner.argument(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
-        return kernel.code, each.steps, first_error, sizes, buffers
+        return layout.call_record(kernel.code, each.steps, first_error, sizes, buffers)
 
     for stage, (block, span, tasks) in zip(stages, planner.cuts):
         add_stage(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels])
@@ -172,8 +199,7 @@ def schedule(
             count = math.prod(map(value, buffer.shape))
             for task in range(1, tasks):
                 pair = [[layout.MEMORY_SLOT, offset + copy * pitch, 0, 0] for copy in (0, task)]
-                merges.append((merge_code(function, buffer.dtype), count, 0, [], pair))
+                merges.append(layout.call_record(merge_code(function, buffer.dtype), count, 0, [], pair))
         if merges:
             add_stage(1, 1, 1, merges)
-    most_tasks = max((tasks for _, _, tasks in planner.cuts), default=1)
-    return Schedule(np.array([*table, 0], "int64"), planner.memory, most_tasks, errors, outline)
+    return result

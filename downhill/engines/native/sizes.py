@@ -138,6 +138,11 @@ def fixed(dim: Dim) -> int:
     return dim
 
 
+def has_rows(shape: Sequence[Dim]) -> bool:
+    """Whether a shape follows the batch."""
+    return any(isinstance(length, Size) for length in shape)
+
+
 def unit_of(dim: Dim) -> Dim:
     """The symbol of which ``dim`` is a multiple, or ``dim`` itself."""
     if isinstance(dim, Size):

@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from . import layout
 from .ir import Node
 from .kernels import Access, Kernel, Product
 from .sizes import Dim, Size, unit_of
@@ -41,10 +42,10 @@ def _is_cut_by_depth(kernel: Kernel, value: Callable[[Dim], int]) -> bool:
     return rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns)
 
 
-def place(kernel: Kernel, value: Callable[[Dim], int]) -> Placed:
+def place(kernel: Kernel, value: Callable[[Dim], int], must_follow_rows: bool = False) -> Placed:
     axis = 0
     if isinstance(kernel.code, Product) and not kernel.code.is_batched:
-        axis = int(_is_cut_by_depth(kernel, value))
+        axis = int(isinstance(kernel.shape[1], Size) if must_follow_rows else _is_cut_by_depth(kernel, value))
     length = value(kernel.shape[axis])
     units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1
 
@@ -67,8 +68,13 @@ def place(kernel: Kernel, value: Callable[[Dim], int]) -> Placed:
     return Placed(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
 
 
-def form_stages(placed: Sequence[Placed], checks_first: Callable[[Node], bool]) -> list[Stage]:
-    """Stages in an order in which they can run. Buffers marked by ``checks_first`` wait for every check."""
+def _is_state(buffer: Node) -> bool:
+    return buffer.op == "slot" and buffer.detail != layout.OUTPUT_SLOT
+
+
+def form_stages(kernels: Sequence[Kernel], value: Callable[[Dim], int]) -> list[Stage]:
+    """Stages in an order in which they can run. Those that write state wait for every check."""
+    placed = [place(kernel, value) for kernel in kernels]
     stages = [Stage([each]) for each in placed]
     users: dict[Node, list[Stage]] = {}
     checks = [stage for stage in stages if stage.kernels[0].kernel.errors]
@@ -81,7 +87,7 @@ def form_stages(placed: Sequence[Placed], checks_first: Callable[[Node], bool]) 
                     together = is_by_block and earlier.by_block[buffer] and earlier.units == later.units
                     stage.needs[other] = stage.needs.get(other, True) and together
             users[buffer].append(stage)
-        if any(map(checks_first, later.writes)):
+        if any(map(_is_state, later.writes)):
             stage.needs.update(dict.fromkeys(checks, False))
     while _merge_pass(stages):
         pass

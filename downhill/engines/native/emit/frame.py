@@ -91,7 +91,9 @@ class Frame:
         self._function.attributes.add("nounwind")
         self._entry, body = self._function.append_basic_block(), self._function.append_basic_block()
         self.builder = builder = ir.IRBuilder(self._entry)
-        call, slots, self._first_unit, end, self._task, fresh = (Value(builder, arg, "int64") for arg in self._function.args)
+        call, slots, self._first_unit, end, self._task, fresh = (
+            Value(builder, arg, "int64") for arg in self._function.args
+        )
         self._call, self._slots = self._memory_at(call, "int64"), self._memory_at(slots, "int64")
         steps = self._call.load(layout.CALL_STEPS)
         self.first, self.end, self.is_fresh = self._first_unit * steps, end * steps, fresh != 0
@@ -130,7 +132,9 @@ class Frame:
                 words = self._call.shifted(layout.CALL_HEADER + number * layout.BUFFER_WORDS)
                 address = self._slots.load(words.load(layout.BUFFER_SLOT)) + words.load(layout.BUFFER_OFFSET)
                 address += self._first_unit * words.load(layout.BUFFER_PER_UNIT)
-                self._arguments[number] = self._memory_at(address + self._task * words.load(layout.BUFFER_PER_TASK), dtype)
+                self._arguments[number] = self._memory_at(
+                    address + self._task * words.load(layout.BUFFER_PER_TASK), dtype
+                )
         return self._arguments[number]
 
     def scratch(self, count: int, dtype: str) -> Buffer:

@@ -59,7 +59,9 @@ def _lane_by_lane(symbol: str, frame: Frame, *args: Value) -> Value:
     extra = [INT32(0)] if symbol.startswith(externals.PREFIX) else []
 
     def call(values: list[Value]) -> Value:
-        return values[0].like(declared(builder, symbol, llvm_type("float64"), [*(each.llvm for each in values), *extra]))
+        return values[0].like(
+            declared(builder, symbol, llvm_type("float64"), [*(each.llvm for each in values), *extra])
+        )
 
     if not (lanes := wide[0].lanes):
         return call(wide).cast(dtype)

@@ -61,14 +61,17 @@ class _Nest:
 
     def _level(self, depth: int) -> None:
         frame = self.frame
-        totals = [n for n, each in enumerate(self.body) if each.op in ("reduce", "check") and self._total_depth(each) == depth]
+        totals = [
+            n for n, each in enumerate(self.body) if each.op in ("reduce", "check") and self._total_depth(each) == depth
+        ]
         for number in totals:
             self.totals[number] = Variable(frame, self._identity(self.body[number]).spread(self.lanes))
         start, stop = (0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)
         if self.code.is_scalar:
             self._iteration(depth, frame.number(0))
         elif depth == self.innermost and self.lanes:
-            for counter, self.mask in frame.vectors(start, stop, self.lanes):
+            for counter, mask in frame.vectors(start, stop, self.lanes):
+                self.mask = mask
                 self._iteration(depth, counter)
             self.mask = None
         else:
@@ -176,7 +179,9 @@ class _Nest:
         elif each.op == "cumulate":
             axis = each.detail[1]
             has_previous = self.counters[axis] > 0
-            previous = buffer.load(address - self.frame.length(each.ref.strides[axis]), lanes, _all([has_previous, self.mask]))
+            previous = buffer.load(
+                address - self.frame.length(each.ref.strides[axis]), lanes, _all([has_previous, self.mask])
+            )
             buffer.store(address, has_previous.select(self._combiner(each)(previous, value), value), self.mask)
         elif lanes or not self.lanes:
             buffer.store(address, self._combiner(each)(buffer.load(address, lanes, self.mask), value), self.mask)

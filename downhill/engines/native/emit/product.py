@@ -31,7 +31,9 @@ def _transposed(rows: list[Value]) -> list[Value]:
     low = [side + lane for lane in range(half) for side in (0, lanes)]
     for _ in range(lanes.bit_length() - 1):
         rows = [
-            rows[row].shuffle([pick + shift for pick in low], rows[row + half]) for row in range(half) for shift in (0, half)
+            rows[row].shuffle([pick + shift for pick in low], rows[row + half])
+            for row in range(half)
+            for shift in (0, half)
         ]
     return rows
 
@@ -75,7 +77,9 @@ class _Emitter:
         depth_range = by_depth.select(frame.first, 0), by_depth.select(frame.end, depth)
         self._multiply(a, b, c, row_range, depth_range, by_depth & ~frame.is_fresh)
 
-    def _multiply(self, a: Buffer, b: Buffer, c: Buffer, rows: tuple[Value, Value], depths: tuple[Value, Value], continues: Value) -> None:
+    def _multiply(
+        self, a: Buffer, b: Buffer, c: Buffer, rows: tuple[Value, Value], depths: tuple[Value, Value], continues: Value
+    ) -> None:
         frame, columns = self.frame, self.columns
         with frame.loop(*depths, self.panel_depth) as top, frame.loop(0, columns, self.width) as left:
             depth = _at_most(depths[1] - top, self.panel_depth)
@@ -107,9 +111,11 @@ class _Emitter:
             with frame.loop(0, self.width, lanes) as column, frame.loop(0, depth, lanes) as k:
                 mask = frame.mask(depth - k, lanes)
                 # Columns past the last repeat it; their results are never stored.
-                square = [source.load(_at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)]
-                for i, vector in enumerate(_transposed(square)):
-                    packed.store((k + i) * self.width + column, vector)
+                square = [
+                    source.load(_at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)
+                ]
+                for i, line in enumerate(_transposed(square)):
+                    packed.store((k + i) * self.width + column, line)
             return packed
         with frame.loop(0, depth) as k:
             for vector, mask in enumerate(masks):
@@ -118,7 +124,9 @@ class _Emitter:
                 packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
         return packed
 
-    def _tile(self, a: Buffer, b: Buffer, c: Buffer, height: int, depth: Value, masks: list[Value | None], adds: Value) -> None:
+    def _tile(
+        self, a: Buffer, b: Buffer, c: Buffer, height: int, depth: Value, masks: list[Value | None], adds: Value
+    ) -> None:
         frame, lanes = self.frame, self.lanes
         cells = [(row, vector) for row in range(height) for vector in range(self.vectors)]
         sums = {cell: Variable(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}

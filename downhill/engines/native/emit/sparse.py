@@ -21,7 +21,9 @@ def emit_sparse(frame: Frame, code: SparseProduct) -> None:
         entries = pointers.load(row).cast("int64"), pointers.load(row + 1).cast("int64")
         for column, mask in frame.vectors(0, columns, lanes):
             here = row * columns + column
-            line = Variable(frame, dense.load(here, lanes, mask) if code.is_transposed else frame.number([0] * lanes, code.dtype))
+            line = Variable(
+                frame, dense.load(here, lanes, mask) if code.is_transposed else frame.number([0] * lanes, code.dtype)
+            )
             with frame.loop(*entries) as entry:
                 weight, there = data.load(entry).cast(code.dtype), indices.load(entry).cast("int64") * columns + column
                 if code.is_transposed:

@@ -74,7 +74,10 @@ class Value:
         return self.like(single).shuffle([0] * lanes)
 
     def match(self, *others: Any) -> list["Value"]:
-        values = [self, *(each if isinstance(each, Value) else Value.of(self.builder, each, self.dtype) for each in others)]
+        values = [
+            self,
+            *(each if isinstance(each, Value) else Value.of(self.builder, each, self.dtype) for each in others),
+        ]
         lanes = max(value.lanes for value in values)
         return [value.spread(lanes) for value in values]
 
@@ -85,7 +88,9 @@ class Value:
     def lane(self, index: "Value | int") -> "Value":
         if not self.lanes:
             return self
-        return self.like(self.builder.extract_element(self.llvm, index.llvm if isinstance(index, Value) else INT32(index)))
+        return self.like(
+            self.builder.extract_element(self.llvm, index.llvm if isinstance(index, Value) else INT32(index))
+        )
 
     def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """All lanes combined into a scalar, pairwise."""

@@ -1,0 +1,162 @@
+"""Makes an update on a full batch that is never in memory at once: block by block here, or by Dask."""
+
+import copy
+import functools
+import uuid
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...data.batches import FullBatch
+from ...data.convert import packed
+from ..base import Outcome, Recent, misfit
+from ..step import Step
+from . import layout
+from .engine import NativeEngine, draw_keys
+from .ir import Misfit
+from .listing import listing
+from .machine import Machine, Slots, flatten, index_dtypes
+from .memory import address
+from .program import Form
+from .schedule import Schedule, schedule
+from .split import split
+
+_MERGES = {
+    "add": np.add,
+    "multiply": np.multiply,
+    "maximum": np.maximum,
+    "minimum": np.minimum,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+# The totals of some rows, each with the way in which it merges; or the error that those rows met.
+Totals = list[tuple[str, np.ndarray]] | Exception
+
+_linked = Recent(32)
+
+
+@dataclass
+class RowPass:
+    """The part of an update that passes over rows. It holds no graph and no address, so workers can run it."""
+
+    schedule: Schedule
+    stage: int  # The one over rows, in the schedule's outline.
+    merges: list[str]
+    slots: Slots
+    name: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def run(self, machine: Machine, shared: dict[int, np.ndarray], start: int, arrays: Sequence[Any]) -> Totals:
+        """Kernels count rows from the start of all data, so a mean or a random draw ignores the blocks."""
+        linked = _linked.get(self.name, lambda: replace(self.schedule))
+        outline, rows = linked.outline[self.stage], arrays[0].shape[0]
+        ours = copy.copy(linked)
+        ours.table = linked.table.copy()
+        stage = ours.table[outline.position :]
+        stage[layout.STAGE_START], stage[layout.STAGE_STOP] = start, start + rows
+        stage[layout.STAGE_SPAN] = -(-rows // outline.tasks)
+        machine.use(ours)
+        for slot, value in shared.items():
+            if slot in self.slots.keys:
+                machine.point_at_keys(slot, value)
+            else:
+                machine.slots[slot] = address(value)
+        parts, row_bytes = flatten(arrays)
+        machine.point_at(parts)
+        machine.set_row_bytes(row_bytes)
+        _, error = machine.run(1, np.array([-start], "int64"), np.empty((1, self.slots.outputs)))
+        return error or [(merge, total.copy()) for merge, total in zip(self.merges, machine.kept())]
+
+
+def _run_on_worker(row_pass: RowPass, shared: dict[int, np.ndarray], start: int, arrays: Sequence[Any]) -> Totals:
+    shared = {slot: packed(value, value.dtype) for slot, value in shared.items()}
+    return row_pass.run(Machine(row_pass.slots, 1), shared, start, arrays)
+
+
+def _merge(first: Totals, second: Totals) -> Totals:
+    if isinstance(first, Exception) or isinstance(second, Exception):
+        return first if isinstance(first, Exception) else second
+    with np.errstate(all="ignore"):
+        return [
+            (merge, _MERGES[merge](a, b, dtype="float64" if a.dtype.kind == "f" else a.dtype))
+            for (merge, a), (_, b) in zip(first, second)
+        ]
+
+
+def _merge_all(*results: Totals) -> Totals:
+    return functools.reduce(_merge, results)
+
+
+class BlockwiseEngine(NativeEngine):
+    """``sum_rows`` changes nothing, and ``finish`` then makes the update."""
+
+    def __init__(self, step: Step, batch: FullBatch, threads: int | None) -> None:
+        super().__init__(step, threads)
+        self._batch = batch
+        first_row = batch.read(0, 1).arrays
+        self._shapes = tuple((batch.rows, *array.shape[1:]) for array in first_row)
+        self._form = Form(batch.axes, index_dtypes(first_row))
+        self._planned_for: Any = None
+        self._totals: Totals = []
+        self._follow_shared()
+
+    def _follow_shared(self) -> None:
+        if self.shared.refresh():
+            self._point_at_shared()
+        if self._planned_for != self.shared.shapes:
+            self._plan()
+            self._planned_for = self.shared.shapes
+
+    def _plan(self) -> None:
+        try:
+            plan, value = self.program.plan(self._shapes + self.shared.shapes, self._form)
+        except Misfit as cause:
+            raise misfit(self._inputs, self._shapes, cause) from None
+        parts = split(plan.kernels, plan.pattern[0], value)
+        totals, threads = list(parts.totals), self._machine.threads
+        self._schedule = schedule(parts.finish, value, threads, totals)
+
+        def row_pass(threads: int) -> RowPass:
+            over_rows = schedule(parts.over_rows, value, threads, totals)
+            codes = [each.kernel.code for each in parts.over_rows[-1].kernels]
+            stage = max(number for number, each in enumerate(over_rows.outline) if each.codes == codes)
+            return RowPass(over_rows, stage, list(parts.totals.values()), self._slots)
+
+        self._alone, self._threaded = row_pass(1), row_pass(threads)
+        buffers = (buffer for stage in parts.over_rows for each in stage.kernels for buffer in each.by_block)
+        self._read_slots = {buffer.detail for buffer in buffers if buffer.op == "slot"}
+        self._shipped = self._batch.chunks.ship(self._alone) if self._batch.is_dask else None
+
+    def sum_rows(self) -> None:
+        self._follow_shared()
+        # Keys come from copies of the generators; `finish` draws the same ones for good.
+        shared = {
+            slot: draw_keys(copy.deepcopy(value), 1) if slot in self._slots.keys else value
+            for slot, value in zip(self._slots.shared, self.shared.values)
+            if slot in self._read_slots
+        }
+        if self._batch.is_dask:
+            self._totals = self._batch.chunks.fold(_run_on_worker, _merge_all, self._shipped, shared)
+        else:
+            self._totals = functools.reduce(_merge, self._blocks(shared))
+
+    def _blocks(self, shared: dict[int, np.ndarray]) -> Iterable[Totals]:
+        for start, stop in self._batch.blocks():
+            has_rows_for_all = stop - start >= self._threaded.schedule.tasks**2
+            row_pass = self._threaded if has_rows_for_all else self._alone
+            yield row_pass.run(self._machine, shared, start, self._batch.read(start, stop).arrays)
+
+    def finish(self, values: np.ndarray) -> Outcome:
+        if isinstance(self._totals, Exception):
+            return 0, self._totals
+        assert self._schedule is not None
+        self._machine.use(self._schedule)
+        with np.errstate(over="ignore"):
+            for place, (_, total) in zip(self._machine.kept(), self._totals):
+                place[:] = total
+        self._point_at_new_keys(1)
+        return self._machine.run(1, None, values)
+
+    def listing(self) -> str:
+        return f"# For each block of rows\n{listing(self._alone.schedule)}\n\n# With their totals\n{super().listing()}"
