@@ -1,5 +1,6 @@
 """What is minimized: the loss with its parameters, inputs, monitors and side updates, checked and prepared."""
 
+import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -23,7 +24,8 @@ class Objective:
         named = _check_monitors(monitors)
         self.monitors = [monitor for _, monitor in named]
         self.params = self._check_params(params)
-        self.param_names = _distinct(graphs.label(param, i) for i, param in enumerate(self.params))
+        unnamed = itertools.count()
+        self.param_names = _distinct(param.name or graphs.label(param, next(unnamed)) for param in self.params)
         self.inputs = self._check_inputs(inputs)
         self.monitor_gradients = monitor_gradients
         self._prepared: tuple[list[tuple[int, ...]], Prepared] | None = None
@@ -96,7 +98,7 @@ class Prepared:
         rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)
         self.loss = rebuilt[0]
         self.monitors = rebuilt[: len(outputs)]
-        self.updates = dict(zip(updates, rebuilt[len(outputs) :]))
+        self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
         self.gradients: list[Variable] = []
         if with_gradients or objective.monitor_gradients:
             gradients = grad(self.loss, objective.params, disconnected_inputs="ignore")
@@ -156,6 +158,8 @@ def fit_update(target: Variable, value: Any) -> Variable:
             raise ValueError(f"{target} has {target.ndim} dimensions, but its update has {value.ndim}")
         if is_float(target) or not is_float(value):
             value = value.astype(target.dtype)
+        if any(is_one and not ours for is_one, ours in zip(value.broadcastable, target.broadcastable)):
+            value = tensor.second(target, value)  # The libraries refuse a length of one that the target lacks.
     return target.type.filter_variable(value)
 
 

@@ -22,3 +22,13 @@ def on(request):
     from support import GRAPH, NATIVE
 
     return {"native": NATIVE, "graph": GRAPH}[request.param]
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """A list that gains an entry whenever the native engine lowers a step."""
+    from downhill.engines.native.program import Program
+
+    seen, lower = [], Program._new_plan
+    monkeypatch.setattr(Program, "_new_plan", lambda *args: seen.append(args) or lower(*args))
+    return seen

@@ -40,7 +40,7 @@ def bowl(start=(5, 5), dtype="float64"):
 def regression(rows=50, dtype="float64", seed=0):
     """A linear model: its parameters, its loss and its data."""
     rng = np.random.default_rng(seed)
-    x, y = T.matrix("x", dtype), T.vector("y", dtype)
+    x, y = T.matrix("x", dtype=dtype), T.vector("y", dtype=dtype)
     w, b = param([0.1, -0.2, 0.3], "w", dtype), param(0, "b", dtype)
     features = rng.normal(size=(rows, 3))
     targets = features @ [1, -2, 0.5] + 0.3 + rng.normal(0, 0.1, rows)
@@ -61,15 +61,16 @@ def run_epochs(optimizer, epochs, *data, **options):
     return seen
 
 
-def by_library(outputs, givens):
+def by_library(outputs, givens, simplify=True):
     with np.errstate(all="ignore"):
-        compiled = function(list(givens), outputs, mode=INTERPRETED, on_unused_input="ignore")
+        mode = INTERPRETED if simplify else Mode("py", None)
+        compiled = function(list(givens), outputs, mode=mode, on_unused_input="ignore")
         return [np.asarray(value) for value in compiled(*givens.values())]
 
 
-def by_native_engine(outputs, givens, shapes, threads=None):
+def by_native_engine(outputs, givens, shapes, threads=None, simplify=True):
     results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
-    step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs)
+    step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs if simplify else [])
     ports = ports_for(list(givens))
     batch = Batches([port.convert_batch(value) for port, value in zip(ports, givens.values())], 1)
     _, error = Runner(step, "native", None, threads).run(batch, np.empty((1, 1)))
@@ -78,9 +79,9 @@ def by_native_engine(outputs, givens, shapes, threads=None):
     return [each.get_value() for each in results]
 
 
-def assert_engines_agree(outputs, givens, threads=None):
-    expected = by_library(outputs, givens)
-    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads)
+def assert_engines_agree(outputs, givens, threads=None, simplify=True):
+    expected = by_library(outputs, givens, simplify)
+    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify)
     is_single = any(each.dtype == "float32" for each in [*givens, *outputs])
     for ours, theirs in zip(found, expected):
         if theirs.dtype.kind != "f":

@@ -20,6 +20,7 @@ class Column:
         self.source, self.axis, self.port = source, axis, port
         self.array: Any = sources.held_by(source)
         self.rows = self.array.shape[axis]
+        self.shape = (self.rows, *self.array.shape[:axis], *self.array.shape[axis + 1 :])
         for length in {batch_size, self.rows % batch_size or batch_size}:
             port.check_shape((*self.array.shape[:axis], length, *self.array.shape[axis + 1 :]))
         self.resident = self._convert_whole()

@@ -25,7 +25,6 @@ class _Compiled:
                 step.outputs,
                 updates=list(step.updates.items()),
                 mode=mode.excluding(*FRAGILE_REWRITES),
-                no_default_updates=True,
                 on_unused_input="ignore",
             )
         self.function.trust_input = True

@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import sys
 import warnings
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -93,8 +94,20 @@ def producer(variable: Variable) -> str | None:
     return op_name(op.scalar_op if op_name(op) == "Elemwise" else op)
 
 
+def undeprecated(deprecated: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of the library without its warning that it is deprecated."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with warnings.catch_warnings():
+            for category in (DeprecationWarning, FutureWarning):
+                warnings.simplefilter("ignore", category)
+            return deprecated(*args, **kwargs)
+
+    return call
+
+
 def evaluate(expression: Variable) -> Any:
     """The value of an expression without inputs; interpreted, since compiling takes seconds."""
     if isinstance(expression, SharedVariable):
         return expression.get_value()
-    return function([], expression, mode=Mode("py", None), no_default_updates=True)()
+    return function([], expression, mode=Mode("py", None))()

@@ -1,18 +1,15 @@
 """Random streams with Theano's signatures, where the shape comes first."""
 
-import warnings
 from typing import Any
 
-from .library import Variable, config, module, tensor
+from .library import Variable, config, module, tensor, undeprecated
 
 
 class RandomStreams:
     """Each call makes a draw that is renewed whenever a compiled function computes it."""
 
     def __init__(self, seed: int | None = None, use_cuda: Any = None) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
-            self._stream = module("tensor.random.utils").RandomStream(None if seed is None else int(seed))
+        self._stream = undeprecated(module("tensor.random.utils").RandomStream)(None if seed is None else int(seed))
         self.seed, self.updates = self._stream.seed, self._stream.updates
         self.state_updates = self._stream.state_updates
 
@@ -20,7 +17,7 @@ class RandomStreams:
         if ndim is not None and getattr(size, "ndim", 0) == 1:  # The length of a symbolic vector may be unknown.
             size = [size[axis] for axis in range(ndim)]
         size = None if isinstance(size, tuple) and not size else size
-        return getattr(self._stream, kind)(*parameters, size=size).astype(dtype or config.floatX)
+        return undeprecated(getattr(self._stream, kind))(*parameters, size=size).astype(dtype or config.floatX)
 
     def uniform(
         self,

@@ -1,7 +1,6 @@
 """Theano's modules: for each, the library's modules behind it, and the names that were dropped or changed."""
 
-import functools
-import warnings
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
@@ -9,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import nnet
-from .library import IS_AESARA, Variable, config, module, root, shared, sign, tensor
+from .library import IS_AESARA, Variable, config, module, root, shared, sign, tensor, undeprecated
 from .theano_streams import MRGRandomStreams, RandomStreams
 
 _gradient, _shape, _views = module("gradient"), module("tensor.shape"), module("scan.views")
@@ -39,20 +38,9 @@ class OrderedUpdates(dict):
         return OrderedUpdates(other) + self
 
 
-def _undeprecated(function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        with warnings.catch_warnings():
-            for category in (DeprecationWarning, FutureWarning):
-                warnings.simplefilter("ignore", category)
-            return function(*args, **kwargs)
-
-    return call
-
-
 def _with_updates(loop: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> tuple[Any, OrderedUpdates]:
-        outputs, updates = _undeprecated(loop)(*args, **kwargs)
+        outputs, updates = undeprecated(loop)(*args, **kwargs)
         return outputs, OrderedUpdates(updates)
 
     return call
@@ -102,7 +90,7 @@ def _left_out(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 _CONFIG = _Config()
-_DERIVATIVES = {"Rop": _undeprecated(_gradient.Rop), "Lop": _undeprecated(_gradient.Lop)}
+_DERIVATIVES = {"Rop": undeprecated(_gradient.Rop), "Lop": undeprecated(_gradient.Lop)}
 _GRAPH = {name: getattr(module("graph.basic"), name) for name in ("Apply", "Constant", "Variable")}
 _GRAPH["Op"] = module("graph.op").Op
 _LOOPS = {name: _with_updates(getattr(_views, name)) for name in ("map", "reduce", "foldl", "foldr")}
@@ -129,14 +117,14 @@ _TENSOR = {
     "batched_dot": tensor.batched_dot if IS_AESARA else _batched_dot,
     "config": _CONFIG,
     "flatten": lambda x, ndim=None, outdim=None: tensor.flatten(x, ndim or outdim or 1),
-    "floor_div": tensor.floor_divide,
-    "int_div": tensor.floor_divide,
+    "floor_div": operator.floordiv,
+    "int_div": operator.floordiv,
     "inv": tensor.reciprocal,
     "patternbroadcast": _patternbroadcast,
     "sgn": sign,
     "sqr": tensor.square,
     "stack": _stack,
-    "true_div": tensor.true_divide,
+    "true_div": operator.truediv,
     "unbroadcast": _unbroadcast,
 }
 _NNET = {
@@ -161,7 +149,7 @@ MODULES: Mapping[str, tuple[Sequence[Any], Mapping[str, Any]]] = {
     "theano.compile.sharedvalue": ([module("compile.sharedvalue")], {"shared": _shared}),
     "theano.gof": ([module("graph")], _GRAPH),
     "theano.gradient": ([_gradient], {**_DERIVATIVES, "consider_constant": _gradient.zero_grad}),
-    "theano.ifelse": ([module("ifelse")], {}),
+    "theano.ifelse": ([], {"ifelse": undeprecated(getattr)(undeprecated(module)("ifelse"), "ifelse")}),
     "theano.printing": ([module("printing")], {}),
     "theano.sandbox": ([], {}),
     "theano.sandbox.rng_mrg": ([], {"MRG_RandomStreams": MRGRandomStreams}),
@@ -171,7 +159,7 @@ MODULES: Mapping[str, tuple[Sequence[Any], Mapping[str, Any]]] = {
     "theano.tensor": ([tensor], _TENSOR),
     "theano.tensor.basic": ([tensor], _TENSOR),
     "theano.tensor.extra_ops": ([module("tensor.extra_ops")], {}),
-    "theano.tensor.nlinalg": ([*_LINEAR_ALGEBRA, tensor], {}),
+    "theano.tensor.nlinalg": (_LINEAR_ALGEBRA, {"diag": tensor.diag, "trace": lambda x: tensor.diagonal(x).sum()}),
     "theano.tensor.nnet": ([], _NNET),
     "theano.tensor.nnet.conv": ([], _CONVOLUTION),
     "theano.tensor.nnet.nnet": ([], _NNET),

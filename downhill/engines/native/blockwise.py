@@ -94,9 +94,9 @@ class BlockwiseEngine(NativeEngine):
     def __init__(self, step: Step, batch: FullBatch, threads: int | None) -> None:
         super().__init__(step, threads)
         self._batch = batch
-        first_row = batch.read(0, 1).arrays
-        self._shapes = tuple((batch.rows, *array.shape[1:]) for array in first_row)
-        self._form = Form(batch.axes, index_dtypes(first_row))
+        self._shapes = tuple(column.shape for column in batch.columns)
+        sparse_rows = [column.read_once(slice(0, 1)) for column in batch.columns if column.port.is_sparse]
+        self._form = Form(batch.axes, index_dtypes(sparse_rows))
         self._planned_for: Any = None
         self._totals: Totals = []
         self._follow_shared()

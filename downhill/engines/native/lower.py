@@ -12,6 +12,7 @@ from ...symbolic import graphs
 from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, module, op_name
 from ..base import Uncovered
 from . import elementwise, indexing, products
+from .folding import size_at
 from .ir import Builder, Misfit, Node
 from .products import SparseRows
 from .sizes import Dim, Size, compute, fixed, now
@@ -98,11 +99,9 @@ class Lowering:
         return [self.tensor(value, variable) for value, variable in zip(values, node.inputs[first:])]
 
     def dims(self, value: Value) -> list[Dim]:
-        if isinstance(value, Node) and 0 in value.shape:
-            return []
-        if not _are_sizes(value):
-            raise Uncovered("a shape, an axis or a slice that depends on the values of the data")
-        return list(value.flat)
+        if _are_sizes(value):
+            return list(value.flat)
+        return [size_at(value, index) for index in np.ndindex(*map(fixed, value.shape))]
 
     def dim(self, value: Value) -> Dim:
         return self.dims(value)[0]
@@ -228,11 +227,7 @@ def _split_dims(low: Lowering, node: Apply, x: Value, shape: Value) -> Value:
 
 @rule("Alloc", "BroadcastTo")
 def _broadcast(low: Lowering, node: Apply, x: Value, *shape: Value) -> Value:
-    lengths = low.shape(shape)
-    is_small = all(isinstance(each, int) for each in lengths) and 0 < math.prod(lengths) <= _MOST_SIZES
-    if _are_sizes(x) and is_small:
-        return np.broadcast_to(x, lengths)
-    return low.build.broadcast(low.tensor(x, node.inputs[0]), lengths)
+    return low.build.broadcast(low.tensor(x, node.inputs[0]), low.shape(shape))
 
 
 @rule("AllocEmpty")
@@ -266,6 +261,15 @@ def _diagonal(low: Lowering, node: Apply, x: Value) -> Value:
         x.offset + sum(x.strides[axis] * skip for axis, skip in zip(axes, skipped)),
         [*(x.strides[axis] for axis in others), sum(x.strides[axis] for axis in axes)],
     )
+
+
+@rule("AllocDiag")
+def _from_diagonal(low: Lowering, node: Apply, x: Value) -> Value:
+    build, x = low.build, low.tensor(x, node.inputs[0])
+    if len(x.shape) != 1 or node.op.offset:
+        raise Uncovered(str(node.op))
+    on_diagonal = build.compare("equal", build.iota(x.shape * 2, [-1, 1]), build.scalar(0, "int64"))
+    return build.map("switch", on_diagonal, x, build.scalar(0, x.dtype))
 
 
 # Making, joining and splitting arrays.
@@ -494,8 +498,9 @@ def _over_batches(low: Lowering, node: Apply, x: Value, *args: Value) -> Value:
     core, depth = op_name(node.op.core_op), node.op.batch_ndim(node)
     if core == "Dot":
         return _dot(low, node, x, *args)
-    if core == "Reshape" and math.prod(args[0].shape[:depth]) == 1:
-        return _reshaped(low, node, x, [*x.shape[:depth], *low.dims(args[0])])
+    if core == "Reshape":  # Every batch must get the same shape, so the first serves.
+        shape = indexing.read(low.build, low.tensor(args[0], node.inputs[1]), [0] * depth)
+        return _reshaped(low, node, x, [*x.shape[:depth], *low.dims(shape)])
     raise Uncovered(str(node.op))
 
 

@@ -1,0 +1,158 @@
+"""Saving and resuming."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from resumable import build, state_of, train
+from support import FIRST_ORDER, NATIVE, bowl, regression, run_epochs, values_of
+
+import downhill
+from downhill.symbolic import shared
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.npz"
+
+
+@pytest.mark.parametrize("algo", FIRST_ORDER)
+def test_resumed_run_is_bit_identical(algo, path):
+    for epochs in (4, 9, 14):
+        resumed = train(algo, epochs, checkpoint=path, resume=True, **NATIVE)
+    assert state_of(resumed) == state_of(train(algo, 14, **NATIVE))
+
+
+def test_resuming_without_a_file_and_from_the_middle_of_an_epoch(on):
+    optimizer, data, options = build("adam")
+    steps = optimizer.iterate_batches(data, **options, **on)
+    for _ in range(11):
+        next(steps)
+    steps.close()
+    for epochs in (5, 8):
+        optimizer.minimize(data, max_updates=epochs, resume=True, **options, **on)
+    assert state_of(optimizer) == state_of(train("adam", 8, **on))
+
+
+def test_resuming_reduce_on_plateau(path):
+    def run(epochs, **options):
+        w, loss = bowl((1,))
+        rate = downhill.schedules.reduce_on_plateau(1.5, factor=0.8, patience=0)
+        optimizer = downhill.SGD(loss)
+        optimizer.minimize(learning_rate=rate, validate_every=2, patience=99, max_updates=epochs, **options, **NATIVE)
+        return optimizer.history.train["loss"].tolist()
+
+    run(5, checkpoint=path)
+    assert run(12, checkpoint=path, resume=True) == run(12)
+
+
+def test_twenty_kills_change_nothing(path):
+    command = [sys.executable, HERE / "resumable.py", path]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=200).stdout.split() == ["20", "identical"]
+
+
+@pytest.mark.parametrize("library", ["aesara", "pytensor"])
+def test_version_1_file_of_either_library_continues(library, path):
+    shutil.copy(HERE / "checkpoints" / f"version1-{library}.npz", path)
+    resumed, unbroken = train("adam", 14, checkpoint=path, resume=True, **NATIVE), train("adam", 14, **NATIVE)
+    with np.load(HERE / "checkpoints" / f"version1-{library}.npz") as archive:
+        stored = archive[json.loads(archive["document"].tobytes())["history"]["epochs"]["$array"]]
+    assert resumed.history.train["loss"][:6].tolist() == stored[:, 0].tolist()
+    np.testing.assert_allclose(values_of(resumed._params), values_of(unbroken._params), rtol=1e-9)
+
+
+def test_saved_before_each_epoch_is_yielded_or_by_the_clock(path):
+    optimizer = downhill.SGD(bowl()[1])
+    steps = optimizer.iterate(checkpoint=path, checkpoint_every=0, **NATIVE)
+    next(steps), next(steps)
+    shutil.copy(path, copy := path.with_name("copy.npz"))
+    other = downhill.SGD(bowl()[1])
+    run_epochs(other, 1, checkpoint=copy, resume=True, **NATIVE)
+    assert other.epoch == 3
+    steps = optimizer.iterate(checkpoint=(rare := path.with_name("rare.npz")), **NATIVE)
+    next(steps)
+    assert not rare.exists()
+    steps.close()
+    assert rare.exists()
+
+
+def rewritten(path, **changes):
+    with np.load(path) as archive:
+        arrays = dict(archive)
+    document = json.loads(arrays["document"].tobytes()) | changes
+    np.savez(path, **{**arrays, "document": np.frombuffer(json.dumps(document).encode(), "uint8")})
+
+
+def flip_a_parameter_bit(path):
+    content = bytearray(path.read_bytes())
+    content[content.index(b"\n") + 3] ^= 1
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:500]), "damaged"),
+        (lambda path: path.write_bytes(b""), "damaged"),
+        (flip_a_parameter_bit, "damaged"),
+        (lambda path: np.savez(path, weights=np.ones(3)), "no checkpoint"),
+        (lambda path: rewritten(path, version=2), "newer"),
+        (lambda path: rewritten(path, algorithm="SGD"), "does not match this run in the algorithm"),
+        (lambda path: rewritten(path, param_names=["b", "w"]), "does not match this run in the parameters"),
+    ],
+)
+def test_unusable_file_is_refused_by_name(spoil, message, path):
+    train("adam", 2, checkpoint=path, **NATIVE)
+    spoil(path)
+    content, (optimizer, data, options) = path.read_bytes(), build("adam")
+    before = values_of(optimizer._params)
+    with pytest.raises(ValueError, match=f"run.npz.*{message}"):
+        optimizer.minimize(data, checkpoint=path, resume=True, **options, **NATIVE)
+    assert (path.read_bytes(), values_of(optimizer._params).tolist()) == (content, before.tolist())
+
+
+def test_other_data_is_refused(path):
+    _, loss, (x, y) = regression()
+    downhill.minimize(loss, [x, y], max_updates=1, checkpoint=path, **NATIVE)
+    with pytest.raises(ValueError, match="training data.*50 rows.*40 rows"):
+        downhill.minimize(loss, [x[:40], y[:40]], checkpoint=path, resume=True, **NATIVE)
+
+
+def test_existing_or_unwritable_path_fails_before_training(path):
+    w, loss = bowl()
+    path.write_text("mine")
+    with pytest.raises(FileExistsError, match="resume=True"):
+        downhill.minimize(loss, checkpoint=path)
+    with pytest.raises(OSError, match="cannot be written"):
+        downhill.minimize(loss, checkpoint=path.with_name("missing") / "run.npz")
+    assert (path.read_text(), w.get_value().tolist()) == ("mine", [5, 5])
+
+
+def test_failed_write_warns_and_keeps_the_old_file(path, monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(28, "No space left on device")
+
+    steps = downhill.SGD(bowl()[1]).iterate(checkpoint=path, checkpoint_every=0, max_updates=3, **NATIVE)
+    next(steps)
+    content = path.read_bytes()
+    monkeypatch.setattr(os, "fsync", full_disk)
+    with pytest.warns(UserWarning, match="not saved.*No space"):
+        assert len(list(steps)) == 2
+    assert (path.read_bytes(), list(path.parent.iterdir())) == (content, [path])
+
+
+def test_names_are_only_text(path):
+    name = '../"$array"\n\udc80{}'
+    for epochs in (1, 2):
+        w = shared(np.ones(2), name)
+        optimizer = downhill.SGD((w**2).sum(), monitors={"$array": w[0]}, monitor_gradients=True)
+        optimizer.minimize(checkpoint=path, resume=True, max_updates=epochs, learning_rate=0.25, **NATIVE)
+    assert optimizer.history.train[f"grad({name})"].tolist() == [8, 2]
+    assert name not in optimizer.explain()
