@@ -286,7 +286,7 @@ class Optimizer(UpdateOptions, RunOptions):
             updates |= stages.move(param, updates.pop(param), self.learning_rate, self)
         updates = stages.follow_dtype(updates, param.dtype, [gradient, *self._derived], self.learning_rate)
         if param in updates and param in self._limits:
-            updates[param] = stages.confine(updates[param].astype(param.dtype), *self._limits[param])
+            updates[param] = stages.confine(updates[param].astype(param.dtype), self._limits[param])
         return updates
 
     def _new_model(self, options: Mapping[str, Any]) -> Model:

@@ -86,9 +86,20 @@ def check_bounds(bounds: Mapping[Variable, Any]) -> Bounds:
     return checked
 
 
-def confine(value: Variable, low: np.ndarray, high: np.ndarray) -> Variable:
-    lowest, highest = (in_dtype(as_float(limit), value.dtype) for limit in (low, high))
-    return tensor.clip(value, lowest, highest)
+def _symbolic_limits(limits: tuple[np.ndarray, np.ndarray], dtype: str) -> list[Variable]:
+    return [
+        shared(limit.astype(dtype), shape=[1 if length == 1 else None for length in limit.shape]) for limit in limits
+    ]
+
+
+def confine(value: Variable, limits: tuple[np.ndarray, np.ndarray]) -> Variable:
+    return tensor.clip(value, *_symbolic_limits(limits, value.dtype))
+
+
+def unless_blocked(gradient: Variable, param: Variable, limits: tuple[np.ndarray, np.ndarray]) -> Variable:
+    """The gradient, or zero where it only presses a weight against its bound."""
+    low, high = _symbolic_limits(limits, param.dtype)
+    return tensor.switch(((param <= low) & (gradient > 0)) | ((param >= high) & (gradient < 0)), 0, gradient)
 
 
 def in_dtype(option: Variable, dtype: str) -> Variable:

@@ -8,9 +8,9 @@ import scipy.sparse
 from support import GRAPH, NATIVE, bowl, only_pytensor, param, regression, run_epochs, values_of
 
 import downhill
-from downhill.symbolic import shared
+from downhill.symbolic import scan, shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module, root
+from downhill.symbolic.library import module
 from downhill.symbolic.theano_streams import RandomStreams
 
 
@@ -182,11 +182,7 @@ def test_minimize_equals_iterate(on):
 
 def test_scan_with_its_updates():
     w, count = param(2), shared(np.array(0))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        powers, updates = root.scan(
-            lambda p: (p * w, {count: count + 1}), outputs_info=[T.ones((), "float64")], n_steps=3
-        )
+    powers, updates = scan(lambda p: (p * w, {count: count + 1}), outputs_info=[T.ones((), "float64")], n_steps=3)
     optimizer = downhill.SGD(powers[-1], updates=updates)
     run_epochs(optimizer, 1, learning_rate=0.125, **GRAPH)
     assert (w.get_value(), count.get_value()) == (0.5, 3)

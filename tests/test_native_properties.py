@@ -99,7 +99,7 @@ EXACT = [
     T.minimum,
     lambda a, b: T.switch(a < b, b, a),
     lambda a, b: T.eq(a, b) | (a >= b),
-    lambda a, b: T.clip(a, -1, 1) + b.astype("float64"),
+    lambda a, b: T.clip(a, 0, 1) + b.astype("float64"),
 ]
 SPECIAL = [
     *EXACT[:5],

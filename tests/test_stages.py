@@ -7,6 +7,7 @@ from support import INTERPRETED, NATIVE, bowl, param, run_epochs, values_of
 import downhill
 from downhill import schedules
 from downhill.symbolic import function, shared
+from downhill.symbolic import tensor as T
 
 COUNTS = np.arange(8)
 RATES = {
@@ -77,6 +78,12 @@ def test_bounds(algo, on):
     )  # fmt: skip
     assert ((low <= np.array(seen)) & (np.array(seen) <= high)).all()
     np.testing.assert_allclose(w.get_value(), [1, -2, 0], atol=1e-3)
+
+
+def test_step_of_rprop_does_not_grow_on_a_bound(on):
+    slope, w = T.dscalar(), param(0)
+    run_epochs(downhill.IRPropMinus(w * slope), 1, [[1]] * 50 + [[-1]], bounds={w: (0, None)}, **on)
+    assert w.get_value() == 0.1
 
 
 def test_options_for_one_parameter(on):

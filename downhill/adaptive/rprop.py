@@ -6,6 +6,7 @@ import numpy as np
 
 from ..base import Optimizer, Rule
 from ..options import check_range
+from ..stages import unless_blocked
 from ..symbolic.library import Variable, evaluate, shared, sign, tensor
 from ..util import as_float, shared_like
 
@@ -60,6 +61,8 @@ class RProp(Optimizer):
         first_step = getattr(self.learning_rate.tag, "exact_value", None)
         step = shared_like(param, "step", evaluate(self.learning_rate) if first_step is None else first_step)
         stored = shared_like(param, "sign")
+        if param in self._limits:  # Or the step would grow for as long as a weight rests on its bound.
+            grad = unless_blocked(grad, param, self._limits[param])
         # Signs are compared, not gradients: the product of two small gradients underflows.
         direction = sign(grad)
         agreement = direction * stored

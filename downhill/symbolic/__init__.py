@@ -1,6 +1,6 @@
 """One spelling for Aesara and PyTensor: code that imports from here runs on either."""
 
-from .library import NAME, config, function, grad, shared, sign, tensor
+from .library import NAME, config, function, grad, scan, shared, sign, tensor
 from .nnet import binary_crossentropy, categorical_crossentropy, log_softmax, relu, softmax
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "grad",
     "log_softmax",
     "relu",
+    "scan",
     "shared",
     "sign",
     "softmax",

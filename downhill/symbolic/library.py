@@ -106,6 +106,11 @@ def undeprecated(deprecated: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def scan(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
+    """The library's ``scan``. On both libraries it returns the outputs and the updates."""
+    return undeprecated(root.scan)(*args, **kwargs)
+
+
 def evaluate(expression: Variable) -> Any:
     """The value of an expression without inputs; interpreted, since compiling takes seconds."""
     if isinstance(expression, SharedVariable):
