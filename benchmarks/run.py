@@ -63,9 +63,10 @@ class Contender:
         return json.loads(self.process.stdout.readline())
 
     def epochs_for(self, workload, seconds):
-        epochs = 1
-        while (taken := self.train(workload, epochs)["seconds"]) < seconds / 4 or epochs == 1:
-            epochs = max(epochs + 1, int(epochs * min(30, seconds / 2 / taken)))
+        self.train(workload, 1)  # Compiles.
+        epochs = 2
+        while (taken := self.train(workload, epochs)["seconds"]) < seconds / 2:
+            epochs = max(epochs + 1, int(epochs * min(30, 0.7 * seconds / taken)))
         return max(1, round(epochs * seconds / taken))
 
 

@@ -17,6 +17,7 @@ from .engines import CHOICES, Runner
 from .objective import Objective, Prepared, check_loss, fit_update
 from .options import RunOptions, UpdateOptions
 from .symbolic.library import Variable, is_random, shared, tensor
+from .symbolic.rewriting import without_stack_traces
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
@@ -258,9 +259,10 @@ class Optimizer(UpdateOptions, RunOptions):
         gradients = stages.clip_together(prepared.gradients, self.max_global_gradient_norm)
         self._derived = [prepared.loss]
         updates = dict(self._get_shared_updates(prepared.gradients))
-        for param, gradient in zip(self._params, gradients):
-            owner = self._with_options(options, overrides[param]) if param in overrides else self
-            updates |= owner._updates_of(param, gradient)
+        with without_stack_traces():
+            for param, gradient in zip(self._params, gradients):
+                owner = self._with_options(options, overrides[param]) if param in overrides else self
+                updates |= owner._updates_of(param, gradient)
         if stages.reads(updates, self._count, [*self._derived, *gradients]):
             updates[self._count] = self._count + 1
         return prepared, {target: fit_update(target, value) for target, value in updates.items()}

@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 
 from .symbolic import graphs, streams
-from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, grad, is_float, is_sparse, tensor
+from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, config, grad, is_float, is_sparse, tensor
+from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
+
+
+_MOST_KEPT = 8
+
+
+class _Kept(dict):
+    """What was prepared from a loss. It hangs on the loss, so as to go when that does, and is never pickled."""
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return dict, ()
 
 
 class Objective:
@@ -28,19 +39,26 @@ class Objective:
         self.param_names = _distinct(param.name or graphs.label(param, next(unnamed)) for param in self.params)
         self.inputs = self._check_inputs(inputs)
         self.monitor_gradients = monitor_gradients
-        self._prepared: tuple[list[tuple[int, ...]], Prepared] | None = None
         gradient_names = [f"grad({name})" for name in self.param_names] if monitor_gradients else []
         self.monitor_names = _distinct(["loss", *(name for name, _ in named), *gradient_names])
         for (given, _), name in zip(named, self.monitor_names[1:]):
             if given != name:
                 warnings.warn(f"the monitor name {given!r} is taken; it is reported as {name!r}", stacklevel=3)
 
-    def prepared(self) -> "Prepared":
-        """The prepared loss; made again only if a parameter has changed its shape."""
-        shapes = [np.shape(param.get_value(borrow=True)) for param in self.params]
-        if self._prepared is None or self._prepared[0] != shapes:
-            self._prepared = shapes, Prepared(self, self.loss)
-        return self._prepared[1]
+    def prepared(self, loss: Variable = None) -> "Prepared":
+        """The prepared loss, or another one without gradients. Each is kept for later runs and optimizers."""
+        with_gradients, loss = loss is None, self.loss if loss is None else loss
+        updates = self.updates | streams.implicit_updates([loss, *self.monitors, *self.updates.values()], self.updates)
+        shapes = {param: np.shape(param.get_value(borrow=True)) for param in self.params}
+        graph = loss, tuple(self.monitors), tuple(updates.items()), tuple(shapes.items())
+        key = graph, with_gradients, self.monitor_gradients, config.floatX
+        kept = vars(loss.tag).setdefault("downhill", _Kept())
+        if (prepared := kept.get(key)) is None:
+            if len(kept) >= _MOST_KEPT:
+                kept.clear()
+            with without_stack_traces():
+                prepared = kept[key] = Prepared(self, loss, updates, shapes, with_gradients)
+        return prepared
 
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
         missing = [each for each in graphs.free_inputs(graphs.walk(expressions)[0]) if each not in inputs]
@@ -88,11 +106,15 @@ class Objective:
 class Prepared:
     """A loss over real parameter shapes, stabilized, with its gradients, monitors and side updates."""
 
-    def __init__(self, objective: Objective, loss: Variable, with_gradients: bool = True) -> None:
+    def __init__(
+        self,
+        objective: Objective,
+        loss: Variable,
+        updates: Mapping[Variable, Variable],
+        shapes: Mapping[Variable, tuple[int, ...]],
+        with_gradients: bool,
+    ) -> None:
         outputs = [loss, *objective.monitors]
-        updates = dict(objective.updates)
-        updates.update(streams.implicit_updates([*outputs, *updates.values()], updates))
-        shapes = {param: np.shape(param.get_value(borrow=True)) for param in objective.params}
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)

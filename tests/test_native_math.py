@@ -1,11 +1,19 @@
 """The accuracy of the vector math, against NumPy in extended precision."""
 
+import ctypes
+
 import numpy as np
 import pytest
-import scipy.special
 from support import by_native_engine
 
 from downhill.symbolic import tensor as T
+
+
+def from_c(name):
+    """The C library's function in extended precision; its float64 ``erfc`` is itself off by 3 ulp."""
+    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)((name, ctypes.CDLL(None)))
+    return lambda x: np.array([function(each) for each in x.astype("float64").tolist()])
+
 
 REFERENCES = {
     "exp": np.exp,
@@ -19,7 +27,8 @@ REFERENCES = {
     "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))),
     "sin": np.sin,
     "cos": np.cos,
-    "erf": lambda x: scipy.special.erf(x.astype("float64")),
+    "erf": from_c("erfl"),
+    "erfc": from_c("erfcl"),
 }
 
 

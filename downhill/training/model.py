@@ -40,7 +40,7 @@ class Model:
     ) -> None:
         self.algorithm, self.objective, self._make_runner = algorithm, objective, make_runner
         self.ports = ports_for(objective.inputs)
-        self._evaluated = prepared if valid_loss is None else Prepared(objective, valid_loss, with_gradients=False)
+        self._evaluated = prepared if valid_loss is None else objective.prepared(valid_loss)
         # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
         watched = [
             gradient + rule[param] if param in rule else gradient

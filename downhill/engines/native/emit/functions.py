@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from . import externals, transcendental
+from . import error_function, externals, transcendental
 from .frame import Frame, Variable
 from .transcendental import exp, expm1, log, log1p
 from .vector import INT32, Value, declared, llvm_type
@@ -108,6 +108,8 @@ PURE: dict[str, Callable[..., Value]] = {
     "deg2rad": lambda x: x * (math.pi / 180),
     "divide": operator.truediv,
     "equal": operator.eq,
+    "erf": error_function.erf,
+    "erfc": error_function.erfc,
     "exp": exp,
     "expm1": expm1,
     "floor": _rounding("floor"),
@@ -148,7 +150,7 @@ PURE: dict[str, Callable[..., Value]] = {
     "xlogy": lambda x, y: (x == 0).select(0, x * log(y)),
     "xor": operator.xor,
 }
-_FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "erf", "erfc", "exp2", "sinh", "tan")
+_FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "exp2", "sinh", "tan")
 _FROM_SCIPY = ("erfcinv", "erfcx", "erfinv", "gamma", "gammaln", "i0", "i1", "j0", "j1", "psi")
 # These may branch or call out, so they need the frame.
 FRAMED: dict[str, Callable[..., Value]] = {

@@ -56,7 +56,7 @@ def _power_of_two(exponent: Value, dtype: str) -> Value:
     return ((exponent + precision.bias) << precision.fraction_bits).reinterpret(dtype)
 
 
-def _clamp(x: Value, low: float | None, high: float | None) -> Value:
+def clamp(x: Value, low: float | None, high: float | None) -> Value:
     """Keeps NaN."""
     x = x if low is None else (x < low).select(low, x)
     return x if high is None else (x > high).select(high, x)
@@ -84,18 +84,18 @@ def _exp_limit(x: Value) -> float:
 
 
 def exp(x: Value) -> Value:
-    k, q = _split_exponential(_clamp(x, -_exp_limit(x), _exp_limit(x)))
+    k, q = _split_exponential(clamp(x, -_exp_limit(x), _exp_limit(x)))
     return _scaled(q + 1, k)
 
 
 def expm1(x: Value) -> Value:
-    k, q = _split_exponential(_clamp(x, -40, _exp_limit(x)))
-    result = _scaled(q + (1 - _power_of_two(-_clamp(k, None, 100), x.dtype)), k)
+    k, q = _split_exponential(clamp(x, -40, _exp_limit(x)))
+    result = _scaled(q + (1 - _power_of_two(-clamp(k, None, 100), x.dtype)), k)
     return (x == 0).select(x, result)
 
 
 def tanh(x: Value) -> Value:
-    k, q = _split_exponential(2 * _clamp(abs(x), None, 20))
+    k, q = _split_exponential(2 * clamp(abs(x), None, 20))
     scale = _power_of_two(k, x.dtype)
     excess = scale.multiply_add(q, scale - 1)
     return (excess / (excess + 2)).intrinsic("copysign", x)
@@ -145,7 +145,7 @@ def log1p(x: Value) -> Value:
 
 
 def softplus(x: Value) -> Value:
-    return _clamp(x, 0, None) + _log1p_of_finite(exp(-abs(x)))
+    return clamp(x, 0, None) + _log1p_of_finite(exp(-abs(x)))
 
 
 def sine(x: Value, quarter_turns: int) -> Value:
