@@ -13,7 +13,6 @@ from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
 
-
 _MOST_KEPT = 8
 
 

@@ -41,7 +41,7 @@ def kill_repeatedly(path, times):
     for _ in range(times):
         started, signal_start = os.pipe()
         if not (child := os.fork()):
-            options = {"checkpoint_every": 0, "callback": lambda _: os.write(signal_start, b".")}
+            options = {"checkpoint_every": 0, "callback": lambda _, pipe=signal_start: os.write(pipe, b".")}
             train("adam", 10**6, checkpoint=path, resume=True, **options, **NATIVE)
         os.close(signal_start)
         os.read(started, 1)

@@ -43,7 +43,7 @@ def test_resuming_without_a_file_and_from_the_middle_of_an_epoch(on):
 
 def test_resuming_reduce_on_plateau(path):
     def run(epochs, **options):
-        w, loss = bowl((1,))
+        _, loss = bowl((1,))
         rate = downhill.schedules.reduce_on_plateau(1.5, factor=0.8, patience=0)
         optimizer = downhill.SGD(loss)
         optimizer.minimize(learning_rate=rate, validate_every=2, patience=99, max_updates=epochs, **options, **NATIVE)
@@ -121,7 +121,7 @@ def test_unusable_file_is_refused_by_name(spoil, message, path):
 def test_other_data_is_refused(path):
     _, loss, (x, y) = regression()
     downhill.minimize(loss, [x, y], max_updates=1, checkpoint=path, **NATIVE)
-    with pytest.raises(ValueError, match="training data.*50 rows.*40 rows"):
+    with pytest.raises(ValueError, match=r"training data.*50 rows.*40 rows"):
         downhill.minimize(loss, [x[:40], y[:40]], checkpoint=path, resume=True, **NATIVE)
 
 

@@ -26,7 +26,7 @@ def test_inputs_are_in_order_of_creation():
 
 def test_swapped_data_is_an_error_that_names_the_inputs(on):
     _, loss, (x, y) = regression()
-    with pytest.raises(ValueError, match="'x'.*inputs="):
+    with pytest.raises(ValueError, match=r"'x'.*inputs="):
         downhill.minimize(loss, [y, x], **on)
 
 

@@ -1,6 +1,6 @@
 """One spelling for Aesara and PyTensor: code that imports from here runs on either."""
 
-from .library import NAME, config, function, grad, scan, shared, sign, tensor
+from .library import NAME, config, function, grad, random_stream, scan, shared, sign, tensor
 from .nnet import binary_crossentropy, categorical_crossentropy, log_softmax, relu, softmax
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "function",
     "grad",
     "log_softmax",
+    "random_stream",
     "relu",
     "scan",
     "shared",

@@ -111,6 +111,11 @@ def scan(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
     return undeprecated(root.scan)(*args, **kwargs)
 
 
+def random_stream(seed: int | None = None) -> Any:
+    """The library's ``RandomStream``, whose draws are renewed with each batch. Pass shapes as ``size=``."""
+    return undeprecated(module("tensor.random.utils").RandomStream)(seed)
+
+
 def evaluate(expression: Variable) -> Any:
     """The value of an expression without inputs; interpreted, since compiling takes seconds."""
     if isinstance(expression, SharedVariable):

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from .library import Variable, config, module, tensor, undeprecated
+from .library import Variable, config, random_stream, tensor, undeprecated
 
 
 class RandomStreams:
     """Each call makes a draw that is renewed whenever a compiled function computes it."""
 
     def __init__(self, seed: int | None = None, use_cuda: Any = None) -> None:
-        self._stream = undeprecated(module("tensor.random.utils").RandomStream)(None if seed is None else int(seed))
+        self._stream = random_stream(None if seed is None else int(seed))
         self.seed, self.updates = self._stream.seed, self._stream.updates
         self.state_updates = self._stream.state_updates
 

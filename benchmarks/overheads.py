@@ -1,0 +1,153 @@
+"""Measures what a run costs besides its updates: start-up, Python, memory, options, and the graph engine."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+from time import perf_counter
+
+import numpy as np
+import workloads
+from contenders import batches_of, symbolic_model
+
+import downhill
+from downhill import schedules, symbolic
+from downhill.symbolic import tensor as T
+
+QUIET = {"validate_every": 10**9, "verbose": 0}
+
+
+def seconds(action, *args, **kwargs):
+    started = perf_counter()
+    action(*args, **kwargs)
+    return perf_counter() - started
+
+
+def medians(*actions, rounds=5):
+    """The median seconds of each action, after one call of each; they take turns, as the machine drifts."""
+    times = [[seconds(action) for action in actions] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:])]
+
+
+def model(name):
+    work = workloads.ALL[name]()
+    loss, params, *_ = symbolic_model(work)
+    return loss, params, work.data
+
+
+def first_epoch():
+    loss, _, data = model("small")
+    return seconds(downhill.minimize, loss, data, algo="irprop-", batch_size=32, max_updates=1, verbose=0)
+
+
+def start_up():
+    times = []
+    for _ in range(3):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"DOWNHILL_CACHE_DIR": folder, f"{symbolic.NAME.upper()}_FLAGS": f"base_compiledir={folder}"}
+            command = [sys.executable, __file__, "first-epoch"]
+            times.append([float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)])
+    cold, warm = np.median(times, axis=0)
+    yield "From a built loss to the first epoch, with empty caches", f"{cold:.2f} s"
+    yield "The same in a new process after that", f"{warm:.2f} s"
+
+
+def another_run():
+    loss, _, data = model("small")
+    rng = np.random.default_rng(0)
+
+    def run():
+        rows, rate = rng.integers(1000, 3200), rng.uniform(1e-4, 1e-3)
+        downhill.minimize(
+            loss, [each[:rows] for each in data], algo="rprop", learning_rate=rate, max_updates=1, **QUIET
+        )
+
+    yield "Another run, with a new rate and number of rows", f"{1e3 * medians(run, rounds=21)[0]:.0f} ms"
+
+
+def python_overhead(count=100_000):
+    """The model is one multiplication, so all the time is overhead."""
+    x, w, batch = T.dvector(), symbolic.shared(np.ones(2)), [np.ones(2)]
+    optimizer = downhill.SGD((x * w).sum())
+
+    def epochs():
+        for _ in optimizer.iterate(batch, max_updates=count, **QUIET):
+            pass
+
+    def batches():
+        optimizer.minimize(lambda: batch, batch, max_updates=count // 100, **QUIET)
+
+    for label, taken in zip(("`iterate` epoch", "batch from a callable"), medians(epochs, batches, rounds=3)):
+        yield f"Python for each {label}", f"{1e6 * taken / count:.1f} µs"
+
+
+def memory():
+    loss, _, data = model("full-batch")
+    downhill.minimize(loss, data, algo="irprop-", max_updates=1, **QUIET)
+    for copies in (100, 1000):
+        larger = [np.tile(each, (copies, 1)) for each in data]
+        tracemalloc.start()
+        downhill.minimize(loss, larger, algo="irprop-", max_updates=2, **QUIET)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        yield f"Peak memory beyond the data, on a full batch of {len(larger[0]):,} rows", f"{peak / 1e6:.1f} MB"
+
+
+def options():
+    loss, params, data = model("small")
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {
+            "a warm-up and cosine schedule": {"learning_rate": schedules.warmup(schedules.cosine(1e-4, 10**5), 100)},
+            "`reduce_on_plateau`": {"learning_rate": schedules.reduce_on_plateau(1e-4)},
+            "`weight_decay`": {"weight_decay": 0.01},
+            "`max_global_gradient_norm`": {"max_global_gradient_norm": 0.5},
+            "`bounds`": {"bounds": dict.fromkeys(params, (-0.2, 0.2))},
+            "`param_options`": {"param_options": {params[0]: {"learning_rate": 1e-5, "momentum": 0.5}}},
+            "`valid_loss` and `max_seconds`": {"valid_loss": 2 * loss, "max_seconds": 1000},
+            "`shuffle_rows`": {"shuffle_rows": True},
+            "a `callback`": {"callback": lambda _: None},
+            "a `checkpoint`": {"checkpoint": f"{folder}/run.npz"},
+            **{f"`{algo}` in its place": {"algo": algo} for algo in ("adamw", "adamax", "radam")},
+        }
+
+        def run(settings):
+            settings = {"algo": "adam", "engine": "native", "max_updates": 1000, **QUIET, **settings}
+            downhill.minimize(loss, data, **settings)
+            if "checkpoint" in settings:
+                os.remove(settings["checkpoint"])
+
+        for label, settings in cases.items():
+            plain, changed = medians(lambda: run({}), lambda settings=settings: run(settings), rounds=3)
+            yield f"Time of `adam` on the native engine with {label}", f"{changed / plain:.2f}x"
+
+
+def uncovered(epochs=100):
+    """A sort keeps this loss off the native engine."""
+    work = workloads.ALL["small"]()
+    loss, params, inputs, _ = symbolic_model(work)
+    loss += T.sort(params[1])[-1]
+    optimizer = downhill.build("adam", loss)
+    step, batches = symbolic.function(inputs, loss, updates=optimizer.get_updates()), batches_of(work)
+
+    def plain():
+        for _ in range(epochs):
+            for batch in batches:
+                step(*batch)
+
+    ours, theirs = medians(lambda: optimizer.minimize(work.data, max_updates=epochs, **QUIET), plain)
+    assert optimizer.engine == "graph"
+    yield "Time on the graph engine, against a plain `function` loop", f"{ours / theirs:.2f}x"
+
+
+MEASURES = {each.__name__: each for each in (start_up, another_run, python_overhead, memory, options, uncovered)}
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["first-epoch"]:
+        print(first_epoch())
+    else:
+        print(f"\n| Measure | {symbolic.NAME} |\n|---|---|")
+        for name in sys.argv[1:] or MEASURES:
+            for row in MEASURES[name]():
+                print(f"| {' | '.join(row)} |", flush=True)
