@@ -167,6 +167,21 @@ def test_random_draws_have_the_right_distribution(dtype):
     assert abs(np.corrcoef(series) - np.eye(8)).max() < 0.025
 
 
+def test_uncovered_loss_trains_quietly_in_the_default_mode():
+    source = """
+        import numpy as np
+        import downhill
+        from downhill.symbolic import shared, tensor
+
+        w = shared(np.array([1.0, 5.0]))
+        optimizer = downhill.SGD(tensor.sort(w)[-1] ** 2)
+        optimizer.minimize(learning_rate=0.25, max_updates=2, verbose=0)
+        print(optimizer.engine, *w.get_value())
+    """
+    result = run_python(source)
+    assert (result.stdout, result.stderr) == ("graph 1.0 1.25\n", "")
+
+
 def test_cache_rebuilds_damaged_entries_and_survives_an_unusable_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
     assert [cache.fetch("key", lambda code=code: code) for code in (b"first", b"second")] == [b"first", b"first"]

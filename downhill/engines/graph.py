@@ -18,17 +18,21 @@ class _Compiled:
     """A function over empty shared variables, which each engine fills for the length of a call."""
 
     def __init__(self, step: Step, mode: Any) -> None:
-        step = step.without_values()
+        blank = step.without_values()
+        self.cells = [variable.container.storage for variable in blank.shared]
+        for cell, variable in zip(self.cells, step.shared):  # Lent, since Aesara's rewrites look at values.
+            cell[0] = variable.get_value(borrow=True)
         with library_lock:
             self.function = function(
-                step.inputs,
-                step.outputs,
-                updates=list(step.updates.items()),
+                blank.inputs,
+                blank.outputs,
+                updates=list(blank.updates.items()),
                 mode=mode.excluding(*FRAGILE_REWRITES),
                 on_unused_input="ignore",
             )
+        for cell in self.cells:
+            cell[0] = None
         self.function.trust_input = True
-        self.cells = [variable.container.storage for variable in step.shared]
         self.lock = threading.Lock()
 
 
@@ -36,7 +40,9 @@ class GraphEngine:
     def __init__(self, step: Step, mode: Any) -> None:
         self._step = step
         mode = module("compile.mode").get_mode(mode)
-        self._compiled = _compiled.get((step.signature, mode), lambda: _Compiled(step, mode))
+        # A rewrite may build on the length of a shared vector.
+        lengths = tuple(len(each.get_value(borrow=True)) for each in step.shared if getattr(each, "ndim", 0) == 1)
+        self._compiled = _compiled.get((step.signature, lengths, mode), lambda: _Compiled(step, mode))
         self._cells = [
             (theirs, variable.container.storage) for theirs, variable in zip(self._compiled.cells, step.shared)
         ]

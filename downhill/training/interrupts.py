@@ -27,7 +27,8 @@ class InterruptGuard:
 
     def __exit__(self, *exception: object) -> None:
         self.holding = self._is_open = False
-        if self._can_install() and signal.getsignal(signal.SIGINT) == self:
+        is_installed = signal.getsignal(signal.SIGINT) is self
+        if is_installed and self._can_install():
             signal.signal(signal.SIGINT, self._successor())
 
     def _successor(self) -> Any:
