@@ -11,7 +11,7 @@ from distributed import Client
 import downhill
 
 # The layers of an MLP, and the rows that take one core about a second.
-MODELS = [((100, 600, 600, 10), 60_000), ((64, 100, 100, 10), 1_000_000)]
+MODELS = [((100, 600, 600, 10), 70_000), ((64, 100, 100, 10), 1_400_000)]
 LOCAL = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 

@@ -30,6 +30,7 @@ PEERS = [
     "pytensor:function",
     "aesara:function",
 ]
+OTHER_MEASURES = [("aesara", "overheads.py"), ("pytensor", "overheads.py"), ("pytensor", "cluster.py")]
 # These force a slower BLAS kernel on the peers.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
@@ -104,7 +105,8 @@ def main():
         else json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
     )
     for group in groups:
-        columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours), "loss differs by"]
+        columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours)]
+        columns += ["loss differs by", "in optax"]  # Whose rprop applies each update one step late.
         print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
         rows = []
         for workload in group:
@@ -115,14 +117,20 @@ def main():
                 f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels
             ]
             cells += [f"{fastest / times[label]:.1f}x" for label in arguments.ours]
-            difference = max(abs(loss / losses[labels[0]] - 1) for loss in losses.values())
-            print(f"| {workload} | {' | '.join(cells)} | {difference:.1%} |", flush=True)
+            for is_optax in (False, True):
+                gaps = [abs(losses[each] / losses[labels[0]] - 1) for each in labels if (":jax" in each) == is_optax]
+                cells.append(f"{max(gaps, default=0):.1%}")
+            print(f"| {workload} | {' | '.join(cells)} |", flush=True)
         print()
         for label in arguments.ours:
             against = {"the fastest peer": [fastest / times[label] for times, fastest in rows]}
             against |= {peer: [times[peer] / times[label] for times, _ in rows] for peer in arguments.peers}
             means = (f"{statistics.geometric_mean(ratios):.1f}x {peer}" for peer, ratios in against.items())
-            print(f"Geometric mean for {label}: {', '.join(means)}")
+            print(f"Geometric mean for {label}: {', '.join(means)}", flush=True)
+    for each in contenders.values():
+        each.process.communicate()
+    for name, script in [] if arguments.workloads else OTHER_MEASURES:
+        subprocess.run([python_for(name, arguments), HERE / script], env=ENVIRONMENT, check=True)
 
 
 if __name__ == "__main__":
