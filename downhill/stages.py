@@ -24,7 +24,8 @@ def _is_limit(option: Any) -> bool:
 
 def _shrinkage(gradients: Sequence[Variable], limit: Any) -> Variable:
     # In float64, since it is large gradients that get clipped and their squares overflow float32.
-    norm = tensor.sqrt(sum(tensor.square(each.astype("float64")).sum() for each in gradients))
+    squares = sum(tensor.square(each.astype("float64")).sum() for each in gradients)
+    norm = tensor.sqrt(squares + np.finfo("float64").tiny)  # PyTensor 2 makes sqrt(x**2) NaN for a negative x.
     limit = limit if isinstance(limit, AnyVariable) else shared(np.float64(limit))
     return limit / tensor.maximum(norm, limit)
 

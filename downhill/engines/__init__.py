@@ -46,6 +46,9 @@ class Runner:
             raise ValueError(f"{reason}; use engine='auto' or 'graph'") from None
         self._use_graph_engine(reason)
 
+    def prepare(self) -> None:
+        self._engine.prepare()
+
     def take_in(self, batch: FullBatch) -> Batches | FullBatch:
         """Do the long part of an update on a full batch, which changes nothing; return what ``run`` needs."""
         if batch is not self._full_batch:

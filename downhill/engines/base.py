@@ -18,6 +18,9 @@ Outcome = tuple[int, Exception | None]
 
 
 class Engine(Protocol):
+    def prepare(self) -> None:
+        """Compile now what needs no data and would otherwise wait for the first batch."""
+
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         """Make an update for each batch, writing its outputs to the next row of ``values``."""
 

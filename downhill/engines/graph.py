@@ -1,6 +1,7 @@
 """The graph engine: the library's own ``function``, called once for each batch."""
 
 import threading
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,15 +39,22 @@ class _Compiled:
 
 class GraphEngine:
     def __init__(self, step: Step, mode: Any) -> None:
-        self._step = step
-        mode = module("compile.mode").get_mode(mode)
+        self._step, self._mode = step, module("compile.mode").get_mode(mode)
+        self._formats = [(i, each.type.format) for i, each in enumerate(step.inputs) if is_sparse(each)]
+
+    @cached_property
+    def _compiled(self) -> _Compiled:
+        step, mode = self._step, self._mode
         # A rewrite may build on the length of a shared vector.
         lengths = tuple(len(each.get_value(borrow=True)) for each in step.shared if getattr(each, "ndim", 0) == 1)
-        self._compiled = _compiled.get((step.signature, lengths, mode), lambda: _Compiled(step, mode))
-        self._cells = [
-            (theirs, variable.container.storage) for theirs, variable in zip(self._compiled.cells, step.shared)
-        ]
-        self._formats = [(i, each.type.format) for i, each in enumerate(step.inputs) if is_sparse(each)]
+        return _compiled.get((step.signature, lengths, mode), lambda: _Compiled(step, mode))
+
+    @cached_property
+    def _cells(self) -> list[tuple[list, list]]:
+        return [(theirs, ours.container.storage) for theirs, ours in zip(self._compiled.cells, self._step.shared)]
+
+    def prepare(self) -> None:
+        _ = self._cells
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         with self._compiled.lock:

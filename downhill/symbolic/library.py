@@ -14,7 +14,7 @@ Variable: TypeAlias = Any
 Apply: TypeAlias = Any
 
 _CANDIDATES = ("pytensor", "aesara")
-_NOISY_LOGGERS = ("aesara.configdefaults", "aesara.tensor.blas")
+_NOISY_LOGGERS = ("aesara.configdefaults", "aesara.tensor.blas", "pytensor.configdefaults")
 
 
 def _choose() -> str:

@@ -141,6 +141,11 @@ _NNET = {
     "softsign": lambda x: x / (1 + abs(x)),
 }
 _LINEAR_ALGEBRA = [module(f"tensor.{name}") for name in (("nlinalg", "slinalg") if IS_AESARA else ("linalg",))]
+_NLINALG = {
+    "diag": tensor.diag,
+    "matrix_inverse": module("tensor.linalg").inv,
+    "trace": lambda x: tensor.diagonal(x).sum(),
+}
 _SPARSE_VARIABLE = module("sparse" if IS_AESARA else "sparse.variable").SparseVariable
 
 MODULES: Mapping[str, tuple[Sequence[Any], Mapping[str, Any]]] = {
@@ -159,7 +164,7 @@ MODULES: Mapping[str, tuple[Sequence[Any], Mapping[str, Any]]] = {
     "theano.tensor": ([tensor], _TENSOR),
     "theano.tensor.basic": ([tensor], _TENSOR),
     "theano.tensor.extra_ops": ([module("tensor.extra_ops")], {}),
-    "theano.tensor.nlinalg": (_LINEAR_ALGEBRA, {"diag": tensor.diag, "trace": lambda x: tensor.diagonal(x).sum()}),
+    "theano.tensor.nlinalg": (_LINEAR_ALGEBRA, _NLINALG),
     "theano.tensor.nnet": ([], _NNET),
     "theano.tensor.nnet.conv": ([], _CONVOLUTION),
     "theano.tensor.nnet.nnet": ([], _NNET),

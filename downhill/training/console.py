@@ -9,6 +9,7 @@ from time import perf_counter
 import click
 import numpy as np
 
+from ..engines import Runner
 from ..objective import Objective
 from ..options import UNLIMITED
 from ..symbolic.graphs import label
@@ -37,6 +38,7 @@ class Console:
         self.shows_every_epoch = verbose >= 2
         self.next_refresh = self._started if verbose else math.inf
         self._engine: str | None = None
+        self._has_refreshed = False
 
     def start(self, resumed_epochs: int) -> None:
         if not self._verbose:
@@ -54,14 +56,18 @@ class Console:
         if resumed_epochs:
             log("resuming after epoch {:,}", resumed_epochs)
 
-    def refresh(self, engine: str, reason: str, history: History, record: Record, fraction: float) -> None:
-        """Show the engine once it has run, and how far the run is; ``fraction`` is of the current epoch."""
-        if engine != self._engine:
-            self._engine = engine
+    def engine(self, runner: Runner) -> None:
+        """Name the engine, at first and if it changes."""
+        if self._verbose and runner.name != self._engine:
+            self._engine = runner.name
             self.clear()
-            log("engine: {}{}", engine, "" if engine == "native" else f", because {printable(reason)}")
-        elif not self.shows_every_epoch:
+            log("engine: {}{}", runner.name, "" if runner.name == "native" else f", because {printable(runner.reason)}")
+
+    def refresh(self, history: History, record: Record, fraction: float) -> None:
+        """Show how far the run is; ``fraction`` is of the current epoch."""
+        if self._has_refreshed and not self.shows_every_epoch:  # The first comes straight after compiling.
             self._show_progress(history, record, fraction)
+        self._has_refreshed = True
         self.next_refresh = perf_counter() + (_BAR_SECONDS if self._in_place else _LINE_SECONDS)
 
     def _show_progress(self, history: History, record: Record, fraction: float) -> None:
@@ -78,14 +84,14 @@ class Console:
             bar = ("#" * full).ljust(_BAR_WIDTH, "-")
         else:  # No end is known, so a marker sweeps along the bar.
             bar = ("-" * (int(10 * perf_counter()) % (_BAR_WIDTH - 2)) + "###").ljust(_BAR_WIDTH, "-")
-        text = text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 4)]
+        text = text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 6)]
         padding = " " * (self._drawn - len(text) - _BAR_WIDTH - 3)
         click.echo(f"\r[{click.style(bar, fg='green')}] {text}{padding}", nl=False)
         self._drawn = len(text) + _BAR_WIDTH + 3
 
     def clear(self) -> None:
         if self._drawn:
-            click.echo("\r" + " " * self._drawn + "\r", nl=False)
+            click.echo("\r" + " " * (self._drawn + len("^C")) + "\r", nl=False)
             self._drawn = 0
 
     def _monitors(self, values: Sequence[float]) -> str:

@@ -109,9 +109,9 @@ class Run:
         if means is not None:
             self.history.add_epochs(means)
         if now >= console.next_refresh:
-            runner, passes = self.model.trainer, self.passes
-            fraction = passes.filled / passes.feed.length if passes.feed.length else 0
-            console.refresh(runner.name, runner.reason, self.history, self.record, fraction)
+            passes = self.passes
+            console.engine(self.model.trainer)
+            console.refresh(self.history, self.record, passes.filled / passes.feed.length if passes.feed.length else 0)
         if means is not None and console.shows_every_epoch:
             console.epochs(len(self.history), means)
         self.guard.release()
@@ -178,6 +178,10 @@ class Run:
     def active(self) -> Iterator[None]:
         """The lifetime of the run: however the block ends, what was learned is kept."""
         self._console.start(len(self.history))
+        self._console.engine(self.model.trainer)
+        # The graph engine may compile for long: after the console has said why, and before Ctrl-C is held back.
+        self.model.trainer.prepare()
+        self.model.evaluator.prepare()
         with self.guard:
             try:
                 yield

@@ -75,6 +75,9 @@ class NativeEngine:
         self._layout: Any = None
         self._schedule: Schedule | None = None
 
+    def prepare(self) -> None:
+        pass  # Kernels depend on the shapes of the data.
+
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         if self.shared.refresh():
             self._point_at_shared()

@@ -322,8 +322,8 @@ def _make_vector(low: Lowering, node: Apply, *items: Value) -> Value:
 
 @rule("Join")
 def _join(low: Lowering, node: Apply, *args: Value) -> Value:
-    first, result = int(IS_AESARA), node.outputs[0]
-    axis = low.axis(args[0], result.ndim) if IS_AESARA else node.op.axis
+    first, result = int(not hasattr(node.op, "axis")), node.outputs[0]  # An input, in Aesara and older PyTensor.
+    axis = low.axis(args[0], result.ndim) if first else node.op.axis
     if _are_sizes(*args[first:]):
         return np.concatenate(args[first:], axis)
     return _concatenate(low.build, low.tensors(node, args[first:], first), axis, result.dtype)
@@ -332,7 +332,7 @@ def _join(low: Lowering, node: Apply, *args: Value) -> Value:
 @rule("Split")
 def _split(low: Lowering, node: Apply, x: Value, *args: Value) -> Value:
     x, lengths = low.tensor(x, node.inputs[0]), [low.build.length(each) for each in low.dims(args[-1])]
-    axis = low.axis(args[0], len(x.shape)) if IS_AESARA else node.op.axis
+    axis = node.op.axis if hasattr(node.op, "axis") else low.axis(args[0], len(x.shape))
     low.build.same(sum(lengths), x.shape[axis], "a split")
     spans = [slice(sum(lengths[:i]), sum(lengths[: i + 1])) for i in range(len(lengths))]
     return [indexing.read(low.build, x, [*[slice(None)] * axis, span]) for span in spans]
