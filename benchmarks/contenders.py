@@ -104,8 +104,10 @@ def with_function(work):
 
 
 def with_pytensor_ml(work):
+    import pytensor
     from pytensor_ml import optim
 
+    pytensor.config.floatX = work.params[0].dtype.name  # Its rules make their constants in this type.
     loss, params, inputs, reset = symbolic_model(work, static_shapes=True)
     rate, momentum = work.options.get("learning_rate", 1e-4), work.options.get("momentum", 0)
     rule = {
