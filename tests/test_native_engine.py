@@ -10,7 +10,7 @@ from support import GRAPH, NATIVE, ROOT, param, regression, run_epochs, run_pyth
 
 import downhill
 from downhill.engines.native import cache, jit
-from downhill.symbolic import log_softmax, shared
+from downhill.symbolic import NAME, log_softmax, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.theano_streams import RandomStreams
 
@@ -180,6 +180,21 @@ def test_uncovered_loss_trains_quietly_in_the_default_mode():
     """
     result = run_python(source)
     assert (result.stdout, result.stderr) == ("graph 1.0 1.25\n", "")
+
+
+@pytest.mark.skipif(NAME != "aesara", reason="only Aesara's C code for the op needs a BLAS")
+def test_batched_dot_trains_inside_a_scan_in_the_default_mode():
+    source = """
+        import numpy as np
+        import downhill
+        from downhill.symbolic import scan, shared, tensor
+
+        w, start = shared(np.ones((2, 2, 2))), tensor.dtensor3()
+        powers, _ = scan(tensor.batched_dot, outputs_info=start, non_sequences=w, n_steps=2)
+        downhill.SGD(powers[-1].sum()).minimize([np.ones((2, 2, 2))], learning_rate=1 / 16, max_updates=1, verbose=0)
+        print(*np.unique(w.get_value()))
+    """
+    assert run_python(source).stdout == "0.5\n"  # Each of the eight gradients is 8.
 
 
 def test_cache_rebuilds_damaged_entries_and_survives_an_unusable_folder(tmp_path, monkeypatch):

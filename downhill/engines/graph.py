@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import Batches
-from ..symbolic.library import function, is_sparse, module
-from ..symbolic.rewriting import FRAGILE_REWRITES, library_lock
+from ..symbolic.compiling import compile_function
+from ..symbolic.library import is_sparse, module
 from .base import Outcome, Recent, misfit
 from .step import HEALTHY, Step
 
@@ -23,14 +23,7 @@ class _Compiled:
         self.cells = [variable.container.storage for variable in blank.shared]
         for cell, variable in zip(self.cells, step.shared):  # Lent, since Aesara's rewrites look at values.
             cell[0] = variable.get_value(borrow=True)
-        with library_lock:
-            self.function = function(
-                blank.inputs,
-                blank.outputs,
-                updates=list(blank.updates.items()),
-                mode=mode.excluding(*FRAGILE_REWRITES),
-                on_unused_input="ignore",
-            )
+        self.function = compile_function(blank.inputs, blank.outputs, list(blank.updates.items()), mode)
         for cell in self.cells:
             cell[0] = None
         self.function.trust_input = True

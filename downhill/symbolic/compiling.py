@@ -1,0 +1,32 @@
+"""Compiles a graph with the library's own back end, around the places where that crashes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from .library import IS_AESARA, config, function, module
+from .rewriting import FRAGILE_REWRITES, library_lock
+
+
+def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
+    with library_lock, _loadable_batched_dot():
+        return function(
+            inputs, outputs, updates=updates, mode=mode.excluding(*FRAGILE_REWRITES), on_unused_input="ignore"
+        )
+
+
+@contextmanager
+def _loadable_batched_dot() -> Iterator[None]:
+    """Aesara from pip has no BLAS, and its C code for this op then fails to load. Its NumPy code works.
+
+    A rewrite would miss the op inside a ``scan``, which compiles with a mode of its own.
+    """
+    if not IS_AESARA or config.blas__ldflags:
+        yield
+        return
+    kind = module("tensor.blas").BatchedDot
+    kind.make_thunk = module("graph.op").Op.make_thunk
+    try:
+        yield
+    finally:
+        del kind.make_thunk
