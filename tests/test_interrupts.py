@@ -5,11 +5,20 @@ import signal
 import threading
 
 import numpy as np
+import pytest
 from resumable import build, state_of, train
 from support import NATIVE, param
 
 import downhill
 from downhill.symbolic import tensor as T
+
+
+@pytest.fixture(autouse=True)
+def as_in_a_terminal():
+    """A job that a shell starts in the background inherits an ignored Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 def press():
