@@ -114,6 +114,18 @@ def test_other_rows_options_and_models_lower_nothing(compilations):
         assert rows == 64 or not compilations
 
 
+def test_uncovered_loss_is_examined_once(monkeypatch):
+    def run():
+        optimizer = downhill.SGD(T.sort(param([1, 5]))[-1] ** 2)
+        optimizer.minimize(max_updates=1, verbose=0)
+        return optimizer.engine, optimizer.explain().partition("\n")[0]
+
+    first = run()
+    monkeypatch.setattr("downhill.engines.native.program.simplify", lambda _: pytest.fail("simplified again"))
+    assert run() == first
+    assert first[0] == "graph"
+
+
 def test_other_constants_in_the_graph_reuse_the_machine_code():
     for weight in (0.1, 0.37):
         known = len(jit._addresses)

@@ -171,4 +171,13 @@ _programs = Recent(32)
 
 
 def program_for(step: Step) -> Program:
-    return _programs.get(step.signature, lambda: Program(step))
+    def program_or_refusal() -> Program | str:
+        try:
+            return Program(step)
+        except Uncovered as uncovered:
+            return str(uncovered)  # The exception would keep the model alive.
+
+    found = _programs.get(step.signature, program_or_refusal)
+    if isinstance(found, str):
+        raise Uncovered(found)
+    return found
