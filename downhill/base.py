@@ -9,10 +9,9 @@ import numpy as np
 
 from . import options as known
 from . import stages
-from .data import feeds
-from .data.convert import ports_for
+from .data import opening
 from .data.order import as_rng
-from .dataset import DEFAULT_BATCH_SIZE, Dataset
+from .dataset import DEFAULT_BATCH_SIZE
 from .engines import CHOICES, Runner
 from .objective import Objective, Prepared, check_loss, fit_update
 from .options import RunOptions, UpdateOptions
@@ -179,7 +178,7 @@ class Optimizer(UpdateOptions, RunOptions):
     def evaluate(self, dataset: Any = None) -> Monitors:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""
         model = self._current_model()
-        feed = feeds.evaluation_feed(self._open(dataset, "dataset", None if isinstance(dataset, Dataset) else 0))
+        feed = opening.open_for_evaluation(dataset, self._objective, self, self._default_batch_size)
         return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
 
     def f_step(self, *batch: Any) -> list[float]:
@@ -310,27 +309,12 @@ class Optimizer(UpdateOptions, RunOptions):
         self._model = self._model or self._new_model({})
         return self._model
 
-    def _open(self, data: Any, argument: str, rng: Any) -> feeds.Feed:
-        ports = ports_for(self._inputs)
-        if isinstance(data, Dataset):
-            if rng is not None and not data._is_seeded:
-                data._order.restart(rng)
-        elif feeds.is_raw(data, ports):
-            size = self._default_batch_size if self.batch_size is None else self.batch_size
-            data = Dataset(data, argument, size, rng=rng, shuffle_rows=self.shuffle_rows and argument == "train")
-        return feeds.open_feed(data, ports, argument)
-
     def _start(self, train: Any, valid: Any, max_updates: float | None, options: Mapping[str, Any]) -> Run:
         max_epochs = known.UNLIMITED if max_updates is None else known.count("max_updates", max_updates, 0)
         model = self._new_model(options)
-        train_feed = self._open(train, "train", self.rng)
-        if valid is None or valid is train:
-            valid_feed = train_feed.for_evaluation(self.valid_batches)
-        else:
-            valid_feed = self._open(valid, "valid", None if self.rng is None else self._draw_seed())
-            valid_feed.resize(self.valid_batches)
-            valid_feed = feeds.evaluation_feed(valid_feed)
-        train_feed.resize(self.train_batches)
+        train_feed, valid_feed = opening.open_for_run(
+            train, valid, self._objective, self, self._default_batch_size, self._draw_seed
+        )
         run = Run(model, self, Best(list(self._best.params)), train_feed, valid_feed, max_epochs)
         if self.resume:
             run.resume(self._run)

@@ -45,7 +45,7 @@ class RunOptions:
     batch_size: int | None = None
     train_batches: int | None = None
     valid_batches: int | None = None
-    shuffle_rows: bool = False
+    shuffle_rows: bool | None = None
     rng: Any = None
     mode: Any = None
     threads: int | None = None

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from .generators import generator_kind, plain, set_generator
+
 
 def as_rng(rng: Any) -> np.random.RandomState | np.random.Generator:
     """A generator from a seed; with None, one seeded by NumPy's global generator."""
@@ -72,3 +74,30 @@ class Order:
     def rows_of(self, start: int) -> slice | np.ndarray:
         span = slice(start, min(start + self.size, self.rows))
         return self.row_order[span] if self.shuffles_rows else span
+
+
+def order_state(order: Order | None) -> dict[str, Any] | None:
+    if order is None or order.rng is None:
+        return None
+    return {
+        "rows": order.rows,
+        "batch_size": order.size,
+        "position": order.position,
+        "starts": order.starts,
+        "row_order": order.row_order,
+        "rng": plain(order.rng),
+    }
+
+
+def restore_order(order: Order | None, state: dict[str, Any] | None) -> None:
+    if order is not None and state is not None:
+        order.position, order.starts, order.row_order = state["position"], state["starts"], state["row_order"]
+        set_generator(order.rng, state["rng"])
+
+
+def describe_order(state: dict[str, Any] | None) -> str | None:
+    """What must agree between a saved order and the one that resumes it."""
+    if state is None:
+        return None
+    shuffled = "rows" if len(state["row_order"]) else "batches"
+    return f"{state['rows']} rows by {state['batch_size']}, {shuffled} shuffled by a {generator_kind(state['rng'])}"

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.feeds import Feed
+from ..data.order import order_state, restore_order
 from ..options import RunOptions
 from . import snapshot
 from .checkpoint import CheckpointFile
@@ -125,12 +126,12 @@ class Run:
     def _validate(self) -> None:
         is_first = self.record.validated_epoch is None
         order = self.validation.feed.order
-        position = snapshot.order_state(order)
+        position = order_state(order)
         try:
             with self.model.rolled_back():
                 monitors = self.validation.one_pass().tolist()
         except KeyboardInterrupt:
-            snapshot.restore_order(order, position)
+            restore_order(order, position)
             raise
         except Exception as error:
             if is_first or not is_parameter_check(error):

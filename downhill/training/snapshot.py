@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from ..data.order import Order
+from ..data.generators import generator_kind, plain, set_generator
+from ..data.order import describe_order, order_state, restore_order
 from ..symbolic.library import Variable
 from .history import History
 from .stopping import Record
@@ -17,55 +16,23 @@ if TYPE_CHECKING:
 Snapshot = dict[str, Any]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.random.RandomState):
-        return value.get_state(legacy=False)
-    return value.bit_generator.state if isinstance(value, np.random.Generator) else value
-
-
-def _set_generator(generator: Any, state: dict[str, Any]) -> None:
-    if isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state
-
-
 def _kind(value: Any) -> str:
     if isinstance(value, dict):
-        return value["bit_generator"] + (" RandomState" if "gauss" in value else " Generator")
+        return generator_kind(value)
     return f"{value.dtype}{list(value.shape)}"
 
 
 def _values(variables: Sequence[Variable]) -> list[Any]:
-    return [_plain(variable.get_value(borrow=True)) for variable in variables]
+    return [plain(variable.get_value(borrow=True)) for variable in variables]
 
 
 def _assign(variables: Sequence[Variable], values: Sequence[Any]) -> None:
     for variable, value in zip(variables, values):
         if isinstance(value, dict):
             generator = variable.get_value()
-            _set_generator(generator, value)
+            set_generator(generator, value)
             value = generator
         variable.set_value(value)
-
-
-def order_state(order: Order | None) -> Snapshot | None:
-    if order is None or order.rng is None:
-        return None
-    return {
-        "rows": order.rows,
-        "batch_size": order.size,
-        "position": order.position,
-        "starts": order.starts,
-        "row_order": order.row_order,
-        "rng": _plain(order.rng),
-    }
-
-
-def restore_order(order: Order | None, state: Snapshot | None) -> None:
-    if order is not None and state is not None:
-        order.position, order.starts, order.row_order = state["position"], state["starts"], state["row_order"]
-        _set_generator(order.rng, state["rng"])
 
 
 def take(run: "Run") -> Snapshot:
@@ -92,13 +59,6 @@ def take(run: "Run") -> Snapshot:
 
 def _layout(snapshot: Snapshot) -> dict[str, Any]:
     """Everything that must agree between a snapshot and the run that resumes it."""
-
-    def describe(order: Snapshot | None) -> str | None:
-        if order is None:
-            return None
-        shuffled = "rows" if len(order["row_order"]) else "batches"
-        return f"{order['rows']} rows by {order['batch_size']}, {shuffled} shuffled by a {_kind(order['rng'])}"
-
     state = snapshot["optimizer_state"]
     return {
         "the algorithm": snapshot["algorithm"],
@@ -107,8 +67,8 @@ def _layout(snapshot: Snapshot) -> dict[str, Any]:
         "the optimizer state": None if state is None else list(map(_kind, state)),
         "the updates": [(str(value.dtype), value.ndim) for value in snapshot["carried"]],
         "the random streams": list(map(_kind, snapshot["generators"])),
-        "the training data": describe(snapshot["train_order"]),
-        "the validation data": describe(snapshot["valid_order"]),
+        "the training data": describe_order(snapshot["train_order"]),
+        "the validation data": describe_order(snapshot["valid_order"]),
     }
 
 
