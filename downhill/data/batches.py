@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 BLOCK_BYTES = 16 * 2**20
 
+Source = Literal["passing", "fixed", "shared"]
+
 
 class Batches:
     """The batches for ``count`` updates in a row.
@@ -23,9 +25,13 @@ class Batches:
     ``arrays`` holds a converted array for each input. With ``starts``, update ``i`` reads up to ``size`` rows
     from ``starts[i]``; without, every update reads them whole. ``axes`` says where each input has the axis
     that comes first in its array. ``weights`` are the rows in each batch, as one number if all are alike.
+
+    The rest concerns an engine with a device. It may keep its copy of arrays whose ``source`` is ``'fixed'``, and
+    of ``'shared'`` ones for as long as the user leaves them alone. Only such an engine is given a ``row_order``,
+    which ``starts`` then cuts instead of the arrays.
     """
 
-    __slots__ = ("arrays", "axes", "count", "origin", "size", "starts", "weights")
+    __slots__ = ("arrays", "axes", "count", "origin", "row_order", "size", "source", "starts", "weights")
 
     def __init__(
         self,
@@ -36,15 +42,18 @@ class Batches:
         size: int = 0,
         axes: tuple[int, ...] | None = None,
         origin: sources.Rows | None = None,
+        source: Source = "passing",
+        row_order: np.ndarray | None = None,
     ) -> None:
         self.arrays, self.weights, self.count = arrays, weights, count
         self.starts, self.size, self.axes, self.origin = starts, size, axes, origin
+        self.source, self.row_order = source, row_order
 
     def _rows_first(self, index: int) -> Sequence[Any]:
         if self.starts is None:
             return self.arrays
-        start = self.starts[index]
-        return [array[start : start + self.size] for array in self.arrays]
+        span = slice(self.starts[index], self.starts[index] + self.size)
+        return [array[span if self.row_order is None else self.row_order[span]] for array in self.arrays]
 
     def batch(self, index: int) -> Sequence[Any]:
         """The arrays of one update, in the shapes of the inputs."""
@@ -65,6 +74,7 @@ class Batches:
                 rows = np.nonzero(~np.isfinite(np.atleast_1d(array)))[0]
             if len(rows):
                 row = rows[0] + (0 if self.starts is None else self.starts[index])
+                row = row if self.row_order is None else self.row_order[row]
                 return position, int(row if self.origin is None else np.r_[self.origin][row])
         return None
 

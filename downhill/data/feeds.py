@@ -9,18 +9,20 @@ import numpy as np
 
 from ..dataset import DEFAULT_BATCH_SIZE, Dataset
 from . import sources
-from .batches import BLOCK_BYTES, Batches, FullBatch
+from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
 from .convert import Port, in_port_order
 from .order import Order
 
 GATHER_BYTES = 2**19
+DEVICE_BLOCK_BYTES = 2**26
 
 
 class Feed:
     """Hands out batches. This base class serves a loss without inputs."""
 
     may_wait = False  # For the user's code or for a full batch of stored data, which Ctrl-C must cut short.
+    runs_user_code = False
     order: Order | None = None
 
     def __init__(self, length: int = 1) -> None:
@@ -29,6 +31,9 @@ class Feed:
     def take(self, most: int) -> Batches | FullBatch | None:
         """At least one batch and at most ``most``, or None to end an epoch of unknown length."""
         return Batches((), 1, most)
+
+    def serve_device(self) -> None:
+        """Hand out many batches at once wherever that can be done, since each call of a device is slow."""
 
     def skip(self, batches: int) -> None:
         """Move into an epoch that is resumed, unless ``order`` holds the position."""
@@ -69,7 +74,13 @@ class ArrayFeed(Feed):
         is_spread = whole.is_dask and self._rows > DEFAULT_BATCH_SIZE  # Less may just be one short mini-batch.
         self._whole = whole if self._size == self._rows and (is_large or is_spread) else None
         self.may_wait = self._whole is not None
-        self._gathered = max(1, GATHER_BYTES // (whole.row_bytes * self._size))
+        self._batch_bytes = whole.row_bytes * self._size
+        self._gathered = max(1, GATHER_BYTES // self._batch_bytes)
+        self._source: Source = "shared" if self._shared else "fixed"
+        self._serves_device = False
+
+    def serve_device(self) -> None:
+        self._serves_device, self._gathered = True, max(1, DEVICE_BLOCK_BYTES // self._batch_bytes)
 
     @property
     def batch_count(self) -> int:
@@ -83,17 +94,40 @@ class ArrayFeed(Feed):
         order, size = self.order, self._size
         if self._is_resident and not order.shuffles_rows:
             if size == self._rows:
-                return Batches(self._resident, size, most, axes=self._axes)
+                return Batches(self._resident, size, most, axes=self._axes, source=self._source)
             starts = order.take_across_passes(most)
-            return Batches(self._resident, self._weights(starts), most, starts, size, self._axes)
+            return Batches(self._resident, self._weights(starts), most, starts, size, self._axes, source=self._source)
         if self._whole:
             return self._whole
+        if self._serves_device and self._is_resident:
+            return self._take_for_device_to_gather(most)
+        if self._serves_device and not order.shuffles_rows:
+            return self._take_joined(min(most, self._gathered))
         row_order = order.row_order
         starts = order.take(min(most, self._gathered) if order.shuffles_rows else 1)
         span = slice(int(starts[0]), min(int(starts[-1]) + size, self._rows))
         rows = row_order[span] if order.shuffles_rows else span
         arrays = [column.read(rows) for column in self._columns]
         return Batches(arrays, self._weights(starts), len(starts), starts - starts[0], size, self._axes, rows)
+
+    def _take_for_device_to_gather(self, most: int) -> Batches:
+        row_order, starts = self.order.row_order, self.order.take(most)
+        weights = self._weights(starts)
+        return Batches(
+            self._resident, weights, len(starts), starts, self._size, self._axes, None, self._source, row_order
+        )
+
+    def _take_joined(self, most: int) -> Batches:
+        """Several batches read into one block, which a short batch ends."""
+        order, size = self.order, self._size
+        short = np.flatnonzero(order.starts[order.position : order.position + most] + size > self._rows)
+        starts = order.take(int(short[0]) + 1 if len(short) else most)
+        rows = (starts[:, None] + np.arange(size)).ravel()
+        rows = rows[rows < self._rows]
+        arrays = [column.read(rows) for column in self._columns]
+        return Batches(
+            arrays, self._weights(starts), len(starts), size * np.arange(len(starts)), size, self._axes, rows
+        )
 
     def rewind(self) -> None:
         if isinstance(self.order, FixedOrder):
@@ -131,7 +165,7 @@ class _BatchFeed(Feed):
 
 
 class CallableFeed(_BatchFeed):
-    may_wait = True
+    may_wait = runs_user_code = True
 
     def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
         super().__init__(dataset.iteration_size, ports, dataset.axis)
@@ -148,6 +182,9 @@ class ListFeed(_BatchFeed):
         super().__init__(len(batches), ports)
         self._batches = [self._convert(each) if self._is_in_memory(each) else each for each in batches]
         self._position = 0
+        for given, batch in zip(batches, self._batches):
+            if batch is not given:
+                batch.source = "fixed"
 
     def _is_in_memory(self, batch: Any) -> bool:
         return all(
@@ -159,7 +196,7 @@ class ListFeed(_BatchFeed):
         batch = self._batches[self._position]
         self.skip(self._position + 1)
         batch = batch if isinstance(batch, Batches) else self._convert(batch)
-        return Batches(batch.arrays, batch.weights, most) if self.length == 1 else batch
+        return Batches(batch.arrays, batch.weights, most, source=batch.source) if self.length == 1 else batch
 
     def skip(self, batches: int) -> None:
         self._position = batches % self.length
@@ -169,7 +206,7 @@ class ListFeed(_BatchFeed):
 
 
 class IterableFeed(_BatchFeed):
-    may_wait = True
+    may_wait = runs_user_code = True
 
     def __init__(self, batches: Iterable[Any], ports: Sequence[Port]) -> None:
         super().__init__(0, ports)
