@@ -12,7 +12,7 @@ from . import stages
 from .data import opening
 from .data.order import as_rng
 from .dataset import DEFAULT_BATCH_SIZE
-from .engines import CHOICES, Runner
+from .engines import Engines, check_choice
 from .objective import Objective, Prepared, check_loss, fit_update
 from .options import RunOptions, UpdateOptions
 from .symbolic.library import Variable, is_random, shared, tensor
@@ -101,8 +101,6 @@ class Optimizer(UpdateOptions, RunOptions):
 
     def _prepare(self, *, learning_rate: Any = 1e-4, engine: str = "auto", **kwargs: Any) -> None:
         """Take the options of a run. A subclass takes its own and passes the rest on."""
-        if engine not in CHOICES:
-            raise ValueError(f"engine must be one of {CHOICES}, not {engine!r}")
         self._engine_choice = engine
         for alias, name in known.ALIASES.items():
             if alias in kwargs:
@@ -111,6 +109,7 @@ class Optimizer(UpdateOptions, RunOptions):
             setattr(self, name, kwargs.pop(name, default))
         self._check_update_options()
         self._check_run_options()
+        check_choice(engine, self.device, self.precision)
         if callable(learning_rate):
             learning_rate = learning_rate(self._count)
         known.check_range("learning_rate", learning_rate, 0)
@@ -207,6 +206,7 @@ class Optimizer(UpdateOptions, RunOptions):
 
     @property
     def _best_params(self) -> list[Any]:
+        self._best.params[:] = map(np.asarray, self._best.params)  # They may have been left on a device.
         return self._best.params
 
     @_best_params.setter
@@ -238,7 +238,7 @@ class Optimizer(UpdateOptions, RunOptions):
 
     @property
     def engine(self) -> str | None:
-        """``'native'`` or ``'graph'``: the engine that trains, or None before the first run."""
+        """``'native'``, ``'graph'`` or ``'jax'``: the engine that trains, or None before the first run."""
         return self._model.trainer.name if self._model else None
 
     def explain(self) -> str:
@@ -294,7 +294,6 @@ class Optimizer(UpdateOptions, RunOptions):
         prepared, rule = self._trace(options)
         if self.valid_loss is not None:
             self._objective.require_inputs([check_loss(self.valid_loss, "valid_loss")], "valid_loss", self._inputs)
-        engine_options = self._engine_choice, self.mode, self.threads
         return Model(
             type(self).__name__,
             self._objective,
@@ -302,7 +301,7 @@ class Optimizer(UpdateOptions, RunOptions):
             rule,
             self._derived,
             self.valid_loss,
-            lambda step: Runner(step, *engine_options),
+            Engines(self._engine_choice, self.mode, self.threads, self.device, self.precision),
         )
 
     def _current_model(self) -> Model:

@@ -49,6 +49,8 @@ class RunOptions:
     rng: Any = None
     mode: Any = None
     threads: int | None = None
+    device: Any = None
+    precision: str = "highest"
     verbose: int = 1
     callback: Callable[[Any], Any] | None = None
     checkpoint: str | os.PathLike | None = None

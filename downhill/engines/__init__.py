@@ -1,10 +1,12 @@
 """Engines compute a step for batches of data; this module chooses between them."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from ..data.batches import Batches, FullBatch
+from ..symbolic.library import Variable
 from .base import Engine, Outcome, Uncovered
 from .graph import GraphEngine
 from .step import Step
@@ -12,6 +14,31 @@ from .step import Step
 CHOICES = ("auto", "native", "graph")
 # A full batch that cannot be taken in blocks is read whole, up to this size.
 WHOLE_READ_BYTES = 2**30
+
+
+def check_choice(engine: str, device: Any, precision: Any) -> None:
+    if engine not in CHOICES:
+        raise ValueError(f"engine must be one of {CHOICES}, not {engine!r}")
+
+
+class Engines:
+    """Makes the runners of one model, and minds the values that they keep on a device."""
+
+    def __init__(self, choice: str, mode: Any, threads: int | None, device: Any, precision: Any) -> None:
+        self._options = choice, mode, threads
+        self._memory: Any = None
+
+    def runner(self, step: Step) -> "Runner":
+        return Runner(step, *self._options)
+
+    def keep_private(self, variables: Iterable[Variable]) -> None:
+        """Name the variables that the user's functions do not read, which need not return from a device."""
+
+    def publish(self) -> None:
+        """Call this before the user's code runs: it may read and change shared variables as NumPy arrays."""
+
+    def release(self) -> None:
+        """Publish, and free the copies of the data."""
 
 
 class Runner:
@@ -25,6 +52,7 @@ class Runner:
         self._full_batch: FullBatch | None = None
         self._in_blocks: Any = None
         self._engine: Engine
+        self.memory: Any = None  # Of the device, if the engine has one.
         if choice == "graph":
             self._use_graph_engine("engine='graph' asked for it")
         elif choice == "auto" and mode is not None:
@@ -45,6 +73,11 @@ class Runner:
         if self._choice == "native":
             raise ValueError(f"{reason}; use engine='auto' or 'graph'") from None
         self._use_graph_engine(reason)
+
+    @property
+    def remark(self) -> str:
+        """What the console adds to the engine's name."""
+        return "" if self.name == "native" else f", because {self.reason}"
 
     def prepare(self) -> None:
         self._engine.prepare()

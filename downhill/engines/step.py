@@ -39,12 +39,13 @@ class Step:
         self.inputs = list(inputs)
         self.outputs = [*monitors, health]
         self.updates = dict(updates)
+        self.watched = list(watched)
         self.model_values = list(model_values)
         self._leaves, self.nodes = graphs.walk(self._results())
         self.shared = [leaf for leaf in self._leaves if isinstance(leaf, SharedVariable)]
 
     def _results(self) -> list[Variable]:
-        return [*self.outputs, *self.model_values, *self.updates.values(), *self.updates]
+        return [*self.outputs, *self.model_values, *self.watched, *self.updates.values(), *self.updates]
 
     @cached_property
     def signature(self) -> Hashable:
@@ -67,7 +68,9 @@ class Step:
         new = dict(zip(self._results(), graphs.rebuild(self._results(), empty)))
         other = copy.copy(self)
         other.shared = list(empty.values())
-        other.outputs, other.model_values = ([new[each] for each in old] for old in (self.outputs, self.model_values))
+        other.outputs, other.model_values, other.watched = (
+            [new[each] for each in old] for old in (self.outputs, self.model_values, self.watched)
+        )
         other.updates = {new[target]: new[value] for target, value in self.updates.items()}
         other._leaves, other.nodes = graphs.walk(other._results())
         return other

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..engines.on_device import OnDevice
+
 FORMAT = "downhill checkpoint"
 VERSION = 1
 _DOCUMENT = "document"
@@ -65,7 +67,7 @@ class CheckpointFile:
         arrays: dict[str, Any] = {}
 
         def set_aside(value: Any) -> dict[str, str]:
-            if not isinstance(value, (np.ndarray, np.generic)):
+            if not isinstance(value, (np.ndarray, np.generic, OnDevice)):
                 raise TypeError(f"a checkpoint cannot hold a {type(value).__name__}")
             name = f"array{len(arrays)}"
             arrays[name] = value

@@ -61,7 +61,7 @@ class Console:
         if self._verbose and runner.name != self._engine:
             self._engine = runner.name
             self.clear()
-            log("engine: {}{}", runner.name, "" if runner.name == "native" else f", because {printable(runner.reason)}")
+            log("engine: {}{}", runner.name, printable(runner.remark))
 
     def refresh(self, history: History, record: Record, fraction: float) -> None:
         """Show how far the run is; ``fraction`` is of the current epoch."""

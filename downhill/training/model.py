@@ -1,6 +1,6 @@
 """A traced algorithm on an objective: its shared state, and its training and evaluation steps."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +10,8 @@ import numpy as np
 
 from ..data.convert import ports_for
 from ..data.feeds import Feed, single_batch
-from ..engines import Runner
+from ..engines import Engines, Runner
+from ..engines.on_device import OnDevice
 from ..engines.step import Step
 from ..objective import Objective, Prepared
 from ..symbolic import streams
@@ -36,9 +37,9 @@ class Model:
         rule: Mapping[Variable, Variable],
         derived: Sequence[Variable],
         valid_loss: Variable,
-        make_runner: Callable[[Step], Runner],
+        engines: Engines,
     ) -> None:
-        self.algorithm, self.objective, self._make_runner = algorithm, objective, make_runner
+        self.algorithm, self.objective, self.engines = algorithm, objective, engines
         self.ports = ports_for(objective.inputs)
         self._evaluated = prepared if valid_loss is None else objective.prepared(valid_loss)
         # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
@@ -53,17 +54,18 @@ class Model:
         self.watchers = [each for each in self._step.shared if hasattr(each.tag, "on_validation")]
         params = set(objective.params)
         self.optimizer_state = [each for each in rule if each not in params] + self.watchers
+        engines.keep_private(self.optimizer_state)
         self.carried = [each for each in updates if each not in rule and not is_random(each)]
         self.generators = [each for each in updates if each not in rule and is_random(each)]
 
     @cached_property
     def trainer(self) -> Runner:
-        return self._make_runner(self._step)
+        return self.engines.runner(self._step)
 
     @cached_property
     def evaluator(self) -> Runner:
         monitors, updates = self._evaluated.monitors, self._evaluated.updates
-        return self._make_runner(Step(self.objective.inputs, monitors, updates, (), [*monitors, *updates.values()]))
+        return self.engines.runner(Step(self.objective.inputs, monitors, updates, (), [*monitors, *updates.values()]))
 
     @contextmanager
     def rolled_back(self) -> Iterator[None]:
@@ -79,25 +81,35 @@ class Model:
 
     def evaluate(self, feed: Feed) -> list[float]:
         """The mean monitors of one pass."""
-        with self.rolled_back():
-            return EvaluationPasses(self.evaluator, feed, InterruptGuard()).one_pass().tolist()
+        try:
+            with self.rolled_back():
+                return EvaluationPasses(self.evaluator, feed, InterruptGuard()).one_pass().tolist()
+        finally:
+            self.engines.publish()
 
     def call(self, runner: Runner, batch: Sequence[Any]) -> list[float]:
         """The monitors of one batch."""
         values = np.empty((1, len(runner.step.outputs)))
         _, error = runner.run(single_batch(batch, self.ports), values)
+        self.engines.publish()
         if error is not None:
             raise error
         return values[0, :-1].tolist()
 
     def save_best(self, best: Best) -> None:
-        best.params = [param.get_value() for param in self.objective.params]
-        best.carried = [variable.get_value() for variable in self.carried]
+        best.params = [lasting_value(param) for param in self.objective.params]
+        best.carried = [lasting_value(variable) for variable in self.carried]
 
     def restore_best(self, best: Best) -> None:
         assign_params(self.objective.params, best.params)
         for variable, value in zip(self.carried, best.carried):
             variable.set_value(value)
+
+
+def lasting_value(variable: Variable) -> Any:
+    """The present value, which later updates leave alone. One that is on a device stays there."""
+    value = variable.get_value(borrow=True)
+    return value if isinstance(value, OnDevice) else variable.get_value()
 
 
 def assign_params(params: Sequence[Variable], targets: Any) -> None:

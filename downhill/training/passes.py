@@ -38,6 +38,8 @@ class Passes:
         self.runner, self.feed, self._guard = runner, feed, guard
         self._width = len(runner.step.outputs)
         self._pace = 1
+        if runner.memory is not None:
+            feed.serve_device()
         self.fault: Fault | None = None
         self.filled = 0
         self.values, self.weights = np.empty((0, self._width)), np.empty(0)
@@ -59,6 +61,8 @@ class Passes:
         now = started = perf_counter()
         while filled < goal and now - started < CALL_SECONDS and not guard.pending:
             guard.holding = not feed.may_wait
+            if feed.runs_user_code and self.runner.memory is not None:
+                self.runner.memory.publish()
             batches = feed.take(goal - filled)
             if type(batches) is FullBatch:
                 batches = self.runner.take_in(batches)

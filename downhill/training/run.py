@@ -4,7 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from time import perf_counter
 from typing import Any, Literal
 
@@ -73,8 +73,10 @@ class Run:
                 if stride == "update":
                     if passes.filled or (means is not None and (passes.feed.length or passes.fault)):
                         latest = passes.values[passes.filled - 1] if passes.filled else passes.last_epoch[-1]
+                        self.model.engines.publish()
                         yield dict(zip(names, latest.tolist())), self._latest_validation()
                 elif stride == "epoch" and means is not None:
+                    self.model.engines.publish()
                     yield dict(zip(names, means[-1].tolist())), self._latest_validation()
 
     def _latest_validation(self) -> Monitors:
@@ -118,6 +120,7 @@ class Run:
         self.guard.release()
         if means is not None:
             if options.callback is not None:
+                self.model.engines.publish()
                 options.callback(options)
             if now >= self._next_save and self.stop_reason is None:
                 self._save(snapshot.take(self))
@@ -183,7 +186,8 @@ class Run:
         # The graph engine may compile for long: after the console has said why, and before Ctrl-C is held back.
         self.model.trainer.prepare()
         self.model.evaluator.prepare()
-        with self.guard:
+        with self.guard, ExitStack() as closing:
+            closing.callback(self.model.engines.release)
             try:
                 yield
             except KeyboardInterrupt:
