@@ -1,5 +1,6 @@
 """What is minimized: the loss with its parameters, inputs, monitors and side updates, checked and prepared."""
 
+import contextlib
 import itertools
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic import graphs, streams
+from .symbolic import blame, graphs, streams
+from .symbolic.careful import careful_gradients
 from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, config, grad, is_float, is_sparse, tensor
 from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
@@ -44,20 +46,37 @@ class Objective:
             if given != name:
                 warnings.warn(f"the monitor name {given!r} is taken; it is reported as {name!r}", stacklevel=3)
 
-    def prepared(self, loss: Variable = None) -> "Prepared":
-        """The prepared loss, or another one without gradients. Each is kept for later runs and optimizers."""
+    def prepared(self, loss: Variable = None, careful: bool = False) -> "Prepared":
+        """The prepared loss, or another one without gradients. Each is kept for later runs and optimizers.
+
+        In ``careful`` gradients an exact zero times anything is zero. They are slower, and otherwise the same.
+        """
         with_gradients, loss = loss is None, self.loss if loss is None else loss
         updates = self.updates | streams.implicit_updates([loss, *self.monitors, *self.updates.values()], self.updates)
         shapes = {param: np.shape(param.get_value(borrow=True)) for param in self.params}
         graph = loss, tuple(self.monitors), tuple(updates.items()), tuple(shapes.items())
-        key = graph, with_gradients, self.monitor_gradients, config.floatX
+        key = graph, with_gradients, careful, self.monitor_gradients, config.floatX
         kept = vars(loss.tag).setdefault("downhill", _Kept())
         if (prepared := kept.get(key)) is None:
             if len(kept) >= _MOST_KEPT:
                 kept.clear()
             with without_stack_traces():
-                prepared = kept[key] = Prepared(self, loss, updates, shapes, with_gradients)
+                prepared = kept[key] = Prepared(self, loss, updates, shapes, with_gradients, careful)
         return prepared
+
+    def first_non_finite(self, batch: Sequence[Any], loss: Variable = None) -> str | None:
+        """A phrase for what makes the loss or a careful gradient not finite on ``batch``, or None if nothing does.
+
+        It uses the parameters as they are now, and changes nothing. Another ``loss`` is examined without gradients.
+        """
+        arrays = [
+            array.asformat(each.type.format) if is_sparse(each) else array for each, array in zip(self.inputs, batch)
+        ]
+        params = self.params if loss is None else []
+        # The run's result must not be lost to an op that cannot be interpreted, or to a check in the loss.
+        with without_stack_traces(), contextlib.suppress(Exception):
+            return blame.first_non_finite(self.prepared(loss).loss, params, dict(zip(self.inputs, arrays)))
+        return None
 
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
         missing = [each for each in graphs.free_inputs(graphs.walk(expressions)[0]) if each not in inputs]
@@ -112,7 +131,9 @@ class Prepared:
         updates: Mapping[Variable, Variable],
         shapes: Mapping[Variable, tuple[int, ...]],
         with_gradients: bool,
+        careful: bool,
     ) -> None:
+        self.is_careful = careful
         outputs = [loss, *objective.monitors]
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
@@ -122,13 +143,18 @@ class Prepared:
         self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
         self.gradients: list[Variable] = []
         if with_gradients or objective.monitor_gradients:
-            gradients = grad(self.loss, objective.params, disconnected_inputs="ignore")
+            gradients = self.differentiate(self.loss, objective.params)
             self.gradients = [
                 tensor.specify_shape(gradient.astype(param.dtype), shape)
                 for gradient, (param, shape) in zip(gradients, shapes.items())
             ]
         if objective.monitor_gradients:
             self.monitors += [tensor.square(gradient).sum() for gradient in self.gradients]
+
+    def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
+        """The gradients of an expression that is built on this loss, as careful as its own."""
+        gradients = grad(cost, list(params), disconnected_inputs="ignore", **options)
+        return careful_gradients(gradients, cost) if self.is_careful else gradients
 
 
 def check_loss(loss: Any, argument: str) -> Variable:

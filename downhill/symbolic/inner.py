@@ -1,0 +1,40 @@
+"""Ops that hold a graph of their own: ``OpFromGraph`` and ``Scan``."""
+
+from collections.abc import Callable, Container, Sequence
+from functools import cache
+
+from .graphs import rebuild
+from .library import Apply, Variable, module, op_name
+
+OpFromGraph = module("compile.builders").OpFromGraph
+
+
+def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+    graph = node.op.fgraph
+    graph = graph.unfreeze() if hasattr(graph, "unfreeze") else graph  # PyTensor's nodes cannot be built upon.
+    return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
+
+
+def rebuild_throughout(
+    outputs: Sequence[Variable], improve: Callable[[Variable], Variable], stop: Container[Variable] = ()
+) -> list[Variable]:
+    """Like ``rebuild``, but ``improve`` also reaches into loops, and each ``OpFromGraph`` gives way to its graph."""
+
+    @cache
+    def opened(node: Apply) -> list[Variable]:
+        op = node.op
+        if isinstance(op, OpFromGraph):
+            return rebuild_throughout(_body(node, node.inputs), improve, set(node.inputs))
+        inputs = [each.type() for each in op.inner_inputs]
+        results = rebuild_throughout(_body(node, inputs), improve)
+        results = [old.type.filter_variable(new) for old, new in zip(op.inner_outputs, results)]
+        loop = type(op)(inputs, results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
+        return loop.make_node(*node.inputs).outputs
+
+    def visit(variable: Variable) -> Variable:
+        node = variable.owner
+        if isinstance(node.op, OpFromGraph) or op_name(node.op) == "Scan":
+            return opened(node)[variable.index]
+        return improve(variable)
+
+    return rebuild(outputs, {}, visit, stop)
