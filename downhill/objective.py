@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from .interop import PLAIN, conventions_of
 from .symbolic import blame, graphs, streams
 from .symbolic.careful import careful_gradients
 from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, config, grad, is_float, is_sparse, tensor
@@ -35,6 +36,7 @@ class Objective:
         self.updates = _check_updates(updates)
         named = _check_monitors(monitors)
         self.monitors = [monitor for _, monitor in named]
+        self._conventions = conventions_of([self.loss, *self.monitors])
         self.params = self._check_params(params)
         unnamed = itertools.count()
         self.param_names = _distinct(param.name or graphs.label(param, next(unnamed)) for param in self.params)
@@ -47,22 +49,31 @@ class Objective:
                 warnings.warn(f"the monitor name {given!r} is taken; it is reported as {name!r}", stacklevel=3)
 
     def prepared(self, loss: Variable = None, careful: bool = False) -> "Prepared":
-        """The prepared loss, or another one without gradients. Each is kept for later runs and optimizers.
+        """The prepared loss, or another one to validate with. Each is kept for later runs and optimizers.
 
         In ``careful`` gradients an exact zero times anything is zero. They are slower, and otherwise the same.
         """
-        with_gradients, loss = loss is None, self.loss if loss is None else loss
-        updates = self.updates | streams.implicit_updates([loss, *self.monitors, *self.updates.values()], self.updates)
+        is_trained, loss = loss is None, self.loss if loss is None else loss
+        outputs = [loss, *self.monitors]
+        implicit = streams.implicit_updates([*outputs, *self.updates.values()], self.updates)
         shapes = {param: np.shape(param.get_value(borrow=True)) for param in self.params}
-        graph = loss, tuple(self.monitors), tuple(updates.items()), tuple(shapes.items())
-        key = graph, with_gradients, careful, self.monitor_gradients, config.floatX
+        graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
+        key = graph, is_trained, careful, self.monitor_gradients, config.floatX
         kept = vars(loss.tag).setdefault("downhill", _Kept())
         if (prepared := kept.get(key)) is None:
             if len(kept) >= _MOST_KEPT:
                 kept.clear()
             with without_stack_traces():
-                prepared = kept[key] = Prepared(self, loss, updates, shapes, with_gradients, careful)
+                restate = self._conventions.for_training if is_trained else self._conventions.for_prediction
+                outputs, updates = restate(outputs, self.updates)
+                updates = {target: value for target, value in updates.items() if target not in shapes}
+                updates |= streams.implicit_updates([*outputs, *updates.values()], updates)
+                prepared = kept[key] = Prepared(self, outputs, updates, shapes, is_trained, careful)
         return prepared
+
+    def prepared_for_validation(self, loss: Variable = None, careful: bool = False) -> "Prepared":
+        """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts."""
+        return self.prepared(self.loss if loss is None and self._conventions is not PLAIN else loss, careful)
 
     def first_non_finite(self, batch: Sequence[Any], loss: Variable = None) -> str | None:
         """A phrase for what makes the loss or a careful gradient not finite on ``batch``, or None if nothing does.
@@ -85,7 +96,8 @@ class Objective:
 
     def _check_params(self, params: Any) -> list[Variable]:
         if params is None:
-            params = [each for each in find_inputs_and_params(self.loss)[1] if each not in self.updates]
+            excluded = self._conventions.untrainable(self.loss).union(self.updates)
+            params = [each for each in find_inputs_and_params(self.loss)[1] if each not in excluded]
         params = _as_list(params)
         if not params:
             raise ValueError("there are no params to train; build the loss from floating-point shared variables")
@@ -127,14 +139,13 @@ class Prepared:
     def __init__(
         self,
         objective: Objective,
-        loss: Variable,
+        outputs: Sequence[Variable],
         updates: Mapping[Variable, Variable],
         shapes: Mapping[Variable, tuple[int, ...]],
         with_gradients: bool,
         careful: bool,
     ) -> None:
         self.is_careful = careful
-        outputs = [loss, *objective.monitors]
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)
