@@ -1,5 +1,7 @@
 """Helpers for writing algorithms."""
 
+import contextlib
+import sys
 from typing import Any
 
 import click
@@ -41,9 +43,19 @@ def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variabl
     ]
 
 
+def echo(text: str, newline: bool = True) -> None:
+    """Print without ever failing: what the console cannot encode is spelled out, and a closed one is ignored."""
+    with contextlib.suppress(OSError, ValueError):
+        try:
+            click.echo(text, nl=newline)
+        except UnicodeEncodeError:
+            encoding = getattr(sys.stdout, "encoding", None) or "ascii"
+            click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=newline)
+
+
 def log(message: str, *args: Any) -> None:
     """Print ``message.format(*args)`` as a line of downhill's output."""
-    click.echo(f"{click.style('downhill:', fg='cyan')} {message.format(*args) if args else message}")
+    echo(f"{click.style('downhill:', fg='cyan')} {message.format(*args) if args else message}")
 
 
 def log_param(name: str, value: Any) -> None:

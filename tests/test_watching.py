@@ -1,5 +1,7 @@
 """What a run prints, and its history."""
 
+import io
+import os
 import sys
 
 import matplotlib
@@ -47,6 +49,26 @@ def test_terminal_gets_a_bar(capsys, monkeypatch):
     list(downhill.SGD(bowl()[1]).iterate(max_updates=4))
     bars = [line for line in capsys.readouterr().out.split("\r") if "epoch 2/4" in line]
     assert "#" * 10 + "-" * 10 in bars[0]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "latin-1"])
+def test_names_that_the_console_cannot_encode_are_spelled_out(encoding, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(written := io.BytesIO(), encoding))
+    w = param(1, "βé")
+    downhill.minimize(w**2, algo="sgd", monitor_gradients=True, learning_rate=0.25, max_updates=1, verbose=2)
+    assert w.get_value() == 0.5
+    assert written.getvalue().decode(encoding).count(r"\u03b2é") == 4
+
+
+@pytest.mark.parametrize("end", ["reader", "writer"])
+def test_closed_console_ends_no_run(end, monkeypatch):
+    reader, writer = os.pipe()
+    with open(reader, "rb") as reading, open(writer, "wb", buffering=0) as writing:
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(writing, write_through=True))
+        (reading if end == "reader" else writing).close()
+        w = param(1)
+        downhill.minimize(w**2, algo="sgd", learning_rate=0.25, max_updates=2, verbose=2)
+    assert w.get_value() == 0.25
 
 
 def test_log(capsys):

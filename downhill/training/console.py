@@ -13,7 +13,7 @@ from ..engines import Runner
 from ..objective import Objective
 from ..options import UNLIMITED
 from ..symbolic.graphs import label
-from ..util import log
+from ..util import echo, log
 from .history import History
 from .stopping import REASONS, Record
 
@@ -27,12 +27,19 @@ def printable(name: str) -> str:
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
 
 
+def _can_redraw() -> bool:
+    try:
+        return sys.stdout.isatty() or "ipykernel" in sys.modules
+    except (AttributeError, OSError, ValueError):  # It is absent, closed, or only has ``write``.
+        return False
+
+
 class Console:
     def __init__(self, verbose: int, algorithm: str, objective: Objective, max_epochs: int) -> None:
         self._verbose, self._algorithm, self._objective = verbose, printable(algorithm), objective
         self._names = [printable(name) for name in objective.monitor_names]
         self._max_epochs = max_epochs
-        self._in_place = sys.stdout is not None and (sys.stdout.isatty() or "ipykernel" in sys.modules)
+        self._in_place = _can_redraw()
         self._drawn = 0
         self._started = perf_counter()
         self.shows_every_epoch = verbose >= 2
@@ -86,12 +93,12 @@ class Console:
             bar = ("-" * (int(10 * perf_counter()) % (_BAR_WIDTH - 2)) + "###").ljust(_BAR_WIDTH, "-")
         text = text[: max(0, shutil.get_terminal_size().columns - _BAR_WIDTH - 6)]
         padding = " " * (self._drawn - len(text) - _BAR_WIDTH - 3)
-        click.echo(f"\r[{click.style(bar, fg='green')}] {text}{padding}", nl=False)
+        echo(f"\r[{click.style(bar, fg='green')}] {text}{padding}", newline=False)
         self._drawn = len(text) + _BAR_WIDTH + 3
 
     def clear(self) -> None:
         if self._drawn:
-            click.echo("\r" + " " * (self._drawn + len("^C")) + "\r", nl=False)
+            echo("\r" + " " * (self._drawn + len("^C")) + "\r", newline=False)
             self._drawn = 0
 
     def _monitors(self, values: Sequence[float]) -> str:
@@ -99,11 +106,12 @@ class Console:
 
     def epochs(self, last: int, means: np.ndarray) -> None:
         for epoch, values in enumerate(means.tolist(), last - len(means) + 1):
-            click.echo(f"{self._algorithm} {epoch} {self._monitors(values)}")
+            echo(f"{self._algorithm} {epoch} {self._monitors(values)}")
 
     def validation(self, epoch: int, values: Sequence[float], is_best: bool) -> None:
         if self.shows_every_epoch:
-            click.secho(f"validation {epoch} {self._monitors(values)}{' *' * is_best}", fg="green" if is_best else None)
+            line = f"validation {epoch} {self._monitors(values)}"
+            echo(click.style(f"{line} *", fg="green") if is_best else line)
 
     def summary(self, reason: str, history: History, record: Record) -> None:
         self.clear()
