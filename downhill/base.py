@@ -46,7 +46,8 @@ def build(
 
 def algorithm_named(algo: str) -> type["Optimizer"]:
     if not isinstance(algo, str) or algo.lower() not in _registry:
-        raise ValueError(f"algo={algo!r} is unknown; choose one of {', '.join(sorted(_registry))}")
+        hint = known.suggestion(str(algo), sorted(_registry), known.ALGORITHM_SYNONYMS)
+        raise ValueError(f"algo={algo!r} is unknown; choose one of {', '.join(sorted(_registry))}{hint}")
     return _registry[algo.lower()]
 
 

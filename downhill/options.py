@@ -4,6 +4,7 @@ import difflib
 import math
 import numbers
 import os
+import re
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
@@ -88,6 +89,38 @@ INERT = {
     "updates",
 }
 UNLIMITED = 2**62
+# What other libraries call our options and algorithms.
+_OPTION_SYNONYMS = {
+    synonym: name
+    for name, synonyms in {
+        "algo": "algorithm method optimizer solver",
+        "beta1_halflife": "beta1 betas",
+        "beta2_halflife": "beta2",
+        "callback": "callbacks",
+        "keep": "restore_best_weights",
+        "lbfgs_ftol": "ftol",
+        "lbfgs_gtol": "gtol",
+        "lbfgs_memory": "maxcor history_size",
+        "learning_rate": "lr rate eta step_size",
+        "max_global_gradient_norm": "global_clipnorm max_grad_norm",
+        "max_gradient_elem": "clipvalue",
+        "max_gradient_norm": "clipnorm",
+        "max_seconds": "max_time timeout",
+        "max_updates": "max_updates maxiter max_iterations iterations n_iter epochs max_epochs n_epochs num_epochs",
+        "min_improvement": "min_delta tol tolerance",
+        "patience": "n_iter_no_change early_stopping",
+        "rms_halflife": "rho",
+        "rms_regularizer": "eps epsilon",
+        "rng": "seed random_seed random_state",
+        "shuffle_rows": "shuffle",
+        "threads": "n_jobs num_threads",
+        "valid": "validation_data",
+        "validate_every": "validation_freq",
+        "verbose": "disp progressbar",
+    }.items()
+    for synonym in synonyms.split()
+}
+ALGORITHM_SYNONYMS = {"l-bfgs-b": "lbfgs", "bfgs": "lbfgs", "nesterov": "nag", "momentum": "sgd", "gd": "sgd"}
 
 
 def count(name: str, value: Any, least: float) -> int:
@@ -108,8 +141,19 @@ def check_range(name: str, value: Any, low: float, high: float = math.inf) -> No
         warnings.warn(f"{name}={value} is outside its usual range, {low} to {high}", stacklevel=2)
 
 
+def suggestion(name: str, real: Collection[str], synonyms: Mapping[str, str]) -> str:
+    """The end of a message about an unknown name: what it may stand for, if anything is close."""
+    meanings = {_letters(each): meant for each, meant in (dict(zip(real, real)) | dict(synonyms)).items()}
+    close = difflib.get_close_matches(_letters(name), meanings, n=1, cutoff=0.84)
+    return f"; the nearest is {meanings[close[0]]!r}" if close else ""
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[_ ]|-(?!$)", "", name.lower())  # A final sign tells the variants of RProp apart.
+
+
 def warn_of_unknown(names: Collection[str], real: Collection[str]) -> None:
     for name in names:
         if name not in real and name not in INERT:
-            (nearest,) = difflib.get_close_matches(name, real, n=1, cutoff=0)
-            warnings.warn(f"the option {name!r} is unknown and ignored; the nearest is {nearest!r}", stacklevel=2)
+            hint = suggestion(name, sorted(real), _OPTION_SYNONYMS)
+            warnings.warn(f"the option {name!r} is unknown and ignored{hint}", stacklevel=2)

@@ -134,6 +134,33 @@ def test_foreign_keywords_are_quiet_and_unknown_ones_warn_once():
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "meant"),
+    [
+        ("maxiter", "max_updates"),
+        ("max_iter", "max_updates"),
+        ("lr", "learning_rate"),
+        ("momentun", "momentum"),
+        ("patiance", "patience"),
+        ("batchSize", "batch_size"),
+        ("hidden_dropout", None),
+        ("weight_l2", None),
+        ("input_noise", None),
+    ],
+)
+def test_unknown_option_gets_only_a_close_suggestion(name, meant):
+    with pytest.warns(UserWarning, match="ignored$" if meant is None else f"nearest is '{meant}'"):
+        downhill.SGD(bowl()[1]).get_updates(**{name: 1})
+
+
+@pytest.mark.parametrize(
+    ("name", "hint"), [("L-BFGS-B", "is 'lbfgs'"), ("rms_prop", "is 'rmsprop'"), ("cg", "^[^;]*;[^;]*$")]
+)
+def test_unknown_algorithm_gets_only_a_close_suggestion(name, hint):
+    with pytest.raises(ValueError, match=hint):
+        downhill.build(name, bowl()[1])
+
+
 @pytest.mark.parametrize("option", [{"momentum": 10}, {"rprop_decrease": 101}, {"rprop_max_step": -10}], ids=str)
 def test_odd_values_warn(option):
     with pytest.warns(UserWarning, match=next(iter(option))):
