@@ -1,5 +1,7 @@
 """The graph engine: the library's own ``function``, called once for each batch."""
 
+import copy
+import operator
 import threading
 from functools import cached_property
 from typing import Any
@@ -8,11 +10,13 @@ import numpy as np
 
 from ..data.batches import Batches
 from ..symbolic.compiling import compile_function
-from ..symbolic.library import is_sparse, module
+from ..symbolic.library import is_random, is_sparse, module
 from .base import Outcome, Recent, misfit
 from .step import HEALTHY, Step
+from .undo import Undo
 
 _compiled = Recent(16)
+_value_in = operator.itemgetter(0)
 
 
 class _Compiled:
@@ -31,9 +35,16 @@ class _Compiled:
 
 
 class GraphEngine:
+    errors_write = True
+
     def __init__(self, step: Step, mode: Any) -> None:
         self._step, self._mode = step, module("compile.mode").get_mode(mode)
         self._formats = [(i, each.type.format) for i, each in enumerate(step.inputs) if is_sparse(each)]
+        self._undo = Undo(step) if step.watched else None
+        self._shared = [each.container.storage for each in step.shared]
+        self._state = [each.container.storage for each in step.updates if not is_random(each)]
+        self._saved: list[Any] = []
+        self._left: list[Any] = [None] * len(self._shared)  # The values after the last call.
 
     @cached_property
     def _compiled(self) -> _Compiled:
@@ -50,6 +61,21 @@ class GraphEngine:
         _ = self._cells
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
+        if self._undo is None:
+            return self.advance(batches, values, False)
+        if not all(map(operator.is_, self._left, map(_value_in, self._shared))):
+            self._undo.start_afresh()
+        outcome = self._undo.run(self, batches, values)
+        self._left = list(map(_value_in, self._shared))
+        return outcome
+
+    def restore(self) -> None:
+        for cell, value in zip(self._state, self._saved):
+            cell[0] = copy.copy(value)
+
+    def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
+        if saves:
+            self._saved = [copy.copy(cell[0]) for cell in self._state]
         with self._compiled.lock:
             for theirs, ours in self._cells:
                 theirs[0] = ours[0]

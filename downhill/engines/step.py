@@ -18,7 +18,8 @@ class Step:
     """Inputs, scalar outputs and updates.
 
     The last output is the health: ``HEALTHY``, or minus the position of the first of the ``watched``
-    values that is not finite. An engine stops after an update that is not healthy.
+    values that is not finite. An engine stops at an update that is not healthy: it reports the outputs, and
+    leaves every shared variable as it was before that update.
 
     ``model_values`` are what the user wrote or the library derived, which gain from its simplifications. What
     is built on them is an update rule, and the native engine keeps that exactly as it was written.

@@ -1,6 +1,9 @@
 """Finds how the random states in a graph advance, and restates their draws as keyed noise."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from . import noise
 from .graphs import constant_scalar, rebuild, shared_leaves, walk
@@ -49,6 +52,26 @@ def has_keyed_form(node: Apply) -> bool:
     if op_name(node.op) == "BinomialRV":
         return constant_scalar(_parameters(node)[0]) in range(1, MAX_TRIALS + 1)
     return op_name(node.op) in KEYED_DRAWS
+
+
+def draw_keys(generator: np.random.Generator, count: int, is_frozen: bool = False) -> np.ndarray:
+    """One key for each update, so that a run does not depend on how it is cut into calls."""
+    if is_frozen:
+        return draw_keys(copy.deepcopy(generator), 1).repeat(count)
+    return generator.integers(2**64, size=count, dtype="uint64")
+
+
+def is_frozen(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
+    """Whether every update starts from the same state of a generator, and so draws the same numbers."""
+    return updates.get(generator, generator) is generator
+
+
+def follows_own_draws(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
+    """Whether a generator stays or moves on by drawing, as keys can; it might be given another's state."""
+    state = updates.get(generator, generator)
+    while state.owner is not None and op_name(state.owner.op) in KEYED_DRAWS:
+        state = state.owner.inputs[0]
+    return state is generator
 
 
 def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variable]) -> list[Variable]:

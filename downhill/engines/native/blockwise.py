@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from ...data.batches import FullBatch
+from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
+from ...symbolic.streams import draw_keys
 from ..base import Outcome, Recent, misfit
 from ..step import Step
 from . import layout
-from .engine import NativeEngine, draw_keys
+from .engine import NativeEngine
 from .ir import Misfit
 from .listing import listing
 from .machine import Machine, Slots, flatten, index_dtypes
@@ -130,9 +131,9 @@ class BlockwiseEngine(NativeEngine):
 
     def sum_rows(self) -> None:
         self._follow_shared()
-        # Keys come from copies of the generators; `finish` draws the same ones for good.
+        # The generators stay as they are; `finish` draws the same keys for good.
         shared = {
-            slot: draw_keys(copy.deepcopy(value), 1) if slot in self._slots.keys else value
+            slot: draw_keys(value, 1, is_frozen=True) if slot in self._slots.keys else value
             for slot, value in zip(self._slots.shared, self.shared.values)
             if slot in self._read_slots
         }
@@ -155,8 +156,10 @@ class BlockwiseEngine(NativeEngine):
         with np.errstate(over="ignore"):
             for place, (_, total) in zip(self._machine.kept(), self._totals):
                 place[:] = total
-        self._point_at_new_keys(1)
-        return self._machine.run(1, None, values)
+        self._arrays = ()  # What is left of the update reads no rows.
+        if self._undo:
+            self._undo.start_afresh()  # Earlier updates cannot be made again without their totals.
+        return self.run(Batches(self._arrays, 1), values)
 
     def listing(self) -> str:
         return f"# For each block of rows\n{listing(self._alone.schedule)}\n\n# With their totals\n{super().listing()}"

@@ -40,6 +40,14 @@ def poke(typing: Any, address: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
+    def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
+        cgutils.raw_memcpy(builder, *(builder.inttoptr(each, cgutils.voidptr_t) for each in args[:2]), args[2], 1)
+
+    return void(int64, int64, int64), generate
+
+
+@intrinsic
 def state_of(typing: Any, seat: Any) -> Any:
     def generate(context: Any, builder: Any, types: Any, args: Any) -> Any:
         return builder.load_atomic(_cell(builder, args[0], _WORD(at.SEAT_STATE)), "acquire", 8)
@@ -124,6 +132,10 @@ def drive(job: int, worker: int) -> int:
 
     slots, starts, board = peek(job, at.JOB_SLOTS), peek(job, at.JOB_STARTS), peek(job, at.JOB_BOARD)
     movers = job + at.WORD * at.JOB_HEADER
+    copy = peek(job, at.JOB_COPIES)
+    while copy and peek(copy, at.COPY_SOURCE):
+        copy_bytes(peek(copy, at.COPY_TARGET), peek(copy, at.COPY_SOURCE), peek(copy, at.COPY_BYTES))
+        copy += at.WORD * at.COPY_WORDS
     update = error = 0
     while update < peek(job, at.JOB_UPDATES):
         row = peek(starts, update) if starts else 0

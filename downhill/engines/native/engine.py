@@ -7,8 +7,10 @@ import numpy as np
 from ...data.batches import Batches
 from ...data.convert import packed
 from ...symbolic.library import is_random, is_sparse
+from ...symbolic.streams import draw_keys, is_frozen
 from ..base import Outcome, Uncovered, misfit
 from ..step import Step
+from ..undo import Undo
 from . import layout
 from .ir import Misfit
 from .listing import listing
@@ -29,6 +31,15 @@ class SharedValues:
         self.values: list[Any] = [None] * len(step.shared)
         self.shapes: Shapes = ()
         self.generators = [number for number, variable in enumerate(step.shared) if is_random(variable)]
+        self._frozen = [is_frozen(step.shared[number], step.updates) for number in self.generators]
+
+    def state(self) -> list[np.ndarray]:
+        """The arrays that an update writes."""
+        pairs = zip(self._variables, self.values)
+        return [value for variable, value in pairs if variable in self._written and not is_random(variable)]
+
+    def draw_keys(self, count: int) -> list[np.ndarray]:
+        return [draw_keys(self.values[number], count, frozen) for number, frozen in zip(self.generators, self._frozen)]
 
     def refresh(self) -> bool:
         """Take up what ``set_value`` has put in; say whether there was anything."""
@@ -55,12 +66,30 @@ class SharedValues:
         return own
 
 
-def draw_keys(generator: np.random.Generator, count: int) -> np.ndarray:
-    """One key for each update, so that a run does not depend on how it is cut into calls."""
-    return generator.integers(2**64, size=count, dtype="uint64")
+class SavedState:
+    """Room for a copy of the arrays that an update writes, and the table by which the driver fills it."""
+
+    def __init__(self) -> None:
+        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
+        self.copies = 0
+
+    def follow(self, arrays: list[np.ndarray]) -> None:
+        rooms = [room for _, room in self._pairs]
+        if [room.shape for room in rooms] != [array.shape for array in arrays]:
+            rooms = [np.empty_like(array) for array in arrays]
+        self._pairs = list(zip(arrays, rooms))
+        words = [word for array, room in self._pairs for word in (address(array), address(room), array.nbytes)]
+        self._table = np.array([*words, 0], "int64")
+        self.copies = address(self._table)
+
+    def restore(self) -> None:
+        for array, room in self._pairs:
+            array[...] = room
 
 
 class NativeEngine:
+    errors_write = False
+
     def __init__(self, step: Step, threads: int | None) -> None:
         self._inputs = step.inputs
         self.program = program_for(step)
@@ -69,6 +98,7 @@ class NativeEngine:
         shared = range(inputs.stop, inputs.stop + len(step.shared))
         self._slots = Slots(inputs, shared, [shared[number] for number in self.shared.generators], len(step.outputs))
         self._machine = Machine(self._slots, threads)
+        self._undo, self._saved = Undo(step) if step.watched else None, SavedState()
         self._has_sparse = any(map(is_sparse, step.inputs))
         self._arrays: Any = None
         self._parts: Any = None
@@ -86,17 +116,28 @@ class NativeEngine:
                 self._bind(batches)
             except Misfit as cause:
                 return 0, misfit(self._inputs, [each.shape for each in batches.batch(0)], cause)
+        return self._undo.run(self, batches, values) if self._undo else self.advance(batches, values, False)
+
+    def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
+        if batches.arrays is not self._arrays:
+            self._bind(batches)
         if self._slots.keys:
             self._point_at_new_keys(batches.count)
-        return self._machine.run(batches.count, batches.starts, values)
+        return self._machine.run(batches.count, batches.starts, values, self._saved.copies if saves else 0)
+
+    def restore(self) -> None:
+        self._saved.restore()
 
     def _point_at_shared(self) -> None:
+        if self._undo:
+            self._undo.start_afresh()
+            self._saved.follow(self.shared.state())
         self._arrays = self._layout = None
         for slot, value in zip(self._slots.shared, self.shared.values):
             self._machine.slots[slot] = address(value) if isinstance(value, np.ndarray) else 0
 
     def _point_at_new_keys(self, count: int) -> None:
-        self._keys = [draw_keys(self.shared.values[number], count) for number in self.shared.generators]
+        self._keys = self.shared.draw_keys(count)
         for slot, keys in zip(self._slots.keys, self._keys):
             self._machine.point_at_keys(slot, keys)
 

@@ -26,10 +26,13 @@ BUFFER_SLOT, BUFFER_OFFSET, BUFFER_PER_UNIT, BUFFER_PER_TASK, BUFFER_WORDS = ran
     JOB_BOARD,
     JOB_HEALTH,  # The position of the health among the outputs.
     JOB_MOVERS,
+    JOB_COPIES,  # The address of the copies to make before the first update, or zero.
     JOB_ERROR,
     JOB_HEADER,
-) = range(11)
+) = range(12)
 MOVER_SLOT, MOVER_BASE, MOVER_PER_ROW, MOVER_PER_UPDATE, MOVER_WORDS = range(5)
+# Copies are these records, and then a zero.
+COPY_SOURCE, COPY_TARGET, COPY_BYTES, COPY_WORDS = range(4)
 
 # The board has a seat for each task, each on cache lines of its own.
 SEAT_STATE, SEAT_STAGE, SEAT_SLOTS, SEAT_ERROR = range(4)

@@ -74,8 +74,9 @@ class Machine:
         for base, pitch in zip(self._input_bases, row_bytes):
             self.job[base - layout.MOVER_BASE + layout.MOVER_PER_ROW] = pitch
 
-    def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
+    def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray, copies: int = 0) -> Outcome:
         job = self.job
+        job[layout.JOB_COPIES] = copies
         job[layout.JOB_UPDATES] = updates
         job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
         job[self._output_base] = address(values)

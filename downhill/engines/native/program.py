@@ -75,6 +75,8 @@ class Program:
             is_dense = isinstance(variable.type, tensor.TensorType) and not is_sparse(variable)
             if not (is_dense and variable.dtype in _DTYPES) and not is_random(variable):
                 raise Uncovered(f"a shared variable of type {variable.type}")
+            if is_random(variable) and not streams.follows_own_draws(variable, step.updates):
+                raise Uncovered("an update that gives one random generator the state of another")
         self._keys = {each: tensor.TensorType("uint32", (2,))() for each in self.shared if is_random(each)}
         self._targets = [each for each in step.updates if not is_random(each)]
         self._output_count = len(step.outputs)

@@ -1,0 +1,112 @@
+"""Takes back an update that was not healthy, for engines that write their state in place.
+
+Its health is known only once it is written, and checking first would pass over all state twice. So the engine
+saves its state now and then, and a bad update is taken back by making the good ones since then again.
+"""
+
+from typing import Any, Protocol
+
+import numpy as np
+
+from ..data.batches import Batches
+from ..symbolic.library import is_random
+from .base import Outcome
+from .step import HEALTHY, Step
+
+# Less state than this is saved at every call. More is saved once in so many updates, and their batches are kept.
+_SMALL_STATE_BYTES = 2**17
+_MOST_UPDATES_KEPT = 100
+
+Noise = list[tuple[list, Any, Any]]  # Each generator's cell, the generator, and its state.
+
+
+class Reversible(Protocol):
+    errors_write: bool  # Whether an update that raises may have changed some state by then.
+
+    def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
+        """Make the updates, after saving the state if asked to."""
+
+    def restore(self) -> None:
+        """Put the saved state back."""
+
+
+class Undo:
+    """What one engine needs in order to go back. Random generators are seen to here."""
+
+    def __init__(self, step: Step) -> None:
+        self._generators = [each.container.storage for each in step.updates if is_random(each)]
+        self._state = [each.container.storage for each in step.updates if not is_random(each)]
+        self._journal: list[tuple[Batches, Noise]] = []
+        self._state_bytes = self._kept_bytes = self._kept_updates = 0
+
+    def start_afresh(self) -> None:
+        """Call this when a shared variable has been given a value from outside."""
+        self._journal.clear()
+        self._state_bytes = sum(getattr(cell[0], "nbytes", 0) for cell in self._state)
+
+    def run(self, engine: Reversible, batches: Batches, values: np.ndarray) -> Outcome:
+        noise = [(cell, cell[0], _state_of(cell[0])) for cell in self._generators] if self._generators else []
+        outcome = done, error = engine.advance(batches, values, not self._journal)
+        if error is None and values[done - 1, -1] == HEALTHY:
+            if self._state_bytes > _SMALL_STATE_BYTES:
+                self._keep(batches, noise)
+        else:
+            if error is None or engine.errors_write:
+                self._go_back(engine, _first(batches, done - (error is None)), noise, values.shape[1])
+            self._journal.clear()
+        return outcome
+
+    def _keep(self, batches: Batches, noise: Noise) -> None:
+        """Keep copies of the batches, whose arrays may be refilled, for as long as that costs less than saving."""
+        if not self._journal:
+            self._kept_bytes = self._kept_updates = 0
+        self._kept_updates += batches.count
+        if self._kept_updates < _MOST_UPDATES_KEPT:
+            parts = _parts(batches)
+            size = sum(_bytes_of(array) for arrays, _ in parts for array in arrays)
+            self._kept_bytes += size
+            if 2 * size < self._state_bytes and self._kept_bytes < self._state_bytes:
+                for arrays, count in parts:
+                    self._journal.append((Batches([a.copy() for a in arrays], 1, count, axes=batches.axes), noise))
+                    noise = []
+                return
+        self._journal.clear()
+
+    def _go_back(self, engine: Reversible, good: Batches, noise: Noise, width: int) -> None:
+        engine.restore()
+        for batches, its_noise in [*self._journal, (good, noise)]:
+            for cell, generator, state in its_noise:
+                cell[0] = generator
+                _set_state(generator, state)
+            if batches.count:
+                values = np.empty((batches.count, width))
+                done, error = engine.advance(batches, values, False)
+                if error is not None or values[done - 1, -1] != HEALTHY:  # Something was edited in place since.
+                    engine.restore()
+                    return
+
+
+def _first(batches: Batches, count: int) -> Batches:
+    return Batches(batches.arrays, 1, count, batches.starts, batches.size, batches.axes)
+
+
+def _parts(batches: Batches) -> list[tuple[Any, int]]:
+    """The arrays that the updates read, each with the number of updates in a row that read them."""
+    if batches.starts is None:
+        return [(batches.arrays, batches.count)]
+    return [([array[start : start + batches.size] for array in batches.arrays], 1) for start in batches.starts]
+
+
+def _bytes_of(array: Any) -> int:
+    return array.nbytes if isinstance(array, np.ndarray) else array.data.nbytes + array.indices.nbytes
+
+
+def _state_of(generator: Any) -> Any:
+    return generator.get_state() if isinstance(generator, np.random.RandomState) else generator.bit_generator.state
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, np.random.RandomState):
+        generator.set_state(state)
+    else:
+        generator.bit_generator.state = state

@@ -1,0 +1,73 @@
+"""An update that is not healthy reports its outputs and changes nothing, on both engines."""
+
+import copy
+
+import numpy as np
+import pytest
+from support import param
+
+from downhill.data.batches import Batches
+from downhill.engines import Runner
+from downhill.engines.step import HEALTHY, Step
+from downhill.symbolic import random_stream, shared, streams
+from downhill.symbolic import tensor as T
+from downhill.symbolic.library import Mode, is_random
+
+IN_PLACE = Mode("py", "fast_run")  # As by default, the library overwrites the state.
+
+
+class Walk:
+    """A parameter, a moving sum, a counter and a generator, all of which every update changes."""
+
+    def __init__(self, engine, size):
+        x, self.rate = T.dvector("x"), param(0.125)
+        self.w, total, count = param(np.ones(size)), param(np.zeros(size)), shared(np.array(0))
+        loss = x.sum() * self.w[0] + random_stream(0).normal()
+        updates = {total: total / 2 + loss, count: count + 1, self.w: self.w - self.rate * T.tanh(total) * x.max() ** 2}
+        updates |= streams.implicit_updates([loss], updates)
+        self.step = Step([x], [loss], updates, [loss, updates[self.w]], [])
+        self.runner = Runner(self.step, engine, IN_PLACE, 1)
+
+    def run(self, data):
+        values = np.zeros((len(data) // 2, 2))
+        done, error = self.runner.run(Batches([data], 2, len(values), np.arange(0, len(data), 2), 2), values)
+        assert error is None
+        return values[:done]
+
+    def state(self):
+        values = {each: copy.deepcopy(each.get_value()) for each in self.step.updates}
+        return [value.bit_generator.state if is_random(each) else value for each, value in values.items()]
+
+
+@pytest.mark.parametrize("engine", ["native", "graph"])
+@pytest.mark.parametrize("size", [3, 20_000])
+@pytest.mark.parametrize(("bad", "health"), [(np.nan, 0), (1e200, -1)], ids=["loss", "parameter"])
+@pytest.mark.parametrize(("calls", "good"), [(0, 0), (0, 3), (7, 0), (60, 2)])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_bad_update_changes_nothing(engine, size, bad, health, calls, good):
+    failing, clean = Walk(engine, size), Walk(engine, size)
+    rng, reused = np.random.default_rng(0), np.empty(4)
+    for call in range(calls):
+        reused[:] = rng.normal(size=4)
+        for each in (failing, clean):
+            if call == 4:
+                each.rate.set_value(0.25)
+            each.run(reused)
+    data = rng.normal(size=10)
+    data[2 * good] = bad
+    values = failing.run(data)
+    assert values[:, -1].tolist() == [HEALTHY] * good + [health]
+    assert not abs(values[-1, 0]) < 1e100
+    if good:
+        np.testing.assert_array_equal(clean.run(data[: 2 * good]), values[:-1])
+    np.testing.assert_equal(failing.state(), clean.state())
+    np.testing.assert_array_equal(failing.run(data[-2:]), clean.run(data[-2:]))
+
+
+@pytest.mark.parametrize("engine", ["native", "graph"])
+def test_edits_in_place_are_kept(engine):
+    walk = Walk(engine, 3)
+    walk.run(np.ones(4))
+    walk.w.get_value(borrow=True)[:] = 7
+    walk.run(np.full(2, np.nan))
+    assert walk.w.get_value().tolist() == [7, 7, 7]
