@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Container, Sequence
 from functools import cache
+from typing import Any
 
 from .graphs import rebuild
 from .library import Apply, Variable, module, op_name
@@ -9,9 +10,13 @@ from .library import Apply, Variable, module, op_name
 OpFromGraph = module("compile.builders").OpFromGraph
 
 
+def graph_of(op: Any) -> Any:
+    """The inner graph, with ``inputs`` and ``outputs``. PyTensor's is copied, as its nodes cannot be built upon."""
+    return op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+
+
 def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
-    graph = node.op.fgraph
-    graph = graph.unfreeze() if hasattr(graph, "unfreeze") else graph  # PyTensor's nodes cannot be built upon.
+    graph = graph_of(node.op)
     return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
 
 

@@ -1,0 +1,89 @@
+"""The shapes in a graph for one batch, worked out on demand and without computing the arrays."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .graphs import walk
+from .library import Apply, Constant, SharedVariable, Variable, op_name, tensor
+
+Shape = tuple[int, ...]
+
+
+class Unknown(Exception):
+    """A length that depends on the values in the data, or that its op cannot foretell."""
+
+
+def _no_value(variable: Variable) -> Any:
+    raise Unknown
+
+
+class Lengths:
+    """``input_shape`` and ``input_value`` answer for the inputs of the graph, or raise ``Unknown``."""
+
+    def __init__(
+        self, input_shape: Callable[[Variable], Shape], input_value: Callable[[Variable], Any] = _no_value
+    ) -> None:
+        self._input_shape, self._input_value = input_shape, input_value
+        self._shapes: dict[Variable, Shape | None] = {}
+
+    def shape(self, variable: Variable) -> Shape:
+        leaves, nodes = walk([variable], self._shapes)
+        for leaf in leaves:
+            if leaf not in self._shapes:
+                self._note([leaf], self._of_leaf, leaf)
+        for node in nodes:
+            self._note(node.outputs, self._of_outputs, node)
+        if (shape := self._shapes[variable]) is None:
+            raise Unknown
+        return shape
+
+    def value(self, variable: Variable) -> Any:
+        """The value of arithmetic on lengths."""
+        node = variable.owner
+        if isinstance(variable, Constant):
+            return variable.data
+        if node is None:
+            is_shared = isinstance(variable, SharedVariable)
+            return np.asarray(variable.get_value(borrow=True)) if is_shared else self._input_value(variable)
+        if op_name(node.op) in ("Shape", "Shape_i"):
+            return np.array(self.shape(node.inputs[0]), "int64")[getattr(node.op, "i", ...)]
+        if getattr(variable.type, "ndim", 0) > 1:
+            raise Unknown
+        results: list[list[Any]] = [[None] for _ in node.outputs]
+        try:
+            node.op.perform(node, [self.value(each) for each in node.inputs], results)
+        except Exception as error:  # Shapes that do not fit, which the engine will report with their cause.
+            raise Unknown from error
+        return results[variable.index][0]
+
+    def _note(self, variables: list[Variable], work_out: Callable[[Any], list[Any]], source: Any) -> None:
+        declared: list[Any] = [getattr(each.type, "shape", ()) for each in variables]
+        try:
+            shapes = work_out(source) if any(None in shape for shape in declared) else declared
+        except Exception:  # Ops say in many ways that they cannot tell.
+            shapes = [None if None in shape else shape for shape in declared]
+        self._shapes.update(zip(variables, shapes))
+
+    def _of_leaf(self, leaf: Variable) -> list[Shape]:
+        return [np.shape(self.value(leaf)) if isinstance(leaf, Constant) else self._held_shape(leaf)]
+
+    def _held_shape(self, leaf: Variable) -> Shape:
+        return leaf.get_value(borrow=True).shape if isinstance(leaf, SharedVariable) else self._input_shape(leaf)
+
+    def _of_outputs(self, node: Apply) -> list[Shape | None]:
+        shapes = [self.shape(each) if hasattr(each.type, "shape") else None for each in node.inputs]
+        if op_name(node.op) == "Elemwise":
+            return [np.broadcast_shapes(*filter(None, shapes))] * len(node.outputs)
+        given = [shape and tuple(tensor.constant(length, dtype="int64") for length in shape) for shape in shapes]
+        takes_graph = len(inspect.signature(node.op.infer_shape).parameters) == 3  # Aesara, and older PyTensor.
+        return [
+            shape and tuple(int(self.value(tensor.as_tensor_variable(length))) for length in shape)
+            for shape in map(_as_tuple, node.op.infer_shape(*[None] * takes_graph, node, given))
+        ]
+
+
+def _as_tuple(shape: Any) -> tuple | None:
+    return None if shape is None else tuple(shape)
