@@ -1,6 +1,7 @@
 """The optimizer that every algorithm extends, and the registry of algorithms."""
 
 import copy
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -15,10 +16,10 @@ from .dataset import DEFAULT_BATCH_SIZE
 from .engines import Engines, check_choice
 from .objective import Objective, Prepared, check_loss, fit_update
 from .options import RunOptions, UpdateOptions
-from .symbolic.library import Variable, is_random, shared, tensor
+from .symbolic.library import Variable, shared, tensor
 from .symbolic.rewriting import without_stack_traces
 from .training.history import History
-from .training.model import Best, Model, assign_params
+from .training.model import Best, Model, Trace, assign_params
 from .training.run import Monitors, Run, Stride
 from .util import as_float
 
@@ -75,6 +76,7 @@ class Optimizer(UpdateOptions, RunOptions):
     """
 
     _default_batch_size: ClassVar[int] = DEFAULT_BATCH_SIZE
+    _advice: ClassVar[str] = "try a lower learning_rate, clipping or bounds"  # After a step that is not finite.
 
     def __init_subclass__(cls, name: str | None = "", **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -127,6 +129,10 @@ class Optimizer(UpdateOptions, RunOptions):
         """Yield updates of state that all parameters share, given their gradients before clipping."""
         yield from ()
 
+    def _derive(self, prepared: Prepared) -> list[Variable]:
+        """What the rule reads of the loss besides its gradients. Called once for each form of the loss."""
+        return [prepared.loss]
+
     def _draw_seed(self) -> int:
         """A seed that follows the option ``rng``."""
         return int.from_bytes(as_rng(self.rng).bytes(4), "little")
@@ -153,7 +159,7 @@ class Optimizer(UpdateOptions, RunOptions):
     def minimize(
         self, train: Any = None, valid: Any = None, max_updates: float | None = None, **options: Any
     ) -> tuple[Monitors, Monitors]:
-        """Run :meth:`iterate` to its end; return the last epoch's monitors and the best validation's."""
+        """Run :meth:`iterate` to its end; return the last epoch's monitors and the kept validation's."""
         run = self._start(train, valid, max_updates, options)
         self._drive(run)
         return run.result()
@@ -167,13 +173,13 @@ class Optimizer(UpdateOptions, RunOptions):
 
     def get_updates(self, **options: Any) -> list[tuple[Variable, Variable]]:
         """The ``(shared variable, expression)`` pairs of one update, for your own ``function``."""
-        prepared, rule = self._trace(options)
-        generators = {
+        trace = self._trace(options)
+        implied = {
             state: value
-            for state, value in prepared.updates.items()
-            if is_random(state) and state.default_update is None and state not in self._objective.updates
+            for state, value in trace.prepared.updates.items()
+            if state.default_update is None and state not in self._objective.updates
         }
-        return list((rule | generators).items())
+        return list({**trace.rule, **implied}.items())
 
     def evaluate(self, dataset: Any = None) -> Monitors:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""
@@ -183,14 +189,11 @@ class Optimizer(UpdateOptions, RunOptions):
 
     def f_step(self, *batch: Any) -> list[float]:
         """Make one update, with the last run's options and state; return the monitors from before it."""
-        model = self._current_model()
-        return model.call(model.trainer, batch)
+        return self._current_model().call(batch, trains=True)
 
     def f_eval(self, *batch: Any) -> list[float]:
         """The monitors of one batch."""
-        model = self._current_model()
-        with model.rolled_back():
-            return model.call(model.evaluator, batch)
+        return self._current_model().call(batch, trains=False)
 
     def set_params(self, targets: Any = None) -> None:
         """Set the parameters to a list of array-likes, or with None or ``'best'`` to the best seen."""
@@ -226,8 +229,8 @@ class Optimizer(UpdateOptions, RunOptions):
 
     @property
     def stop_reason(self) -> str | None:
-        """``'patience'``, ``'max_updates'``, ``'max_seconds'``, ``'converged'``, ``'non-finite'`` or
-        ``'interrupted'``; None while a run goes on, and after ``break``."""
+        """``'patience'``, ``'max_updates'``, ``'max_seconds'``, ``'converged'``, ``'stalled'``,
+        ``'non-finite'`` or ``'interrupted'``; None while a run goes on, and after ``break``."""
         return self._run.stop_reason if self._run else None
 
     @property
@@ -248,7 +251,7 @@ class Optimizer(UpdateOptions, RunOptions):
 
     # From options to a run.
 
-    def _trace(self, options: Mapping[str, Any]) -> tuple[Prepared, stages.Updates]:
+    def _trace(self, options: Mapping[str, Any]) -> Trace:
         """Take the options, and build the updates of the parameters and of fresh optimizer state."""
         prepared = self._objective.prepared()
         self._loss = prepared.loss
@@ -257,15 +260,17 @@ class Optimizer(UpdateOptions, RunOptions):
         self._limits = stages.check_bounds(self._by_param("bounds"))
         overrides = self._by_param("param_options")
         gradients = stages.clip_together(prepared.gradients, self.max_global_gradient_norm)
-        self._derived = [prepared.loss]
         updates = dict(self._get_shared_updates(prepared.gradients))
+        derive = functools.cache(self._derive)
+        self._derived = derive(prepared)
         with without_stack_traces():
             for param, gradient in zip(self._params, gradients):
                 owner = self._with_options(options, overrides[param]) if param in overrides else self
                 updates |= owner._updates_of(param, gradient)
         if stages.reads(updates, self._count, [*self._derived, *gradients]):
             updates[self._count] = self._count + 1
-        return prepared, {target: fit_update(target, value) for target, value in updates.items()}
+        rule = {target: fit_update(target, value) for target, value in updates.items()}
+        return Trace(type(self).__name__, prepared, rule, derive, self._advice)
 
     def _by_param(self, option: str) -> Mapping[Variable, Any]:
         given = getattr(self, option) or {}
@@ -292,18 +297,11 @@ class Optimizer(UpdateOptions, RunOptions):
         return updates
 
     def _new_model(self, options: Mapping[str, Any]) -> Model:
-        prepared, rule = self._trace(options)
+        trace = self._trace(options)
         if self.valid_loss is not None:
             self._objective.require_inputs([check_loss(self.valid_loss, "valid_loss")], "valid_loss", self._inputs)
-        return Model(
-            type(self).__name__,
-            self._objective,
-            prepared,
-            rule,
-            self._derived,
-            self.valid_loss,
-            Engines(self._engine_choice, self.mode, self.threads, self.device, self.precision),
-        )
+        engines = Engines(self._engine_choice, self.mode, self.threads, self.device, self.precision)
+        return Model(self._objective, trace, self.valid_loss, engines)
 
     def _current_model(self) -> Model:
         self._model = self._model or self._new_model({})

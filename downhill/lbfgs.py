@@ -146,4 +146,4 @@ class _Search:
         if self._fault is None:
             self._run.stop_reason = "converged"
         else:
-            self._run.end_on_fault(self._fault, None)
+            self._run.note_progress(None, self._fault)

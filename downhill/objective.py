@@ -96,8 +96,7 @@ class Objective:
 
     def _check_params(self, params: Any) -> list[Variable]:
         if params is None:
-            excluded = self._conventions.untrainable(self.loss).union(self.updates)
-            params = [each for each in find_inputs_and_params(self.loss)[1] if each not in excluded]
+            params = [each for each in find_inputs_and_params(self.loss)[1] if each not in self.updates]
         params = _as_list(params)
         if not params:
             raise ValueError("there are no params to train; build the loss from floating-point shared variables")

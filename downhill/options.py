@@ -42,6 +42,7 @@ class RunOptions:
     validate_every: int = 10
     min_improvement: float = 0
     max_seconds: float | None = None
+    keep: str = "best"
     valid_loss: Variable = None
     batch_size: int | None = None
     train_batches: int | None = None
@@ -64,6 +65,8 @@ class RunOptions:
         check_range("checkpoint_every", self.checkpoint_every, 0)
         if self.max_seconds is not None:
             check_range("max_seconds", self.max_seconds, 0)
+        if self.keep not in ("best", "last"):
+            raise ValueError(f"keep must be 'best' or 'last', not {self.keep!r}")
         self.validate_every = count("validate_every", self.validate_every, 1)
         for name in ("threads", "train_batches", "valid_batches"):
             if getattr(self, name) is not None:

@@ -75,14 +75,15 @@ def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_r
     _require_positive(factor=factor)
 
     def schedule(count: Variable) -> Variable:
-        state = shared(np.array([rate, np.inf, 0], "float64"), name="plateau")
+        # The rate, a place that checkpoints of version 1 used, and the validations since the last low.
+        state = shared(np.array([rate, 0, 0], "float64"), name="plateau")
 
-        def on_validation(loss: float) -> None:
-            current, lowest, stale = state.get_value()
-            lowest, stale = (loss, 0) if loss < lowest else (lowest, stale + 1)
+        def on_validation(staleness: float) -> None:
+            current, _, stale = state.get_value()
+            stale = stale + staleness if staleness else 0
             if stale > patience:
                 current, stale = max(current * factor, min(min_rate, current)), 0
-            state.set_value(np.array([current, lowest, stale], "float64"))
+            state.set_value(np.array([current, 0, stale], "float64"))
 
         state.tag.on_validation = on_validation
         return state[0]

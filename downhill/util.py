@@ -7,6 +7,7 @@ from typing import Any
 import click
 import numpy as np
 
+from .interop import conventions_of
 from .symbolic import graphs, streams
 from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
 
@@ -28,18 +29,20 @@ def as_float(value: Any) -> Variable:
 def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
     """A new shared variable with the shape and dtype of ``param``, filled with ``init``."""
     value = np.full(np.shape(param.get_value(borrow=True)), init, dtype=param.dtype)
-    return shared(value, name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
+    state = shared(value, name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
+    state.tag.initial = init
+    return state
 
 
 def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variable]]:
     """The inputs and the trainable shared variables behind ``loss``, each in order of creation."""
     leaves, _ = graphs.walk([loss])
-    self_updating = streams.implicit_updates([loss], ())
+    excluded = conventions_of([loss]).untrainable(loss).union(streams.implicit_updates([loss], ()))
     return graphs.free_inputs(leaves), [
         variable
         for variable in graphs.shared_leaves(leaves)
         if is_float(variable) and not is_sparse(variable)
-        if variable not in self_updating and not hasattr(variable.tag, "exact_value")
+        if variable not in excluded and not hasattr(variable.tag, "exact_value")
     ]
 
 

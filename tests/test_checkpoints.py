@@ -10,10 +10,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from resumable import build, state_of, train
-from support import FIRST_ORDER, NATIVE, bowl, regression, run_epochs, values_of
+from support import FIRST_ORDER, NATIVE, bowl, param, regression, run_epochs, values_of
 
 import downhill
 from downhill.symbolic import shared
+from downhill.symbolic import tensor as T
+from downhill.symbolic.theano_streams import RandomStreams
 
 HERE = Path(__file__).parent
 
@@ -68,6 +70,34 @@ def test_version_1_file_of_either_library_continues(library, path):
     np.testing.assert_allclose(values_of(resumed._params), values_of(unbroken._params), rtol=1e-9)
 
 
+def noisy_run():
+    m, r = param([0, 0], "m"), param([0, 0], "r")
+    loss = ((m + T.exp(r) * RandomStreams(0).normal((2,)) - 2) ** 2).sum() / 0.02 - r.sum()
+    return downhill.Adam(loss), {"learning_rate": downhill.schedules.reduce_on_plateau(0.03, 0.5, 1)}
+
+
+def overshooting_run():
+    x, a, k = np.linspace(0, 1000, 50), param(4, "a"), param(0.004, "k")
+    return downhill.IRPropPlus(((a / (1 + k * x) - 5 / (1 + 0.003 * x)) ** 2).mean()), {}
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "epochs", "expected"),
+    [
+        ("noisy", noisy_run, 140, [1.6634336322914347, 1.6678645861546517, -0.6674615136667909, -0.6475482197891598]),
+        ("pole", overshooting_run, 60, [4, 0.004]),
+    ],
+)
+def test_version_1_file_stops_where_its_run_would_have(name, make, epochs, expected, path):
+    """The files are from epoch 25, and the results are those of the unbroken runs of release 1.0.0."""
+    shutil.copy(HERE / "checkpoints" / f"version1-{name}.npz", path)
+    for max_updates in (33, None):
+        optimizer, options = make()
+        optimizer.minimize(max_updates=max_updates, checkpoint=path, resume=True, **options, **NATIVE)
+    assert optimizer.epoch == epochs
+    np.testing.assert_allclose(values_of(optimizer._params), expected, rtol=1e-9)
+
+
 def test_saved_before_each_epoch_is_yielded_or_by_the_clock(path):
     optimizer = downhill.SGD(bowl()[1])
     steps = optimizer.iterate(checkpoint=path, checkpoint_every=0, **NATIVE)
@@ -103,7 +133,7 @@ def flip_a_parameter_bit(path):
         (lambda path: path.write_bytes(b""), "damaged"),
         (flip_a_parameter_bit, "damaged"),
         (lambda path: np.savez(path, weights=np.ones(3)), "no checkpoint"),
-        (lambda path: rewritten(path, version=2), "newer"),
+        (lambda path: rewritten(path, version=3), "newer"),
         (lambda path: rewritten(path, algorithm="SGD"), "does not match this run in the algorithm"),
         (lambda path: rewritten(path, param_names=["b", "w"]), "does not match this run in the parameters"),
     ],

@@ -1,7 +1,11 @@
-"""Ctrl-C."""
+"""Ctrl-C, SIGTERM and timed saves."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
+import textwrap
 import threading
 
 import numpy as np
@@ -11,6 +15,7 @@ from support import NATIVE, param
 
 import downhill
 from downhill.symbolic import tensor as T
+from downhill.training.passes import EvaluationPasses, Passes
 
 
 @pytest.fixture(autouse=True)
@@ -75,3 +80,71 @@ def test_lbfgs_keeps_its_progress():
     assert (optimizer.stop_reason, optimizer.epoch) == ("interrupted", 3)
     assert optimizer.f_eval() == [valid["loss"]]
     assert valid["loss"] < optimizer.history.train["loss"][-1]
+
+
+TERMINATED = """
+    import os, signal, sys
+    import numpy as np
+    import downhill
+    from downhill.symbolic import shared, tensor
+
+    x, w, calls = tensor.dvector(), shared(0.0), iter(range(10**9))
+
+    def batch():
+        if (call := next(calls)) == 3 and not os.fork():  # A worker, which must not save.
+            signal.raise_signal(signal.SIGTERM)
+        if call == 3:
+            print(os.wait()[1], os.path.exists(sys.argv[1]), flush=True)
+        if call == 7:
+            signal.raise_signal(signal.SIGTERM)
+        return np.ones(1)
+
+    downhill.SGD(w * x[0]).minimize(batch, np.ones(1), learning_rate=1, checkpoint=sys.argv[1], verbose=0)
+"""
+
+
+def saved_weight(path):
+    x, w = T.dvector(), param(0)
+    options = {"checkpoint": path, "resume": True, "keep": "last", **NATIVE}
+    downhill.SGD(w * x[0]).minimize(lambda: np.ones(1), np.ones(1), max_updates=0, **options)
+    return w.get_value()
+
+
+def test_sigterm_saves_and_then_kills(tmp_path):
+    command = [sys.executable, "-c", textwrap.dedent(TERMINATED), tmp_path / "run.npz"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    assert (result.returncode, result.stdout.split()) == (-signal.SIGTERM, [str(int(signal.SIGTERM)), "False"])
+    assert saved_weight(tmp_path / "run.npz") == -7
+
+
+@pytest.mark.parametrize("during", ["an update", "a validation"])
+def test_sigterm_reaches_the_handler_of_the_user_after_the_save(during, tmp_path, monkeypatch):
+    path, copy = tmp_path / "run.npz", tmp_path / "copy.npz"
+    optimizer, data, options = build("adam")
+    inspect = Passes._inspect
+
+    def inspect_and_signal(passes, *arguments):
+        is_training = passes is optimizer._run.passes
+        if optimizer.epoch >= 3 and is_training == (during == "an update") and not copy.exists():
+            signal.raise_signal(signal.SIGTERM)
+        inspect(passes, *arguments)
+
+    monkeypatch.setattr(Passes if during == "an update" else EvaluationPasses, "_inspect", inspect_and_signal)
+    inherited = signal.signal(signal.SIGTERM, handler := lambda *_: shutil.copy(path, copy))
+    try:
+        optimizer.minimize(data, max_updates=9, checkpoint=path, **options, **NATIVE)
+    finally:
+        assert signal.signal(signal.SIGTERM, inherited) is handler
+    monkeypatch.undo()
+    assert copy.exists()
+    assert state_of(train("adam", 9, checkpoint=copy, resume=True, **NATIVE)) == state_of(optimizer)
+
+
+def test_timed_saves_do_not_wait_for_the_end_of_an_epoch(tmp_path):
+    x, w, path = T.dvector(), param(0), tmp_path / "run.npz"
+    steps = downhill.SGD(w * x[0]).iterate_batches(
+        lambda: np.ones(1), np.ones(1), learning_rate=1, checkpoint=path, checkpoint_every=1e-9, **NATIVE
+    )
+    for _ in range(5):
+        next(steps)
+    assert saved_weight(shutil.copy(path, tmp_path / "copy.npz")) == -5

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..base import Rule
+from ..objective import Prepared
 from ..symbolic import noise
-from ..symbolic.library import Variable, grad, shared, tensor
+from ..symbolic.library import Variable, shared, tensor
 from ..util import shared_like
 from .rms import Averaging, blend
 
@@ -42,19 +43,21 @@ class ESGD(Averaging):
         self._check_hv_method()
         seed = shared(np.array(self._draw_seed(), "uint32"), name="esgd_seed")
         count = shared(np.zeros((), "uint32"), name="esgd_count")
-        directions = [
+        self._directions = [
             noise.normal(noise.derive((seed, count), position), each.type.shape, each.dtype)
             for position, each in enumerate(grads)
         ]
-        slope = sum((each * direction).sum() for each, direction in zip(grads, directions))
-        products = grad(slope, self._params, consider_constant=directions, disconnected_inputs="ignore")
-        self._products = {param: each.astype(param.dtype) for param, each in zip(self._params, products)}
-        self._derived += self._products.values()
         yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
         yield count, count + np.uint32(1)
 
+    def _derive(self, prepared: Prepared) -> list[Variable]:
+        slope = sum((each * direction).sum() for each, direction in zip(prepared.gradients, self._directions))
+        products = prepared.differentiate(slope, self._params, consider_constant=self._directions)
+        return [*(each.astype(param.dtype) for param, each in zip(self._params, products)), *super()._derive(prepared)]
+
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
         curvature = shared_like(param, "curvature")
-        new_curvature = blend(curvature, tensor.square(self._products[param]), self.ewma)
+        product = self._derived[self._params.index(param)]
+        new_curvature = blend(curvature, tensor.square(product), self.ewma)
         yield curvature, new_curvature
         yield param, self.learning_rate * grad / (tensor.sqrt(new_curvature) + self.epsilon)

@@ -88,6 +88,8 @@ class ADADELTA(Averaging):
     Reference: M. Zeiler, "ADADELTA: An Adaptive Learning Rate Method", 2012.
     """
 
+    _advice = "try a lower rms_regularizer, which sets the first steps, or bounds"
+
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
         square, moved = shared_like(param, "square"), shared_like(param, "moved")
         new_square = blend(square, grad * grad, self.ewma)

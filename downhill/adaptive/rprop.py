@@ -34,6 +34,8 @@ class RProp(Optimizer):
     The RPROP Algorithm", 1993. C. Igel and M. Hüsken, "Improving the Rprop Learning Algorithm", 2000.
     """
 
+    _advice = "try bounds, a lower rprop_max_step, or a lower learning_rate, which is the first step"
+
     def _prepare(
         self,
         *,
@@ -60,6 +62,7 @@ class RProp(Optimizer):
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
         first_step = getattr(self.learning_rate.tag, "exact_value", None)
         step = shared_like(param, "step", evaluate(self.learning_rate) if first_step is None else first_step)
+        step.tag.step_of = self._params.index(param)  # For a restart.
         stored = shared_like(param, "sign")
         if param in self._limits:  # Or the step would grow for as long as a weight rests on its bound.
             grad = unless_blocked(grad, param, self._limits[param])
@@ -99,6 +102,10 @@ class IRPropMinus(RProp, name="irprop-"):
 
     def _prepare(self, **kwargs: Any) -> None:
         super()._prepare(**{**self._published, **kwargs})
+        # The published limits suit weights near one. They go when the steps are fitted to the weights.
+        for name, limit, lifted in (("rprop_min_step", self.min_step, 0), ("rprop_max_step", self.max_step, np.inf)):
+            if name not in kwargs:
+                limit.tag.after_restart = lifted
 
 
 class RPropMinus(IRPropMinus, name="rprop-"):

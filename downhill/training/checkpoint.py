@@ -12,9 +12,16 @@ import numpy as np
 from ..engines.on_device import OnDevice
 
 FORMAT = "downhill checkpoint"
-VERSION = 1
+VERSION = 2
 _DOCUMENT = "document"
 _ARRAY = "$array"
+
+
+def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
+    losses = saved["history"]["validations"][:, 1]
+    saved["history"]["best"] = int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
+    saved["record"]["is_from_version_1"] = True
+    return saved | {"is_careful": False}
 
 
 class CheckpointFile:
@@ -54,14 +61,21 @@ class CheckpointFile:
                 text = archive[_DOCUMENT].tobytes()
                 header = json.loads(text)
                 kind, version = header["format"], int(header["version"])
-                if (kind, version) == (FORMAT, VERSION):
-                    return json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
+                if kind == FORMAT and 1 <= version <= VERSION:
+                    saved = json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
+                    return _from_version_1(saved) if version == 1 else saved
         except Exception as error:  # Damage surfaces as nearly any error, from zipfile, NumPy or json.
             raise ValueError(f"the checkpoint {self.name!r} is damaged or is no checkpoint: {error}") from error
         raise ValueError(
-            f"the checkpoint {self.name!r} has format version {version}, and this release reads version "
-            f"{VERSION}; a newer downhill wrote it, so upgrade"
+            f"the checkpoint {self.name!r} has format version {version}, and this release reads up to "
+            f"version {VERSION}; a newer downhill wrote it, so upgrade"
         )
+
+    def read_own(self) -> dict[str, Any] | None:
+        """What this run has written or resumed, if that is still there."""
+        with contextlib.suppress(ValueError):
+            return None if self.was_replaced() else self.read()
+        return None
 
     def write(self, snapshot: dict[str, Any]) -> None:
         arrays: dict[str, Any] = {}

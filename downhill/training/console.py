@@ -47,7 +47,7 @@ class Console:
         self._engine: str | None = None
         self._has_refreshed = False
 
-    def start(self, resumed_epochs: int) -> None:
+    def start(self, resumed_epochs: int, data: str | None) -> None:
         if not self._verbose:
             return
         objective = self._objective
@@ -60,6 +60,8 @@ class Console:
         if objective.inputs:
             names = (printable(label(each, position)) for position, each in enumerate(objective.inputs))
             log("inputs, in order: {}", ", ".join(names))
+        if data:
+            log("data: {}", printable(data))
         if resumed_epochs:
             log("resuming after epoch {:,}", resumed_epochs)
 
@@ -113,16 +115,15 @@ class Console:
             line = f"validation {epoch} {self._monitors(values)}"
             echo(click.style(f"{line} *", fg="green") if is_best else line)
 
-    def summary(self, reason: str, history: History, record: Record) -> None:
-        self.clear()
+    def note(self, text: str) -> None:
         if self._verbose:
-            seconds = perf_counter() - self._started
-            log("stopped after {:,} epochs and {:.1f}s: {}", len(history), seconds, REASONS[reason])
-            if record.best_monitors:
-                shown = [f"{name}={value:.6g}" for name, value in zip(self._names, record.best_monitors)]
-                shown = shown[: 1 + len(self._objective.monitors)]
-                log(
-                    "kept epoch {:,}, which validated at {}",
-                    history.best_epoch,
-                    click.style(" ".join(shown), bold=True),
-                )
+            self.clear()
+            log("{}", text)
+
+    def summary(self, reason: str, epochs: int, kept_epoch: int | None, monitors: Sequence[float]) -> None:
+        seconds = perf_counter() - self._started
+        self.note(f"stopped after {epochs:,} epochs and {seconds:.1f}s: {REASONS[reason]}")
+        if monitors:
+            shown = [f"{name}={value:.6g}" for name, value in zip(self._names, monitors)]
+            listed = click.style(" ".join(shown[: 1 + len(self._objective.monitors)]), bold=True)
+            self.note(f"kept epoch {kept_epoch:,}, which validated at {listed}")

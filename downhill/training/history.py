@@ -29,10 +29,11 @@ class _Table:
 class History:
     """The monitors of every epoch and every validation. Its length is the number of epochs."""
 
-    def __init__(self, names: Sequence[str], saved: dict[str, np.ndarray] | None = None) -> None:
+    def __init__(self, names: Sequence[str], saved: dict[str, Any] | None = None) -> None:
         self.names = list(names)
         self._epochs = _Table(saved["epochs"] if saved else np.empty((0, len(names))))
         self._validations = _Table(saved["validations"] if saved else np.empty((0, 1 + len(names))))
+        self.best_validation: int | None = saved["best"] if saved else None  # Its position in ``valid``.
 
     def __len__(self) -> int:
         return self._epochs.count
@@ -54,13 +55,8 @@ class History:
 
     @property
     def best_epoch(self) -> int | None:
-        """The epoch of the lowest validation loss, or None before the first validation."""
-        best = self._best_validation()
-        return None if best is None else int(self.valid_epochs[best])
-
-    def _best_validation(self) -> int | None:
-        losses = self._validations.rows[:, 1]
-        return int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
+        """The epoch of the best validation, or None before the first."""
+        return None if self.best_validation is None else int(self._validations.rows[self.best_validation, 0])
 
     def to_frame(self) -> Any:
         """A pandas frame indexed by epoch, from 0. Validation monitors are named ``valid <name>``."""
@@ -80,11 +76,22 @@ class History:
     def add_epochs(self, means: np.ndarray) -> None:
         self._epochs.extend(means)
 
-    def add_validation(self, means: np.ndarray) -> None:
-        self._validations.extend(np.concatenate(([len(self)], means))[None])
+    def add_validation(self, epoch: int, monitors: list[float], is_best: bool) -> None:
+        self._validations.extend(np.array([[epoch, *monitors]]))
+        if is_best:
+            self.prefer_last()
+
+    def prefer_last(self) -> None:
+        self.best_validation = self._validations.count - 1
+
+    def fell_since_best(self) -> bool:
+        """Whether the last finite training loss is below that of the epoch after the best validation."""
+        losses = self._epochs.rows[self.best_epoch :, 0]
+        losses = losses[np.isfinite(losses)]
+        return bool(len(losses) and losses[-1] <= losses[0])
 
     def last_epoch(self) -> np.ndarray | None:
         return self._epochs.rows[-1] if len(self) else None
 
-    def saved(self) -> dict[str, np.ndarray]:
-        return {"epochs": self._epochs.rows, "validations": self._validations.rows}
+    def saved(self) -> dict[str, Any]:
+        return {"epochs": self._epochs.rows, "validations": self._validations.rows, "best": self.best_validation}

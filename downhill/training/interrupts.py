@@ -1,7 +1,9 @@
-"""Holds Ctrl-C back while an update and its records would be left half made."""
+"""Holds Ctrl-C and SIGTERM back while an update and its records would be left half made."""
 
+import os
 import signal
 import threading
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -10,45 +12,72 @@ _MOST_HELD = 2
 
 
 class InterruptGuard:
-    """While ``holding``, counts interrupts in ``pending``; at other times passes them on."""
+    """While ``holding``, lists signals in ``pending``; at other times passes them on.
 
-    def __init__(self) -> None:
+    SIGTERM is left alone unless there is something to do ``before_termination``.
+    """
+
+    def __init__(self, before_termination: Callable[[], None] | None = None) -> None:
         self.holding = False
-        self.pending = 0
-        self._previous: Any = None
+        self.pending: list[int] = []
+        self._before_termination = before_termination
+        self._previous: dict[int, Any] = {}
         self._is_open = False
+        self._process = os.getpid()
 
     def __enter__(self) -> "InterruptGuard":
-        self._previous = signal.getsignal(signal.SIGINT)
         self._is_open = True
-        if self._can_install() and callable(self._previous):
-            signal.signal(signal.SIGINT, self)
+        if self._can_install():
+            if callable(signal.getsignal(signal.SIGINT)):
+                self._previous[signal.SIGINT] = signal.signal(signal.SIGINT, self)
+            if self._before_termination and signal.getsignal(signal.SIGTERM) not in (signal.SIG_IGN, None):
+                self._previous[signal.SIGTERM] = signal.signal(signal.SIGTERM, self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.holding = self._is_open = False
-        is_installed = signal.getsignal(signal.SIGINT) is self
-        if is_installed and self._can_install():
-            signal.signal(signal.SIGINT, self._successor())
+        for number in self._previous:
+            is_installed = signal.getsignal(number) is self
+            if is_installed and self._can_install():
+                signal.signal(number, self._successor(number))
+        if signal.SIGTERM in self.pending:
+            self._deliver(signal.SIGTERM, None)
 
-    def _successor(self) -> Any:
+    def _successor(self, number: int) -> Any:
         """The nearest earlier handler that is still wanted, as runs may end in any order."""
-        previous = self._previous
-        return previous._successor() if isinstance(previous, InterruptGuard) and not previous._is_open else previous
+        previous = self._previous[number]
+        is_over = isinstance(previous, InterruptGuard) and not previous._is_open
+        return previous._successor(number) if is_over else previous
 
     @staticmethod
     def _can_install() -> bool:
         return threading.current_thread() is threading.main_thread()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self.holding and self.pending < _MOST_HELD:
-            self.pending += 1
+        may_hold = number == signal.SIGTERM or self.pending.count(number) < _MOST_HELD
+        if self.holding and may_hold and self._is_ours():
+            self.pending.append(number)
         else:
-            self._previous(number, frame)
+            self._deliver(number, frame)
+
+    def _is_ours(self) -> bool:
+        """A forked worker inherits the handler, but not the run."""
+        return self._is_open and os.getpid() == self._process
+
+    def _deliver(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGTERM and self._before_termination and self._is_ours():
+            self.holding = True
+            self._before_termination()
+            self.holding = False
+        previous = self._previous[number]
+        if callable(previous):
+            previous(number, frame)
+        else:
+            signal.signal(number, previous)
+            signal.raise_signal(number)
 
     def release(self) -> None:
-        """Stop holding, and deliver an interrupt that was held."""
+        """Stop holding, and deliver what was held, up to the first that raises."""
         self.holding = False
-        if self.pending:
-            self.pending -= 1
-            self._previous(signal.SIGINT, None)
+        while self.pending:
+            self._deliver(self.pending.pop(0), None)

@@ -1,21 +1,24 @@
 """A traced algorithm on an objective: its shared state, and its training and evaluation steps."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
 from ..data.feeds import Feed, single_batch
 from ..engines import Engines, Runner
+from ..engines.base import Outcome
 from ..engines.on_device import OnDevice
 from ..engines.step import Step
 from ..objective import Objective, Prepared
-from ..symbolic import streams
+from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random
+from .evaluation import Evaluation
 from .interrupts import InterruptGuard
 from .passes import EvaluationPasses
 
@@ -28,69 +31,125 @@ class Best:
     carried: list[Any] = field(default_factory=list)
 
 
+@dataclass
+class Trace:
+    """An algorithm's rule on a prepared loss."""
+
+    algorithm: str
+    prepared: Prepared
+    rule: Mapping[Variable, Variable]
+    # What the library derived for the rule besides the gradients, given the loss in one of its forms.
+    derive: Callable[[Prepared], Sequence[Variable]]
+    advice: str  # For a step that leads to values that are not finite.
+
+
 class Model:
-    def __init__(
-        self,
-        algorithm: str,
-        objective: Objective,
-        prepared: Prepared,
-        rule: Mapping[Variable, Variable],
-        derived: Sequence[Variable],
-        valid_loss: Variable,
-        engines: Engines,
-    ) -> None:
-        self.algorithm, self.objective, self.engines = algorithm, objective, engines
+    def __init__(self, objective: Objective, trace: Trace, valid_loss: Variable, engines: Engines) -> None:
+        self.algorithm, self.advice, self.objective, self.engines = trace.algorithm, trace.advice, objective, engines
+        self._trace, self._valid_loss = trace, valid_loss
         self.ports = ports_for(objective.inputs)
-        self._evaluated = prepared if valid_loss is None else objective.prepared(valid_loss)
+        self.is_careful = False
+        rule, params = trace.rule, set(objective.params)
+        self._step = self._step_for(trace.prepared, rule)
+        self.watchers = self._tagged("on_validation")
+        self.optimizer_state = [each for each in rule if each not in params] + self.watchers
+        engines.keep_private(self.optimizer_state)
+        self.carried = [each for each in self._step.updates if each not in rule and not is_random(each)]
+        self.generators = [each for each in self._step.updates if each not in rule and is_random(each)]
+        self.can_restart = bool(self._tagged("step_of")) and not self.generators
+
+    def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
         # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
         watched = [
             gradient + rule[param] if param in rule else gradient
-            for param, gradient in zip(objective.params, prepared.gradients)
+            for param, gradient in zip(self.objective.params, prepared.gradients)
         ]
         updates = {**prepared.updates, **rule}
         updates |= streams.implicit_updates(list(rule.values()), updates)
+        derived = self._trace.derive(prepared)
         model_values = [*prepared.monitors, *prepared.gradients, *prepared.updates.values(), *derived]
-        self._step = Step(objective.inputs, prepared.monitors, updates, [prepared.loss, *watched], model_values)
-        self.watchers = [each for each in self._step.shared if hasattr(each.tag, "on_validation")]
-        params = set(objective.params)
-        self.optimizer_state = [each for each in rule if each not in params] + self.watchers
-        engines.keep_private(self.optimizer_state)
-        self.carried = [each for each in updates if each not in rule and not is_random(each)]
-        self.generators = [each for each in updates if each not in rule and is_random(each)]
+        return Step(self.objective.inputs, prepared.monitors, updates, [prepared.loss, *watched], model_values)
+
+    def _tagged(self, name: str) -> list[Variable]:
+        return [each for each in self._step.shared if hasattr(each.tag, name)]
 
     @cached_property
     def trainer(self) -> Runner:
         return self.engines.runner(self._step)
 
-    @cached_property
-    def evaluator(self) -> Runner:
-        monitors, updates = self._evaluated.monitors, self._evaluated.updates
-        return self.engines.runner(Step(self.objective.inputs, monitors, updates, (), [*monitors, *updates.values()]))
+    def _new_evaluation(self, replaced: Sequence[Variable]) -> Evaluation:
+        careful = self.is_careful and self.objective.monitor_gradients
+        prepared = self.objective.prepared_for_validation(self._valid_loss, careful)
+        return Evaluation(self.objective.inputs, prepared, self.engines, replaced)
 
-    @contextmanager
-    def rolled_back(self) -> Iterator[None]:
-        """Undo whatever an evaluation inside the block does to shared variables."""
-        originals = [(variable, variable.get_value(borrow=True)) for variable in self._evaluated.updates]
-        try:
-            for variable, value in originals:
-                variable.set_value(value)  # A copy, as engines write in place.
-            yield
-        finally:
-            for variable, value in originals:
-                variable.set_value(value, borrow=True)
+    @cached_property
+    def evaluation(self) -> Evaluation:
+        return self._new_evaluation(())
+
+    @cached_property
+    def _other_evaluation(self) -> Evaluation:
+        return self._new_evaluation([*self.objective.params, *self.carried])
+
+    def evaluation_of(self, best: Best) -> Evaluation:
+        self._other_evaluation.load([*best.params, *best.carried])
+        return self._other_evaluation
+
+    def become_careful(self) -> Runner:
+        """Switch to gradients in which zero times anything is zero, with the same state; return the new trainer."""
+        fast, careful, derive = self._trace.prepared, self.objective.prepared(careful=True), self._trace.derive
+        forms = dict(zip([*fast.gradients, *derive(fast)], [*careful.gradients, *derive(careful)]))
+        rule = graphs.rebuild(list(self._trace.rule.values()), forms, stop=forms)
+        self._step, self.is_careful = self._step_for(careful, dict(zip(self._trace.rule, rule))), True
+        for name in ("trainer", "evaluation", "_other_evaluation"):
+            vars(self).pop(name, None)
+        return self.trainer
+
+    def redo_carefully(
+        self, batches: Batches | FullBatch, done: int, values: np.ndarray
+    ) -> tuple[Runner, Outcome] | None:
+        """If the last of ``done`` updates failed under a finite loss, go on from it with careful gradients."""
+        failed = done - 1
+        if self.is_careful or not values[failed, -1] < 0:
+            return None
+        runner = self.become_careful()
+        if isinstance(batches, FullBatch):
+            return runner, runner.run(runner.take_in(batches), values)
+        rest = copy.copy(batches)
+        rest.count, rest.starts = batches.count - failed, None if batches.starts is None else batches.starts[failed:]
+        more, error = runner.run(rest, values[failed:])
+        return runner, (failed + more, error)
+
+    def restart(self, fraction: float) -> None:
+        """Start the algorithm afresh, with steps that are this fraction of each weight."""
+        for state in self._tagged("initial"):
+            if state in self._trace.rule:
+                state.set_value(np.full(state.get_value(borrow=True).shape, state.tag.initial, state.dtype), True)
+        for step in self._tagged("step_of"):
+            sizes = np.abs(self.objective.params[step.tag.step_of].get_value())
+            step.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), step.dtype))
+        self.lift_step_limits()
+
+    def lift_step_limits(self) -> None:
+        for limit in self._tagged("after_restart"):
+            limit.set_value(np.array(limit.tag.after_restart, limit.dtype))
 
     def evaluate(self, feed: Feed) -> list[float]:
         """The mean monitors of one pass."""
+        self.evaluation.seed()
         try:
-            with self.rolled_back():
-                return EvaluationPasses(self.evaluator, feed, InterruptGuard()).one_pass().tolist()
+            return EvaluationPasses(self.evaluation.runner, feed, InterruptGuard()).one_pass().tolist()
         finally:
             self.engines.publish()
 
-    def call(self, runner: Runner, batch: Sequence[Any]) -> list[float]:
+    def call(self, batch: Sequence[Any], trains: bool) -> list[float]:
         """The monitors of one batch."""
-        values = np.empty((1, len(runner.step.outputs)))
-        _, error = runner.run(single_batch(batch, self.ports), values)
+        if not trains:
+            self.evaluation.seed()
+        runner = self.trainer if trains else self.evaluation.runner
+        batches, values = single_batch(batch, self.ports), np.empty((1, len(runner.step.outputs)))
+        _, error = runner.run(batches, values)
+        if error is None and (redone := self.redo_carefully(batches, 1, values)):
+            _, (_, error) = redone
         self.engines.publish()
         if error is not None:
             raise error

@@ -1,5 +1,6 @@
 """Runs an engine over a feed, and averages the monitors of each pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -8,6 +9,7 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..engines import Runner
+from ..engines.base import Outcome
 from ..engines.step import HEALTHY
 from .interrupts import InterruptGuard
 
@@ -27,15 +29,20 @@ class Fault:
 
     batch: int
     watched: int
-    data: tuple[int, int] | None  # The input and the row, where the data is to blame.
+    batches: Batches | FullBatch | None = None
+    index: int = 0  # Among those batches.
     check: Exception | None = None
+
+
+# Takes an unhealthy update and those after it to another runner, if that may help.
+Redo = Callable[[Batches | FullBatch, int, np.ndarray], tuple[Runner, Outcome] | None]
 
 
 class Passes:
     """Collects the outputs of updates, with the rows behind each, until they make whole epochs."""
 
-    def __init__(self, runner: Runner, feed: Feed, guard: InterruptGuard) -> None:
-        self.runner, self.feed, self._guard = runner, feed, guard
+    def __init__(self, runner: Runner, feed: Feed, guard: InterruptGuard, redo: Redo | None = None) -> None:
+        self.runner, self.feed, self._guard, self._redo = runner, feed, guard, redo
         self._width = len(runner.step.outputs)
         self._pace = 1
         if runner.memory is not None:
@@ -74,9 +81,13 @@ class Passes:
                 weights[filled] = batches.weights
             else:
                 weights[filled : filled + batches.count] = batches.weights
+            is_healthy = not error and values[filled + done - 1, -1] == HEALTHY
+            if not (is_healthy or error) and self._redo and (redone := self._redo(batches, done, values[filled:])):
+                self.runner, (done, error) = redone
+                run, is_healthy = self.runner.run, not error and values[filled + done - 1, -1] == HEALTHY
             self.filled = filled = filled + done
             now = perf_counter()
-            if error or values[filled - 1, -1] != HEALTHY:
+            if not is_healthy:
                 self._note_fault(batches, done, error)
                 break
             self._inspect(batches, done)
@@ -96,7 +107,7 @@ class Passes:
             self.filled, done = self.filled + 1, done + 1
         row = self.filled - 1
         batch = row % self.feed.length if self.feed.length else row
-        self.fault = Fault(batch, -int(self.values[row, -1]), batches.find_non_finite(done - 1), error)
+        self.fault = Fault(batch, -int(self.values[row, -1]), batches, done - 1, error)
         self.values[row, -1] = HEALTHY
 
     def _grow(self, rows: int) -> None:
@@ -136,15 +147,18 @@ class EvaluationPasses(Passes):
         finite = np.isfinite(self.values[self.filled - done : self.filled, 0])
         if self.fault is None and not finite.all():
             index = int(finite.argmin())
-            self.fault = Fault(self.filled - done + index, 0, batches.find_non_finite(index))
+            self.fault = Fault(self.filled - done + index, 0, batches, index)
 
     def _note_fault(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> None:
         assert error is not None  # An evaluation watches nothing, so only an error stops it.
         raise error
 
-    def one_pass(self) -> np.ndarray:
+    def rewind(self) -> None:
         self.filled, self.fault = 0, None
         self.feed.rewind()
+
+    def one_pass(self) -> np.ndarray:
+        self.rewind()
         while (means := self.advance(1)) is None:
             self._guard.release()
         return means[0]

@@ -29,7 +29,7 @@ def plot_history(history: History) -> Any:
     losses = axes[0, 0]
     losses.plot(epochs, train["loss"], label="training")
     losses.plot(history.valid_epochs, valid["loss"], ".-", label="validation")
-    if (best := history._best_validation()) is not None:
+    if (best := history.best_validation) is not None:
         label = f"best, epoch {history.best_epoch}"
         losses.plot(history.best_epoch, valid["loss"][best], "k*", markersize=12, label=label)
     losses.set(xlabel="epoch", ylabel="loss", yscale=_scale_for(train["loss"], valid["loss"]))

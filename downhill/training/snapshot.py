@@ -43,7 +43,7 @@ def take(run: "Run") -> Snapshot:
         "algorithm": model.algorithm,
         "param_names": model.objective.param_names,
         "monitor_names": model.objective.monitor_names,
-        "params": _values(model.objective.params),
+        "params": run.accepted_params or _values(model.objective.params),
         "optimizer_state": _values(model.optimizer_state),
         "carried": _values(model.carried),
         "generators": _values(model.generators),
@@ -53,7 +53,8 @@ def take(run: "Run") -> Snapshot:
         "history": run.history.saved(),
         "unfinished": {"values": values, "weights": weights},
         "train_order": order_state(run.passes.feed.order),
-        "valid_order": order_state(run.validation.feed.order),
+        "valid_order": run.validator.order_state(),
+        "is_careful": model.is_careful,
     }
 
 
@@ -90,7 +91,11 @@ def restore(run: "Run", snapshot: Snapshot, source: str, with_params: bool = Tru
     _assign(model.generators, snapshot["generators"])
     run.best.params, run.best.carried = list(snapshot["best_params"]), list(snapshot["best_carried"])
     run.record = Record(**snapshot["record"])
+    if run.record.restarts:
+        model.lift_step_limits()
+    if snapshot["is_careful"]:
+        run.passes.runner = model.become_careful()
     run.history = History(model.objective.monitor_names, snapshot["history"])
     run.passes.resume(**snapshot["unfinished"])
     restore_order(run.passes.feed.order, snapshot["train_order"])
-    restore_order(run.validation.feed.order, snapshot["valid_order"])
+    restore_order(run.validator.feed.order, snapshot["valid_order"])

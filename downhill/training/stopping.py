@@ -3,35 +3,74 @@
 import math
 from dataclasses import dataclass
 
+from .comparison import Effort
+from .validation import Validation
+
 REASONS = {
     "patience": "the validation loss stopped improving; raise patience= to go on for longer",
     "max_updates": "max_updates was reached",
     "max_seconds": "max_seconds was reached",
     "converged": "the search converged",
+    "stalled": "the search stalled, and did not converge",
     "non-finite": "a value was not finite",
     "interrupted": "it was interrupted",
 }
+# Progress that noise hides from one validation gets this many updates to show.
+_UPDATES_FOR_TIES = 1000
+_QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
 @dataclass
 class Record:
     lowest_loss: float = math.inf
     loss_to_beat: float = math.inf  # The last one that improved by min_improvement.
-    stale_validations: int = 0
+    stale_validations: float = 0  # A tie may count for less than one.
     validated_epoch: int | None = None
     best_monitors: list[float] | None = None
     last_monitors: list[float] | None = None
+    is_tied: bool = False  # The last validation could not be told from the best.
+    restarts: int = 0
+    fruitless_restarts: int = 0
+    loss_at_restart: float = math.inf
+    is_from_version_1: bool = False  # Such a run takes each validation at its word, and never restarts.
 
-    def add(self, monitors: list[float], epoch: int, min_improvement: float) -> bool:
-        """Note a validation, and say whether its loss is the lowest so far."""
+    def add(self, seen: Validation, epoch: int, min_improvement: float, weight_of_a_tie: float = 1) -> bool:
+        """Note a validation, and say whether it is the best so far."""
+        monitors, comparison = seen.monitors, seen.comparison
         loss = monitors[0] if math.isfinite(monitors[0]) else math.inf
-        is_first = self.validated_epoch is None
-        if is_first or self.loss_to_beat - loss > min_improvement * abs(self.loss_to_beat):
+        self.is_tied = comparison is not None and comparison.is_tie
+        if comparison is not None:  # The best has been measured anew, so its luck does not stay in the record.
+            credit = self.loss_to_beat - self.lowest_loss
+            self.best_monitors, self.lowest_loss = comparison.best_monitors, comparison.best_monitors[0]
+            self.loss_to_beat = self.lowest_loss + credit
+        if self.is_tied:
+            self.stale_validations += weight_of_a_tie
+        elif self.validated_epoch is None or self.loss_to_beat - loss > min_improvement * abs(self.loss_to_beat):
             self.loss_to_beat, self.stale_validations = loss, 0
         else:
             self.stale_validations += 1
         self.validated_epoch, self.last_monitors = epoch, monitors
-        if loss >= self.lowest_loss:
+        if self.is_tied or loss >= self.lowest_loss:
             return False
-        self.lowest_loss, self.best_monitors = loss, monitors
+        self.prefer_last()
         return True
+
+    def prefer_last(self) -> None:
+        assert self.last_monitors is not None
+        self.lowest_loss, self.best_monitors, self.is_tied = self.last_monitors[0], self.last_monitors, False
+
+
+def weight_of_a_tie(patience: float, updates_between: int) -> float:
+    """How much of the patience a validation uses up when noise leaves it undecided."""
+    return min(1, max(patience, 0.5) * updates_between / _UPDATES_FOR_TIES)
+
+
+def quick_effort(epoch: int, updates_between: int) -> Effort:
+    """For a comparison that decides little, at a small part of the cost of training."""
+    return Effort(0, max(_QUICK_BATCHES, updates_between // 2), 2 * epoch)
+
+
+def thorough_effort(epoch: int, updates: int) -> Effort:
+    """For a comparison that ends a run: about as many batches as have been trained on."""
+    most = max(_QUICK_BATCHES, min(updates, _MOST_THOROUGH_BATCHES))
+    return Effort(min(most // 8, _FEWEST_THOROUGH_BATCHES), most, 2 * epoch + 1)

@@ -1,0 +1,40 @@
+"""Explains a value that is not finite."""
+
+from ..data.batches import FullBatch
+from ..symbolic.library import Variable
+from .model import Model
+from .passes import Fault
+
+
+def cause_of(fault: Fault, model: Model, loss: Variable = None) -> tuple[str | None, bool]:
+    """What first went wrong, if that can be found, and whether it is the data.
+
+    The parameters must still be those that met the fault. Of another ``loss``, the gradients are not examined.
+    """
+    if fault.batches is None:
+        return None, False
+    model.engines.publish()
+    place = fault.batches.find_non_finite(fault.index)
+    operation = None
+    if not isinstance(fault.batches, FullBatch):  # Which is too large to interpret.
+        operation = model.objective.first_non_finite(fault.batches.batch(fault.index), loss)
+    if place is not None and (operation is None or " holds " in operation):
+        return f"the input {model.ports[place[0]].name!r} is NaN or infinite in row {place[1]}", True
+    return operation, operation is not None and " holds " in operation
+
+
+def subject_of(fault: Fault, model: Model) -> str:
+    names = model.objective.param_names
+    if fault.check is not None:
+        return f"a parameter check failed ({str(fault.check).splitlines()[0]})"
+    if fault.watched:
+        return f"the gradient or the value of {names[fault.watched - 1]!r} is not finite"
+    return f"the loss, over the parameters {names}, is not finite"
+
+
+def advice_for(is_data: bool, has_moved: bool, model: Model) -> str:
+    if is_data:
+        return "remove or fill such values, or mask them in the loss"
+    if not has_moved:
+        return "no step had been taken, so start from other parameters or change the loss there"
+    return model.advice

@@ -1,0 +1,33 @@
+"""Takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
+
+from .history import History
+from .stopping import Record
+
+_FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
+_MOST_FRUITLESS = 3
+_NEGLIGIBLE_RISE, _NEGLIGIBLE_GAIN = 1e-9, 1e-4
+_PATIENCE_AT_THE_START = 5
+
+
+def is_overdue(record: Record, history: History, patience: float) -> bool:
+    """However great the patience, a run does not wait long for its first improvement."""
+    return record.stale_validations > (patience if history.best_epoch else min(patience, _PATIENCE_AT_THE_START))
+
+
+def has_overshot(history: History) -> bool:
+    """Whether the training loss is above where it was at the best. If it is below, the model overfits instead."""
+    losses, best = history.train["loss"], history.best_epoch or 0
+    if best >= len(losses) - 1:
+        return False
+    return not losses[-1] <= losses[best] + _NEGLIGIBLE_RISE * abs(losses[0] - losses[best])
+
+
+def next_fraction(record: Record) -> float | None:
+    """Note a restart, and give its steps as a fraction of each weight; or None if restarts no longer help."""
+    gain = record.loss_at_restart - record.lowest_loss
+    fruitless = record.fruitless_restarts + (gain <= _NEGLIGIBLE_GAIN * abs(record.lowest_loss))
+    if fruitless >= _MOST_FRUITLESS:
+        return None
+    record.restarts, record.fruitless_restarts = record.restarts + 1, fruitless
+    record.loss_at_restart, record.stale_validations = record.lowest_loss, 0
+    return _FIRST_FRACTION * _SHRINKAGE**fruitless
