@@ -19,7 +19,8 @@ from .adaptive import (
     RPropPlus,
 )
 from .base import Optimizer, build
-from .data.convert import in_port_order, ports_for
+from .data.convert import ports_for
+from .data.opening import require_arrays
 from .dataset import Dataset
 from .first_order import NAG, SGD
 from .lbfgs import LBFGS
@@ -97,8 +98,7 @@ def minimize(
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients)
     for data in (train, valid):
         if isinstance(data, (list, tuple)) and optimizer._inputs:  # Here a list holds arrays, never batches.
-            Dataset(data, "the data", 0, rng=0)
-            in_port_order(data, ports_for(optimizer._inputs))
+            require_arrays(data, ports_for(optimizer._inputs))
     return optimizer.minimize(
         train, valid, batch_size=batch_size, train_batches=train_batches, valid_batches=valid_batches, **options
     )

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from .data import sources
+from .data import labels, sources
+from .data.convert import as_array
 from .data.order import Order, as_rng
 from .options import count
 from .symbolic.library import AnyVariable, SharedVariable
@@ -28,12 +29,13 @@ class Dataset:
     ----------
     inputs
         An array, a list or tuple with one array for each input of the loss, or a dict of them keyed by input
-        name or variable. An array may come from NumPy, SciPy's sparse module, pandas, HDF5, Zarr or Dask, or
-        be a shared variable. Alternatively a callable, which is called once for each batch.
+        name or variable. An array may come from NumPy, SciPy's sparse module, pandas, xarray, HDF5, Zarr or
+        Dask, or be a list or a shared variable. One frame may hold a column for each input.
+        Alternatively a callable, which is called once for each batch.
     name
         A label; ``dataset<N>`` by default.
     batch_size
-        Rows in a batch; the last may have fewer. Zero or less means one batch of all rows.
+        Rows in a batch, 32 by default; the last may have fewer. Zero or less means one batch of all rows.
     iteration_size
         Batches in an epoch. By default all of them, or for a callable its ``len()``, or else 100. The
         position carries over from one epoch to the next.
@@ -42,25 +44,26 @@ class Dataset:
     rng
         A seed, a ``RandomState`` or a ``Generator``, which shuffles the batches whenever they run out.
     shuffle_rows
-        Whether to deal the rows into new batches on each pass. By default a batch is a fixed run of rows.
+        With True the rows are dealt into new batches on each pass, and with False a batch is a fixed run of rows.
+        By default it is too, but training first mixes the rows once if the loss is indifferent to their order.
     """
 
     def __init__(
         self,
         inputs: Any,
         name: str | None = None,
-        batch_size: int | None = DEFAULT_BATCH_SIZE,
+        batch_size: int | None = None,
         iteration_size: int | None = None,
         axis: int = 0,
         rng: Any = None,
-        shuffle_rows: bool = False,
+        shuffle_rows: bool | None = None,
     ) -> None:
         self.inputs = inputs
         self.name = name or f"dataset{next(_serial_numbers)}"
         self.batch_size = DEFAULT_BATCH_SIZE if batch_size is None else batch_size
         self.axis = operator.index(axis)
         self.shuffle_rows = shuffle_rows
-        self._is_seeded = rng is not None
+        self._is_seeded, self._is_size_chosen = rng is not None, batch_size is not None
         self._keys = list(inputs) if isinstance(inputs, Mapping) else None
         if callable(inputs):
             if shuffle_rows:
@@ -70,11 +73,13 @@ class Dataset:
             batches = len(inputs) if isinstance(inputs, Sized) else CALLABLE_EPOCH
         else:
             given = inputs.values() if isinstance(inputs, Mapping) else inputs
-            self._given = list(given) if self._keys or isinstance(inputs, (list, tuple)) else [inputs]
+            are_several = self._keys or (isinstance(inputs, (list, tuple)) and not (inputs and np.isscalar(inputs[0])))
+            self._given = [self._from_list(array) for array in (given if are_several else [inputs])]
             self._arrays = [self._sliceable(array) for array in self._given]
             rows = self._count_rows()
+            labels.check_rows_agree(self._arrays, self.axis)
             size = min(rows, count("batch_size", self.batch_size, -math.inf))
-            self._order = Order(rows, size if size > 0 else rows, shuffle_rows, self._windows(), rng)
+            self._order = Order(rows, size if size > 0 else rows, bool(shuffle_rows), self._windows(), rng)
             batches = len(self._order.starts)
         self.iteration_size = count("iteration_size", iteration_size or batches, 1)
 
@@ -121,6 +126,9 @@ class Dataset:
             return sources.cut(ascending, axis, rows.argsort().argsort())
         batch = sources.cut(array, axis, rows)
         return batch if array is given else batch.asformat(given.format)
+
+    def _from_list(self, array: Any) -> Any:
+        return as_array(array, f"a list in {self.name}") if isinstance(array, (list, tuple, range)) else array
 
     def _sliceable(self, array: Any) -> Any:
         if scipy.sparse.issparse(array):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .interop import PLAIN, conventions_of
-from .symbolic import blame, graphs, streams
+from .symbolic import blame, graphs, pitfalls, streams
 from .symbolic.careful import careful_gradients
 from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, config, grad, is_float, is_sparse, tensor
 from .symbolic.rewriting import without_stack_traces
@@ -41,6 +41,8 @@ class Objective:
         unnamed = itertools.count()
         self.param_names = _distinct(param.name or graphs.label(param, next(unnamed)) for param in self.params)
         self.inputs = self._check_inputs(inputs)
+        self.column_names: dict[Variable, Any] = {}  # Those of the frames that each input was last trained on.
+        self._warned: set[str] = set()
         self.monitor_gradients = monitor_gradients
         gradient_names = [f"grad({name})" for name in self.param_names] if monitor_gradients else []
         self.monitor_names = _distinct(["loss", *(name for name, _ in named), *gradient_names])
@@ -89,6 +91,25 @@ class Objective:
             return blame.first_non_finite(self.prepared(loss).loss, params, dict(zip(self.inputs, arrays)))
         return None
 
+    def warn_once(self, subject: str, message: str) -> None:
+        if subject not in self._warned:
+            self._warned.add(subject)
+            warnings.warn(message, stacklevel=2)
+
+    def _warn_of_integers(self) -> None:
+        integers = pitfalls.integers_used_as_floats(self.loss)
+        excluded = self._conventions.untrainable(self.loss).union(self.updates)
+        if names := [
+            repr(each.name) if each.name else f"an unnamed one of shape {each.get_value(borrow=True).shape}"
+            for each in integers
+            if each not in excluded and each.default_update is None
+        ]:
+            warnings.warn(
+                f"integer shared variables are not trained, and the loss uses {', '.join(names)} like a parameter; "
+                "start it from a float, as in shared(0.0), or list the parameters in params= if it is to stay fixed",
+                stacklevel=5,
+            )
+
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
         missing = [each for each in graphs.free_inputs(graphs.walk(expressions)[0]) if each not in inputs]
         if missing:
@@ -96,6 +117,7 @@ class Objective:
 
     def _check_params(self, params: Any) -> list[Variable]:
         if params is None:
+            self._warn_of_integers()
             params = [each for each in find_inputs_and_params(self.loss)[1] if each not in self.updates]
         params = _as_list(params)
         if not params:
@@ -149,7 +171,9 @@ class Prepared:
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)
         self.loss = rebuilt[0]
-        self.monitors = rebuilt[: len(outputs)]
+        self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
+        self.monitors = list(self.outputs)
+        self.surveys: dict[Any, Any] = {}  # What data/survey.py has found out.
         self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
         self.gradients: list[Variable] = []
         if with_gradients or objective.monitor_gradients:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xarray
 from support import NATIVE, param, run_epochs
 
 import downhill
@@ -59,6 +60,13 @@ KINDS = {
     "pandas, categorical": lambda _: [pd.DataFrame(X).astype("Float32"), pd.Series(Y, dtype="category")],
     "sparse matrix": lambda _: [scipy.sparse.csc_matrix(X), Y],
     "sparse array": lambda _: [scipy.sparse.coo_array(X), Y],
+    "xarray": lambda _: [xarray.DataArray(X), xarray.DataArray(Y)],
+    "lists": lambda _: [X.tolist(), tuple(Y.tolist())],
+    "list of rows": lambda _: {"x": list(X), "y": list(Y)},
+    "frame of both": lambda _: pd.DataFrame(
+        np.c_[Y, X], columns=pd.MultiIndex.from_arrays([[*"yxxxx"], ["", *"abcd"]])
+    ),
+    "structured": lambda _: np.array(list(zip(Y, X)), [("y", "i4"), ("x", "f4", 4)]),
     "shared": lambda _: [shared(X), shared(Y)],
     "dict by name": lambda _: {"y": Y, "x": X},
     "dict by variable": lambda _: lambda x, y: {y: Y, x: X},

@@ -7,9 +7,11 @@ import sys
 import dask.array
 import distributed
 import h5py
+import netCDF4
 import numpy as np
 import pytest
 import scipy.sparse
+import xarray
 import zarr
 from support import NATIVE, param, run_python, values_of
 
@@ -60,7 +62,16 @@ def in_dask(x=X, y=Y):
     return [dask.array.from_array(x, (UNEVEN, 2)), dask.array.from_array(y, 90)]
 
 
-@pytest.fixture(params=["memory-mapped", "HDF5", "Zarr", "Dask", "sparse"])
+def in_netcdf(folder, values):
+    with netCDF4.Dataset(folder / "data.nc", "w") as file:
+        axes = [file.createDimension(f"axis{length}", length) for length in values.shape]
+        file.createVariable("x", "f8", axes, fill_value=-9999)[:] = values
+    return folder / "data.nc"
+
+
+@pytest.fixture(
+    params=["memory-mapped", "HDF5", "Zarr", "Dask", "sparse", "xarray", "xarray on Dask", "xarray on a file"]
+)
 def stored(request, tmp_path, monkeypatch):
     for module in ("batches", "feeds"):
         monkeypatch.setattr(f"downhill.data.{module}.BLOCK_BYTES", 5000)
@@ -74,6 +85,11 @@ def stored(request, tmp_path, monkeypatch):
         array = zarr.open_array(str(tmp_path / "x.zarr"), mode="w", shape=X.shape, chunks=(150, 5), dtype="f8")
         array[:] = X
         yield [array, Y]
+    elif request.param == "xarray on a file":
+        with xarray.open_dataset(in_netcdf(tmp_path, X)) as file:
+            yield [file["x"], Y]
+    elif request.param.startswith("xarray"):
+        yield [xarray.DataArray(each) for each in (in_dask() if "Dask" in request.param else (X, Y))]
     else:
         yield [in_dask()[0] if request.param == "Dask" else scipy.sparse.csr_matrix(X), Y]
 
@@ -81,6 +97,18 @@ def stored(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("options", [{}, {"batch_size": 48}, {"batch_size": 48, "shuffle_rows": True}], ids=str)
 def test_same_result_as_in_memory(stored, options):
     np.testing.assert_allclose(trained(stored, **options), trained([X, Y], **options), rtol=1e-11)
+
+
+@pytest.mark.parametrize("options", [{}, {"batch_size": 48}, {"batch_size": 48, "shuffle_rows": False}], ids=str)
+@pytest.mark.parametrize("kind", ["NumPy", "netCDF", "Dask"])
+def test_masked_values_are_missing(kind, options, tmp_path):
+    masked = np.ma.masked_equal(np.where(np.arange(700)[:, None] == 555, -9999, X), -9999)
+    with netCDF4.Dataset(in_netcdf(tmp_path, masked)) as file:
+        array = {"NumPy": masked, "netCDF": file["x"], "Dask": in_dask(masked)[0]}[kind]
+        for first, row in ((0, 555), (550, 5)) if kind == "Dask" else ((0, 555),):
+            span = slice(first, first + 20)
+            with pytest.raises(ValueError, match=rf"'x'.* row {row}\b"):
+                trained([array[span], Y[span]] if first else [array, Y], **options)
 
 
 def test_coupled_loss_on_a_file_that_fits_in_memory_is_read_whole(tmp_path, monkeypatch):

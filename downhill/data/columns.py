@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ..symbolic.library import SharedVariable
 from . import sources
 from .convert import Port
+from .mixing import Mix
 
 
 class Column:
@@ -17,18 +19,46 @@ class Column:
     """
 
     def __init__(self, source: Any, axis: int, port: Port, batch_size: int) -> None:
-        self.source, self.axis, self.port = source, axis, port
-        self.array: Any = sources.held_by(source)
+        self.source, self.axis, self.port = port.with_known_columns(source, axis), axis, port
+        self.array: Any = sources.held_by(self.source)
+        self.is_shared = isinstance(source, SharedVariable)
+        self.batch_shape = (*self.array.shape[:axis], batch_size, *self.array.shape[axis + 1 :])
         self.rows = self.array.shape[axis]
         self.shape = (self.rows, *self.array.shape[:axis], *self.array.shape[axis + 1 :])
         for length in {batch_size, self.rows % batch_size or batch_size}:
             port.check_shape((*self.array.shape[:axis], length, *self.array.shape[axis + 1 :]))
         self.resident = self._convert_whole()
-        self._cache = None
-        if sources.is_external(self.array):
-            edges = sources.chunk_edges(self.array, axis)
-            batch_edges = np.r_[0 : self.rows : batch_size, self.rows]
-            self._cache = sources.ChunkCache(self.array, axis, batch_edges if edges is None else edges)
+        self._batch_size = batch_size
+        self._mix: Mix | None = None
+        self._lookup: np.ndarray | None = None
+        self._cache = self._new_cache()
+
+    def _new_cache(self) -> sources.ChunkCache | None:
+        array, axis, mix = self.array, self.axis, self._mix
+        if not sources.is_external(array):
+            return None
+        if mix is not None:
+            windows = mix.windows if sources.outgrows_cache(array, axis) else 0
+            return sources.ChunkCache(array, axis, np.r_[windows, self.rows], mix.rows)
+        edges = sources.chunk_edges(array, axis)
+        batch_edges = np.r_[0 : self.rows : self._batch_size, self.rows]
+        return sources.ChunkCache(array, axis, batch_edges if edges is None else edges)
+
+    @property
+    def may_be_copied(self) -> bool:
+        """Not a shared variable, whose array may be changed in place, and not a large memory map."""
+        return self.resident is not None and not self.is_shared and not sources.outgrows_cache(self.array, self.axis)
+
+    def arrange(self, mix: Mix | None, as_copy: bool) -> None:
+        """Serve rows by their places in ``mix``: from a mixed copy that becomes ``resident``, or as they are read."""
+        if mix is self._mix:
+            return
+        if self._mix is not None:
+            self.resident = self._convert_whole()
+        self._mix, self._lookup = mix, None if mix is None else mix.rows
+        self._cache = self._new_cache()
+        if as_copy:
+            self.resident, self._lookup = self.read_once(slice(None)), None
 
     def _convert_whole(self) -> Any:
         array, port = self.array, self.port
@@ -57,6 +87,7 @@ class Column:
 
     def read_once(self, rows: sources.Rows) -> Any:
         """Like ``read``, for a pass that would gain nothing from a cache."""
+        rows = rows if self._lookup is None else self._lookup[rows]
         if self.resident is None:
             return self.port.convert(sources.cut(self.array, self.axis, rows), self.axis)
         if isinstance(rows, slice) or self.port.is_sparse:

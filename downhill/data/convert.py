@@ -7,7 +7,8 @@ import numpy as np
 import scipy.sparse
 
 from ..symbolic.graphs import label
-from ..symbolic.library import SharedVariable, Variable, is_sparse
+from ..symbolic.library import Variable, is_sparse
+from . import labels, sources
 
 _CONTIGUOUS_AND_ALIGNED = 0x101
 
@@ -15,8 +16,8 @@ _CONTIGUOUS_AND_ALIGNED = 0x101
 class Port:
     """One input of the loss, as the data sees it."""
 
-    def __init__(self, variable: Variable, position: int) -> None:
-        self.variable = variable
+    def __init__(self, variable: Variable, position: int, columns: labels.ColumnNames, is_training: bool) -> None:
+        self.variable, self._columns, self._is_training = variable, columns, is_training
         self.name = label(variable, position)
         self.dtype = np.dtype(variable.type.dtype)
         self.ndim = variable.type.ndim
@@ -37,17 +38,20 @@ class Port:
                 f"batch has the shape {shape}; reshape the data, or set the order of the arrays with inputs="
             )
 
-    def convert_batch(self, value: Any) -> Any:
+    def with_known_columns(self, value: Any, axis: int) -> Any:
+        """Named columns in the order that they have in the training data."""
+        return self._columns.match(value, axis, self.name, self._is_training)
+
+    def convert_batch(self, value: Any, axis: int = 0) -> Any:
         if type(value) is not np.ndarray or not self.takes_as_is(value):
-            value = self.convert(value)
+            value = self.convert(self.with_known_columns(value, axis))
         if value.ndim != self.ndim or self.fixed_lengths:
             self.check_shape(value.shape)
         return value
 
     def convert(self, value: Any, axis: int = 0) -> Any:
         """A C-ordered array or a CSR matrix of this input's dtype, with ``axis`` moved to the front."""
-        if isinstance(value, SharedVariable):
-            value = value.get_value(borrow=True)
+        value = sources.loaded(value)
         if scipy.sparse.issparse(value) and not self.is_sparse:
             value = value.toarray()
         if not scipy.sparse.issparse(value):
@@ -60,16 +64,14 @@ class Port:
         return matrix
 
     def _numbers(self, value: Any) -> np.ndarray:
-        if np.ma.is_masked(value):
-            value = value.astype("float64").filled(np.nan)
-        elif hasattr(value, "iloc") and value.ndim == 2 and value.dtypes.nunique() > 1:
+        if hasattr(value, "iloc") and value.ndim == 2 and value.dtypes.nunique() > 1:
             # By column: a mixed frame would pass through objects, and an error can name the column.
             columns = [self._column(value.iloc[:, i], f" in column {name!r}") for i, name in enumerate(value)]
             return np.stack(columns, axis=1)
         return self._column(value, "")
 
     def _column(self, value: Any, where: str) -> np.ndarray:
-        array = np.asarray(value)
+        array = as_array(value, f"the data for the input {self.name!r}")
         if array.dtype == object and hasattr(value, "isna"):
             array = np.where(np.asarray(value.isna()), np.nan, array)
         if array.dtype == object:
@@ -97,6 +99,13 @@ class Port:
         return result
 
 
+def as_array(value: Any, subject: str) -> np.ndarray:
+    try:
+        return np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{subject} is not rectangular; pad its rows to one length, or pass a callable") from error
+
+
 def packed(value: Any, dtype: Any) -> np.ndarray:
     """A plain, aligned array in C order; a copy only if need be."""
     return np.require(np.asarray(value), dtype, ["C", "A"])
@@ -106,20 +115,42 @@ def _is_number_or_missing(value: Any) -> bool:
     return value is None or (hasattr(value, "__float__") and not isinstance(value, (str, bytes, complex)))
 
 
-def ports_for(inputs: Sequence[Variable]) -> list[Port]:
-    return [Port(variable, position) for position, variable in enumerate(inputs)]
+def ports_for(
+    inputs: Sequence[Variable], columns: dict[Variable, labels.ColumnNames] | None = None, is_training: bool = False
+) -> list[Port]:
+    """``columns`` is where a model remembers the names in its training data."""
+    columns = {} if columns is None else columns
+    names = [columns.setdefault(variable, labels.ColumnNames()) for variable in inputs]
+    for each in names if is_training else ():
+        each.reopen()
+    return [Port(variable, position, names[position], is_training) for position, variable in enumerate(inputs)]
+
+
+def depth(value: Any) -> int:
+    """The number of dimensions that an array or a nested list has."""
+    if isinstance(value, (list, tuple, range, dict)):
+        return 1 + depth(next(iter(value.values() if isinstance(value, dict) else value), None))
+    return value.ndim if hasattr(value, "ndim") else len(getattr(value, "shape", ()))
+
+
+def is_one_array(values: Any, ports: Sequence[Port]) -> bool:
+    """Whether a list is itself the array for the only input."""
+    return len(ports) == 1 and bool(values) and depth(values) == ports[0].ndim
 
 
 def in_port_order(values: Any, ports: Sequence[Port]) -> Sequence[Any]:
-    """One value for each input, from a sequence, a bare array, or a dict keyed by name or variable."""
+    """One value for each input, from a sequence, a bare array, a dict keyed by name or variable, or a frame."""
     if not isinstance(values, (list, tuple)):
         if isinstance(values, Mapping):
             return _bind_by_key(values, ports)
         values = () if values is None else (values,)
+    if len(values) == 1 and (len(ports) > 1 or (ports and ports[0].ndim == 1 and type(values[0]) is not np.ndarray)):
+        values = labels.columns_named(values[0], [port.name for port in ports]) or values
     if len(values) != len(ports):
         raise ValueError(
             f"the loss has {len(ports)} inputs, {[port.name for port in ports]}, but the data has "
-            f"{len(values)} arrays; pass one array for each input, in that order"
+            f"{len(values)} arrays; pass one array for each input, in that order, "
+            "or a frame with a column named like each"
         )
     return values
 

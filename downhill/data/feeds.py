@@ -2,20 +2,25 @@
 
 import copy
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..dataset import DEFAULT_BATCH_SIZE, Dataset
-from . import sources
+from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
-from .convert import Port, in_port_order
+from .convert import Port, depth, in_port_order, is_one_array
+from .mixing import Mix, MixedOrder
 from .order import Order
 
 GATHER_BYTES = 2**19
 DEVICE_BLOCK_BYTES = 2**26
+# Rows are mixed in a copy of the data up to this size, and beyond it as they are read.
+MIXED_COPY_BYTES = 2**30
+
+Listener = Callable[[list[tuple[int, ...]], list[int]], None]
 
 
 class Feed:
@@ -24,6 +29,7 @@ class Feed:
     may_wait = False  # For the user's code or for a full batch of stored data, which Ctrl-C must cut short.
     runs_user_code = False
     order: Order | None = None
+    description: str | None = None  # For the console.
 
     def __init__(self, length: int = 1) -> None:
         self.length = length  # Batches in an epoch, or 0 where only running out shows that.
@@ -34,6 +40,10 @@ class Feed:
 
     def serve_device(self) -> None:
         """Hand out many batches at once wherever that can be done, since each call of a device is slow."""
+
+    def report_shapes(self, listener: Listener) -> None:
+        """Pass on the shapes of a batch and their axes of rows: now, or else when the first batch arrives."""
+        listener([], [])
 
     def skip(self, batches: int) -> None:
         """Move into an epoch that is resumed, unless ``order`` holds the position."""
@@ -64,7 +74,7 @@ class ArrayFeed(Feed):
         self._rows, self._size = self.order.rows, self.order.size
         arrays = in_port_order(dict(zip(dataset._keys, dataset._arrays)) if dataset._keys else dataset._arrays, ports)
         self._columns = [Column(array, dataset._axis_of(array), port, self._size) for array, port in zip(arrays, ports)]
-        self._shared = [column for column in self._columns if column.source is not column.array]
+        self._shared = [column for column in self._columns if column.is_shared]
         axes = tuple(column.axis for column in self._columns)
         self._axes = axes if any(axes) else None
         self._resident = [column.resident for column in self._columns]
@@ -77,7 +87,31 @@ class ArrayFeed(Feed):
         self._batch_bytes = whole.row_bytes * self._size
         self._gathered = max(1, GATHER_BYTES // self._batch_bytes)
         self._source: Source = "shared" if self._shared else "fixed"
-        self._serves_device = False
+        self._serves_device = self._is_copied = False
+        self._mixer = self.order  # The copies that evaluate have an order of their own, and follow this one's mix.
+        self._mix: Mix | None = None
+
+    def report_shapes(self, listener: Listener) -> None:
+        listener(*self.layout)
+
+    @property
+    def layout(self) -> tuple[list[tuple[int, ...]], list[int]]:
+        return [column.batch_shape for column in self._columns], [column.axis for column in self._columns]
+
+    def mix_rows(self) -> None:
+        """Cut the batches from a mix of the rows. None is moved before the first batch, as a checkpoint has a say."""
+        self.order = self._mixer = MixedOrder(self.order, [(column.array, column.axis) for column in self._columns])
+
+    def _arrange(self, mix: Mix | None) -> None:
+        self._is_copied = (
+            mix is not None
+            and all(column.may_be_copied for column in self._columns)
+            and sum(_bytes(array) for array in self._resident) <= MIXED_COPY_BYTES
+        )
+        self._resident = []  # Frees each converted array as soon as it has been mixed.
+        for column in self._columns:
+            column.arrange(mix, self._is_copied)
+        self._mix, self._resident = mix, [column.resident for column in self._columns]
 
     def serve_device(self) -> None:
         self._serves_device, self._gathered = True, max(1, DEVICE_BLOCK_BYTES // self._batch_bytes)
@@ -91,30 +125,39 @@ class ArrayFeed(Feed):
             for column in self._shared:
                 column.refresh()
             self._resident = [column.resident for column in self._columns]
-        order, size = self.order, self._size
+        order, size, mix = self.order, self._size, self._mixer.mix
+        if mix is not self._mix:
+            self._arrange(mix)
         if self._is_resident and not order.shuffles_rows:
             if size == self._rows:
                 return Batches(self._resident, size, most, axes=self._axes, source=self._source)
-            starts = order.take_across_passes(most)
-            return Batches(self._resident, self._weights(starts), most, starts, size, self._axes, source=self._source)
+            if mix is None or self._is_copied:
+                return self._in_place(order.take_across_passes(most), origin=mix and mix.rows)
+            if self._serves_device:
+                return self._in_place(order.take_across_passes(most), row_order=mix.rows)
         if self._whole:
             return self._whole
-        if self._serves_device and self._is_resident:
-            return self._take_for_device_to_gather(most)
-        if self._serves_device and not order.shuffles_rows:
-            return self._take_joined(min(most, self._gathered))
         row_order = order.row_order
+        if self._serves_device and self._is_resident:
+            return self._in_place(order.take(most), row_order=row_order)
+        if (self._serves_device or self._is_resident) and not order.shuffles_rows:
+            return self._take_joined(min(most, self._gathered))
         starts = order.take(min(most, self._gathered) if order.shuffles_rows else 1)
         span = slice(int(starts[0]), min(int(starts[-1]) + size, self._rows))
-        rows = row_order[span] if order.shuffles_rows else span
-        arrays = [column.read(rows) for column in self._columns]
-        return Batches(arrays, self._weights(starts), len(starts), starts - starts[0], size, self._axes, rows)
+        return self._read(row_order[span] if order.shuffles_rows else span, starts)
 
-    def _take_for_device_to_gather(self, most: int) -> Batches:
-        row_order, starts = self.order.row_order, self.order.take(most)
+    def _in_place(self, starts: np.ndarray, origin: Any = None, row_order: np.ndarray | None = None) -> Batches:
         weights = self._weights(starts)
         return Batches(
-            self._resident, weights, len(starts), starts, self._size, self._axes, None, self._source, row_order
+            self._resident, weights, len(starts), starts, self._size, self._axes, origin, self._source, row_order
+        )
+
+    def _read(self, rows: sources.Rows, starts: np.ndarray) -> Batches:
+        """The batches at ``starts``, which are ``rows`` when laid end to end."""
+        arrays = [column.read(rows) for column in self._columns]
+        origin, size = rows if self._mix is None else self._mix.rows[rows], self._size
+        return Batches(
+            arrays, self._weights(starts), len(starts), size * np.arange(len(starts)), size, self._axes, origin
         )
 
     def _take_joined(self, most: int) -> Batches:
@@ -123,11 +166,7 @@ class ArrayFeed(Feed):
         short = np.flatnonzero(order.starts[order.position : order.position + most] + size > self._rows)
         starts = order.take(int(short[0]) + 1 if len(short) else most)
         rows = (starts[:, None] + np.arange(size)).ravel()
-        rows = rows[rows < self._rows]
-        arrays = [column.read(rows) for column in self._columns]
-        return Batches(
-            arrays, self._weights(starts), len(starts), size * np.arange(len(starts)), size, self._axes, rows
-        )
+        return self._read(rows[rows < self._rows], starts)
 
     def rewind(self) -> None:
         if isinstance(self.order, FixedOrder):
@@ -141,6 +180,10 @@ class ArrayFeed(Feed):
         other.length = min(length or self.length, self.batch_count)
         other.order = FixedOrder(self._rows, self._size, other.length)
         return other
+
+
+def _bytes(array: Any) -> int:
+    return array.nbytes if isinstance(array, np.ndarray) else array.data.nbytes + array.indices.nbytes
 
 
 class FixedOrder(Order):
@@ -159,9 +202,21 @@ class _BatchFeed(Feed):
     def __init__(self, length: int, ports: Sequence[Port], axis: int = 0) -> None:
         super().__init__(length)
         self._ports, self._axis = ports, axis
+        self._listener: Listener | None = None
+
+    def report_shapes(self, listener: Listener) -> None:
+        self._listener = listener
 
     def _convert(self, batch: Any) -> Batches:
-        return single_batch(batch, self._ports, self._axis)
+        converted = single_batch(batch, self._ports, self._axis)
+        if self._listener is not None:
+            self._report(converted)
+        return converted
+
+    def _report(self, batch: Batches) -> None:
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            listener([array.shape for array in batch.arrays], [])
 
 
 class CallableFeed(_BatchFeed):
@@ -185,6 +240,11 @@ class ListFeed(_BatchFeed):
         for given, batch in zip(batches, self._batches):
             if batch is not given:
                 batch.source = "fixed"
+
+    def report_shapes(self, listener: Listener) -> None:
+        super().report_shapes(listener)
+        if isinstance(self._batches[0], Batches):
+            self._report(self._batches[0])
 
     def _is_in_memory(self, batch: Any) -> bool:
         return all(
@@ -234,7 +294,10 @@ class IterableFeed(_BatchFeed):
 
 
 def single_batch(batch: Any, ports: Sequence[Port], axis: int = 0) -> Batches:
-    arrays = [port.convert_batch(value) for port, value in zip(ports, in_port_order(batch, ports))]
+    values = in_port_order(batch, ports)
+    if len(values) > 1 and (type(values[0]) is not np.ndarray or len(values) > 2):
+        labels.check_rows_agree([value for value in values if type(value) is not np.ndarray], axis)
+    arrays = [port.convert_batch(value, axis) for port, value in zip(ports, values)]
     shape = arrays[0].shape if arrays else ()
     rows = shape[axis] if -len(shape) <= axis < len(shape) else 1
     if not rows:
@@ -246,7 +309,10 @@ def is_raw(data: Any, ports: Sequence[Port]) -> bool:
     """Whether data is arrays or a callable, to be wrapped in a data set, and not a sequence of batches."""
     if isinstance(data, (list, tuple)):
         are_arrays = bool(data) and all(hasattr(each, "shape") for each in data)
-        return are_arrays and (len(ports) != 1 or len(data) == 1)  # A bare array is a batch for one input.
+        if are_arrays and (len(ports) != 1 or len(data) == 1):  # A bare array is a batch for one input.
+            return True
+        # A batch is a list of arrays, so it is nested one level deeper than an array that is given as a list.
+        return is_one_array(data, ports) or (bool(data) and [*map(depth, data)] == [port.ndim or -1 for port in ports])
     return hasattr(data, "shape") or isinstance(data, Mapping) or callable(data)
 
 

@@ -1,22 +1,35 @@
 """Turns what was given as ``train``, ``valid`` or a data set to evaluate into feeds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from ..dataset import Dataset
-from ..objective import Objective
+from ..objective import Objective, Prepared
 from ..options import RunOptions
-from . import feeds
-from .convert import ports_for
+from . import feeds, sources
+from .convert import Port, in_port_order, is_one_array, ports_for
+from .survey import Survey, survey
 
 
 def open_for_run(
     train: Any, valid: Any, objective: Objective, options: RunOptions, default_size: int, draw_seed: Callable[[], int]
 ) -> tuple[feeds.Feed, feeds.Feed]:
     """The feeds of training and of validation."""
-    train_feed = _open(train, "train", options.rng, objective, options, default_size)
+    ports, prepared = ports_for(objective.inputs, objective.column_names, is_training=True), objective.prepared()
+    data = _wrapped(train, "train", options.rng, ports, options, default_size)
+    train_feed = valid_feed = feeds.open_feed(data, ports, "train")
+    train_feed.report_shapes(partial(_check_shapes, objective, prepared))
+    if isinstance(train_feed, feeds.ArrayFeed):
+        found = survey(objective, prepared, *train_feed.layout)
+        _check_batch_size(data, train_feed, found, objective)
+        _choose_rows(data, train_feed, found, options.shuffle_rows)
     if valid is None or valid is train:
-        valid_feed = train_feed.for_evaluation(options.valid_batches)
+        if isinstance(train_feed, feeds.ArrayFeed) and train_feed.order.mix:
+            validated = objective.prepared_for_validation(options.valid_loss)
+            if survey(objective, validated, *train_feed.layout).monitors_ordered_by:
+                valid_feed = feeds.open_feed(data, ports, "valid")  # With the rows as they were given.
+        valid_feed = valid_feed.for_evaluation(options.valid_batches)
     else:
         rng = None if options.rng is None else draw_seed()
         valid_feed = _open(valid, "valid", rng, objective, options, default_size)
@@ -31,14 +44,66 @@ def open_for_evaluation(data: Any, objective: Objective, options: RunOptions, de
     return feeds.evaluation_feed(_open(data, "dataset", rng, objective, options, default_size))
 
 
+def require_arrays(data: Sequence[Any], ports: Sequence[Port]) -> None:
+    """Raise unless a list holds an array for each input, and so is not one of batches."""
+    if not feeds.is_raw(data, ports):
+        in_port_order(data, ports)
+        for port, array in zip(ports, Dataset(data, "the data", 0, rng=0)._arrays):
+            port.check_shape(sources.held_by(array).shape)
+
+
 def _open(
     data: Any, argument: str, rng: Any, objective: Objective, options: RunOptions, default_size: int
 ) -> feeds.Feed:
-    ports = ports_for(objective.inputs)
+    ports = ports_for(objective.inputs, objective.column_names)
+    feed = feeds.open_feed(_wrapped(data, argument, rng, ports, options, default_size), ports, argument)
+    feed.report_shapes(partial(_check_shapes, objective, objective.prepared_for_validation(options.valid_loss)))
+    return feed
+
+
+def _wrapped(data: Any, argument: str, rng: Any, ports: Sequence[Port], options: RunOptions, default_size: int) -> Any:
+    """Arrays or a callable as a data set, and anything else as it is."""
     if isinstance(data, Dataset):
         if rng is not None and not data._is_seeded:
             data._order.restart(rng)
     elif feeds.is_raw(data, ports):
+        arrays = [data] if isinstance(data, (list, tuple)) and is_one_array(data, ports) else data
         size = default_size if options.batch_size is None else options.batch_size
-        data = Dataset(data, argument, size, rng=rng, shuffle_rows=bool(options.shuffle_rows) and argument == "train")
-    return feeds.open_feed(data, ports, argument)
+        data = Dataset(
+            arrays, argument, size, rng=rng, shuffle_rows=options.shuffle_rows if argument == "train" else None
+        )
+        data._is_size_chosen = options.batch_size is not None
+    return data
+
+
+def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, option: bool | None) -> None:
+    """Mix the rows if they may be mixed, and say what the batches are."""
+    order, choice = feed.order, option if data.shuffle_rows is None else data.shuffle_rows
+    if order.size == order.rows:
+        feed.description = f"{order.rows:,} rows in one batch"
+        return
+    feed.description = f"{order.rows:,} rows in batches of {order.size:,}"
+    if choice is None and order.size > 1 and (cause := found.loss_ordered_by):
+        feed.description += f", not mixed, since their order may matter to {cause}"
+    elif (choice or choice is None) and order.size > 1 and not order.shuffles_rows:
+        feed.mix_rows()
+
+
+def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: Survey, objective: Objective) -> None:
+    if not data._is_size_chosen and feed.batch_count > 1 and found.adds_prior_to_total:
+        objective.warn_once(
+            "prior",
+            f"the loss adds a prior or penalty to a sum over rows, and with the default batch_size={feed.order.size} "
+            f"that term counts once for each of the {feed.batch_count:,} batches; pass batch_size=0 to count it once, "
+            "or scale the sum to all the rows and choose a batch_size",
+        )
+
+
+def _check_shapes(objective: Objective, prepared: Prepared, shapes: list[tuple[int, ...]], axes: list[int]) -> None:
+    if crossed := survey(objective, prepared, shapes, axes).crossed_shapes:
+        prediction, target = crossed
+        objective.warn_once(
+            "shapes",
+            f"a prediction of shape {prediction} meets a target of shape {target}, so every row is compared with "
+            "every other; unless pairs are meant, give both one shape, as with flatten()",
+        )

@@ -26,6 +26,8 @@ class Order:
     With ``windows``, the first rows of some ranges, a shuffle visits one whole range after another.
     """
 
+    mix: Any = None  # See MixedOrder.
+
     def __init__(self, rows: int, size: int, shuffle_rows: bool, windows: np.ndarray | None, rng: Any) -> None:
         self.rows, self.size = rows, size
         self.shuffles_rows = shuffle_rows and size < rows
@@ -38,6 +40,9 @@ class Order:
         self.row_order = np.arange(self.rows if self.shuffles_rows else 0, dtype="int64")
         self.position = 0
         self.shuffle()
+
+    def remix(self, seed: int | None) -> None:
+        """Take up the mix that a checkpoint names, if this order is one that mixes."""
 
     def shuffle(self) -> None:
         if self.shuffles_rows:
@@ -86,6 +91,7 @@ def order_state(order: Order | None) -> dict[str, Any] | None:
         "starts": order.starts,
         "row_order": order.row_order,
         "rng": plain(order.rng),
+        "mix": order.mix and order.mix.seed,
     }
 
 
@@ -93,6 +99,7 @@ def restore_order(order: Order | None, state: dict[str, Any] | None) -> None:
     if order is not None and state is not None:
         order.position, order.starts, order.row_order = state["position"], state["starts"], state["row_order"]
         set_generator(order.rng, state["rng"])
+        order.remix(state.get("mix"))  # Release 1.0.0 did not mix.
 
 
 def describe_order(state: dict[str, Any] | None) -> str | None:

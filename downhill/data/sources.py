@@ -3,6 +3,7 @@
 import itertools
 import math
 import mmap
+import sys
 from collections import OrderedDict
 from typing import Any
 
@@ -17,7 +18,25 @@ Rows = slice | np.ndarray
 
 
 def held_by(source: Any) -> Any:
-    return source.get_value(borrow=True) if isinstance(source, SharedVariable) else source
+    """The array in a shared variable or a ``DataArray``. One that xarray reads lazily from a file stays wrapped."""
+    if isinstance(source, SharedVariable):
+        return source.get_value(borrow=True)
+    return source.data if is_xarray(source) and (is_dask(source) or source._in_memory) else source
+
+
+def loaded(array: Any) -> Any:
+    """Dask's own result for a lazy array, and NaN for masked values. ``numpy.asarray`` would drop the mask."""
+    array = held_by(array)
+    array = array.compute() if is_dask(array) else array
+    if not isinstance(array, np.ma.MaskedArray):
+        return array
+    if not np.ma.is_masked(array):
+        return array.data
+    return np.ma.filled(array.astype(np.promote_types(array.dtype, "float32")), np.nan)
+
+
+def is_xarray(array: Any) -> bool:
+    return "xarray" in sys.modules and isinstance(array, sys.modules["xarray"].DataArray)
 
 
 def is_external(array: Any) -> bool:
@@ -26,7 +45,7 @@ def is_external(array: Any) -> bool:
 
 
 def is_dask(array: Any) -> bool:
-    return hasattr(array, "__dask_graph__")
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(array)
 
 
 def is_mapped(array: Any) -> bool:
@@ -44,6 +63,11 @@ def row_bytes(array: Any, axis: int) -> int:
     return 8 * max(1, math.prod(array.shape) // array.shape[axis])
 
 
+def outgrows_cache(array: Any, axis: int) -> bool:
+    """Whether an array is stored, and too large to keep in memory."""
+    return (is_external(array) or is_mapped(array)) and row_bytes(array, axis) * array.shape[axis] > CACHE_BYTES
+
+
 def chunk_edges(array: Any, axis: int) -> np.ndarray | None:
     """The first row of each stored chunk and the end of the last, or None if rows are not in chunks."""
     chunks = getattr(array, "chunks", None) if is_external(array) else None
@@ -59,10 +83,13 @@ def window_edges(edges: np.ndarray, bytes_per_row: int) -> np.ndarray:
 
 
 class ChunkCache:
-    """Serves any rows of an external array from whole chunks, and keeps the latest of those."""
+    """Serves any rows of an external array from whole chunks, and keeps the latest of those.
 
-    def __init__(self, array: Any, axis: int, edges: np.ndarray) -> None:
-        self._array, self._axis, self._edges = array, axis, edges
+    With a ``row_order``, rows and edges are places in that order.
+    """
+
+    def __init__(self, array: Any, axis: int, edges: np.ndarray, row_order: np.ndarray | None = None) -> None:
+        self._array, self._axis, self._edges, self._row_order = array, axis, edges, row_order
         self._chunks: OrderedDict[int, np.ndarray] = OrderedDict()
         self._bytes = 0
 
@@ -81,9 +108,19 @@ class ChunkCache:
     def _chunk(self, index: int) -> np.ndarray:
         if index not in self._chunks:
             rows = slice(int(self._edges[index]), int(self._edges[index + 1]))
-            self._chunks[index] = np.asarray(cut(self._array, self._axis, rows))
+            self._chunks[index] = self._load(rows) if self._row_order is None else self._gather(self._row_order[rows])
             self._bytes += self._chunks[index].nbytes
             while self._bytes > CACHE_BYTES and len(self._chunks) > 2:
                 self._bytes -= self._chunks.popitem(last=False)[1].nbytes
         self._chunks.move_to_end(index)
         return self._chunks[index]
+
+    def _load(self, rows: slice) -> np.ndarray:
+        return np.asarray(loaded(cut(self._array, self._axis, rows)))
+
+    def _gather(self, rows: np.ndarray) -> np.ndarray:
+        """Rows in any order, read as runs of neighbours."""
+        ascending = np.sort(rows)
+        runs = np.split(ascending, np.flatnonzero(np.diff(ascending) > 1) + 1)
+        joined = np.concatenate([self._load(slice(int(run[0]), int(run[-1]) + 1)) for run in runs], self._axis)
+        return joined.take(np.searchsorted(ascending, rows), self._axis)

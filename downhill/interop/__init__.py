@@ -14,7 +14,7 @@ class Conventions:
     """Those of a graph that was written by hand: it holds no marks, and trains as it predicts."""
 
     def untrainable(self, loss: Variable) -> set[Variable]:
-        """Floating-point shared variables that are not parameters."""
+        """Shared variables that are marked as no parameters."""
         return set()
 
     def for_training(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Graph:

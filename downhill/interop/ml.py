@@ -12,7 +12,7 @@ from . import Conventions, Graph
 class Layers(Conventions):
     def untrainable(self, loss: Variable) -> set[Variable]:
         detached = set(pytensorf.collect_trainable_params(loss)) - set(pytensorf.collect_differentiable_params(loss))
-        return detached.union(pytensorf.collect_non_trainable_params(loss))
+        return detached.union(pytensorf.collect_non_trainable_params(loss), pytensorf.collect_step_counters(loss))
 
     def for_training(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Graph:
         results, carried = carry_scan_statistics(hoist_scan_draws([*outputs, *updates.values()]))

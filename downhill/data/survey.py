@@ -1,0 +1,60 @@
+"""What a loss does with batches of one shape: whether their rows may be mixed, and what deserves a warning."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from ..objective import Objective, Prepared
+from ..symbolic import graphs, pitfalls
+from ..symbolic.lengths import Lengths, Shape
+from ..symbolic.library import Variable
+from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.rows import Flow, follow_rows
+
+_MOST_KEPT = 8
+
+
+class Survey:
+    def __init__(self, objective: Objective, prepared: Prepared, shapes: Sequence[Shape], axes: Sequence[int]) -> None:
+        self._prepared, self._params = prepared, objective.params
+        self._shapes = dict(zip(objective.inputs, shapes))
+        self._axes = axes
+
+    @cached_property
+    def _flow(self) -> Flow:
+        return follow_rows(self._shapes, self._axes)
+
+    @cached_property
+    def loss_ordered_by(self) -> str | None:
+        """What ties the loss, or a state that it reads, to the order of the rows. None if nothing does."""
+        results, waiting = [self._prepared.loss], dict(self._prepared.updates)
+        while read := waiting and [leaf for leaf in graphs.walk(results)[0] if leaf in waiting]:
+            results += map(waiting.pop, read)
+        return self._ordered_by(results)
+
+    @cached_property
+    def monitors_ordered_by(self) -> str | None:
+        return self._ordered_by(self._prepared.outputs)
+
+    def _ordered_by(self, results: Sequence[Variable]) -> str | None:
+        with without_stack_traces():
+            return self._flow.ordered_by(results)
+
+    @cached_property
+    def crossed_shapes(self) -> tuple[Shape, Shape] | None:
+        with without_stack_traces():
+            return pitfalls.crossed_shapes(self._prepared.outputs, self._params, Lengths(self._shapes.__getitem__))
+
+    @cached_property
+    def adds_prior_to_total(self) -> bool:
+        with without_stack_traces():
+            return pitfalls.adds_prior_to_total(self._prepared.loss, self._params, self._flow)
+
+
+def survey(objective: Objective, prepared: Prepared, shapes: Sequence[Shape], axes: Sequence[int]) -> Survey:
+    """It is kept with the prepared loss, so that a repeated run pays nothing."""
+    key, kept = (*objective.inputs, *shapes, *axes), prepared.surveys
+    if (found := kept.get(key)) is None:
+        if len(kept) >= _MOST_KEPT:
+            kept.clear()
+        found = kept[key] = Survey(objective, prepared, shapes, axes)
+    return found
