@@ -49,7 +49,8 @@ class Batches:
         self.starts, self.size, self.axes, self.origin = starts, size, axes, origin
         self.source, self.row_order = source, row_order
 
-    def _rows_first(self, index: int) -> Sequence[Any]:
+    def rows_first(self, index: int) -> Sequence[Any]:
+        """The arrays of one update, each with the axis of the rows first."""
         if self.starts is None:
             return self.arrays
         span = slice(self.starts[index], self.starts[index] + self.size)
@@ -57,7 +58,7 @@ class Batches:
 
     def batch(self, index: int) -> Sequence[Any]:
         """The arrays of one update, in the shapes of the inputs."""
-        arrays = self._rows_first(index)
+        arrays = self.rows_first(index)
         if self.axes is None:
             return arrays
         return [
@@ -67,7 +68,7 @@ class Batches:
 
     def find_non_finite(self, index: int) -> tuple[int, int] | None:
         """The position of an input that is NaN or infinite in one batch, and the row."""
-        for position, array in enumerate(self._rows_first(index)):
+        for position, array in enumerate(self.rows_first(index)):
             if scipy.sparse.issparse(array):
                 rows = array.tocoo().row[~np.isfinite(array.data)]
             else:
