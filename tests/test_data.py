@@ -121,6 +121,17 @@ def test_shared_data_follows_set_value(on):
     assert w.get_value() == -44
 
 
+def test_shared_data_may_be_changed_in_place(on):
+    x, w, data = T.dvector("x"), param(0), shared(np.ones(4))
+    steps = downhill.SGD(w * x.sum()).iterate(Dataset(data, batch_size=3), learning_rate=1, **on)
+    for _ in range(3):
+        next(steps)
+        held = data.get_value(borrow=True)
+        held *= 10
+        data.set_value(held, borrow=True)
+    assert w.get_value() == -444
+
+
 def firsts(dataset, **options):
     return [int(batch[0][0]) for batch in dataset.iterate(**options)]
 

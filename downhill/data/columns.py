@@ -1,5 +1,6 @@
 """One array of a data set, bound to one input of the loss."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -45,20 +46,27 @@ class Column:
         return sources.ChunkCache(array, axis, batch_edges if edges is None else edges)
 
     @property
-    def may_be_copied(self) -> bool:
-        """Not a shared variable, whose array may be changed in place, and not a large memory map."""
-        return self.resident is not None and not self.is_shared and not sources.outgrows_cache(self.array, self.axis)
+    def copy_bytes(self) -> float:
+        """The size of a mixed copy, which is infinite for data that is to stay where it is stored."""
+        array = self.array if self.resident is None else self.resident
+        if sources.is_external(array) or sources.outgrows_cache(self.array, self.axis):
+            return math.inf
+        return array.data.nbytes + array.indices.nbytes if scipy.sparse.issparse(array) else array.nbytes
 
     def arrange(self, mix: Mix | None, as_copy: bool) -> None:
-        """Serve rows by their places in ``mix``: from a mixed copy that becomes ``resident``, or as they are read."""
+        """Serve rows by their places in ``mix``: from a mixed copy, or by gathering them as they are read."""
         if mix is self._mix:
             return
         if self._mix is not None:
+            self.array = sources.held_by(self.source)
             self.resident = self._convert_whole()
-        self._mix, self._lookup = mix, None if mix is None else mix.rows
+        self._mix, self._lookup = mix, None if mix is None or as_copy else mix.rows
         self._cache = self._new_cache()
-        if as_copy:
-            self.resident, self._lookup = self.read_once(slice(None)), None
+        if mix is not None and as_copy:
+            if self.resident is None:
+                self.array = sources.cut(self.array, self.axis, mix.rows)
+            else:
+                self.resident = self.read_once(mix.rows)
 
     def _convert_whole(self) -> Any:
         array, port = self.array, self.port

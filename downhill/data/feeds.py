@@ -87,7 +87,7 @@ class ArrayFeed(Feed):
         self._batch_bytes = whole.row_bytes * self._size
         self._gathered = max(1, GATHER_BYTES // self._batch_bytes)
         self._source: Source = "shared" if self._shared else "fixed"
-        self._serves_device = self._is_copied = False
+        self._serves_device = self._fits_copy = self._is_copied = False
         self._mixer = self.order  # The copies that evaluate have an order of their own, and follow this one's mix.
         self._mix: Mix | None = None
 
@@ -103,11 +103,8 @@ class ArrayFeed(Feed):
         self.order = self._mixer = MixedOrder(self.order, [(column.array, column.axis) for column in self._columns])
 
     def _arrange(self, mix: Mix | None) -> None:
-        self._is_copied = (
-            mix is not None
-            and all(column.may_be_copied for column in self._columns)
-            and sum(_bytes(array) for array in self._resident) <= MIXED_COPY_BYTES
-        )
+        self._fits_copy = sum(column.copy_bytes for column in self._columns) <= MIXED_COPY_BYTES
+        self._is_copied = self._fits_copy and not self._shared  # Their arrays may be changed in place.
         self._resident = []  # Frees each converted array as soon as it has been mixed.
         for column in self._columns:
             column.arrange(mix, self._is_copied)
@@ -132,25 +129,26 @@ class ArrayFeed(Feed):
             if size == self._rows:
                 return Batches(self._resident, size, most, axes=self._axes, source=self._source)
             if mix is None or self._is_copied:
-                return self._in_place(order.take_across_passes(most), origin=mix and mix.rows)
+                return self._in_place(self._resident, order.take_across_passes(most), origin=mix and mix.rows)
             if self._serves_device:
-                return self._in_place(order.take_across_passes(most), row_order=mix.rows)
+                return self._in_place(self._resident, order.take_across_passes(most), row_order=mix.rows)
+            if self._fits_copy and most >= self.batch_count:  # Cheaper than gathering for each pass.
+                arrays = [column.read(slice(None)) for column in self._columns]
+                return self._in_place(arrays, order.take_across_passes(most), mix.rows)
         if self._whole:
             return self._whole
         row_order = order.row_order
         if self._serves_device and self._is_resident:
-            return self._in_place(order.take(most), row_order=row_order)
+            return self._in_place(self._resident, order.take(most), row_order=row_order)
         if (self._serves_device or self._is_resident) and not order.shuffles_rows:
             return self._take_joined(min(most, self._gathered))
         starts = order.take(min(most, self._gathered) if order.shuffles_rows else 1)
         span = slice(int(starts[0]), min(int(starts[-1]) + size, self._rows))
         return self._read(row_order[span] if order.shuffles_rows else span, starts)
 
-    def _in_place(self, starts: np.ndarray, origin: Any = None, row_order: np.ndarray | None = None) -> Batches:
+    def _in_place(self, arrays: list[Any], starts: np.ndarray, origin: Any = None, row_order: Any = None) -> Batches:
         weights = self._weights(starts)
-        return Batches(
-            self._resident, weights, len(starts), starts, self._size, self._axes, origin, self._source, row_order
-        )
+        return Batches(arrays, weights, len(starts), starts, self._size, self._axes, origin, self._source, row_order)
 
     def _read(self, rows: sources.Rows, starts: np.ndarray) -> Batches:
         """The batches at ``starts``, which are ``rows`` when laid end to end."""
@@ -180,10 +178,6 @@ class ArrayFeed(Feed):
         other.length = min(length or self.length, self.batch_count)
         other.order = FixedOrder(self._rows, self._size, other.length)
         return other
-
-
-def _bytes(array: Any) -> int:
-    return array.nbytes if isinstance(array, np.ndarray) else array.data.nbytes + array.indices.nbytes
 
 
 class FixedOrder(Order):
