@@ -10,6 +10,7 @@ from downhill.symbolic.inner import OpFromGraph
 from downhill.symbolic.library import module
 from downhill.symbolic.rows import follow_rows
 
+sparse = module("sparse")
 RNG = np.random.default_rng(0)
 ROWS = 6  # As many as the columns, so that no length gives an axis away.
 X, Y = RNG.normal(size=(ROWS, 6)), np.array([0, 5, 2, 2, 1, 0])
@@ -31,6 +32,11 @@ INDIFFERENT = {
     "labels": lambda: categorical_crossentropy(softmax(z), y),
     "labels counted by the scores": lambda: log_softmax(z)[T.arange(z.shape[0]).astype("int32"), y],
     "labels counted by a constant": lambda: z[T.arange(6), y],
+    "labels along an axis": lambda: T.take_along_axis(z, y[:, None], 1)[:, 0] * e,
+    "labels in flattened scores": lambda: z.flatten()[T.arange(n) * z.shape[1] + y] * e,
+    "bins": lambda: v[T.extra_ops.searchsorted(np.arange(5.0), x[:, 0])] * e,
+    "sparse function": lambda: sparse.dot(sparse.sin(sparse.csr_from_dense(x)), w) * z,
+    "written over all rows": lambda: T.set_subtensor(T.zeros((n, 8))[0:n, 1:7], z) * e[:, None],
     "own best": lambda: z[T.arange(n), z.argmax(axis=1)],
     "one-hot": lambda: T.extra_ops.to_one_hot(y, 6) * z + T.eye(6)[y],
     "root of a mean": lambda: T.sqrt((e**2).mean()),
@@ -78,6 +84,8 @@ ORDERED = {
     "rows cut by reshape": lambda: z.reshape((-1, 4)).max(axis=1),
     "flattened two ways": lambda: z.flatten() * x.T.flatten(),
     "labels as rows": lambda: z[y],
+    "labels along the rows": lambda: T.take_along_axis(z, y[None, :], 0),
+    "flattened with the wrong width": lambda: z.flatten()[T.arange(n) * 3 + y],
     "swapped index": lambda: z[y, T.arange(n)],
     "diagonal of the columns": lambda: z[T.arange(n), T.arange(n)],
     "some rows by count": lambda: z[T.arange(3), 0],

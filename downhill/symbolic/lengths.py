@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .graphs import walk
-from .library import Apply, Constant, SharedVariable, Variable, op_name, tensor
+from .library import Apply, Constant, SharedVariable, Variable, is_float, op_name, tensor
 
 Shape = tuple[int, ...]
 
@@ -28,6 +28,7 @@ class Lengths:
     ) -> None:
         self._input_shape, self._input_value = input_shape, input_value
         self._shapes: dict[Variable, Shape | None] = {}
+        self._values: dict[Variable, Any] = {}
 
     def shape(self, variable: Variable) -> Shape:
         leaves, nodes = walk([variable], self._shapes)
@@ -42,22 +43,26 @@ class Lengths:
 
     def value(self, variable: Variable) -> Any:
         """The value of arithmetic on lengths."""
+        if variable not in self._values:
+            self._values[variable] = self._compute(variable)
+        return self._values[variable]
+
+    def _compute(self, variable: Variable) -> Any:
         node = variable.owner
         if isinstance(variable, Constant):
             return variable.data
+        if isinstance(variable, SharedVariable) and not is_float(variable):
+            return np.asarray(variable.get_value(borrow=True))
         if node is None:
-            is_shared = isinstance(variable, SharedVariable)
-            return np.asarray(variable.get_value(borrow=True)) if is_shared else self._input_value(variable)
+            return _no_value(variable) if isinstance(variable, SharedVariable) else self._input_value(variable)
         if op_name(node.op) in ("Shape", "Shape_i"):
             return np.array(self.shape(node.inputs[0]), "int64")[getattr(node.op, "i", ...)]
-        if getattr(variable.type, "ndim", 0) > 1:
-            raise Unknown
-        results: list[list[Any]] = [[None] for _ in node.outputs]
+        cells = {each: [self.value(each)] for each in node.inputs} | {each: [None] for each in node.outputs}
         try:
-            node.op.perform(node, [self.value(each) for each in node.inputs], results)
+            node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
         except Exception as error:  # Shapes that do not fit, which the engine will report with their cause.
             raise Unknown from error
-        return results[variable.index][0]
+        return cells[variable][0]
 
     def _note(self, variables: list[Variable], work_out: Callable[[Any], list[Any]], source: Any) -> None:
         declared: list[Any] = [getattr(each.type, "shape", ()) for each in variables]
@@ -68,10 +73,9 @@ class Lengths:
         self._shapes.update(zip(variables, shapes))
 
     def _of_leaf(self, leaf: Variable) -> list[Shape]:
-        return [np.shape(self.value(leaf)) if isinstance(leaf, Constant) else self._held_shape(leaf)]
-
-    def _held_shape(self, leaf: Variable) -> Shape:
-        return leaf.get_value(borrow=True).shape if isinstance(leaf, SharedVariable) else self._input_shape(leaf)
+        if isinstance(leaf, SharedVariable):
+            return [leaf.get_value(borrow=True).shape]
+        return [leaf.data.shape if isinstance(leaf, Constant) else self._input_shape(leaf)]
 
     def _of_outputs(self, node: Apply) -> list[Shape | None]:
         shapes = [self.shape(each) if hasattr(each.type, "shape") else None for each in node.inputs]

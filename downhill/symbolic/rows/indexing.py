@@ -1,9 +1,11 @@
 """What reading and writing by index do to the labels."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..graphs import constant_scalar
+from ..lengths import Unknown
 from ..library import AnyVariable, Apply, Constant, Variable, module, producer
 from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, Rows, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
 
@@ -24,11 +26,17 @@ def _plain(entry: Any) -> Any:
     return entry.data if isinstance(entry, Constant) and not hasattr(entry.type, "dtype") else entry
 
 
+def _operands(variable: Variable, kind: str) -> Iterator[tuple[Variable, ...]]:
+    """Both orders of the two operands of a sum or a product."""
+    if producer(variable) == kind and len(variable.owner.inputs) == 2:
+        yield from itertools.permutations(variable.owner.inputs)
+
+
 class _Selection:
     """The labels of what an index picks from ``source``, and those that ``source`` must then have."""
 
-    def __init__(self, flow: Flow, source: Variable, entries: Sequence[Any]) -> None:
-        self._flow, self._source = flow, source
+    def __init__(self, flow: Flow, source: Variable, entries: Sequence[Any], takes_rows: bool = False) -> None:
+        self._flow, self._source, self._takes_rows = flow, source, takes_rows
         self.source = list(flow[source])
         self.whole: list[int | None] = []  # For each plain axis of the result, the source's axis if it is all there.
         self.finds_rows = False
@@ -60,11 +68,16 @@ class _Selection:
         for part in parts:
             if isinstance(part, AnyVariable):
                 self._flow.require_indifferent(part)
-        if not isinstance(self.source[place], Rows) or entry == slice(None):
+        label = self.source[place]
+        if entry == slice(None) or not (isinstance(label, Rows) or (label is FREE and self._takes_rows)):
             return entry == slice(None)
         lengths = self._flow.lengths
-        every = range(lengths.shape(self._source)[place])
-        return every[slice(*(int(lengths.value(p)) if isinstance(p, AnyVariable) else p for p in parts))] == every
+        try:
+            every = range(lengths.shape(self._source)[place])
+            bounds = [int(lengths.value(part)) if isinstance(part, AnyVariable) else part for part in parts]
+        except Unknown:
+            return False
+        return every[slice(*bounds)] == every
 
     def _cut(self, place: int) -> None:
         refuse_rows([self.source[place]])
@@ -85,10 +98,26 @@ class _Selection:
             self._arrays.append(own)
         elif own is not None:
             self._counts.append((place, entry))
+        elif (found := self._within_flattened_rows(entry, self.source[place])) is not None:
+            self._arrays.append(found)
+            self.finds_rows = True
         else:
             self._arrays.append(flow[entry] if isinstance(entry, AnyVariable) else ())
             self._cut(place)
         return 1
+
+    def _within_flattened_rows(self, entry: Any, label: Axis) -> Axes | None:
+        """The labels of an index ``arange(rows) * width + column`` into rows of that width, laid end to end."""
+        flow = self._flow
+        if not isinstance(label, Rows) or not isinstance(entry, AnyVariable) or entry.ndim != 1:
+            return None
+        for starts, column in _operands(entry, "Add"):
+            for count, width in _operands(starts, "Mul"):
+                if flow.places.get(count) == ((FIXED,), None) and flow[width] == (FREE,):
+                    after, left = divmod(label.after, flow.lengths.value(width).item() or label.after + 1)
+                    if not left and flow[column] == (Rows(label.before, after, label.kind),):
+                        return flow[column]
+        return None
 
     def _follow_counts(self) -> None:
         """An index that counts 0, 1, 2, ... over a whole axis lines it up with the other indices."""
@@ -116,7 +145,8 @@ def _read(flow: Flow, node: Apply) -> Axes:
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_tolerant=True)
 def _write(flow: Flow, node: Apply) -> Axes:
-    selection, values = _Selection(flow, node.inputs[0], list(_entries(node, 2))), flow[node.inputs[1]]
+    values = flow[node.inputs[1]]
+    selection = _Selection(flow, node.inputs[0], list(_entries(node, 2)), has_rows(values))
     written = broadcast(selection.result, values)
     picked = slice(selection.at, selection.at + len(selection.picked))
     replaces = node.op.set_instead_of_inc or getattr(node.op, "ignore_duplicates", False)

@@ -4,6 +4,7 @@ import itertools
 import operator
 
 from ..graphs import constant_scalar, free_inputs, walk
+from ..lengths import Unknown
 from ..library import IS_AESARA, Apply, Variable, op_name, producer
 from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, Rows, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
 
@@ -53,6 +54,30 @@ def _elementwise(flow: Flow, node: Apply) -> Axes:
 )  # fmt: skip
 def _matched(flow: Flow, node: Apply) -> Axes:
     return broadcast(*(flow[each] for each in node.inputs))
+
+
+@rule("sparse.CSMProperties")
+def _stored_parts(flow: Flow, node: Apply) -> list[Axes]:
+    (matrix,) = node.inputs
+    stored = (Rows(kind=matrix) if has_rows(flow[matrix]) else FIXED,)
+    return [stored, stored, stored, (FIXED,)]
+
+
+@rule("sparse.CSM")
+def _from_stored_parts(flow: Flow, node: Apply) -> Axes:
+    """A function of the stored elements is written as new elements in the old pattern."""
+    elements, indices, pointers, _ = node.inputs
+    if op_name(getattr(indices.owner, "op", None)) != "CSMProperties" or pointers.owner is not indices.owner:
+        raise Unknown
+    broadcast(flow[elements], flow[indices])
+    return flow[indices.owner.inputs[0]]
+
+
+@rule("SearchsortedOp")
+def _look_up(flow: Flow, node: Apply) -> Axes:
+    table, values, *sorter = (flow[each] for each in node.inputs)
+    refuse_rows(itertools.chain(table, *sorter))
+    return values
 
 
 @rule("IfElse")
@@ -211,6 +236,10 @@ def _reshape(flow: Flow, node: Apply) -> Axes:
     """An axis is a digit of the flat position. It spans from the product of the lengths before it to the next."""
     source, result = node.inputs[0], node.outputs[0]
     axes = flow[source]
+    if flow.places.get(source) == ((FIXED,), None):  # A count that is stood on another axis is still one.
+        own = tuple(FREE if is_one else FIXED for is_one in result.broadcastable)
+        if own.count(FIXED) == 1:
+            flow.places[result] = own, None
     if len(set(axes)) <= 1 and not has_rows(axes):
         return (axes[0] if axes else FREE,) * ndim_of(result)
     old, new = ([1, *itertools.accumulate(flow.lengths.shape(each), operator.mul)] for each in (source, result))
