@@ -26,6 +26,16 @@ def _plain(entry: Any) -> Any:
     return entry.data if isinstance(entry, Constant) and not hasattr(entry.type, "dtype") else entry
 
 
+def _sliced(flow: Flow, source: Variable, place: int, entry: slice) -> range | None:
+    """The places that a slice picks along an axis, if they are known."""
+    try:
+        parts = (entry.start, entry.stop, entry.step)
+        bounds = [int(flow.lengths.value(part)) if isinstance(part, AnyVariable) else part for part in parts]
+        return range(flow.lengths.shape(source)[place])[slice(*bounds)]
+    except Unknown:
+        return None
+
+
 def _operands(variable: Variable, kind: str) -> Iterator[tuple[Variable, ...]]:
     """Both orders of the two operands of a sum or a product."""
     if producer(variable) == kind and len(variable.owner.inputs) == 2:
@@ -64,20 +74,14 @@ class _Selection:
         self.result = (*plain[: self.at], *self.picked, *plain[self.at :])
 
     def _is_whole(self, entry: slice, place: int) -> bool:
-        parts = [entry.start, entry.stop, entry.step]
-        for part in parts:
+        for part in (entry.start, entry.stop, entry.step):
             if isinstance(part, AnyVariable):
                 self._flow.require_indifferent(part)
         label = self.source[place]
         if entry == slice(None) or not (isinstance(label, Rows) or (label is FREE and self._takes_rows)):
             return entry == slice(None)
-        lengths = self._flow.lengths
-        try:
-            every = range(lengths.shape(self._source)[place])
-            bounds = [int(lengths.value(part)) if isinstance(part, AnyVariable) else part for part in parts]
-        except Unknown:
-            return False
-        return every[slice(*bounds)] == every
+        picked = _sliced(self._flow, self._source, place, entry)
+        return picked is not None and picked == range(self._flow.lengths.shape(self._source)[place])
 
     def _cut(self, place: int) -> None:
         refuse_rows([self.source[place]])
@@ -145,8 +149,16 @@ def _read(flow: Flow, node: Apply) -> Axes:
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_tolerant=True)
 def _write(flow: Flow, node: Apply) -> Axes:
+    target, entries = node.inputs[0], list(_entries(node, 2))
+    for front, entry in enumerate(itertools.takewhile(lambda each: isinstance(each, slice), entries)):
+        if (
+            isinstance(flow[target][front], Rows)
+            and entry != slice(None)
+            and _sliced(flow, target, front, entry) == range(0)
+        ):
+            return flow[target]  # As in padding, which writes a margin of no rows.
     values = flow[node.inputs[1]]
-    selection = _Selection(flow, node.inputs[0], list(_entries(node, 2)), has_rows(values))
+    selection = _Selection(flow, target, entries, has_rows(values))
     written = broadcast(selection.result, values)
     picked = slice(selection.at, selection.at + len(selection.picked))
     replaces = node.op.set_instead_of_inc or getattr(node.op, "ignore_duplicates", False)

@@ -207,7 +207,7 @@ def _diagonal(flow: Flow, node: Apply) -> Axes:
     axes, op = flow[node.inputs[0]], node.op
     pair = [op.axis1 % len(axes), op.axis2 % len(axes)]
     diagonal = meet(*(axes[place] for place in pair))
-    if op.offset:
+    if op.offset or axes[pair[0]] != axes[pair[1]]:  # A shorter axis would cut the rows off.
         refuse_rows([diagonal])
     return (*(axis for place, axis in enumerate(axes) if place not in pair), diagonal)
 
