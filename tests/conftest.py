@@ -1,10 +1,11 @@
 import os
-import tempfile
 
 import pytest
 
-# Before NumPy's random state or any cache is touched: tests leave the user's own cache alone.
-os.environ.setdefault("DOWNHILL_CACHE_DIR", os.path.join(tempfile.gettempdir(), f"downhill-tests-{os.getuid()}"))
+
+def pytest_configure(config):
+    """Tests leave the user's own cache alone, and keep theirs with pytest's."""
+    os.environ.setdefault("DOWNHILL_CACHE_DIR", str(config.cache.mkdir("downhill") / "code"))
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -16,12 +17,14 @@ def no_c_compiler():
         yield
 
 
-@pytest.fixture(params=["native", "graph"])
+@pytest.fixture(params=["native", "graph", "jax"])
 def on(request):
     """The options that choose one engine and keep it quiet."""
-    from support import GRAPH, NATIVE
+    from support import GRAPH, JAX, NAME, NATIVE
 
-    return {"native": NATIVE, "graph": GRAPH}[request.param]
+    if request.param == "jax" and NAME != "pytensor":
+        pytest.skip("the JAX engine needs PyTensor")
+    return {"native": NATIVE, "graph": GRAPH, "jax": JAX}[request.param]
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Helpers shared by the tests."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -10,7 +11,7 @@ import pytest
 
 from downhill.data.batches import Batches
 from downhill.data.convert import ports_for
-from downhill.engines import Runner
+from downhill.engines import Engines
 from downhill.engines.step import Step
 from downhill.symbolic import NAME, function, shared
 from downhill.symbolic import tensor as T
@@ -21,6 +22,8 @@ ROOT = Path(__file__).parent.parent
 INTERPRETED = Mode("py", "fast_compile")
 NATIVE = {"engine": "native", "verbose": 0}
 GRAPH = {"engine": "graph", "mode": INTERPRETED, "verbose": 0}
+# DOWNHILL_TEST_DEVICE=gpu runs the JAX engine's tests on one.
+JAX = {"engine": "jax", "device": os.environ.get("DOWNHILL_TEST_DEVICE", "cpu"), "verbose": 0}
 FIRST_ORDER = [
     "adadelta", "adagrad", "adam", "adamax", "adamw", "esgd", "irprop+", "irprop-", "nag", "radam", "rmsprop",
     "rprop", "rprop+", "rprop-", "sgd",
@@ -68,20 +71,24 @@ def by_library(outputs, givens, simplify=True):
         return [np.asarray(value) for value in compiled(*givens.values())]
 
 
-def by_native_engine(outputs, givens, shapes, threads=None, simplify=True):
+def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engine="native"):
     results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
     step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs if simplify else [])
     ports = ports_for(list(givens))
     batch = Batches([port.convert_batch(value) for port, value in zip(ports, givens.values())], 1)
-    _, error = Runner(step, "native", None, threads).run(batch, np.empty((1, 1)))
+    _, error = (
+        Engines(engine, threads=threads, device=JAX["device"] if engine == "jax" else None)
+        .runner(step)
+        .run(batch, np.empty((1, 1)))
+    )
     if error:
         raise error
     return [each.get_value() for each in results]
 
 
-def assert_engines_agree(outputs, givens, threads=None, simplify=True):
+def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine="native"):
     expected = by_library(outputs, givens, simplify)
-    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify)
+    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify, engine)
     is_single = any(each.dtype == "float32" for each in [*givens, *outputs])
     for ours, theirs in zip(found, expected):
         if theirs.dtype.kind != "f":

@@ -88,12 +88,15 @@ def test_scan_clone_ifelse_and_sparse(theano):
     assert isinstance(theano.sparse.csr_matrix("x"), theano.sparse.SparseVariable)
 
 
-def test_convolution_and_pooling_say_that_they_are_left_out(theano):
-    from theano.tensor.signal.pool import pool_2d
+def test_convolution_and_pooling(theano):
+    from theano.tensor.signal import conv, downsample
 
-    for function in (theano.tensor.nnet.conv2d, pool_2d):
-        with pytest.raises(NotImplementedError, match="convolution and pooling"):
-            function(theano.tensor.tensor4())
+    images = theano.tensor.dtensor4()
+    differences = theano.tensor.nnet.conv2d(images, np.array([[[[1.0, -1]]]]), image_shape=(1, 1, 1, 4))
+    pooled = downsample.max_pool_2d(input=differences, ds=(1, 2))
+    assert by_library([pooled], {images: np.array([[[[0.0, 1, 4, 9]]]])})[0].ravel().tolist() == [3, 5]
+    with pytest.raises(NotImplementedError, match="older convolution"):
+        conv.conv2d(images, images)
 
 
 def test_library_is_unchanged(theano):

@@ -10,13 +10,14 @@ from types import ModuleType
 from typing import Any
 
 from .library import config
+from .theano_settings import settings
 
 
 def use_theano_names() -> None:
     """Make ``import theano`` work, with each name in its Theano meaning.
 
     Nothing inside Aesara or PyTensor is changed, except that importing ``theano`` sets ``floatX`` if
-    ``THEANO_FLAGS`` or ``~/.theanorc`` names it.
+    ``THEANO_FLAGS`` or ``~/.theanorc`` names it. Their ``device`` chooses a GPU for downhill's runs, if there is one.
     """
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         if "theano" in sys.modules:
@@ -31,8 +32,9 @@ def _honour_settings() -> None:
     paths = os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)
     files.read([Path(path).expanduser() for path in paths], encoding="utf-8-sig")
     flags = dict(flag.partition("=")[::2] for flag in "".join(os.environ.get("THEANO_FLAGS", "").split()).split(","))
-    if dtype := flags.get("floatX") or files.get("global", "floatX", fallback=None):
-        config.floatX = dtype.strip("'\"")
+    for owner, name in ((config, "floatX"), (settings, "device")):
+        if value := flags.get(name) or files.get("global", name, fallback=None):
+            setattr(owner, name, value.strip("'\""))
 
 
 class _Importer:

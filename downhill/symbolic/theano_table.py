@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import nnet
+from . import convolution, nnet, pooling
 from .library import IS_AESARA, Variable, config, module, root, shared, sign, tensor, undeprecated
+from .theano_settings import settings
 from .theano_streams import MRGRandomStreams, RandomStreams
 
 _gradient, _shape, _views = module("gradient"), module("tensor.shape"), module("scan.views")
@@ -21,13 +22,18 @@ class _Config:
 
     def __init__(self) -> None:
         groups = {name: SimpleNamespace() for name in ("blas", "dnn", "gcc", "lib", "nvcc", "scan", "warn")}
-        vars(self).update(groups, device="cpu", compute_test_value="off")
+        vars(self).update(groups, compute_test_value="off")
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(config, name)
+        return getattr(settings if name == "device" else config, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(config, name, value) if name in self._FORWARDED else vars(self).update({name: value})
+        if name == "device":
+            settings.device = str(value)
+        elif name in self._FORWARDED:
+            setattr(config, name, value)
+        else:
+            vars(self)[name] = value
 
 
 class OrderedUpdates(dict):
@@ -85,7 +91,7 @@ def _as_rows(x: Any) -> Variable:
 
 def _left_out(*args: Any, **kwargs: Any) -> NoReturn:
     raise NotImplementedError(
-        "downhill does not serve Theano's convolution and pooling; write those layers with the installed library"
+        "downhill does not serve this older convolution of Theano; use theano.tensor.nnet.conv2d"
     )
 
 
@@ -95,8 +101,8 @@ _GRAPH = {name: getattr(module("graph.basic"), name) for name in ("Apply", "Cons
 _GRAPH["Op"] = module("graph.op").Op
 _LOOPS = {name: _with_updates(getattr(_views, name)) for name in ("map", "reduce", "foldl", "foldr")}
 _LOOPS["scan"] = _with_updates(root.scan)
-_CONVOLUTION = dict.fromkeys(("conv2d", "conv2d_transpose", "conv3d"), _left_out)
-_POOLING = dict.fromkeys(("max_pool_2d", "pool_2d", "pool_3d"), _left_out)
+_CONVOLUTION = {name: getattr(convolution, name) for name in ("conv2d", "conv2d_transpose", "conv3d")}
+_POOLING = {"max_pool_2d": pooling.pool_2d, "pool_2d": pooling.pool_2d, "pool_3d": pooling.pool_3d}
 _ROOT = {
     **_DERIVATIVES,
     **_GRAPH,
@@ -171,7 +177,7 @@ MODULES: Mapping[str, tuple[Sequence[Any], Mapping[str, Any]]] = {
     "theano.tensor.shared_randomstreams": ([], {"RandomStreams": RandomStreams}),
     "theano.tensor.sharedvar": ([module("tensor.sharedvar")], {}),
     "theano.tensor.signal": ([], {}),
-    "theano.tensor.signal.conv": ([], _CONVOLUTION),
+    "theano.tensor.signal.conv": ([], {"conv2d": _left_out}),
     "theano.tensor.signal.downsample": ([], _POOLING),
     "theano.tensor.signal.pool": ([], _POOLING),
     "theano.tensor.slinalg": (_LINEAR_ALGEBRA, {}),

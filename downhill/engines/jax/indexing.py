@@ -1,0 +1,71 @@
+"""Indexing, with the checks of bounds that JAX leaves out."""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+
+from ...symbolic.library import Apply, Variable, module, producer
+from .translation import NeedsValue, Translation, Value, cast, is_known, rule
+
+_unflatten = module("tensor.subtensor").indices_from_subtensor
+
+
+def _checked(translation: Translation, node: Apply, x: Value, indices: Sequence[Value]) -> list[Value]:
+    """The indices, wide enough to count from the end, once each is known or checked to be inside ``x``."""
+    axis = 0
+    entries = _unflatten(indices, node.op.idx_list)
+    arrays = [each for each in entries if not isinstance(each, slice) and each.dtype != bool]
+    is_used = all(each.size for each in arrays)
+    for entry in entries:
+        if isinstance(entry, slice):
+            if not is_known(entry.start, entry.stop, entry.step):
+                raise NeedsValue(node)
+        elif entry.dtype == bool:
+            if not is_known(entry):
+                raise NeedsValue(node)
+            axis += entry.ndim - 1
+        elif is_used:
+            length = x.shape[axis]
+            wide = entry if entry.dtype == "uint64" else cast(entry, "int64")
+            inside = wide < length if entry.dtype.kind == "u" else (wide >= -length) & (wide < length)
+            message = f"an index is out of bounds for an axis of length {length}; check the labels or ids"
+            translation.check(inside, IndexError, message)
+        axis += 1
+    return [each if each is None or each.dtype == bool else cast(each, "int64") for each in indices]
+
+
+def _label_of_each_row(translation: Translation, node: Apply, x: Value, indices: Sequence[Variable]) -> Value | None:
+    """The labels in ``x[arange(rows), labels]``. That needs no scatter, and visibly keeps the rows apart."""
+    if x.ndim != 2 or tuple(node.op.idx_list) != (0, 1) or producer(indices[0]) != "ARange":
+        return None
+    labels = translation.known[indices[1]]
+    bounds = [int(translation.known[each]) for each in indices[0].owner.inputs]
+    if bounds != [0, len(x), 1] or labels.shape != (len(x),) or labels.dtype == bool or not x.size:
+        return None
+    labels = cast(labels, "int64")
+    message = f"an index is out of bounds for an axis of length {x.shape[1]}; check the labels or ids"
+    translation.check((labels >= -x.shape[1]) & (labels < x.shape[1]), IndexError, message)
+    return jnp.where(labels < 0, labels + x.shape[1], labels)[:, None] == jnp.arange(x.shape[1])
+
+
+@rule("Subtensor", "AdvancedSubtensor")
+def _read(translation: Translation, node: Apply, x: Value, *indices: Value) -> Value:
+    if is_known(x, *indices):
+        return translation.by_library(node, x, *indices)
+    if (chosen := _label_of_each_row(translation, node, x, node.inputs[1:])) is not None:
+        return jnp.where(chosen, x, np.zeros((), x.dtype)).sum(axis=1)
+    return translation.by_library(node, jnp.asarray(x), *_checked(translation, node, x, indices))
+
+
+@rule("IncSubtensor", "AdvancedIncSubtensor")
+def _write(translation: Translation, node: Apply, x: Value, y: Value, *indices: Value) -> Value:
+    if is_known(x, y, *indices):
+        return translation.by_library(node, x, y, *indices)
+    x, y = jnp.asarray(x), cast(y, x.dtype)
+    if (
+        y.shape in ((), x.shape[:1])
+        and (chosen := _label_of_each_row(translation, node, x, node.inputs[2:])) is not None
+    ):
+        return jnp.where(chosen, y[..., None] if node.op.set_instead_of_inc else x + y[..., None], x)
+    return translation.by_library(node, x, y, *_checked(translation, node, x, indices))

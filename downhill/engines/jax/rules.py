@@ -1,0 +1,213 @@
+"""Ops whose translation by PyTensor needs other arguments, or would compute something else."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+from jax.experimental.sparse import BCOO
+
+from ...symbolic.jax_dispatch import jax_sample_fn
+from ...symbolic.library import Apply, is_float, is_sparse, op_name
+from ..base import Uncovered
+from .translation import MOST_KNOWN, RULES, Misfit, NeedsValue, Translation, Value, cast, is_known, kind_of, rule
+
+# PyTensor has no translation of these, or one that needs TensorFlow Probability.
+_FUNCTIONS = {
+    "Erfcinv": lambda x: -jax.scipy.special.ndtri(x / 2) / math.sqrt(2),
+    "Erfcx": jax.scipy.special.erfcx,
+    "RoundHalfAwayFromZero": jax.lax.round,
+    "Trunc": jnp.trunc,
+}
+
+
+def _lengths(node: Apply, *values: Value) -> list[int]:
+    if not is_known(*values):
+        raise NeedsValue(node)
+    return [int(length) for value in values for length in np.ravel(value)]
+
+
+# Arithmetic.
+
+
+@rule("Elemwise")
+def _elementwise(translation: Translation, node: Apply, *inputs: Value) -> Value:
+    """JAX would make a float32 of an int64 and a float32, and a float64 of the exponential of an int8."""
+    name, result = op_name(node.op.scalar_op), node.outputs[0]
+    if name == "Second":
+        zeros = np.zeros if np.size(inputs[0]) <= MOST_KNOWN else jnp.zeros
+        inputs = (zeros(np.shape(inputs[0]), node.inputs[0].dtype), inputs[1])
+    if is_known(*inputs) or name in ("Cast", "Composite", "Second"):
+        return translation.by_library(node, *inputs)
+    if name == "Switch":
+        inputs = (cast(inputs[0], "bool"), *(cast(each, result.dtype) for each in inputs[1:]))
+    else:
+        common = result.dtype if is_float(result) else np.result_type(*(each.dtype for each in [*node.inputs, result]))
+        inputs = tuple(cast(each, common) for each in inputs)
+    if name == "Pow" and is_known(inputs[1]) and inputs[1].size == 1 and float(inputs[1].item()).is_integer():
+        return inputs[0] ** int(inputs[1].item()) if is_float(result) else translation.by_library(node, *inputs)
+    return _FUNCTIONS[name](*inputs) if name in _FUNCTIONS else translation.by_library(node, *inputs)
+
+
+@rule("CAReduce", "CumOp")
+def _reduce(translation: Translation, node: Apply, x: Value) -> Value:
+    """A float is summed in the wider of its dtype and the result's; GPUs sum in trees, which keeps the digits."""
+    return translation.by_library(node, cast(x, np.promote_types(node.inputs[0].dtype, node.outputs[0].dtype)))
+
+
+@rule("Dot", "BatchedDot", "sparse.Dot", "sparse.StructuredDot")
+def _product(translation: Translation, node: Apply, *factors: Value) -> Value:
+    if is_sparse(node.outputs[0]):
+        raise Uncovered("a product of two sparse matrices")
+    a, b = (cast(each, node.outputs[0].dtype) for each in factors)
+    if isinstance(a, BCOO) or isinstance(b, BCOO):
+        return translation.call(node, lambda: (a if isinstance(a, BCOO) else jnp.asarray(a)) @ b)
+    return translation.by_library(node, a, b)
+
+
+@rule("sparse.Transpose")
+def _sparse_transpose(translation: Translation, node: Apply, x: BCOO) -> BCOO:
+    return x.T
+
+
+@rule("sparse.DenseFromSparse")
+def _make_dense(translation: Translation, node: Apply, x: BCOO) -> Value:
+    return x.todense()
+
+
+# Shapes.
+
+
+@rule("Shape")
+def _shape(translation: Translation, node: Apply, x: Value) -> Value:
+    return np.array(np.shape(x), "int64")
+
+
+@rule("Shape_i")
+def _length(translation: Translation, node: Apply, x: Value) -> Value:
+    return np.shape(x)[node.op.i]
+
+
+@rule("Reshape")
+def _reshape(translation: Translation, node: Apply, x: Value, shape: Value) -> Value:
+    return translation.call(node, x.reshape, _lengths(node, shape))
+
+
+@rule("Alloc")
+def _fill(translation: Translation, node: Apply, x: Value, *shape: Value) -> Value:
+    lengths = _lengths(node, *shape)
+    return translation.by_library(node, x if math.prod(lengths) <= MOST_KNOWN else jnp.asarray(x), *lengths)
+
+
+@rule("AllocEmpty")
+def _empty(translation: Translation, node: Apply, *shape: Value) -> Value:
+    return jnp.zeros(_lengths(node, *shape), node.op.dtype)
+
+
+@rule("ARange")
+def _count(translation: Translation, node: Apply, start: Value, stop: Value, step: Value) -> Value:
+    if not is_known(start, stop, step):
+        raise NeedsValue(node)
+    length = max(0, math.ceil((stop.item() - start.item()) / step.item()))
+    if length <= MOST_KNOWN:
+        return translation.by_library(node, start, stop, step)
+    return start.item() + step.item() * jnp.arange(length)
+
+
+@rule("Eye")
+def _identity(translation: Translation, node: Apply, *sizes: Value) -> Value:
+    rows, columns, offset = _lengths(node, *sizes)
+    return jnp.eye(rows, columns, offset)
+
+
+@rule("Split")
+def _split(translation: Translation, node: Apply, x: Value, lengths: Value) -> Value:
+    return translation.call(node, jax.lax.split, x, _lengths(node, lengths), node.op.axis)
+
+
+# Checks and draws.
+
+
+@rule("CheckAndRaise")
+def _assert(translation: Translation, node: Apply, x: Value, *conditions: Value) -> Value:
+    for condition in conditions:
+        translation.check(cast(condition, "bool"), node.op.exc_type, node.op.msg)
+    return x
+
+
+@rule("RandomVariable")
+def _draw(translation: Translation, node: Apply, key: Value, size: Value, *parameters: Value) -> Value:
+    following, used = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
+    shape = None if size is None else tuple(_lengths(node, size))
+    try:
+        drawn = jax_sample_fn(node.op, node=node)(used, shape, node.outputs[1].dtype, *map(jnp.asarray, parameters))
+    except NotImplementedError as error:
+        raise Uncovered(f"the distribution {node.op.name}") from error
+    return jax.random.key_data(following), drawn
+
+
+# Ops that hold other ops, whose checks must not be lost.
+
+
+@rule("OpFromGraph")
+def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value]:
+    if op_name(node.op) in ("Einsum", "LogSoftmax", "Softmax") and not is_known(*inputs):  # JAX has these whole.
+        return translation.by_library(node, *inputs)
+    inner = translation.inside(node.op.inner_inputs, inputs)
+    results = inner.values(node.op.inner_outputs)
+    translation.note(inner.failure)
+    return results
+
+
+@rule("Blockwise")
+def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
+    op = node.op
+    if kind_of(op.core_op) not in RULES or is_known(*inputs):
+        return translation.by_library(node, *inputs)
+    core, batch_ndim = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
+    # Inputs that are the same for all stay as they are, and so stay known.
+    same = {place for place, each in enumerate(inputs) if all(n == 1 for n in each.shape[:batch_ndim])}
+    arguments = [each.reshape(each.shape[batch_ndim:]) if i in same else each for i, each in enumerate(inputs)]
+    failures = []
+
+    def once(*values: Value) -> tuple[Value, ...]:
+        inner = translation.inside((), ())
+        results = inner.apply(core, values)
+        failures.append(inner.failure)
+        return *results, inner.failure
+
+    def signature(cores: Any) -> str:
+        return ",".join(f"({','.join(names)})" for names in cores)
+
+    if len(same) < len(inputs):
+        varying = [names for place, names in enumerate(op.inputs_sig) if place not in same]
+        once = jnp.vectorize(once, excluded=same, signature=f"{signature(varying)}->{signature([*op.outputs_sig, ()])}")
+    try:
+        *results, failure = once(*arguments)
+    except ValueError as error:
+        raise Misfit(error) from error
+    if not is_known(*failures):
+        translation.note(jnp.max(failure, initial=0))
+    return [each.reshape((1,) * (output.ndim - each.ndim) + each.shape) for each, output in zip(results, node.outputs)]
+
+
+@rule("IfElse")
+def _choose(translation: Translation, node: Apply, condition: Value) -> list[Value]:
+    """Unless the condition is known both sides are computed, but only the checks of the chosen one count."""
+    count = len(node.outputs)
+    sides = {True: node.inputs[1 : 1 + count], False: node.inputs[1 + count :]}
+    if is_known(condition):
+        return translation.values(sides[bool(condition)])
+    results = []
+    for side, variables in sides.items():
+        if (node.inputs[0], side) not in translation.branches:
+            translation.branches[node.inputs[0], side] = Translation(translation.known, translation.context)
+        branch = translation.branches[node.inputs[0], side]
+        results.append(branch.values(variables))
+        if not is_known(branch.failure):
+            translation.note(jnp.where(cast(condition, "bool") == side, branch.failure, 0))
+    if any(np.shape(a) != np.shape(b) for a, b in zip(*results)):
+        raise NeedsValue(node)
+    return [jnp.where(condition, a, b) for a, b in zip(*results)]

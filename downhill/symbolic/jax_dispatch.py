@@ -1,0 +1,47 @@
+"""Imports PyTensor's translations to JAX, and leaves JAX's settings as they were."""
+
+import importlib.machinery
+import sys
+from types import ModuleType
+from typing import Any
+
+import jax
+
+from .library import config, module
+from .rewriting import library_lock
+
+_PACKAGE = "pytensor.link.jax.dispatch"
+
+
+class _Postponed:
+    """The package's first import makes JAX's width follow ``floatX``. The user's own import must still do that."""
+
+    def __init__(self, package: ModuleType) -> None:
+        self._package = package
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True) if name == _PACKAGE else None
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
+        return self._package
+
+    def exec_module(self, package: ModuleType) -> None:
+        sys.meta_path.remove(self)
+        jax.config.update("jax_enable_x64", config.floatX == "float64")
+
+
+def _import_dispatch() -> Any:
+    if _PACKAGE in sys.modules:
+        return sys.modules[_PACKAGE]
+    with library_lock:
+        was_wide = jax.enable_x64.get_global()
+        package = module("link.jax.dispatch")
+        jax.config.update("jax_enable_x64", was_wide)
+        sys.meta_path.insert(0, _Postponed(sys.modules.pop(_PACKAGE)))
+    return package
+
+
+_dispatch = _import_dispatch()
+jax_funcify = _dispatch.jax_funcify
+jax_sample_fn = _dispatch.random.jax_sample_fn
