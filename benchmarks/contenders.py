@@ -27,8 +27,17 @@ def symbolic_model(work, static_shapes=False):
     from downhill import symbolic
     from downhill.symbolic import tensor as T
 
+    def recur(step, x, starts):
+        traces, _ = symbolic.scan(step, x.swapaxes(0, 1), starts, return_list=True)
+        return [each[-1] for each in traces]
+
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
+        conv=lambda x, filters: symbolic.conv2d(x, filters, filter_flip=False),
+        lstm=lambda x, params: workloads.last_of_lstm(xp, x, params),
+        pool=lambda x: symbolic.pool_2d(x, (2, 2), ignore_border=True),
+        recur=recur,
+        zeros=T.zeros,
         bmm=T.batched_dot if symbolic.NAME == "aesara" else T.matmul,
         log_softmax=symbolic.log_softmax,
         logsumexp=lambda x, axis: T.log(T.exp(x).sum(axis)),
@@ -47,11 +56,11 @@ def symbolic_model(work, static_shapes=False):
     return work.loss(xp, params, *inputs), params, inputs, reset
 
 
-def with_downhill(work, through_iterate=False):
+def with_downhill(work, through_iterate=False, **choice):
     import downhill
 
     loss, params, inputs, reset = symbolic_model(work)
-    options = {"validate_every": 10**9, "verbose": 0, **work.options}
+    options = {"validate_every": 10**9, "verbose": 0, **work.options, **choice}
     checker = downhill.build(work.algo, loss, params, inputs)
 
     def train(epochs, in_order):
@@ -71,21 +80,24 @@ def with_downhill(work, through_iterate=False):
                 loss, work.data, None, params, inputs, work.algo, batch_size=work.batch, max_updates=epochs, **options
             )
         seconds = perf_counter() - started
-        assert checker.engine in (None, "native")
+        checker._model = checker._model or checker._new_model(options)  # So that it evaluates on the same engine.
+        assert checker.engine in (None, choice.get("engine", "native"))
         return seconds, checker.f_eval(*batches_of(work)[0])[0]
 
     return train
 
 
-def looping(work, step, reset):
+def looping(work, step, reset, wait=lambda: None):
     batches = batches_of(work)
 
     def train(epochs, in_order):
         reset()
+        wait()
         started = perf_counter()
         for _ in range(epochs):
             for batch in batches:
                 step(*batch)
+        wait()
         return perf_counter() - started, float(step(*batches[0]))
 
     return train
@@ -124,15 +136,27 @@ def with_pytensor_ml(work):
     return looping(work, optim.compile_train(loss, rule, parameters=params, inputs=inputs), reset)
 
 
-def with_jax(work, scan):
+def with_jax(work, scan, unroll=1):
     import jax
     import jax.numpy as jnp
     import optax
 
     jax.config.update("jax_enable_x64", work.params[0].dtype == "float64")
+    jax.config.update("jax_default_matmul_precision", "highest")
+
+    def recur(step, x, starts):
+        return jax.lax.scan(
+            lambda states, item: ([*step(item, *states)], None), starts, x.swapaxes(0, 1), unroll=unroll
+        )[0]
+
     xp = SimpleNamespace(
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
+        conv=lambda x, filters: jax.lax.conv(x, filters, (1, 1), "VALID"),
+        lstm=lambda x, params: workloads.last_of_lstm(xp, x, params),
+        pool=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
+        recur=recur,
+        zeros=jnp.zeros,
         bmm=jnp.matmul,
         erf=jax.lax.erf,
         gammaln=jax.lax.lgamma,
@@ -186,11 +210,27 @@ def with_jax(work, scan):
     return train
 
 
-def with_torch(work):
+def with_torch(work, device="cpu"):
     import torch
+
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+
+    def recur(step, x, states):
+        for item in x.unbind(1):
+            states = step(item, *states)
+        return states
+
+    def fused_lstm(x, params):
+        start = x.new_zeros(1, len(x), params[1].shape[1])
+        return torch.lstm(x, (start, start), params, True, 1, 0.0, True, False, True)[1][0]
 
     xp = SimpleNamespace(
         **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
+        conv=torch.conv2d,
+        lstm=fused_lstm,
+        pool=lambda x: torch.max_pool2d(x, 2),
+        recur=recur,
+        zeros=lambda shape, dtype: torch.zeros(shape, dtype=dtype, device=device),
         gammaln=torch.lgamma,
         log_softmax=lambda x: torch.log_softmax(x, -1),
         pick=lambda x, labels: x.gather(1, labels[:, None]),
@@ -211,10 +251,11 @@ def with_torch(work):
         "sgd": ("SGD", {"momentum": momentum}),
     }[work.algo]
     work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
+    work.data = [each.to(device) for each in work.data]
     model = SimpleNamespace()
 
     def reset():
-        model.params = [torch.tensor(each, requires_grad=True) for each in work.params]
+        model.params = [torch.tensor(each, device=device, requires_grad=True) for each in work.params]
         model.optimizer = getattr(torch.optim, kind)(model.params, **{"lr": rate, "foreach": True, **settings})
 
     def step(*batch):
@@ -224,7 +265,7 @@ def with_torch(work):
         model.optimizer.step()
         return loss.detach()
 
-    return looping(work, step, reset)
+    return looping(work, step, reset, getattr(torch, device).synchronize)
 
 
 CONTENDERS = {
@@ -234,7 +275,11 @@ CONTENDERS = {
     "pytensor-ml": with_pytensor_ml,
     "jax-jit": lambda work: with_jax(work, scan=False),
     "jax-scan": lambda work: with_jax(work, scan=True),
+    "jax-unrolled": lambda work: with_jax(work, scan=True, unroll=20),
     "torch": with_torch,
+    "torch-gpu": lambda work: with_torch(work, "cuda"),
+    "minimize-jax": lambda work: with_downhill(work, engine="jax"),
+    "iterate-jax": lambda work: with_downhill(work, through_iterate=True, engine="jax"),
 }
 
 if __name__ == "__main__":
@@ -246,6 +291,9 @@ if __name__ == "__main__":
             current = request["workload"]
             work = workloads.ALL[current]()
             trainer = CONTENDERS[sys.argv[1]](work)
+        if request["epochs"] is None:
+            print("{}", file=answers, flush=True)
+            continue
         seconds, loss = trainer(request["epochs"], request["in_order"])
         answer = {"seconds": seconds, "loss": loss, "updates": request["epochs"] * work.updates_per_epoch}
         print(json.dumps(answer), file=answers, flush=True)

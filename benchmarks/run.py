@@ -47,9 +47,8 @@ def python_for(name, arguments):
 
 
 class Contender:
-    def __init__(self, label, arguments):
-        environment, name = label.split(":")
-        command = [python_for(environment, arguments), "-W", "ignore", HERE / "contenders.py", name]
+    def __init__(self, python, name):
+        command = [python, "-W", "ignore", HERE / "contenders.py", name]
         self.process = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT
         )
@@ -62,6 +61,9 @@ class Contender:
             flush=True,
         )
         return json.loads(self.process.stdout.readline())
+
+    def load(self, workload):
+        self.train(workload, None)
 
     def epochs_for(self, workload, seconds):
         self.train(workload, 1)  # Compiles.
@@ -96,7 +98,7 @@ def main():
     arguments = parser.parse_args()
 
     labels = arguments.ours + arguments.peers
-    contenders = {label: Contender(label, arguments) for label in labels}
+    contenders = {label: Contender(python_for(label.split(":")[0], arguments), label.split(":")[1]) for label in labels}
     lister = "import json, workloads; print(json.dumps([[*workloads.CORE], [*workloads.FURTHER]]))"
     python = python_for(labels[0].split(":")[0], arguments)
     groups = (

@@ -185,6 +185,68 @@ def attention():
     return Workload(loss, params, [draw.normal(2000, 15, 22), draw.normal(2000)], 40, "adamax")
 
 
+def lstm():
+    def loss(xp, params, x, y):
+        return xp.mean((xp.lstm(x, params[:4]) @ params[4] - y) ** 2)
+
+    draw = Draw()
+    params = [draw.normal(*shape, scale=0.1) for shape in [(256, 16), (256, 64), (256,), (256,), (64,)]]
+    return Workload(loss, params, [draw.normal(3200, 20, 16), draw.normal(3200)], 32)
+
+
+def last_of_lstm(xp, x, params):
+    """The last output for sequences of shape (rows, steps, inputs), with PyTorch's layout of the weights."""
+    w, u, *biases = params
+    units = 64
+
+    def step(item, output, cell):
+        z = item @ w.T + output @ u.T + sum(biases)
+        admit, keep, new, emit = (z[:, i * units : (i + 1) * units] for i in range(4))
+        cell = xp.sigmoid(keep) * cell + xp.sigmoid(admit) * xp.tanh(new)
+        return xp.sigmoid(emit) * xp.tanh(cell), cell
+
+    return xp.recur(step, x, [xp.zeros((x.shape[0], units), x.dtype)] * 2)[0]
+
+
+def elman():
+    def loss(xp, params, x, y):
+        w, u, bias, readout = params
+        start = xp.zeros((x.shape[0], 16), x.dtype)
+        (state,) = xp.recur(lambda item, state: [xp.tanh(item @ w + state @ u + bias)], x, [start])
+        return xp.mean((state @ readout - y) ** 2)
+
+    draw = Draw()
+    params = [draw.normal(*shape, scale=0.2) for shape in [(4, 16), (16, 16), (16,), (16,)]]
+    return Workload(loss, params, [draw.normal(160, 200, 4), draw.normal(160)], 8)
+
+
+def lenet():
+    def loss(xp, params, x, y):
+        for filters, bias in (params[0:2], params[2:4]):
+            x = xp.pool(xp.relu(xp.conv(x, filters) + bias[:, None, None]))
+        return -xp.mean(xp.pick(xp.log_softmax(x.reshape((-1, 256)) @ params[4] + params[5]), y))
+
+    draw = Draw()
+    params = [draw.normal(*shape, scale=0.1) for shape in [(8, 1, 5, 5), (8,), (16, 8, 5, 5), (16,)]]
+    return Workload(loss, params + draw.layers(256, 10), [draw.normal(3200, 1, 28, 28), draw.labels(3200, 10)], 32)
+
+
+def many_rows():
+    def loss(xp, params, x, y):
+        return xp.mean((network(xp, params, x, xp.tanh)[:, 0] - y) ** 2)
+
+    draw = Draw()
+    return Workload(loss, draw.layers(16, 32, 1), [draw.normal(10_000_000, 16), draw.normal(10_000_000)])
+
+
+def large_mlp():
+    def loss(xp, params, x, y):
+        return -xp.mean(xp.pick(xp.log_softmax(network(xp, params, x, xp.tanh)), y))
+
+    draw = Draw()
+    return Workload(loss, draw.layers(4096, 4096, 4096), [draw.normal(16384, 4096), draw.labels(16384, 4096)], 1024)
+
+
 CORE = {
     "rosenbrock": lambda: rosenbrock(100),
     "logistic": logistic,
@@ -207,4 +269,5 @@ FURTHER = {
     "layer-norm": layer_norm,
     "attention": attention,
 }
-ALL = CORE | FURTHER
+ON_GPU = {"mlp-128": CORE["mlp-128"], "mlp-4096": large_mlp, "lstm": lstm, "lenet": lenet, "10m-rows": many_rows}
+ALL = CORE | FURTHER | ON_GPU | {"elman": elman}
