@@ -74,10 +74,14 @@ class Batches:
             else:
                 rows = np.nonzero(~np.isfinite(np.atleast_1d(array)))[0]
             if len(rows):
-                row = rows[0] + (0 if self.starts is None else self.starts[index])
-                row = row if self.row_order is None else self.row_order[row]
-                return position, int(row if self.origin is None else np.r_[self.origin][row])
+                return position, self.row_as_given(index, rows[0])
         return None
+
+    def row_as_given(self, index: int, row: int) -> int:
+        """The number in the user's data of a row of one batch."""
+        row += 0 if self.starts is None else self.starts[index]
+        row = row if self.row_order is None else self.row_order[row]
+        return int(row if self.origin is None else np.r_[self.origin][row])
 
 
 class FullBatch:
