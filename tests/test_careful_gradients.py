@@ -5,7 +5,7 @@ import pytest
 from support import by_library, by_native_engine, param
 
 from downhill.objective import Objective
-from downhill.symbolic import log_softmax, random_stream, scan, softmax
+from downhill.symbolic import conv2d, log_softmax, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.inner import OpFromGraph
 
@@ -83,6 +83,13 @@ def test_missing_features_under_a_network(top, native):
     loss = T.switch(y > 0, top(T.tanh(x @ first) @ second), 0).sum()
     expected = gradients(loss, [X[KEPT], np.ones(KEPT.sum())], careful=False)
     assert_mended(loss, [np.where(KEPT[:, None], X, np.nan), KEPT * 1.0], expected, native)
+
+
+def test_missing_images_under_a_convolution():
+    filters = param([[[[1, -2]]]])
+    loss = T.switch(y > 0, (conv2d(x[:, None, None, :], filters) ** 2).sum(axis=(1, 2, 3)), 0).sum()
+    expected = gradients(loss, [X[KEPT], np.ones(KEPT.sum())], careful=False)
+    assert_mended(loss, [np.where(KEPT[:, None], X, np.nan), KEPT * 1.0], expected, native=False)
 
 
 @pytest.mark.parametrize("native", [False, True])

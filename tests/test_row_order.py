@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import by_library, param
 
-from downhill.symbolic import categorical_crossentropy, log_softmax, random_stream, scan, softmax
+from downhill.symbolic import categorical_crossentropy, conv2d, log_softmax, pool_2d, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.inner import OpFromGraph
 from downhill.symbolic.library import module
@@ -38,6 +38,10 @@ INDIFFERENT = {
     "sparse function": lambda: sparse.dot(sparse.sin(sparse.csr_from_dense(x)), w) * z,
     "written over all rows": lambda: T.set_subtensor(T.zeros((n, 8))[0:n, 1:7], z) * e[:, None],
     "margin of no rows": lambda: T.set_subtensor(z[n:], 1) * x,
+    "convolution": lambda: (
+        pool_2d(conv2d(x.reshape((-1, 1, 2, 3)), w[None, None, :2, :2], border_mode="full"), (2, 2), True).flatten(2)
+        * e[:, None]
+    ),
     "own best": lambda: z[T.arange(n), z.argmax(axis=1)],
     "one-hot": lambda: T.extra_ops.to_one_hot(y, 6) * z + T.eye(6)[y],
     "root of a mean": lambda: T.sqrt((e**2).mean()),
@@ -80,6 +84,8 @@ ORDERED = {
     "roll": lambda: T.roll(e, 1) * e,
     "triangle": lambda: T.tril(e[:, None] * y),
     "diagonal of a column": lambda: T.diagonal(e[:, None]),
+    "convolution over the rows": lambda: conv2d(x[None, None], w[None, None, :2, :2]),
+    "pooled rows": lambda: pool_2d(z, (2, 2), True),
     "next diagonal": lambda: T.diagonal(z @ x.T, 1),
     "shifted identity": lambda: (z @ x.T) * T.eye(n, n, 1),
     "neighbours by reshape": lambda: e.reshape((-1, 2)).prod(axis=1),

@@ -314,4 +314,6 @@ def _over_batches(flow: Flow, node: Apply) -> list[Axes]:
 def _over_images(flow: Flow, node: Apply) -> list[Axes]:
     (batch, *image), *others = (flow[each] for each in node.inputs)
     refuse_rows(itertools.chain(image, *others))
+    if len(image) < getattr(node.op, "ndim", len(getattr(node.op, "window", ()))):  # Pooling that spans all the axes.
+        raise Unknown
     return [(batch, *(FIXED,) * (ndim_of(output) - 1)) for output in node.outputs]
