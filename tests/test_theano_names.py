@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.special
-from support import by_library, run_python
+from support import JAX, bowl, by_library, run_python
 
 import downhill
 from downhill.symbolic import NAME, tensor
@@ -125,3 +125,25 @@ def test_program(name):
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     assert f"engine: {'graph' if name == 'recurrent' else 'native'}" in result.stdout
+
+
+def test_device_setting_uses_a_gpu_or_says_why_not():
+    source = """
+        import downhill, numpy as np
+        downhill.use_theano_names()
+        import theano
+        w = theano.shared(np.ones(2))
+        downhill.minimize((w**2).sum(), algo="sgd", learning_rate=0.25, max_updates=1)
+        print(theano.config.device, w.get_value())
+    """
+    hidden = {"JAX_PLATFORMS": "cpu"} if JAX["device"] == "cpu" else {}
+    printed = run_python(source, env=os.environ | hidden | {"THEANO_FLAGS": "device=cuda0"}).stdout
+    assert ("engine: native; it stays on the CPU" if hidden else "engine: jax, on ") in printed
+    assert printed.endswith("cuda0 [0.5 0.5]\n")
+
+
+@pytest.mark.skipif(NAME != "aesara", reason="needs Aesara")
+@pytest.mark.parametrize("options", [{"engine": "jax"}, {"device": "gpu"}])
+def test_jax_is_refused_on_aesara(options):
+    with pytest.raises(ValueError, match="needs PyTensor"):
+        downhill.minimize(bowl()[1], **options)

@@ -64,7 +64,7 @@ def _write(translation: Translation, node: Apply, x: Value, y: Value, *indices: 
         return translation.by_library(node, x, y, *indices)
     x, y = jnp.asarray(x), cast(y, x.dtype)
     if (
-        y.shape in ((), x.shape[:1])
+        y.shape in ((), (1,), x.shape[:1])
         and (chosen := _label_of_each_row(translation, node, x, node.inputs[2:])) is not None
     ):
         return jnp.where(chosen, y[..., None] if node.op.set_instead_of_inc else x + y[..., None], x)

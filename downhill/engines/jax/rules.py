@@ -1,7 +1,6 @@
 """Ops whose translation by PyTensor needs other arguments, or would compute something else."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax.experimental.sparse import BCOO
 from ...symbolic.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
 from ..base import Uncovered
-from .translation import MOST_KNOWN, RULES, Misfit, NeedsValue, Translation, Value, cast, is_known, kind_of, rule
+from .translation import MOST_KNOWN, NeedsValue, Translation, Value, cast, is_known, rule
 
 # PyTensor has no translation of these, or one that needs TensorFlow Probability.
 _FUNCTIONS = {
@@ -27,9 +26,6 @@ def _lengths(node: Apply, *values: Value) -> list[int]:
     if not is_known(*values):
         raise NeedsValue(node)
     return [int(length) for value in values for length in np.ravel(value)]
-
-
-# Arithmetic.
 
 
 @rule("Elemwise")
@@ -75,9 +71,6 @@ def _sparse_transpose(translation: Translation, node: Apply, x: BCOO) -> BCOO:
 @rule("sparse.DenseFromSparse")
 def _make_dense(translation: Translation, node: Apply, x: BCOO) -> Value:
     return x.todense()
-
-
-# Shapes.
 
 
 @rule("Shape")
@@ -127,9 +120,6 @@ def _split(translation: Translation, node: Apply, x: Value, lengths: Value) -> V
     return translation.call(node, jax.lax.split, x, _lengths(node, lengths), node.op.axis)
 
 
-# Checks and draws.
-
-
 @rule("CheckAndRaise")
 def _assert(translation: Translation, node: Apply, x: Value, *conditions: Value) -> Value:
     for condition in conditions:
@@ -146,68 +136,3 @@ def _draw(translation: Translation, node: Apply, key: Value, size: Value, *param
     except NotImplementedError as error:
         raise Uncovered(f"the distribution {node.op.name}") from error
     return jax.random.key_data(following), drawn
-
-
-# Ops that hold other ops, whose checks must not be lost.
-
-
-@rule("OpFromGraph")
-def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value]:
-    if op_name(node.op) in ("Einsum", "LogSoftmax", "Softmax") and not is_known(*inputs):  # JAX has these whole.
-        return translation.by_library(node, *inputs)
-    inner = translation.inside(node.op.inner_inputs, inputs)
-    results = inner.values(node.op.inner_outputs)
-    translation.note(inner.failure)
-    return results
-
-
-@rule("Blockwise")
-def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
-    op = node.op
-    if kind_of(op.core_op) not in RULES or is_known(*inputs):
-        return translation.by_library(node, *inputs)
-    core, batch_ndim = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
-    # Inputs that are the same for all stay as they are, and so stay known.
-    same = {place for place, each in enumerate(inputs) if all(n == 1 for n in each.shape[:batch_ndim])}
-    arguments = [each.reshape(each.shape[batch_ndim:]) if i in same else each for i, each in enumerate(inputs)]
-    failures = []
-
-    def once(*values: Value) -> tuple[Value, ...]:
-        inner = translation.inside((), ())
-        results = inner.apply(core, values)
-        failures.append(inner.failure)
-        return *results, inner.failure
-
-    def signature(cores: Any) -> str:
-        return ",".join(f"({','.join(names)})" for names in cores)
-
-    if len(same) < len(inputs):
-        varying = [names for place, names in enumerate(op.inputs_sig) if place not in same]
-        once = jnp.vectorize(once, excluded=same, signature=f"{signature(varying)}->{signature([*op.outputs_sig, ()])}")
-    try:
-        *results, failure = once(*arguments)
-    except ValueError as error:
-        raise Misfit(error) from error
-    if not is_known(*failures):
-        translation.note(jnp.max(failure, initial=0))
-    return [each.reshape((1,) * (output.ndim - each.ndim) + each.shape) for each, output in zip(results, node.outputs)]
-
-
-@rule("IfElse")
-def _choose(translation: Translation, node: Apply, condition: Value) -> list[Value]:
-    """Unless the condition is known both sides are computed, but only the checks of the chosen one count."""
-    count = len(node.outputs)
-    sides = {True: node.inputs[1 : 1 + count], False: node.inputs[1 + count :]}
-    if is_known(condition):
-        return translation.values(sides[bool(condition)])
-    results = []
-    for side, variables in sides.items():
-        if (node.inputs[0], side) not in translation.branches:
-            translation.branches[node.inputs[0], side] = Translation(translation.known, translation.context)
-        branch = translation.branches[node.inputs[0], side]
-        results.append(branch.values(variables))
-        if not is_known(branch.failure):
-            translation.note(jnp.where(cast(condition, "bool") == side, branch.failure, 0))
-    if any(np.shape(a) != np.shape(b) for a, b in zip(*results)):
-        raise NeedsValue(node)
-    return [jnp.where(condition, a, b) for a, b in zip(*results)]
