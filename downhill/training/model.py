@@ -49,6 +49,7 @@ class Model:
         self._trace, self._valid_loss = trace, valid_loss
         self.ports = ports_for(objective.inputs)
         self.is_careful = False
+        self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
         self._step = self._step_for(trace.prepared, rule)
         self.watchers = self._tagged("on_validation")

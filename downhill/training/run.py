@@ -97,13 +97,16 @@ class Run:
         validated = self.record.validated_epoch
         return 0 if validated is None else validated + self.options.validate_every
 
+    def is_out_of_time(self) -> bool:
+        return perf_counter() >= self._deadline
+
     def may_continue(self) -> bool:
         """Validate if that is due, and decide whether there is more to train."""
         if self.stop_reason is None:
             epoch = len(self.history)
             if epoch >= self._max_epochs:
                 self.stop_reason = "max_updates"
-            elif perf_counter() >= self._deadline:
+            elif self.is_out_of_time():
                 self.stop_reason = "max_seconds"
             else:
                 if epoch >= self._next_validation() and not self.passes.filled:

@@ -64,9 +64,6 @@ class Validator:
         self._has_fixed_data = not feed.runs_user_code and order_state(feed.order) is None
         self.is_noisy = model.evaluation.is_random or not self._has_fixed_data
         self._order_before: dict[str, Any] | None = None
-        floats = [model.objective.loss, *model.objective.params]
-        # Another engine or number of threads changes a loss by less than this fraction.
-        self._rounding = max(float(np.finfo(each.dtype).eps) for each in floats) ** (2 / 3)
 
     def order_state(self) -> dict[str, Any] | None:
         """The position in the data, as if a validation that is under way had not begun."""
@@ -125,4 +122,5 @@ class Validator:
         return samples.means()[1], _DEVIATIONS * samples.deviation_of_a_pass() if is_spread else 0
 
     def agree(self, loss: float, known_loss: float, margin: float = 0) -> bool:
-        return abs(loss - known_loss) <= margin + self._rounding * abs(known_loss)
+        """Whether they differ by no more than ``margin``, and what another engine or number of threads explains."""
+        return abs(loss - known_loss) <= margin + float(self._model.precision.eps) ** (2 / 3) * abs(known_loss)
