@@ -47,7 +47,7 @@ class Model:
     def __init__(self, objective: Objective, trace: Trace, valid_loss: Variable, engines: Engines) -> None:
         self.algorithm, self.advice, self.objective, self.engines = trace.algorithm, trace.advice, objective, engines
         self._trace, self._valid_loss = trace, valid_loss
-        self.ports = ports_for(objective.inputs)
+        self.ports = ports_for(objective.inputs, objective.column_names)
         self.is_careful = False
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)

@@ -301,7 +301,7 @@ class Run:
     @contextmanager
     def active(self) -> Iterator[None]:
         """The lifetime of the run: however the block ends, what was learned is kept."""
-        self._console.start(len(self.history), getattr(self.passes.feed, "description", None))
+        self._console.start(len(self.history), self.passes.feed.description)
         self._console.engine(self.model.trainer)
         # The graph engine may compile for long: after the console has said why, and before Ctrl-C is held back.
         self.model.trainer.prepare()
