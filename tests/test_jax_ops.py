@@ -6,6 +6,7 @@ import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
 from test_native_ops import ANY_REAL, CUBE, PAIRS, UNIT_INTERVAL, at, given
 
+from downhill.engines.base import Recent
 from downhill.symbolic import grad, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -96,6 +97,10 @@ LOOPS = {
     "two states and a map": lambda x, w: T.stack(
         scan(lambda a, h, c: (T.tanh(h @ w + c), c * a, h * a), x, [x[0], x[1], None])[0]
     ),
+    "products of the sequence": lambda x, w: scan(
+        lambda a, h: T.tanh(T.dot(a, w) + T.dot(h, w.T)), x.reshape((-1, 1, 3)).repeat(2, axis=1), x[:2]
+    )[0][-1],
+    "sum of products": lambda x, w: scan(lambda a, total: total + T.dot(a.T, T.sin(a)), x[:, None], w)[0][-1],
     "taps": taps,
     "backwards": lambda x, w: scan(lambda a, h: T.tanh(a + h @ w), x, x[0], go_backwards=True)[0][-3:],
     "truncated": lambda x, w: scan(lambda a, h: T.tanh(a + h @ w), x, x[0], truncate_gradient=3)[0],
@@ -104,8 +109,14 @@ LOOPS = {
 }
 
 
+@pytest.mark.parametrize("unrolled_nodes", [0, 25, 1000])
 @pytest.mark.parametrize("name", LOOPS)
-def test_scan(name):
+def test_scan(name, unrolled_nodes, monkeypatch):
+    from downhill.engines.jax import devices, program
+
+    for tuning in (devices.CPU, devices.GPU):
+        monkeypatch.setattr(tuning, "unrolled_in_scan", unrolled_nodes)
+    monkeypatch.setattr(program, "_programs", Recent(1))
     givens = given((9, 3), (3, 3), low=-1, high=1)
     agree([LOOPS[name](*givens)], givens)
 

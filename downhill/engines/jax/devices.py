@@ -38,6 +38,7 @@ GPU = Tuning(
     2000,
     4,
     {
+        "xla_allow_excess_precision": False,  # Or a cast to a narrower float and back would not round.
         "xla_gpu_enable_command_buffer": _CAPTURED,
         "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
     },

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic import graphs
-from ...symbolic.library import Apply, Variable
-from ...symbolic.rewriting import simplify
+from ...symbolic.library import Apply
 from ..base import Recent, Uncovered
+from .hoisting import Body
 from .translation import NeedsValue, Translation, Value, is_known, rule
 
 _bodies = Recent(64)
@@ -45,15 +44,19 @@ def _fit(trace: Value, length: int) -> Value:
     return jnp.pad(trace, [(0, missing)] + [(0, 0)] * (trace.ndim - 1)) if missing > 0 else trace[-missing:]
 
 
-def _body(op: Any) -> tuple[list[Variable], list[Variable], int]:
-    """The inputs, the simplified outputs and the number of nodes of a step."""
+def _ahead(translation: Translation, body: Body, items: Sequence[Value], constants: Sequence[Value]) -> list[Value]:
+    """The body's values that need no state, for all steps."""
+    given = [*body.inputs[: len(items)], *body.inputs[len(body.inputs) - len(constants) :]]
+    inners = []
 
-    def build() -> tuple[list[Variable], list[Variable], int]:
-        inputs = [each.type() for each in op.inner_inputs]
-        outputs = simplify(op.fgraph.bind(inputs))
-        return inputs, outputs, len(graphs.walk(outputs)[1])
+    def one_step(*items: Value) -> Any:
+        inners.append(inner := translation.inside(given, [*items, *constants]))
+        return inner.values(body.ahead), inner.failure
 
-    return _bodies.get(op, build)
+    values, failures = jax.vmap(one_step)(*items)
+    if not is_known(inners[0].failure):
+        translation.note(failures.max(initial=0))
+    return values
 
 
 @rule("Scan")
@@ -71,15 +74,18 @@ def _scan(translation: Translation, node: Apply, *outer: Value) -> list[Value]:
         [*op.outer_mitsot(given), *op.outer_sitsot(given)], [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
     )
     windows = [_Window(*each, True) for each in filled] + [_Window(*each, [0], False) for each in started]
-    inputs, outputs, size = _body(op)
+    last_only = tuple(steps > 0 and len(each) <= 2 for each in op.outer_sitsot(given))
+    body = _bodies.get((op, last_only), lambda: Body(op, last_only))
+    sequences, constants = [each[:steps] for each in op.outer_seqs(given)], op.outer_non_seqs(given)
     failures = []
 
     def step(carry: Any, arrived: Any) -> Any:
-        (states, untraced, failure), (items, arrivals) = carry, arrived
+        (states, untraced, failure), (items, ahead, arrivals) = carry, arrived
         views = [[*state, arrival] for state, arrival in zip(states, arrivals)]
         taps = [view[tap] for view, window in zip(views, windows) for tap in window.reads]
-        inner = translation.inside(inputs, [*items, *taps, *untraced, *op.outer_non_seqs(given)])
-        results = iter(inner.values(outputs))
+        inner = translation.inside([*body.inputs, *body.ahead], [*items, *taps, *untraced, *constants, *ahead])
+        results = iter(inner.values(body.outputs))
+        factors = [inner.values(each.factors) for each in body.accumulations]
         for view, window in zip(views, windows):
             for tap in window.writes:
                 view[tap] = next(results)
@@ -88,16 +94,22 @@ def _scan(translation: Translation, node: Apply, *outer: Value) -> list[Value]:
         failures.append(inner.failure)
         if not is_known(inner.failure):
             failure = jnp.where(failure, failure, inner.failure)
-        return ([view[1:] for view in views], list(results), failure), traced
+        return ([view[1:] for view in views], list(results), failure), (traced, factors)
 
     first = [each.start() for each in windows], list(op.outer_untraced_sit_sot(given)), np.int32(0)
-    arrivals = [each[:steps] for each in op.outer_seqs(given)], [each.arrivals(steps) for each in windows]
-    unroll = max(1, min(steps, translation.context.unrolled_nodes // max(size, 1)))
-    (states, untraced, failure), traces = translation.call(
+    ahead = _ahead(translation, body, sequences, constants) if body.ahead else []
+    arrivals = sequences, ahead, [each.arrivals(steps) for each in windows]
+    unroll = max(1, min(steps, translation.context.unrolled_nodes // max(body.size, 1)))
+    (states, untraced, failure), (traces, factors) = translation.call(
         node, lambda: jax.lax.scan(step, first, arrivals, length=steps, unroll=unroll)
     )
     if not is_known(*failures):
         translation.note(failure)
     results = [window.result(trace, state, steps) for window, trace, state in zip(windows, traces, states)]
+    for each, pair in zip(body.accumulations, factors):
+        place = len(windows) - len(last_only) + each.state
+        # The buffer may have room for the step before the last too. Nothing reads that, so XLA drops it.
+        ends = range(steps + 1 - len(results[place]), steps + 1)
+        results[place] += jnp.stack([jnp.einsum("tij,tjk->ik", pair[0][:end], pair[1][:end]) for end in ends])
     results += [_fit(trace, int(length)) for trace, length in zip(traces[len(windows) :], op.outer_nitsot(given))]
     return [*results, *untraced]
