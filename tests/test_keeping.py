@@ -64,6 +64,22 @@ def test_rprop_that_overfits_does_not_restart():
     assert (optimizer.epoch, w.get_value()) == (60, 0)
 
 
+def test_rprop_that_swings_around_its_start_does_not_return_it():
+    fast, slow = param(2e-7), param(0)
+    loss = (1e6 * fast) ** 2 + (slow - 1e-4) ** 2
+    downhill.minimize(loss, algo="irprop+", learning_rate=1e-6, **NATIVE)
+    assert abs(fast.get_value()) < 1e-9
+
+
+@pytest.mark.parametrize(("jump", "reason"), [(1, "patience"), (0, "max_updates")])
+def test_long_run_ends_when_it_only_creeps(jump, reason):
+    w = param(0)
+    optimizer = downhill.SGD(1 + jump * T.eq(w, 0) - w)
+    optimizer.minimize(learning_rate=1e-12, validate_every=1000, max_updates=200_000, **NATIVE)
+    assert optimizer.stop_reason == reason
+    assert w.get_value() == pytest.approx(1e-12 * optimizer.epoch, rel=1e-6, abs=0)
+
+
 def test_restarted_run_resumes_bit_identically(saving):
     def run(epochs, **options):
         optimizer = downhill.IRPropPlus(hyperbola(1e6)[1])

@@ -7,6 +7,7 @@ _FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
 _MOST_FRUITLESS = 3
 _NEGLIGIBLE_RISE, _NEGLIGIBLE_GAIN = 1e-9, 1e-4
 _PATIENCE_AT_THE_START = 5
+_RECENT_EPOCHS = 10
 
 
 def is_overdue(record: Record, history: History, patience: float) -> bool:
@@ -19,7 +20,8 @@ def has_overshot(history: History) -> bool:
     losses, best = history.train["loss"], history.best_epoch or 0
     if best >= len(losses) - 1:
         return False
-    return not losses[-1] <= losses[best] + _NEGLIGIBLE_RISE * abs(losses[0] - losses[best])
+    recent = losses[-min(_RECENT_EPOCHS, (len(losses) - best) // 2) :]  # Steps that are too long make it swing.
+    return not recent.max() <= losses[best] + _NEGLIGIBLE_RISE * abs(losses[0] - losses[best])
 
 
 def next_fraction(record: Record) -> float | None:

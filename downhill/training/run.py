@@ -174,7 +174,7 @@ class Run:
             effort = stopping.quick_effort(epoch, self._updates_in(self.options.validate_every))
             seen = validator.compare(self.best, record.lowest_loss, effort)
             after = replace(record)
-            after.add(seen, epoch, self.options.min_improvement, self._weight_of_a_tie())
+            self._add_to(after, seen, epoch)
             if seen.comparison is None or after.stale_validations <= self.options.patience:
                 return seen
         effort = stopping.thorough_effort(epoch, self._updates_in(epoch))
@@ -185,6 +185,10 @@ class Run:
 
     def _weight_of_a_tie(self) -> float:
         return stopping.weight_of_a_tie(self.options.patience, self._updates_in(self.options.validate_every))
+
+    def _add_to(self, record: Record, seen: Validation, epoch: int) -> bool:
+        least = stopping.least_improvement(record, self.history, self.options)
+        return record.add(seen, epoch, least, self._weight_of_a_tie())
 
     def _validate(self, is_closing: bool = False) -> None:
         is_first = self.record.validated_epoch is None
@@ -209,15 +213,15 @@ class Run:
 
     def _note(self, seen: Validation, epoch: int, of: Best | None = None) -> None:
         """Record a validation of the present parameters, or ``of`` others."""
-        record, weight = self.record, self._weight_of_a_tie()
-        is_best = record.add(seen, epoch, self.options.min_improvement, weight)
+        record = self.record
+        is_best = self._add_to(record, seen, epoch)
         self.history.add_validation(epoch, seen.monitors, is_best)
         if is_best and of is None:
             self.model.save_best(self.best)
         elif is_best and of is not None:
             self.best.params, self.best.carried = of.params, of.carried
         for watcher in self.model.watchers:
-            watcher.tag.on_validation(0 if is_best else weight if record.is_tied else 1)
+            watcher.tag.on_validation(0 if is_best else self._weight_of_a_tie() if record.is_tied else 1)
         self._console.validation(epoch, seen.monitors, is_best)
 
     def _check_resumed_record(self) -> None:

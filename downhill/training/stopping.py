@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from ..options import RunOptions
 from .comparison import Effort
+from .history import History
 from .validation import Validation
 
 REASONS = {
@@ -17,6 +19,7 @@ REASONS = {
 }
 # Progress that noise hides from one validation gets this many updates to show.
 _UPDATES_FOR_TIES = 1000
+_LONG_RUN, _CREEPING = 100_000, 1e-4  # Epochs; a fraction of the loss.
 _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
@@ -58,6 +61,16 @@ class Record:
     def prefer_last(self) -> None:
         assert self.last_monitors is not None
         self.lowest_loss, self.best_monitors, self.is_tied = self.last_monitors[0], self.last_monitors, False
+
+
+def least_improvement(record: Record, history: History, options: RunOptions) -> float:
+    """In a long run, progress does not count if as many epochs again would hardly change the loss."""
+    epoch = len(history)
+    if epoch < _LONG_RUN or record.is_from_version_1 or not 0 < abs(record.lowest_loss) < math.inf:
+        return options.min_improvement
+    # A constant in the loss must not make its progress look small.
+    fall = min(1, abs(history.valid["loss"][0] / record.lowest_loss - 1))
+    return max(options.min_improvement, _CREEPING * fall * options.validate_every / epoch)
 
 
 def weight_of_a_tie(patience: float, updates_between: int) -> float:
