@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import warnings
+from time import perf_counter
 from typing import Any, NoReturn
 
 import numpy as np
@@ -150,7 +151,7 @@ class _RunLandscape:
 
     def at(self, x: np.ndarray) -> Point | None:
         run = self._run
-        if run.is_out_of_time():
+        if perf_counter() >= run.deadline:
             raise _Halt
         if run.accepted_params is None:
             run.accepted_params = [param.get_value(borrow=True) for param in self._params]

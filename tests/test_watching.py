@@ -28,6 +28,7 @@ def test_default_output_is_a_header_and_a_summary(capsys):
         "downhill: inputs, in order: x, y",
         "downhill: engine: native",
     ]
+    assert lines[3].startswith("downhill: data: 50 rows in batches of 32")
     assert lines[-2].startswith("downhill: stopped after 30 epochs")
     assert lines[-1].startswith("downhill: kept epoch 30")
 

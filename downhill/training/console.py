@@ -47,7 +47,7 @@ class Console:
         self._engine: str | None = None
         self._has_refreshed = False
 
-    def start(self, resumed_epochs: int, data: str | None) -> None:
+    def start(self, runner: Runner, data: str | None, resumed_epochs: int) -> None:
         if not self._verbose:
             return
         objective = self._objective
@@ -60,6 +60,7 @@ class Console:
         if objective.inputs:
             names = (printable(label(each, position)) for position, each in enumerate(objective.inputs))
             log("inputs, in order: {}", ", ".join(names))
+        self.engine(runner)
         if data:
             log("data: {}", printable(data))
         if resumed_epochs:

@@ -29,11 +29,10 @@ class _Table:
 class History:
     """The monitors of every epoch and every validation. Its length is the number of epochs."""
 
-    def __init__(self, names: Sequence[str], saved: dict[str, Any] | None = None) -> None:
+    def __init__(self, names: Sequence[str]) -> None:
         self.names = list(names)
-        self._epochs = _Table(saved["epochs"] if saved else np.empty((0, len(names))))
-        self._validations = _Table(saved["validations"] if saved else np.empty((0, 1 + len(names))))
-        self.best_validation: int | None = saved["best"] if saved else None  # Its position in ``valid``.
+        self._epochs, self._validations = _Table(np.empty((0, len(names)))), _Table(np.empty((0, 1 + len(names))))
+        self.best_validation: int | None = None  # Its position in ``valid``.
 
     def __len__(self) -> int:
         return self._epochs.count
@@ -95,3 +94,7 @@ class History:
 
     def saved(self) -> dict[str, Any]:
         return {"epochs": self._epochs.rows, "validations": self._validations.rows, "best": self.best_validation}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._epochs, self._validations = _Table(saved["epochs"]), _Table(saved["validations"])
+        self.best_validation = saved["best"]

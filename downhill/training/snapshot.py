@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from ..data.generators import generator_kind, plain, set_generator
 from ..data.order import describe_order, order_state, restore_order
 from ..symbolic.library import Variable
-from .history import History
 from .stopping import Record
 
 if TYPE_CHECKING:
@@ -49,11 +48,11 @@ def take(run: "Run") -> Snapshot:
         "generators": _values(model.generators),
         "best_params": list(run.best.params),
         "best_carried": list(run.best.carried),
-        "record": asdict(run.record),
+        "record": asdict(run.judge.record),
         "history": run.history.saved(),
         "unfinished": {"values": values, "weights": weights},
         "train_order": order_state(run.passes.feed.order),
-        "valid_order": run.validator.order_state(),
+        "valid_order": run.judge.validator.order_state(),
         "is_careful": model.is_careful,
     }
 
@@ -90,12 +89,12 @@ def restore(run: "Run", snapshot: Snapshot, source: str, with_params: bool = Tru
     _assign(model.optimizer_state, snapshot["optimizer_state"] or ())
     _assign(model.generators, snapshot["generators"])
     run.best.params, run.best.carried = list(snapshot["best_params"]), list(snapshot["best_carried"])
-    run.record = Record(**snapshot["record"])
-    if run.record.restarts:
+    run.judge.record = Record(**snapshot["record"])
+    if run.judge.record.restarts:
         model.lift_step_limits()
     if snapshot["is_careful"]:
         run.passes.runner = model.become_careful()
-    run.history = History(model.objective.monitor_names, snapshot["history"])
+    run.history.restore(snapshot["history"])
     run.passes.resume(**snapshot["unfinished"])
     restore_order(run.passes.feed.order, snapshot["train_order"])
-    restore_order(run.validator.feed.order, snapshot["valid_order"])
+    restore_order(run.judge.validator.feed.order, snapshot["valid_order"])

@@ -1,0 +1,142 @@
+"""Validates a run, keeps its record, and chooses the parameters that it ends with."""
+
+import math
+import warnings
+from dataclasses import replace
+
+from ..options import RunOptions
+from . import faults, stopping
+from .console import Console
+from .history import History
+from .model import Best, Model
+from .passes import is_parameter_check
+from .stopping import Record
+from .validation import Validation, Validator
+
+_ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
+
+
+class Judge:
+    """Whatever validates leaves the run's guard holding."""
+
+    def __init__(
+        self, model: Model, options: RunOptions, best: Best, validator: Validator, console: Console, epoch_length: int
+    ) -> None:
+        self._model, self._options, self._console = model, options, console
+        self._epoch_length = epoch_length or _ASSUMED_EPOCH
+        self.best, self.validator = best, validator
+        self.history, self.record = History(model.objective.monitor_names), Record()
+        self._latest: Validation | None = None
+        self._kept_last: list[float] | None = None  # The monitors of the last parameters, once those are to stay.
+
+    def validate(self, is_closing: bool = False, has_failed: bool = False) -> Exception | None:
+        """Validate the present parameters. Return the parameter check that they fail, if any."""
+        is_first = self.record.validated_epoch is None
+        try:
+            self._latest = seen = self._measure(is_closing)
+        except Exception as error:
+            if is_first or not is_parameter_check(error):
+                raise
+            self._latest = self._unknown()
+            return error
+        if is_first and seen.fault is not None:
+            loss = self._model.objective.loss if self._options.valid_loss is None else self._options.valid_loss
+            cause, is_data = faults.cause_of(seen.fault, self._model, loss)
+            advice = "; ".join(filter(None, [cause, None if is_data else "check the starting parameters"]))
+            raise ValueError(f"the loss is {seen.monitors[0]} on the validation data before any training; {advice}")
+        if (not has_failed or math.isfinite(seen.monitors[0])) and self._note(seen, len(self.history)):
+            self._model.save_best(self.best)
+        return None
+
+    def _unknown(self) -> Validation:
+        return Validation([math.nan] * len(self.history.names))
+
+    def _measure(self, is_closing: bool) -> Validation:
+        record, validator = self.record, self.validator
+        if record.validated_epoch is None:
+            return validator.measure(None)
+        if not validator.is_noisy or record.is_from_version_1:
+            return validator.measure(self.best)
+        epoch = len(self.history)
+        if not is_closing:
+            effort = stopping.quick_effort(epoch, self._updates_between())
+            seen, after = validator.compare(self.best, record.lowest_loss, effort), replace(record)
+            self._add_to(after, seen, epoch)
+            if seen.comparison is None or after.stale_validations <= self._options.patience:
+                return seen
+        effort = stopping.thorough_effort(epoch, epoch * self._epoch_length)
+        return validator.compare(self.best, record.lowest_loss, effort)
+
+    def _updates_between(self) -> int:
+        return self._options.validate_every * self._epoch_length
+
+    def _weight_of(self, seen: Validation) -> float:
+        is_tie = seen.comparison is not None and seen.comparison.is_tie
+        return stopping.weight_of_a_tie(self._options.patience, self._updates_between()) if is_tie else 1
+
+    def _add_to(self, record: Record, seen: Validation, epoch: int) -> bool:
+        least = stopping.least_improvement(record, self.history, self._options)
+        return record.add(seen, epoch, least, self._weight_of(seen))
+
+    def _note(self, seen: Validation, epoch: int) -> bool:
+        is_best = self._add_to(self.record, seen, epoch)
+        self.history.add_validation(epoch, seen.monitors, is_best)
+        for watcher in self._model.watchers:
+            watcher.tag.on_validation(0 if is_best else self._weight_of(seen))
+        self._console.validation(epoch, seen.monitors, is_best)
+        return is_best
+
+    def consider(self, candidate: Best, epoch: int) -> None:
+        """Take parameters from an epoch after the last validation for the best, if they are."""
+        if epoch <= (self.record.validated_epoch or 0):
+            return
+        try:
+            monitors, margin = self.validator.measure_other(candidate)
+        except Exception as error:
+            if not is_parameter_check(error):
+                raise
+            return
+        if monitors[0] + margin < self.record.lowest_loss and self._note(Validation(monitors), epoch):
+            self.best.params, self.best.carried = candidate.params, candidate.carried
+
+    def check_resumed_record(self) -> None:
+        """A lowest loss from other data, or from another loss, would stand against all new training."""
+        monitors, margin = self.validator.measure_other(self.best)
+        if self.validator.agree(monitors[0], self.record.lowest_loss, margin):
+            return
+        warnings.warn(
+            f"the best parameters of the resumed run validated at {self.record.lowest_loss:.6g} and now give "
+            f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record",
+            stacklevel=2,
+        )
+        self.record = Record(restarts=self.record.restarts)
+        if math.isfinite(monitors[0]):
+            self.record.add(Validation(monitors), len(self.history), 0)
+        self.validate()
+        self.record.stale_validations = 0
+
+    def conclude(self, is_validated: bool, has_failed: bool) -> bool:
+        """Leave the model with its last parameters or its best, and say whether they are the last."""
+        record, wants_last = self.record, self._options.keep == "last"
+        seen = (self._latest or Validation(record.last_monitors or [])) if is_validated else self._unknown()
+        if math.isfinite(seen.monitors[0]):
+            keeps_last = wants_last
+            if record.is_tied:  # As far as anyone can tell they are as good, and they have trained for longer.
+                record.prefer_last()
+                self.history.prefer_last()
+                self._model.save_best(self.best)
+        elif seen.is_void:  # The validation data is at fault, so only training can tell.
+            keeps_last = wants_last or self.history.fell_since_best()
+        else:
+            keeps_last = wants_last and not has_failed
+        if keeps_last:
+            self._kept_last = seen.monitors
+        elif record.best_monitors is not None:
+            self._model.restore_best(self.best)
+        return self.kept_epoch() == len(self.history)
+
+    def kept_epoch(self) -> int | None:
+        return self.history.best_epoch if self._kept_last is None else len(self.history)
+
+    def kept_monitors(self) -> list[float]:
+        return self._kept_last or self.record.best_monitors or []
