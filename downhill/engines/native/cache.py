@@ -1,8 +1,9 @@
-"""Machine code on disk. The cache is optional: one that is damaged or read-only costs only time."""
+"""Machine code on disk. The cache is optional: one that is damaged, read-only or not trusted costs only time."""
 
 import contextlib
 import hashlib
 import os
+import stat
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,22 +17,38 @@ def folder() -> Path:
     return Path(os.environ.get("DOWNHILL_CACHE_DIR") or platformdirs.user_cache_dir("downhill"))
 
 
+def _is_trusted(status: os.stat_result) -> bool:
+    """Whether only this user and root can write a file. The digest is no defence, since anyone can work it out."""
+    return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+
+
+def trusted_folder() -> Path | None:
+    """The folder, which is made if need be; None if that fails, or if another user could put code in it."""
+    with contextlib.suppress(OSError):
+        (path := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _is_trusted(path.stat()):
+            return path
+    return None
+
+
 def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     """The code stored under ``key``, built and stored first unless an intact copy is there."""
-    path = folder() / key
-    with contextlib.suppress(OSError):
-        stored = path.read_bytes()
+    if (home := trusted_folder()) is None:
+        return build()
+    path = home / key
+    with contextlib.suppress(OSError), path.open("rb") as entry:
+        # Asked of the open file, which nobody can swap for another.
+        stored = entry.read() if _is_trusted(os.fstat(entry.fileno())) else b""
         if stored[:_DIGEST_BYTES] == _digest(key, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
     code = build()
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as private:
-            draft = Path(private, key)
-            draft.write_bytes(_digest(key, code) + code)
-            draft.replace(path)
+    with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=home) as private:
+        draft = Path(private, key)
+        draft.write_bytes(_digest(key, code) + code)
+        draft.chmod(0o644)  # The umask may let the group write.
+        draft.replace(path)
     return code
