@@ -8,6 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 
+import joblib
 import numpy as np
 
 from . import layout
@@ -19,7 +20,8 @@ _IDLE_SECONDS = 1.0
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The cores that this process may run on, or a container's quota if that is less."""
+    return joblib.cpu_count()
 
 
 def new_board(tasks: int) -> np.ndarray:
