@@ -43,11 +43,10 @@ class Chunks:
         """``apply(shipped, argument, first row, arrays)`` for each chunk, merged in a fixed order."""
         argument = _task(argument)
         results = [
-            dask.delayed(_apply)(apply, shipped, argument, start, *pieces)
-            for start, pieces in zip(self._starts, self._pieces)
+            _call(_apply, apply, shipped, argument, start, *pieces) for start, pieces in zip(self._starts, self._pieces)
         ]
         while len(results) > _FAN_IN:
-            results = [dask.delayed(merge)(*results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
+            results = [_call(merge, *results[i : i + _FAN_IN]) for i in range(0, len(results), _FAN_IN)]
         return merge(*dask.compute(*results, optimize_graph=False))
 
 
@@ -61,8 +60,13 @@ class _Held:
         return self.value
 
 
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    """A task with a key of its own, whatever Dask's ``delayed_pure`` says."""
+    return dask.delayed(function, name="downhill", pure=False)(*args)
+
+
 def _task(value: Any) -> Any:
-    return dask.delayed(_Held(value), name="downhill")()
+    return _call(_Held(value))
 
 
 def _in_chunks_of_rows(column: Column, lengths: tuple[int, ...]) -> Any:
@@ -70,7 +74,7 @@ def _in_chunks_of_rows(column: Column, lengths: tuple[int, ...]) -> Any:
     chunks = tuple(lengths if axis == column.axis else -1 for axis in range(len(array.shape)))
     if not sources.is_dask(array):
         array = array if column.resident is None or column.axis else column.resident
-        return dask.array.from_array(array, chunks, asarray=False)
+        return dask.array.from_array(array, chunks, name=False, asarray=False)
     array = array.rechunk(chunks)
     are_floats = array.dtype.kind == column.port.dtype.kind == "f"
     return array.astype(column.port.dtype) if are_floats else array
