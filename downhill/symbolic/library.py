@@ -13,7 +13,9 @@ from typing import Any, TypeAlias
 Variable: TypeAlias = Any
 Apply: TypeAlias = Any
 
-_CANDIDATES = ("pytensor", "aesara")
+# The one that is supported on this Python comes first: before 3.12 there is only PyTensor 2.
+_CANDIDATES = ("pytensor", "aesara") if sys.version_info >= (3, 12) else ("aesara", "pytensor")
+_TITLES = {"aesara": "Aesara", "pytensor": "PyTensor"}
 _NOISY_LOGGERS = ("aesara.configdefaults", "aesara.tensor.blas", "pytensor.configdefaults")
 
 
@@ -65,6 +67,16 @@ SharedVariable = module("compile.sharedvalue").SharedVariable
 RandomType = module("tensor.random.type").RandomType
 FunctionGraph = module("graph.fg").FunctionGraph
 Mode = module("compile.mode").Mode
+
+
+def refuse_other_library(value: Any, argument: str) -> None:
+    """Raise if ``value`` is a variable of the library that is not in use."""
+    (other,) = set(_CANDIDATES) - {NAME}
+    if any(kind.__module__.partition(".")[0] == other for kind in type(value).__mro__):
+        raise TypeError(
+            f"{argument} was built with {_TITLES[other]}, but downhill is using {_TITLES[NAME]}, as both are "
+            f"installed; build it with {_TITLES[NAME]}, or import {other} before downhill and {NAME} only after"
+        )
 
 
 def is_sparse(variable: Variable) -> bool:
