@@ -26,12 +26,14 @@ def _is_inside(index: int, length: int) -> bool:
     return -length <= index < length
 
 
-def _without_masks(build: Builder, index: Index) -> list[Any]:
+def _without_masks(build: Builder, x: Node, index: Index) -> list[Any]:
     entries: list[Any] = []
     for entry in index:
         if not isinstance(entry, Node) or entry.dtype != "bool":
             entries.append(entry)
         elif entry.base.op == "constant" and entry.strides == dense_strides(entry.shape) and entry.offset == 0:
+            for length, masked in zip(x.shape[sum(each is not None for each in entries) :], entry.shape):
+                build.same(length, masked, "a boolean mask")
             entries += map(build.constant, np.nonzero(entry.base.detail.reshape(entry.shape)))
         else:
             raise Uncovered("indexing by a boolean mask, which gives a shape that depends on the data")
@@ -43,7 +45,7 @@ class Selection:
 
     def __init__(self, build: Builder, x: Node, index: Index) -> None:
         self._build = build
-        index = _without_masks(build, index)
+        index = _without_masks(build, x, index)
         offset, strides = x.offset, []
         shape: list[Dim] = []
         self.arrays: dict[int, Node] = {}

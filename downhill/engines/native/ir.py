@@ -296,6 +296,8 @@ class Builder:
         return self.reshape(pasted, background.shape)
 
     def check(self, condition: Node, error: type[Exception], message: str) -> None:
+        if not condition.shape and condition.base.op == "reduce" and condition.base.detail[0] == "and":
+            condition = condition if condition.base.shape else condition.base.args[0]  # Needs no total over the rows.
         if 0 not in condition.shape and condition.number is not True:
             varying = [axis for axis, stride in enumerate(condition.strides) if stride != 0]
             self.checks[self.node("check", (self.arrange(condition, varying),), (), "bool", (error, message))] = None

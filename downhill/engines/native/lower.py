@@ -120,12 +120,14 @@ class Lowering:
             entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
 
         def convert(entry: Any) -> Any:
+            if isinstance(entry, (np.integer, np.ndarray)):  # In a constant slice.
+                return int(entry)
             value = given[entry] if isinstance(entry, AnyVariable) else entry
             if isinstance(value, slice):
                 parts = [convert(part) for part in (value.start, value.stop, value.step)]
                 return slice(*(self.dim(part) if isinstance(part, Node) else part for part in parts))
             if not _are_sizes(value):
-                return int(value) if isinstance(value, np.integer) else value
+                return value
             return self.tensor(value, entry) if value.ndim or entry.type.dtype == "bool" else value.item()
 
         return [convert(entry) for entry in entries]
@@ -240,8 +242,11 @@ def _repeat(low: Lowering, node: Apply, x: Value, repeats: Value) -> Value:
     counts = set(low.dims(repeats))
     if len(counts) != 1:
         raise Uncovered("repeat with unequal counts")
-    x, count, axis = low.tensor(x, node.inputs[0]), low.build.length(counts.pop()), node.op.axis or 0
+    x, count = low.tensor(x, node.inputs[0]), low.build.length(counts.pop())
     x = low.build.reshape(x, [math.prod(x.shape)]) if node.op.axis is None else x
+    axis = (node.op.axis or 0) % len(x.shape)
+    if (given := math.prod(repeats.shape)) != 1:
+        low.build.same(given, x.shape[axis], "repeat, with a count for each element,")
     before, after = x.shape[: axis + 1], x.shape[axis + 1 :]
     axes = [*range(axis + 1), None, *range(axis + 1, len(x.shape))]
     spread = low.build.arrange(x, axes, [*before, count, *after])
@@ -430,8 +435,9 @@ def _reduce(low: Lowering, node: Apply, x: Value) -> Value:
     if _are_sizes(x) and x.size and len(axes) == x.ndim and dtype.startswith(("int", "bool")):
         dims = [compute(bool, each) if dtype == "bool" else each for each in x.flat]
         return _sizes(functools.reduce(functools.partial(compute, elementwise.ON_SIZES[function]), dims))
-    x = build.cast(low.tensor(x, node.inputs[0]), dtype)
-    return _reduced(build, function, x, axes, getattr(node.op, "initial", False))
+    x, accumulator = low.tensor(x, node.inputs[0]), getattr(node.op, "acc_dtype", None) or dtype
+    total = _reduced(build, function, build.cast(x, accumulator), axes, getattr(node.op, "initial", False))
+    return build.cast(total, dtype)
 
 
 def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:

@@ -5,6 +5,8 @@ import math
 import operator
 from collections.abc import Callable
 
+import numpy as np
+
 from . import error_function, externals, transcendental
 from .frame import Frame, Variable
 from .transcendental import exp, expm1, log, log1p
@@ -41,11 +43,22 @@ def _remainder(frame: Frame, a: Value, b: Value) -> Value:
     if not a.is_float:
         return _divide_whole(a, b)[1]
     truncated = _lane_by_lane("fmod", frame, a, b)
-    return ((truncated != 0) & ((truncated < 0) ^ (b < 0))).select(truncated + b, truncated)
+    return _wraps(truncated, b).select(truncated + b, truncated).intrinsic("copysign", b)
 
 
-def _floor_divide(a: Value, b: Value) -> Value:
-    return (a / b).intrinsic("floor") if a.is_float else _divide_whole(a, b)[0]
+def _wraps(truncated: Value, divisor: Value) -> Value:
+    """Whether C's remainder has another sign than Python's."""
+    return (truncated != 0) & ((truncated < 0) ^ (divisor < 0))
+
+
+def _floor_divide(frame: Frame, a: Value, b: Value) -> Value:
+    if not a.is_float:
+        return _divide_whole(a, b)[0]
+    # From the exact remainder, since the quotient may round up to a whole number, as 1.0 / 0.1 does.
+    truncated = _lane_by_lane("fmod", frame, a, b)
+    whole = ((a - truncated) / b).intrinsic("rint")
+    whole = _wraps(truncated, b).select(whole - 1, whole)
+    return (b == 0).select(a / b, whole.intrinsic("copysign", a / b))
 
 
 def _rounding(name: str) -> Callable[[Value], Value]:
@@ -86,6 +99,13 @@ def _sine(frame: Frame, x: Value, symbol: str) -> Value:
     return _mostly(frame, ~(abs(x) > transcendental.SINE_LIMIT), fast, symbol, x)
 
 
+def _logarithm(frame: Frame, x: Value, base: int) -> Value:
+    """Exact at the powers of the base, where a floor or a ceiling would make much of the last digit."""
+    fast = log(x) * (1 / math.log(base))
+    is_near_whole = abs(fast - fast.intrinsic("rint")) < abs(fast) * (8 * float(np.finfo(x.dtype).eps))
+    return _mostly(frame, ~is_near_whole, fast, f"log{base}", x)
+
+
 def _power(frame: Frame, base: Value, exponent: Value) -> Value:
     if base.dtype == "float64" or not (base.lanes or exponent.lanes):
         return _lane_by_lane("pow", frame, base, exponent)
@@ -113,7 +133,6 @@ PURE: dict[str, Callable[..., Value]] = {
     "exp": exp,
     "expm1": expm1,
     "floor": _rounding("floor"),
-    "floor_divide": _floor_divide,
     "greater": operator.gt,
     "greater_equal": operator.ge,
     "invert": operator.invert,
@@ -122,10 +141,8 @@ PURE: dict[str, Callable[..., Value]] = {
     "less": operator.lt,
     "less_equal": operator.le,
     "log": log,
-    "log10": lambda x: log(x) * (1 / math.log(10)),
     "log1mexp": _log1mexp,
     "log1p": log1p,
-    "log2": lambda x: log(x) / math.log(2),
     "maximum": maximum,
     "minimum": minimum,
     "multiply": operator.mul,
@@ -157,6 +174,9 @@ FRAMED: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(_lane_by_lane, name) for name in _FROM_C},
     **{name: functools.partial(_lane_by_lane, externals.PREFIX + name) for name in _FROM_SCIPY},
     "cos": functools.partial(_sine, symbol="cos"),
+    "floor_divide": _floor_divide,
+    "log10": functools.partial(_logarithm, base=10),
+    "log2": functools.partial(_logarithm, base=2),
     "power": _power,
     "remainder": _remainder,
     "sin": functools.partial(_sine, symbol="sin"),
