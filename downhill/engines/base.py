@@ -1,6 +1,5 @@
 """What all engines have in common."""
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ..data.batches import Batches
+from ..locks import cache_lock, compile_lock
 from ..symbolic.graphs import label
 from ..symbolic.library import Variable
 
@@ -50,12 +50,22 @@ class Recent:
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._items: OrderedDict[Hashable, Any] = OrderedDict()
-        self._lock = threading.Lock()
 
     def get(self, key: Hashable, build: Callable[[], Built]) -> Built:
-        with self._lock:
-            item = self._items.pop(key) if key in self._items else build()
+        if (item := self._find(key)) is None:
+            with compile_lock:
+                if (item := self._find(key)) is None:
+                    self._add(key, item := build())
+        return item
+
+    def _find(self, key: Hashable) -> Any:
+        with cache_lock:
+            if (item := self._items.get(key)) is not None:
+                self._items.move_to_end(key)
+            return item
+
+    def _add(self, key: Hashable, item: Any) -> None:
+        with cache_lock:
             self._items[key] = item
             if len(self._items) > self._capacity:
                 self._items.popitem(last=False)
-            return item

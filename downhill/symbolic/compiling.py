@@ -1,18 +1,20 @@
 """Compiles a graph with the library's own back end, around the places where that crashes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from ..locks import compile_lock
 from .library import IS_AESARA, config, function, module
-from .rewriting import FRAGILE_REWRITES, library_lock
+from .rewriting import with_sound_rewrites
 
 
 def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
-    with library_lock, _loadable_batched_dot():
-        return function(
-            inputs, outputs, updates=updates, mode=mode.excluding(*FRAGILE_REWRITES), on_unused_input="ignore"
-        )
+    def attempt(excluded: Sequence[str]) -> Any:
+        return function(inputs, outputs, updates=updates, mode=mode.excluding(*excluded), on_unused_input="ignore")
+
+    with compile_lock, _loadable_batched_dot():
+        return with_sound_rewrites(attempt)
 
 
 @contextmanager

@@ -3,8 +3,6 @@
 import ctypes
 import functools
 import hashlib
-import os
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,13 +10,12 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from ...locks import compile_lock
 from . import cache
 from .emit import emit, externals, target
 from .kernels import Code
 from .team import Driver
 
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _addresses: dict[str, int] = {}
 
 
@@ -66,7 +63,7 @@ def _compile(assembly: str, name: str) -> bytes:
 
 def _load(description: str, assembly: Callable[[str], str]) -> int:
     if description not in _addresses:
-        with _lock:
+        with compile_lock:
             if description not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + description.encode()).hexdigest()[:40]
                 code = cache.fetch(name, lambda: _compile(assembly(name), name))

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...locks import cached_property
 from . import jit, layout
 from .ir import Node
 from .kernels import Code, Instruction, Loop, Product, Ref

@@ -1,0 +1,29 @@
+"""Locks that are safe around ``fork``, whose child has none of the threads that would release them."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+Kept = TypeVar("Kept")
+
+# The libraries, LLVM and Numba keep global settings, caches and locks of their own while they compile.
+compile_lock = threading.RLock()
+# For a moment's work on a cache. No other lock is taken under it.
+cache_lock = threading.RLock()
+
+# A fork waits for both, in the reverse of this order, so that the child finds nothing half done.
+for _lock in (cache_lock, compile_lock):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class cached_property(Generic[Kept]):
+    """That of ``functools``, without the lock that it holds for all instances before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], Kept]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Kept:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        return vars(instance).setdefault(self._compute.__name__, self._compute(instance))
