@@ -1,8 +1,8 @@
 """Walking and rebuilding symbolic graphs."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from .library import Apply, Constant, SharedVariable, Variable, op_name, producer
+from .library import IS_AESARA, Apply, Constant, SharedVariable, Variable, op_name, producer
 
 
 def walk(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> tuple[list[Variable], list[Apply]]:
@@ -35,6 +35,14 @@ def free_inputs(leaves: Iterable[Variable]) -> list[Variable]:
 
 def shared_leaves(leaves: Iterable[Variable]) -> list[Variable]:
     return in_creation_order(leaf for leaf in leaves if isinstance(leaf, SharedVariable))
+
+
+def inner_constants(nodes: Iterable[Apply]) -> Iterator[Variable]:
+    """The constants inside the ops that hold graphs, such as scans."""
+    for node in nodes:
+        leaves, inner = walk(getattr(node.op, "inner_outputs", ()))
+        yield from (leaf for leaf in leaves if isinstance(leaf, Constant))
+        yield from inner_constants(inner) if inner else ()
 
 
 def label(variable: Variable, position: int) -> str:
@@ -72,6 +80,8 @@ def _remake(node: Apply, inputs: list[Variable]) -> list[Variable]:
         return op(*inputs, return_list=True)
     if op_name(op) == "Scan":  # Its inner graph was typed for the old broadcast patterns.
         inputs = [now if _pattern(now) == _pattern(old) else old for now, old in zip(inputs, node.inputs)]
+    if IS_AESARA and op_name(op) == "OpFromGraph":  # Its `make_node` rebuilds the op if a shared input changes.
+        return type(node)(op, inputs, [each.type() for each in node.outputs]).outputs
     return op.make_node(*inputs).outputs
 
 

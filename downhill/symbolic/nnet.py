@@ -1,5 +1,6 @@
 """Activations and losses that the libraries dropped or changed, with their Theano meanings."""
 
+from .labels import checked
 from .library import IS_AESARA, Variable, module, tensor
 
 _special = module("tensor.special")
@@ -36,7 +37,10 @@ def binary_crossentropy(probability: Variable, target: Variable) -> Variable:
 
 
 def categorical_crossentropy(probabilities: Variable, targets: Variable) -> Variable:
-    """The cross-entropy of each row, against rows of probabilities or a vector of integer labels."""
+    """The cross-entropy of each row, against rows of probabilities or a vector of integer labels.
+
+    A label that is negative or too large is an error.
+    """
     probabilities, targets = tensor.as_tensor_variable(probabilities), tensor.as_tensor_variable(targets)
     if targets.ndim == probabilities.ndim:
         return -(targets * tensor.log(probabilities)).sum(axis=-1)
@@ -45,4 +49,4 @@ def categorical_crossentropy(probabilities: Variable, targets: Variable) -> Vari
             "targets must have as many dimensions as probabilities, or be a vector of labels for a matrix; "
             f"got {targets.ndim} and {probabilities.ndim} dimensions"
         )
-    return -tensor.log(probabilities[tensor.arange(targets.shape[0]), targets])
+    return -tensor.log(probabilities[tensor.arange(targets.shape[0]), checked(targets, probabilities.shape[1])])

@@ -4,13 +4,18 @@ The libraries do this after differentiating, when some patterns no longer match.
 first is no remedy: those also remove ``zero_grad``, ``grad_clip`` and their kin.
 """
 
+import functools
+import math
 from collections.abc import Callable
 
+import numpy as np
+
 from .graphs import constant_scalar
-from .library import Variable, is_float, module, producer, tensor
+from .library import IS_AESARA, Variable, is_float, module, producer, tensor
+from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax, softmax
 
-Rule = Callable[[Variable], Variable | None]
+Pick = Callable[[Variable], Variable]
 
 # These pick or rearrange the elements of their first input, so an elementwise function commutes with them.
 _SELECTIONS = {
@@ -26,10 +31,12 @@ _SELECTIONS = {
 
 
 def stabilize(variable: Variable) -> Variable:
-    """A stable form of the last operation behind ``variable``, or the variable itself."""
+    """A safe and stable form of the last operation behind ``variable``, or the variable itself."""
+    if IS_AESARA and producer(variable) == "OpFromGraph" and not has_own_gradient(variable.owner.op):
+        return opened(variable, stabilize)
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
-    return variable if stable is None else stable.astype(variable.dtype)
+    return mend(variable) if stable is None else stable.astype(variable.dtype)
 
 
 def _argument(variable: Variable | None, name: str) -> Variable | None:
@@ -48,47 +55,159 @@ def _taken_from_one(variable: Variable) -> Variable | None:
     return variable.owner.inputs[1] if first is not None and constant_scalar(first) == 1 else None
 
 
-def _under_selections(rule: Rule, variable: Variable) -> Variable | None:
-    if producer(variable) not in _SELECTIONS:
-        return rule(variable)
-    source, *indices = variable.owner.inputs
-    inner = _under_selections(rule, source)
-    return None if inner is None else variable.owner.op(inner, *indices)
+def _as_it_is(variable: Variable) -> Variable:
+    return variable
 
 
-def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None) -> Variable:
-    peak = x.max(axis=axis, keepdims=True)
-    shift = module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
-    return tensor.log(tensor.exp(x - shift).sum(axis=axis)) + shift.sum(axis=axis)
+def _unselected(x: Variable, pick: Pick) -> tuple[Variable, Pick]:
+    """What ``x`` is a selection of, and how to make that selection and then ``pick`` from an array like it.
+
+    A logarithm must be taken of what is picked alone: an infinite slope elsewhere would spoil the gradient.
+    """
+    if producer(x) not in _SELECTIONS:
+        return x, pick
+    op, (source, *indices) = x.owner.op, x.owner.inputs
+    is_shuffle = producer(x) == "DimShuffle"
+
+    def select(like: Variable) -> Variable:
+        return pick(like.dimshuffle(op.new_order) if is_shuffle else op(like, *indices))
+
+    return _unselected(source, select)
 
 
-def _log_of(x: Variable) -> Variable | None:
+def _operands(x: Variable, pick: Pick) -> list[tuple[Variable, Pick]]:
+    """The arguments of an elementwise op, each with the way to pick from it, as it may be broadcast."""
+
+    def spread(like: Variable) -> Variable:
+        for each in x.owner.inputs:
+            like = like if all(each.broadcastable) else tensor.second(each, like)
+        return pick(like)
+
+    return [(each, pick if pick is _as_it_is else spread) for each in x.owner.inputs]
+
+
+def _without_infinities(peak: Variable) -> Variable:
+    return module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
+
+
+def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None, pick: Pick) -> Variable:
+    shift = _without_infinities(x.max(axis=axis, keepdims=True))
+    return tensor.log(pick(tensor.exp(x - shift).sum(axis=axis))) + pick(shift.sum(axis=axis))
+
+
+def _log_erfc(x: Variable) -> Variable:
+    """Far out, where ``erfc`` underflows, the asymptotic series. Each branch is given only what suits it."""
+    number = np.dtype(x.dtype).type
+    edge = number(15 if x.dtype == "float64" else 6)
+    is_far = x > edge
+    near, far = tensor.switch(is_far, edge, x), tensor.switch(is_far, x, edge)
+    ratio, series = number(-0.5) / tensor.square(far), number(0)
+    for odd in range(15, 0, -2):
+        series = ratio * number(odd) * (1 + series)
+    tail = tensor.log1p(series) - tensor.square(far) - tensor.log(far * number(math.sqrt(math.pi)))
+    return tensor.switch(is_far, tail, tensor.log(tensor.erfc(near)))
+
+
+def _log_softplus(x: Variable) -> Variable:
+    edge = np.dtype(x.dtype).type(-40)  # Below this, softplus(x) is exp(x) to the last digit.
+    return tensor.switch(x < edge, x, tensor.log(tensor.softplus(tensor.switch(x < edge, edge, x))))
+
+
+# The logarithms of functions that are never negative, in terms of their argument.
+_LOG_OF_POSITIVE: dict[str, Pick] = {
+    "Cosh": lambda x: x + tensor.softplus(-2 * x) - np.dtype(x.dtype).type(math.log(2)),
+    "Erfc": _log_erfc,
+    "Exp": _as_it_is,
+    "Sigmoid": lambda x: -tensor.softplus(-x),
+    "Softplus": _log_softplus,
+}
+# The same for one less the function, and for one plus the function.
+_LOG_OF_COMPLEMENT: dict[str, Pick] = {
+    "Erf": _log_erfc,
+    "Exp": tensor.log1mexp,
+    "Sigmoid": lambda x: -tensor.softplus(x),
+}
+_LOG_OF_SUCCESSOR: dict[str, Pick] = {"Erf": lambda x: _log_erfc(-x), "Exp": tensor.softplus}
+
+
+def _from_table(table: dict[str, Pick], x: Variable, pick: Pick) -> Variable | None:
+    x, pick = _unselected(x, pick)
+    function = table.get(producer(x) or "")
+    return function and function(pick(x.owner.inputs[0].astype(x.dtype)))
+
+
+def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
+    x, pick = _unselected(x, pick)
     kind = producer(x)
-    if kind == "Softmax":
-        return log_softmax(x.owner.inputs[0], x.owner.op.axis)
-    if kind == "Sigmoid":
-        return -tensor.softplus(-x.owner.inputs[0].astype(x.dtype))
-    if kind == "Exp":
-        return x.owner.inputs[0].astype(x.dtype)
-    if (exponent := _argument(_argument(x, "Sum"), "Exp")) is not None and is_float(exponent):
-        return _log_sum_exp(exponent, x.owner.op.axis)
+    if (logarithm := _log_of_positive(x, pick)) is not None:
+        return logarithm
+    if kind in ("Mul", "TrueDiv", "TrueDivide"):
+        return _log_of_product(x, pick)
     if (excess := _added_to_one(x)) is not None:
-        return _log1p(excess)
+        return _log1p(excess, pick)
     if (shortfall := _taken_from_one(x)) is not None:
-        return _under_selections(_log_of_complement, shortfall)
+        return _from_table(_LOG_OF_COMPLEMENT, shortfall, pick)
+    if kind == "Expm1" or (kind == "Sub" and constant_scalar(x.owner.inputs[1]) == 1):
+        exponent = _argument(x, "Expm1") if kind == "Expm1" else _argument(x.owner.inputs[0], "Exp")
+        if exponent is not None:
+            exponent = pick(exponent.astype(x.dtype))
+            return exponent + tensor.log1mexp(-exponent)
+    if kind == "Sub" and (exponents := _exponents(x, pick)):
+        larger, smaller = exponents
+        return larger + tensor.log1mexp(smaller - larger)
     return None
 
 
-def _log_of_complement(x: Variable) -> Variable | None:
-    logit = _argument(x, "Sigmoid")
-    return None if logit is None else -tensor.softplus(logit)
+def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:
+    x, pick = _unselected(x, pick)
+    kind = producer(x)
+    if kind == "Softmax":
+        return pick(log_softmax(x.owner.inputs[0], x.owner.op.axis))
+    if (exponent := _argument(_argument(x, "Sum"), "Exp")) is not None and is_float(exponent):
+        return _log_sum_exp(exponent, x.owner.op.axis, pick)
+    if kind == "Add" and (exponents := _exponents(x, pick)):
+        shift = _without_infinities(functools.reduce(tensor.maximum, exponents))
+        return tensor.log(tensor.add(*(tensor.exp(each - shift) for each in exponents))) + shift
+    return _from_table(_LOG_OF_POSITIVE, x, pick)
 
 
-def _log1p(x: Variable) -> Variable | None:
-    if (exponent := _argument(x, "Exp")) is not None:
-        return tensor.softplus(exponent)
-    negated = _argument(x, "Neg")
-    return None if negated is None else _under_selections(_log_of_complement, negated)
+def _exponents(x: Variable, pick: Pick) -> list[Variable] | None:
+    """The exponents of the terms of a sum or a difference, if each term is an exponential."""
+    found = []
+    for term, pick_term in _operands(x, pick):
+        term, pick_term = _unselected(term, pick_term)
+        if producer(term) == "Exp":
+            found.append(pick_term(term.owner.inputs[0].astype(x.dtype)))
+        elif producer(term) == producer(x) == "Add" and (inner := _exponents(term, pick_term)):
+            found += inner
+        else:
+            return None
+    return found
+
+
+def _log_of_product(x: Variable, pick: Pick) -> Variable | None:
+    """A sum of logarithms, if one of them has a stable form and none can be of a negative number in vain."""
+    if len(x.owner.inputs) != 2 or not is_float(x):
+        return None
+    operands = _operands(x, pick)
+    logarithms = [_log_of_positive(*each) for each in operands]
+    for place, (factor, _) in enumerate(operands):
+        if logarithms[1 - place] is None and (logarithms[place] is not None or (constant_scalar(factor) or 0) > 0):
+            logarithms[1 - place] = _log_of(*operands[1 - place])
+    if all(each is None for each in logarithms):
+        return None
+    first, second = (
+        tensor.log(pick_factor(factor).astype(x.dtype)) if logarithm is None else logarithm
+        for logarithm, (factor, pick_factor) in zip(logarithms, operands)
+    )
+    return first + second if producer(x) == "Mul" else first - second
+
+
+def _log1p(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
+    x, pick = _unselected(x, pick)
+    if (negated := _argument(x, "Neg")) is not None:
+        return _from_table(_LOG_OF_COMPLEMENT, negated, pick)
+    return _from_table(_LOG_OF_SUCCESSOR, x, pick)
 
 
 def _ratio(top: Variable, bottom: Variable) -> Variable | None:
@@ -116,7 +235,7 @@ def _label_crossentropy(probabilities: Variable, labels: Variable) -> Variable:
 
 _RULES: dict[str, Callable[..., Variable | None]] = {
     "CrossentropyCategorical1Hot": _label_crossentropy,
-    "Log": lambda x: _under_selections(_log_of, x),
+    "Log": _log_of,
     "Log1p": _log1p,
     "TrueDiv": _ratio,
     "TrueDivide": _ratio,

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import noise
 from .graphs import constant_scalar, rebuild, shared_leaves, walk
-from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, tensor
+from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, producer, tensor
 
 KEYED_DRAWS = ("BernoulliRV", "BinomialRV", "NormalRV", "UniformRV")
 MAX_TRIALS = 256
@@ -19,14 +19,20 @@ def implicit_updates(outputs: Sequence[Variable], explicit: Collection[Variable]
     while True:
         leaves, nodes = walk([*outputs, *found.values()])
         added = {
-            state: _last_state(state, nodes) if state.default_update is None else state.default_update
+            state: _last_state(state, nodes) if default_update_of(state) is None else state.default_update
             for state in shared_leaves(leaves)
             if state not in explicit and state not in found
-            if is_random(state) or state.default_update is not None
+            if is_random(state) or default_update_of(state) is not None
         }
         if not added:
             return found
         found.update(added)
+
+
+def default_update_of(state: Variable) -> Variable | None:
+    """Aesara's ``OpFromGraph`` leaves a placeholder on each shared variable that it closes over."""
+    update = state.default_update
+    return None if update is None or producer(update) == "UpdatePlaceholder" else update
 
 
 def _last_state(generator: Variable, nodes: Sequence[Apply]) -> Variable:

@@ -1,0 +1,103 @@
+"""Safe forms of indexing by arrays."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .library import Apply, Constant, Variable, module, op_name, producer, tensor
+
+
+def _operands(node: Apply) -> int:
+    """How many inputs come before the index: the array, and the values if any are written."""
+    return 1 if op_name(node.op) == "AdvancedSubtensor" else 2
+
+
+def _index_of(node: Apply) -> list[Any]:
+    """The index as a user would write it: slices, None, and variables."""
+    entries = node.inputs[_operands(node) :]
+    if hasattr(node.op, "idx_list"):
+        return list(module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list))
+
+    def plain(entry: Variable) -> Any:
+        if producer(entry) == "MakeSlice":
+            return slice(*map(plain, entry.owner.inputs))
+        return entry.data if isinstance(entry, Constant) and not hasattr(entry, "ndim") else entry
+
+    return [plain(entry) for entry in entries]
+
+
+def _is_mask(entry: Any) -> bool:
+    return getattr(entry, "dtype", None) == "bool"
+
+
+def _axes_taken(entry: Any) -> int:
+    return 0 if entry is None else entry.ndim if _is_mask(entry) else 1
+
+
+def with_masks_checked(node: Apply) -> Apply:
+    """Rewrites and engines turn a constant mask into the places where it is true, whatever its length."""
+    x, *others = node.inputs
+    lengths: list[int | None] = []
+    for entry in _index_of(node):
+        lengths += entry.data.shape if _is_mask(entry) and isinstance(entry, Constant) else [None] * _axes_taken(entry)
+    checked = with_lengths(x, lengths, "a boolean mask")
+    return node if checked is x else node.op.make_node(checked, *others)
+
+
+def with_lengths(x: Variable, lengths: Sequence[int | None], source: str) -> Variable:
+    """``x``, which must have these lengths along its first axes."""
+    lengths = [*lengths, *[None] * (x.ndim - len(lengths))]
+    for axis, (wanted, known) in enumerate(zip(lengths, x.type.shape)):
+        if None not in (wanted, known) and wanted != known:
+            raise ValueError(f"{source} of length {wanted} is applied to axis {axis}, whose length is {known}")
+    is_known = all(wanted in (None, known) for wanted, known in zip(lengths, x.type.shape))
+    return x if is_known else tensor.specify_shape(x, lengths)
+
+
+def plain_indexing(node: Apply) -> Variable:
+    """The same with slices first, and then with the indexed axes in front and arrays alone as the index.
+
+    Where arrays stand among slices, Aesara infers the wrong shape, and its rewrites crash or compute with that.
+    """
+    index = _index_of(node)
+    places = [place for place, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
+    if len(places) == len(index) or not places:
+        return node.outputs[0]
+    arrays = [index[place] for place in places]
+    x = node.inputs[0]
+    slices: list[slice] = []
+    indexed: list[int] = []
+    new_order: list[Any] = []
+    for place, entry in enumerate(index):
+        first, count = len(slices), 1 if entry is None else _axes_taken(entry)
+        indexed += range(first, first + count) if place in places else []
+        slices += [entry if isinstance(entry, slice) else slice(None)] * count
+        new_order += ["x"] if entry is None else [None] * count
+    axes = iter(range(x.ndim))
+    new_order = [each or next(axes) for each in new_order] + list(axes)
+    padded = _shuffled(x, new_order)
+    is_sliced = any(each != slice(None) for each in slices)
+    sliced = padded[tuple(slices)] if is_sliced else padded
+    to_front = [*indexed, *(axis for axis in range(sliced.ndim) if axis not in indexed)]
+    picked = _shuffled(sliced, to_front)[tuple(arrays)]
+    # NumPy puts the axes of the arrays first, unless the arrays stand together.
+    count = picked.ndim - (sliced.ndim - len(indexed))
+    before = indexed[0] if places[-1] - places[0] + 1 == len(places) else 0
+    to_numpy = [*range(count, count + before), *range(count), *range(count + before, picked.ndim)]
+    if _operands(node) == 1:
+        return _shuffled(picked, to_numpy)
+
+    values = tensor.shape_padleft(node.inputs[1], picked.ndim - node.inputs[1].ndim)
+    written = node.op(picked.owner.inputs[0], _shuffled(values, _inverse(to_numpy)), *arrays)
+    written = _shuffled(written, _inverse(to_front))
+    written = tensor.set_subtensor(sliced, written) if is_sliced else written
+    added = [axis for axis, each in enumerate(new_order) if each == "x"]
+    written = module("tensor.shape").specify_broadcastable(written, *added)
+    return _shuffled(written, [axis for axis in range(written.ndim) if axis not in added])
+
+
+def _shuffled(x: Variable, order: Sequence[Any]) -> Variable:
+    return x if list(order) == list(range(x.ndim)) else x.dimshuffle(order)
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)

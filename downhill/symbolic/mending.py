@@ -1,0 +1,101 @@
+"""Restates operations that the libraries' rewrites, types or back ends get wrong, in forms that they get right.
+
+This comes before the gradient, which then has the same safe forms, and so it serves every engine.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .graphs import constant_scalar, rebuild, walk
+from .indices import plain_indexing, with_lengths, with_masks_checked
+from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, producer, shared, tensor
+
+_ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
+
+
+def mend(variable: Variable) -> Variable:
+    """A safe form of the last operation behind ``variable``, or the variable itself."""
+    rule = _RULES.get(producer(variable) or "")
+    mended = rule(variable.owner) if rule else None
+    return variable if mended is None else mended
+
+
+def opened(variable: Variable, improve: Callable[[Variable], Variable] | None = None) -> Variable:
+    """The graph inside an ``OpFromGraph`` in its place. Aesara's crash on static shapes and on shared variables."""
+    if producer(variable) != "OpFromGraph":
+        return variable
+    op, inputs = variable.owner.op, variable.owner.inputs
+    return rebuild([op.inner_outputs[variable.index]], dict(zip(op.inner_inputs, inputs)), improve or opened)[0]
+
+
+def has_own_gradient(op: Any) -> bool:
+    """Whether one of Aesara's ``OpFromGraph`` ops must stay whole until it has been differentiated."""
+    return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default",) * 3
+
+
+def _indexing(node: Apply) -> Variable:
+    node = with_masks_checked(node)
+    return plain_indexing(node) if IS_AESARA else node.outputs[0]
+
+
+def _cumulation(node: Apply) -> Variable | None:
+    """The libraries give the result the type of its terms, in which a count of booleans is an "or"."""
+    (x,) = node.inputs
+    wide = np.ones(1, x.dtype).cumsum().dtype.name
+    return None if wide == x.dtype else node.op(x.astype(wide))
+
+
+def _repeat(node: Apply) -> Variable | None:
+    """Rewrites work out the length of the result without a look at the number of counts."""
+    x, counts = node.inputs
+    x, axis = (x.flatten(), 0) if node.op.axis is None else (x, node.op.axis % x.ndim)
+    if isinstance(counts, Constant) and counts.data.size != 1:
+        x = with_lengths(x, [*[None] * axis, counts.data.size], "a list of repeat counts")
+        # As a gather it has a gradient, and the native engine covers it.
+        return mend(x[(*[slice(None)] * axis, np.arange(counts.data.size).repeat(counts.data))])
+    return None
+
+
+def _floor_division(node: Apply) -> Variable | None:
+    """Aesara's C code rounds the quotient before it takes the floor, so that ``1.0 // 0.1`` is 10."""
+    (a, b), (rough,) = node.inputs, node.outputs
+    if not is_float(rough):
+        return None
+    whole = tensor.round((a - a % b) / b)
+    return module("gradient").zero_grad(tensor.switch(tensor.isnan(whole), rough, whole).astype(rough.dtype))
+
+
+def _rounding(node: Apply) -> Variable | None:
+    """Rewrites turn ``x / 49`` into ``x * (1 / 49)``, and the floor of ``49 / 49`` is then 0.
+
+    They leave alone a divisor that is a shared variable.
+    """
+    (x,), (result,) = node.inputs, node.outputs
+    if not is_float(x) or (producer(result) == "Cast" and is_float(result)):
+        return None
+    outside = _NotArithmetic()
+    nodes = walk([x], outside)[1]
+    divisors = [each.inputs[1] for each in nodes if producer(each.outputs[0]) in ("TrueDiv", "TrueDivide")]
+    hidden = {
+        each: shared(np.array(number, each.dtype)).dimshuffle(["x"] * each.ndim)
+        for each in divisors
+        if (number := constant_scalar(each)) and abs(np.frexp(number)[0]) != 0.5
+    }
+    return node.op(*rebuild([x], hidden, stop=outside)) if hidden else None
+
+
+class _NotArithmetic:
+    def __contains__(self, variable: Variable) -> bool:
+        return producer(variable) not in _ARITHMETIC
+
+
+_RULES: dict[str, Callable[[Apply], Variable | None]] = {
+    "AdvancedIncSubtensor": _indexing,
+    "AdvancedSubtensor": _indexing,
+    "CumOp": _cumulation,
+    "Repeat": _repeat,
+    **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
+    **({"FloorDivide": _floor_division} if IS_AESARA else {}),
+}
