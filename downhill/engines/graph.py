@@ -2,20 +2,24 @@
 
 import copy
 import operator
+import os
 import threading
-from functools import cached_property
+import weakref
 from typing import Any
 
 import numpy as np
 
 from ..data.batches import Batches
+from ..locks import cached_property, compile_lock
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import is_random, is_sparse, module
+from .bad_labels import naming_the_row
 from .base import Outcome, Recent, misfit
 from .step import HEALTHY, Step
 from .undo import Undo
 
 _compiled = Recent(16)
+_all_compiled: weakref.WeakSet["_Compiled"] = weakref.WeakSet()
 _value_in = operator.itemgetter(0)
 
 
@@ -32,6 +36,16 @@ class _Compiled:
             cell[0] = None
         self.function.trust_input = True
         self.lock = threading.Lock()
+        self.has_run = False
+        _all_compiled.add(self)
+
+
+def _unlock_all() -> None:
+    for each in _all_compiled:
+        each.lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_all)
 
 
 class GraphEngine:
@@ -76,6 +90,14 @@ class GraphEngine:
     def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
         if saves:
             self._saved = [copy.copy(cell[0]) for cell in self._state]
+        if self._compiled.has_run:
+            return self._run_on_our_values(batches, values)
+        with compile_lock:  # Numba compiles in the first call.
+            outcome = self._run_on_our_values(batches, values)
+            self._compiled.has_run = True
+            return outcome
+
+    def _run_on_our_values(self, batches: Batches, values: np.ndarray) -> Outcome:
         with self._compiled.lock:
             for theirs, ours in self._cells:
                 theirs[0] = ours[0]
@@ -96,7 +118,7 @@ class GraphEngine:
             try:
                 values[index] = outputs = call(*batch)
             except Exception as error:
-                return index, self._explained(error, batch)
+                return index, naming_the_row(self._explained(error, batch), self._step, [(batches, index)])
             if outputs[-1] != HEALTHY:
                 return index + 1, None
         return batches.count, None

@@ -1,17 +1,18 @@
 """The step: what an engine computes for one batch."""
 
 import copy
+import hashlib
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from ..symbolic import graphs
-from ..symbolic.library import Constant, SharedVariable, Variable, tensor
+from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor
+from ..symbolic.mending import opened
 
 HEALTHY = 1.0
-_SMALL_CONSTANT = 64
 
 
 class Step:
@@ -48,7 +49,7 @@ class Step:
     def _results(self) -> list[Variable]:
         return [*self.outputs, *self.model_values, *self.watched, *self.updates.values(), *self.updates]
 
-    @cached_property
+    @property
     def signature(self) -> Hashable:
         """Equal for steps that differ only in the values of their shared variables."""
         numbers = {variable: i for i, variable in enumerate(dict.fromkeys([*self.inputs, *self._leaves]))}
@@ -57,16 +58,27 @@ class Step:
             parts.append((node.op, *(numbers[each] for each in node.inputs)))
             for output in node.outputs:
                 numbers[output] = len(numbers)
+        parts += map(_describe_leaf, graphs.inner_constants(self.nodes))
         return (*parts, len(self.outputs), len(self.updates), *(numbers[each] for each in self._results()))
 
     def without_values(self) -> "Step":
-        """The same step over empty shared variables, so that what is compiled from it holds no model."""
+        """The same step over empty shared variables, so that what is compiled from it holds no model.
+
+        Its constants are copies, since the libraries' own are the user's arrays, which may be refilled.
+        """
         empty = {}
         for variable in self.shared:
             empty[variable] = variable.clone()
             empty[variable].container = copy.copy(variable.container)
             empty[variable].container.storage = [None]
-        new = dict(zip(self._results(), graphs.rebuild(self._results(), empty)))
+            empty[variable].default_update = None  # All updates are among the step's.
+        copies = {
+            leaf: type(leaf)(leaf.type, leaf.data.copy(), leaf.name)
+            for leaf in self._leaves
+            if isinstance(leaf, Constant) and _is_array(leaf.data)
+        }
+        results = graphs.rebuild(self._results(), empty | copies, opened if IS_AESARA else None)
+        new = dict(zip(self._results(), results))
         other = copy.copy(self)
         other.shared = list(empty.values())
         other.outputs, other.model_values, other.watched = (
@@ -78,7 +90,7 @@ class Step:
 
 
 class _SameObject:
-    """Stands for a constant that is too large to compare, and keeps its identity from being reused."""
+    """Stands for a constant that is not an array, and keeps its identity from being reused."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -90,10 +102,20 @@ class _SameObject:
         return isinstance(other, _SameObject) and other.value is self.value
 
 
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.ndarray) or scipy.sparse.issparse(value)
+
+
+def _digest(array: Any) -> bytes:
+    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
+
+
 def _describe_leaf(leaf: Variable) -> Hashable:
     if not isinstance(leaf, Constant):
         return leaf.type, isinstance(leaf, SharedVariable)
     data = leaf.data
-    if isinstance(data, (np.ndarray, np.generic)) and data.size <= _SMALL_CONSTANT:
-        return leaf.type, data.shape, data.tobytes()
+    if scipy.sparse.issparse(data):
+        return leaf.type, data.shape, *map(_digest, (data.data, data.indices, data.indptr))
+    if isinstance(data, (np.ndarray, np.generic)):
+        return leaf.type, data.shape, _digest(data)
     return leaf.type, repr(data) if isinstance(data, slice) else _SameObject(data)

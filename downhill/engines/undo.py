@@ -51,10 +51,21 @@ class Undo:
             if self._state_bytes > _SMALL_STATE_BYTES:
                 self._keep(batches, noise)
         else:
-            if error is None or engine.errors_write:
-                self._go_back(engine, _first(batches, done - (error is None)), noise, values.shape[1])
-            self._journal.clear()
+            self.take_back(engine, batches, values, outcome, noise)
         return outcome
+
+    @property
+    def needs_only_saves(self) -> bool:
+        """Whether an engine may skip ``run``, save at every call, and call ``take_back`` when an update fails."""
+        return not self._generators and self._state_bytes <= _SMALL_STATE_BYTES
+
+    def take_back(
+        self, engine: Reversible, batches: Batches, values: np.ndarray, outcome: Outcome, noise: Noise
+    ) -> None:
+        done, error = outcome
+        if error is None or engine.errors_write:
+            self._go_back(engine, _first(batches, done - (error is None)), noise, values.shape[1])
+        self._journal.clear()
 
     def _keep(self, batches: Batches, noise: Noise) -> None:
         """Keep copies of the batches, whose arrays may be refilled, for as long as that costs less than saving."""
@@ -94,7 +105,7 @@ def _parts(batches: Batches) -> list[tuple[Any, int]]:
     """The arrays that the updates read, each with the number of updates in a row that read them."""
     if batches.starts is None:
         return [(batches.arrays, batches.count)]
-    return [([array[start : start + batches.size] for array in batches.arrays], 1) for start in batches.starts]
+    return [(batches.rows_first(index), 1) for index in range(batches.count)]
 
 
 def _bytes_of(array: Any) -> int:

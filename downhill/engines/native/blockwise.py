@@ -3,7 +3,7 @@
 import copy
 import functools
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...symbolic.streams import draw_keys
+from ..bad_labels import naming_the_row
 from ..base import Outcome, Recent, misfit
 from ..step import Step
 from . import layout
@@ -131,6 +132,7 @@ class BlockwiseEngine(NativeEngine):
 
     def sum_rows(self) -> None:
         self._follow_shared()
+        self._machine.copy_first(0)  # Blocks of rows change no state.
         # The generators stay as they are; `finish` draws the same keys for good.
         shared = {
             slot: draw_keys(value, 1, is_frozen=True) if slot in self._slots.keys else value
@@ -150,16 +152,20 @@ class BlockwiseEngine(NativeEngine):
 
     def finish(self, values: np.ndarray) -> Outcome:
         if isinstance(self._totals, Exception):
-            return 0, self._totals
+            return 0, naming_the_row(self._totals, self._step, self._suspects())
         assert self._schedule is not None
         self._machine.use(self._schedule)
         with np.errstate(over="ignore"):
             for place, (_, total) in zip(self._machine.kept(), self._totals):
                 place[:] = total
+        self._machine.copy_first(self._saved.copies)
         self._arrays = ()  # What is left of the update reads no rows.
         if self._undo:
             self._undo.start_afresh()  # Earlier updates cannot be made again without their totals.
         return self.run(Batches(self._arrays, 1), values)
+
+    def _suspects(self, *_: Any) -> Iterator[tuple[Batches, int]]:
+        return ((self._batch.read(*block), 0) for block in self._batch.blocks())
 
     def listing(self) -> str:
         return f"# For each block of rows\n{listing(self._alone.schedule)}\n\n# With their totals\n{super().listing()}"

@@ -176,6 +176,7 @@ def drive(job: int, worker: int) -> int:
             break
         update += 1
         if peek(peek(slots, at.OUTPUT_SLOT), peek(job, at.JOB_HEALTH)) != _HEALTHY_BITS:
+            error = at.UNHEALTHY
             break
     poke(job, at.JOB_ERROR, error)
     return update

@@ -1,5 +1,6 @@
 """The native engine: keeps the machine in step with the shared variables and the data."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from ...data.batches import Batches
 from ...data.convert import packed
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
+from ..bad_labels import naming_the_row
 from ..base import Outcome, Uncovered, misfit
 from ..step import Step
 from ..undo import Undo
@@ -91,7 +93,7 @@ class NativeEngine:
     errors_write = False
 
     def __init__(self, step: Step, threads: int | None) -> None:
-        self._inputs = step.inputs
+        self._step, self._inputs = step, step.inputs
         self.program = program_for(step)
         self.shared = SharedValues(step)
         inputs = range(layout.FIRST_FREE_SLOT, layout.FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
@@ -99,6 +101,7 @@ class NativeEngine:
         self._slots = Slots(inputs, shared, [shared[number] for number in self.shared.generators], len(step.outputs))
         self._machine = Machine(self._slots, threads)
         self._undo, self._saved = Undo(step) if step.watched else None, SavedState()
+        self._is_plain = not self._slots.keys
         self._has_sparse = any(map(is_sparse, step.inputs))
         self._arrays: Any = None
         self._parts: Any = None
@@ -116,14 +119,28 @@ class NativeEngine:
                 self._bind(batches)
             except Misfit as cause:
                 return 0, misfit(self._inputs, [each.shape for each in batches.batch(0)], cause)
-        return self._undo.run(self, batches, values) if self._undo else self.advance(batches, values, False)
+        if self._is_plain:  # The shortest way, as a small model's update takes less time than a call in Python.
+            outcome = self._machine.run(batches.count, batches.starts, values)
+            if not self._machine.has_stopped:
+                return outcome
+            if self._undo:
+                self._undo.take_back(self, batches, values, outcome, [])
+        else:
+            outcome = self._undo.run(self, batches, values) if self._undo else self.advance(batches, values, False)
+        done, error = outcome
+        return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
+
+    def _suspects(self, batches: Batches, index: int) -> Iterator[tuple[Batches, int]]:
+        """The batches in which to look for the cause of an error."""
+        yield batches, index
 
     def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
         if batches.arrays is not self._arrays:
             self._bind(batches)
         if self._slots.keys:
             self._point_at_new_keys(batches.count)
-        return self._machine.run(batches.count, batches.starts, values, self._saved.copies if saves else 0)
+        self._machine.copy_first(self._saved.copies if saves or self._is_plain else 0)
+        return self._machine.run(batches.count, batches.starts, values)
 
     def restore(self) -> None:
         self._saved.restore()
@@ -132,6 +149,8 @@ class NativeEngine:
         if self._undo:
             self._undo.start_afresh()
             self._saved.follow(self.shared.state())
+            self._is_plain = self._undo.needs_only_saves and not self._slots.keys
+            self._machine.copy_first(self._saved.copies)
         self._arrays = self._layout = None
         for slot, value in zip(self._slots.shared, self.shared.values):
             self._machine.slots[slot] = address(value) if isinstance(value, np.ndarray) else 0

@@ -27,9 +27,10 @@ BUFFER_SLOT, BUFFER_OFFSET, BUFFER_PER_UNIT, BUFFER_PER_TASK, BUFFER_WORDS = ran
     JOB_HEALTH,  # The position of the health among the outputs.
     JOB_MOVERS,
     JOB_COPIES,  # The address of the copies to make before the first update, or zero.
-    JOB_ERROR,
+    JOB_ERROR,  # The number of a failed check, UNHEALTHY, or zero.
     JOB_HEADER,
 ) = range(12)
+UNHEALTHY = -1
 MOVER_SLOT, MOVER_BASE, MOVER_PER_ROW, MOVER_PER_UPDATE, MOVER_WORDS = range(5)
 # Copies are these records, and then a zero.
 COPY_SOURCE, COPY_TARGET, COPY_BYTES, COPY_WORDS = range(4)

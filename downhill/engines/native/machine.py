@@ -34,6 +34,7 @@ class Machine:
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Schedule, Schedule]
         self._tasks = 1
+        self.has_stopped = 0  # Whether the last run ended on an error or on an update that was not healthy.
         self.slots = (ctypes.c_int64 * slots.shared.stop)()
         moving = [layout.OUTPUT_SLOT, *slots.inputs, *slots.keys]
         self.job = job = (ctypes.c_int64 * (layout.JOB_HEADER + layout.MOVER_WORDS * len(moving)))()
@@ -66,6 +67,10 @@ class Machine:
         mover = self.mover_of[slot]
         self.job[mover + layout.MOVER_BASE], self.job[mover + layout.MOVER_PER_UPDATE] = address(keys), keys.itemsize
 
+    def copy_first(self, table: int) -> None:
+        """Start each run with the copies in the table at this address, or with none if it is zero."""
+        self.job[layout.JOB_COPIES] = table
+
     def kept(self) -> list[np.ndarray]:
         """Views of the buffers that the schedule keeps."""
         return [np.frombuffer(self._memory, dtype, count, offset) for offset, count, dtype in self._schedules[0].kept]
@@ -74,14 +79,14 @@ class Machine:
         for base, pitch in zip(self._input_bases, row_bytes):
             self.job[base - layout.MOVER_BASE + layout.MOVER_PER_ROW] = pitch
 
-    def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray, copies: int = 0) -> Outcome:
+    def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
         job = self.job
-        job[layout.JOB_COPIES] = copies
         job[layout.JOB_UPDATES] = updates
         job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
         job[self._output_base] = address(values)
         done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(self._job_address, 0)
-        if not job[layout.JOB_ERROR]:
+        self.has_stopped = job[layout.JOB_ERROR]
+        if self.has_stopped <= 0:
             return done, None
         is_short = starts is not None and bool(starts[done] > job[layout.JOB_LAST_FULL_START])
         kind, message = self._schedules[is_short].errors[job[layout.JOB_ERROR] - 1]
