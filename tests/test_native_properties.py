@@ -4,6 +4,7 @@ import os
 
 import numpy as np
 import pytest
+import random_graphs
 from support import assert_engines_agree
 
 from downhill.symbolic import grad, sign
@@ -109,6 +110,15 @@ SPECIAL = [
     lambda a, b: T.tanh(a) * sign(b),
     lambda a, b: T.switch(T.isnan(a) | T.isinf(b), 1, a),
 ]
+
+
+@pytest.mark.parametrize("seed", [*SEEDS[: len(SEEDS) // 2], *random_graphs.ONCE_WRONG])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_training_agrees_with_the_library_without_rewrites(seed):
+    if (expected := random_graphs.expected_of(seed)) is None:
+        pytest.skip("the library cannot compute this loss itself")
+    for engine in random_graphs.ENGINES:
+        random_graphs.check(seed, expected, engine)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
