@@ -9,6 +9,8 @@ from support import NATIVE, bowl, param, regression, run_epochs, values_of
 import downhill
 from downhill.symbolic import tensor as T
 from downhill.symbolic.theano_streams import RandomStreams
+from downhill.training.history import History
+from downhill.training.restarts import has_overshot
 
 VARIANTS = ["irprop+", "irprop-", "rprop+", "rprop-"]
 
@@ -64,11 +66,12 @@ def test_rprop_that_overfits_does_not_restart():
     assert (optimizer.epoch, w.get_value()) == (60, 0)
 
 
-def test_rprop_that_swings_around_its_start_does_not_return_it():
-    fast, slow = param(2e-7), param(0)
-    loss = (1e6 * fast) ** 2 + (slow - 1e-4) ** 2
-    downhill.minimize(loss, algo="irprop+", learning_rate=1e-6, **NATIVE)
-    assert abs(fast.get_value()) < 1e-9
+@pytest.mark.parametrize(("swing", "expected"), [([1.1, 0.9], True), ([0.95, 0.9], False)])
+def test_loss_that_swings_above_the_best_has_overshot(swing, expected):
+    history = History(["loss"])
+    history.add_validation(0, [1], is_best=True)
+    history.add_epochs(np.array([1, 7, *swing * 29])[:, None])
+    assert has_overshot(history) == expected
 
 
 @pytest.mark.parametrize(("jump", "reason"), [(1, "patience"), (0, "max_updates")])
