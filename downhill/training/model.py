@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ..engines import Engines, Runner
 from ..engines.base import Outcome
 from ..engines.on_device import OnDevice
 from ..engines.step import Step
+from ..locks import cached_property
 from ..objective import Objective, Prepared
 from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random
