@@ -49,7 +49,7 @@ def main():
         with ThreadPoolExecutor() as pool:  # Only makes the data.
             list(pool.map(lambda each, workload=workload: each.load(workload), contenders.values()))
         first = [each.train(workload, 1)["seconds"] for each in contenders.values()]
-        losses = [each.train(workload, 2)["loss"] for each in contenders.values()]
+        losses = [each.train(workload, 1, in_order=True)["loss"] for each in contenders.values()]
         timers = {name: measure(workload, each, arguments.seconds) for name, each in contenders.items()}
         rounds = [{name: next(timer) for name, timer in timers.items()} for _ in range(arguments.rounds)]
         times = {name: statistics.median(each[name][0] for each in rounds) for name in contenders}

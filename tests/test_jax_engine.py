@@ -172,6 +172,7 @@ def test_other_distributions_and_draws_in_a_scan():
 SPLITTABLE = {
     "labels": lambda x, i, w: -T.log(softmax(x @ w)[T.arange(i.shape[0]), i]).mean() + (w**2).sum(),
     "statistics": lambda x, i, w: T.sqrt((T.tanh((x @ w - (x @ w).mean(0)) / x.std(0)) ** 2).mean()) + (x @ w).max(),
+    "columns": lambda x, i, w: (T.concatenate([T.cumsum(x @ w, axis=1)[:, ::-2], (x @ w)[:, [0, 0]]], 1) ** 2).mean(),
     "table": lambda x, i, w: ((w[i] * x).sum(1) ** 2).mean() + w[0, 0] ** 2,
     "dropout": lambda x, i, w: (((x * (random_stream(0).uniform(size=x.shape) < 0.5)) @ w) ** 2).mean() + i.mean(),
 }
@@ -219,6 +220,10 @@ def test_stored_full_batch_is_split(little_memory):
         lambda z: z * z[::-1],
         lambda z: T.cumsum(z, axis=0),
         lambda z: z * z[0],
+        lambda z: T.inc_subtensor(z[0], 1),
+        lambda z: T.inc_subtensor(z[[0, 5]], 1),
+        lambda z: z * module("gradient").disconnected_grad(T.linalg.qr(z, mode="economic")[0]),
+        lambda z: conv2d(z[None, None], np.ones((1, 1, 3, 1)), border_mode="half"),
         lambda z: z @ z.T,
         lambda z: z.flatten() * z.T.flatten(),
         lambda z: z * z[(z[:, 0] > 0).astype("int64")],

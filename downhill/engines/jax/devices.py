@@ -8,6 +8,9 @@ from typing import Any
 import jax
 import jax.extend.core
 
+# With a larger state and batch than this, the launches of kernels no longer set the pace.
+_LAUNCH_BOUND_BYTES = 2**24
+
 
 @dataclass
 class Tuning:
@@ -18,7 +21,9 @@ class Tuning:
     most_updates: int
     compiler_options: dict[str, Any]
 
-    def updates_unrolled(self, update: Any) -> int:
+    def updates_unrolled(self, update: Any, byte_count: int) -> int:
+        if byte_count > _LAUNCH_BOUND_BYTES:
+            return 1
         return max(1, min(self.most_updates, self.unrolled_in_loop // _size(update.jaxpr)))
 
 
@@ -34,9 +39,9 @@ CPU = Tuning(0, 0, 1, {})
 # The whole loop becomes one CUDA graph, in which independent kernels overlap. Otherwise the host launches each
 # update, and waits for the loop's condition in between.
 GPU = Tuning(
-    4000,
-    2000,
-    4,
+    1500,
+    1500,
+    8,
     {
         "xla_allow_excess_precision": False,  # Or a cast to a narrower float and back would not round.
         "xla_gpu_enable_command_buffer": _CAPTURED,

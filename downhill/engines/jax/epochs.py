@@ -89,7 +89,9 @@ class Loop:
 
         full, short = updater(form.size), updater(form.short)
         carry = np.int64(0), state, jnp.zeros((len(plan), program.width))
-        times = self._tuning.updates_unrolled(jax.make_jaxpr(full)(carry)) if state else 1
+        touched = jax.tree.leaves([state, form.cut(data, np.int64(0), form.size)])
+        byte_count = sum(each.size * each.dtype.itemsize for each in touched)
+        times = self._tuning.updates_unrolled(jax.make_jaxpr(full)(carry), byte_count) if state else 1
 
         def unrolled(carry: Any) -> Any:
             for _ in range(times):

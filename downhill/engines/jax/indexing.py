@@ -1,11 +1,13 @@
 """Indexing, with the checks of bounds that JAX leaves out."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic.library import Apply, Variable, module, producer
+from ...symbolic.library import Apply, Variable, module, op_name, producer
 from .translation import NeedsValue, Translation, Value, cast, is_known, rule
 
 _unflatten = module("tensor.subtensor").indices_from_subtensor
@@ -68,4 +70,23 @@ def _write(translation: Translation, node: Apply, x: Value, y: Value, *indices: 
         and (chosen := _label_of_each_row(translation, node, x, node.inputs[2:])) is not None
     ):
         return jnp.where(chosen, y[..., None] if node.op.set_instead_of_inc else x + y[..., None], x)
-    return translation.by_library(node, x, y, *_checked(translation, node, x, indices))
+    indices = tuple(_checked(translation, node, x, indices))
+    if op_name(node.op) == "IncSubtensor" and is_known(*indices):
+        entries = _unflatten(indices, node.op.idx_list)
+        return translation.call(node, _write_slices, x, y, entries, node.op.set_instead_of_inc)
+    return translation.by_library(node, x, y, *indices)
+
+
+def _write_slices(x: Value, y: Value, entries: Sequence[Any], replaces: bool) -> Value:
+    """By padding. JAX would scatter, which fuses worse, and on which XLA can abort if the result is then reversed."""
+    entries = [*entries, *[slice(None)] * (x.ndim - len(entries))]
+    chosen = [range(length)[entry] for entry, length in zip(entries, x.shape)]
+    y = jnp.broadcast_to(y, [len(each) for each in chosen if isinstance(each, range)])
+    if not y.size:
+        return x
+    ranges = [each if isinstance(each, range) else range(each, each + 1) for each in chosen]
+    y = jnp.flip(y.reshape([len(each) for each in ranges]), [axis for axis, each in enumerate(ranges) if each.step < 0])
+    ascending = [each if each.step > 0 else each[::-1] for each in ranges]
+    padding = [(each[0], length - 1 - each[-1], each.step - 1) for each, length in zip(ascending, x.shape)]
+    spread = jax.lax.pad(y, np.zeros((), y.dtype), padding)
+    return jnp.where(jax.lax.pad(jnp.ones(y.shape, bool), False, padding), spread, x) if replaces else x + spread

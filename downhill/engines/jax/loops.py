@@ -12,6 +12,7 @@ from ..base import Recent, Uncovered
 from .hoisting import Body
 from .translation import NeedsValue, Translation, Value, is_known, rule
 
+_MOST_UNROLLED = 32
 _bodies = Recent(64)
 
 
@@ -99,7 +100,7 @@ def _scan(translation: Translation, node: Apply, *outer: Value) -> list[Value]:
     first = [each.start() for each in windows], list(op.outer_untraced_sit_sot(given)), np.int32(0)
     ahead = _ahead(translation, body, sequences, constants) if body.ahead else []
     arrivals = sequences, ahead, [each.arrivals(steps) for each in windows]
-    unroll = max(1, min(steps, translation.context.unrolled_nodes // max(body.size, 1)))
+    unroll = max(1, min(steps, _MOST_UNROLLED, translation.context.unrolled_nodes // max(body.size, 1)))
     (states, untraced, failure), (traces, factors) = translation.call(
         node, lambda: jax.lax.scan(step, first, arrivals, length=steps, unroll=unroll)
     )

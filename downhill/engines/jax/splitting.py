@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Literal
 
 from ..base import Uncovered
@@ -24,6 +25,9 @@ _MERGES = {
     "reduce_or": jnp.logical_or,
     "reduce_prod": jnp.multiply,
 }
+_REARRANGEMENTS = ("broadcast_in_dim", "iota", "slice", "squeeze", "transpose")
+# These can have the shapes of an elementwise function without being one.
+_MIXING = ("dynamic_slice", "dynamic_update_slice", "fft", "random_bits", "scan", "while")
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 _RELATES_ROWS = "a slice, an index, a join, a loop or a draw that relates different rows"
 
@@ -137,29 +141,38 @@ class Split:
 
     def _is_total(self, operation: _Operation) -> bool:
         """Whether an operation merges rows. If it does not, it must keep each row to itself."""
-        name, params, axes = operation.primitive.name, operation.params, self._axes
-        given, made = ([axes.get(each) for each in numbers] for numbers in (operation.inputs, operation.outputs))
-        has_rows, makes_rows = (any(axis is not None for axis in side) for side in (given, made))
-        if not makes_rows:
-            if has_rows and name not in _MERGES:
-                raise Uncovered(f"{name} over the rows")
-            return has_rows
-        if name in ("broadcast_in_dim", "iota", "transpose", "squeeze") or (name in _MERGES and name != "scatter-add"):
-            is_local = True
-        elif name == "reshape":
-            before, after = (self._whole.types[each[0]].shape for each in (operation.inputs, operation.outputs))
-            is_local = math.prod(before[: given[0]]) == math.prod(after[: made[0]])
-        elif name == "pad":
-            is_local = given[0] is not None and not any(params["padding_config"][given[0]])
-        elif name == "gather" or name.startswith("scatter"):
-            is_local = given[0] is None or given[1] is None
+        name = operation.primitive.name
+        given, made = ([self._axes.get(each) for each in side] for side in (operation.inputs, operation.outputs))
+        if all(axis is None for axis in (*given, *made)):
+            return False
+        is_total = made[0] is None and name in _MERGES
+        if name == "conv_general_dilated":  # Rows may be images or channels, but not pixels.
+            is_exact = all(
+                axis is None or axis in spec[:2] for axis, spec in zip(given, operation.params["dimension_numbers"])
+            )
         else:
-            along = (params.get(key, ()) for key in ("axis", "axes", "dimension", "dimensions"))
-            touched = {axis for each in along for axis in (each if isinstance(each, (tuple, list)) else [each])}
-            is_local = has_rows and touched.isdisjoint(set(given) - {None}) and name not in ("scan", "while", "fft")
-        if not is_local:
+            is_exact = is_total or (None not in made and self._keeps_rows_apart(operation, given, made))
+        if not is_exact:
             raise Uncovered(f"{name} along the rows")
-        return False
+        return is_total
+
+    def _keeps_rows_apart(self, operation: _Operation, given: Sequence[Any], made: Sequence[Any]) -> bool:
+        name, params = operation.primitive.name, operation.params
+        shapes = [self._whole.types[each].shape for each in (*operation.inputs, *operation.outputs)]
+        if name == "reshape":
+            return math.prod(shapes[0][: given[0]]) == math.prod(shapes[-1][: made[0]])
+        if name == "pad":
+            return given[0] is not None and not any(params["padding_config"][given[0]])
+        if name == "gather":
+            return given[0] is None or given[1] is None
+        if name.startswith("scatter"):
+            return given[1] is None and given[2] is not None
+        if name in _REARRANGEMENTS or name in _MERGES:
+            return True
+        along = [params[key] for key in ("axis", "axes", "dimension", "dimensions") if key in params]
+        if along:
+            return set(given).isdisjoint(np.hstack(along).tolist())
+        return name not in _MIXING and all(_broadcasts(each, shapes[-1]) for each in shapes)
 
     def _with_block(self, which: tuple[int, int], known: dict[int, Any], start: Any, totals: Any) -> dict[int, Any]:
         operations = self._passes[which[0]]
@@ -187,6 +200,10 @@ class Split:
                 results = results + (start * each_row).astype(results.dtype)
             values.update(zip(each.outputs, results if each.primitive.multiple_results else [results]))
         return [values[number] for number in wanted]
+
+
+def _broadcasts(shape: Sequence[int], to: Sequence[int]) -> bool:
+    return not shape or (len(shape) == len(to) and all(length in (1, wanted) for length, wanted in zip(shape, to)))
 
 
 def _needed(operations: Sequence[_Operation], wanted: Sequence[int], known: Any) -> Iterator[_Operation]:
