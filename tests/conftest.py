@@ -5,7 +5,7 @@ import pytest
 
 def pytest_configure(config):
     """Tests leave the user's own cache alone, and keep theirs with pytest's."""
-    os.environ.setdefault("DOWNHILL_CACHE_DIR", str(config.cache.mkdir("downhill") / "code"))
+    os.environ.setdefault("DOWNHILL_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "downhill"))
 
 
 @pytest.fixture(autouse=True, scope="session")

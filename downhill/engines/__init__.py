@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import Batches, FullBatch
+from ..locks import compile_lock
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
 from .base import Engine, Outcome, Uncovered
@@ -40,8 +41,9 @@ class Engines:
                 self.aside = f"; it stays on the CPU in spite of {self.device_request}: {reason}"
 
     def _use(self, device: Any) -> None:
-        found = jax_device(device)
-        from .jax.memory import DeviceMemory
+        with compile_lock:
+            found = jax_device(device)
+            from .jax.memory import DeviceMemory
 
         self.memory = DeviceMemory(found)
 
@@ -87,12 +89,14 @@ class Runner:
                 self._fall_back(uncovered)
 
     def _use_native_engine(self) -> None:
-        from .native.engine import NativeEngine  # Loads LLVM, which `import downhill` should not.
+        with compile_lock:  # A fork during an import would leave the child waiting for it.
+            from .native.engine import NativeEngine  # Loads LLVM, which `import downhill` should not.
 
         self._engine, self.reason = NativeEngine(self.step, self._engines.threads), "it covers every operation"
 
     def _use_jax_engine(self) -> None:
-        from .jax.engine import JaxEngine
+        with compile_lock:
+            from .jax.engine import JaxEngine
 
         self._engine = JaxEngine(self.step, self.memory, self._engines.precision)
         self.reason = f"{self._engines.device_request} asked for it"
@@ -133,7 +137,8 @@ class Runner:
         return batch
 
     def _blockwise_engine(self, batch: FullBatch) -> Any:
-        from .native.blockwise import BlockwiseEngine
+        with compile_lock:
+            from .native.blockwise import BlockwiseEngine
 
         is_small = batch.rows * batch.row_bytes <= WHOLE_READ_BYTES
         try:

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
+from ..locks import compile_lock
 from .library import config, module
-from .rewriting import library_lock
 
 _PACKAGE = "pytensor.link.jax.dispatch"
 
@@ -34,7 +34,7 @@ class _Postponed:
 def _import_dispatch() -> Any:
     if _PACKAGE in sys.modules:
         return sys.modules[_PACKAGE]
-    with library_lock:
+    with compile_lock:
         was_wide = jax.enable_x64.get_global()
         package = module("link.jax.dispatch")
         jax.config.update("jax_enable_x64", was_wide)

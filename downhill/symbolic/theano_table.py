@@ -90,9 +90,7 @@ def _as_rows(x: Any) -> Variable:
 
 
 def _left_out(*args: Any, **kwargs: Any) -> NoReturn:
-    raise NotImplementedError(
-        "downhill does not serve this older convolution of Theano; use theano.tensor.nnet.conv2d"
-    )
+    raise NotImplementedError("downhill does not serve this older convolution of Theano; use theano.tensor.nnet.conv2d")
 
 
 _CONFIG = _Config()

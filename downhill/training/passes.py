@@ -15,6 +15,7 @@ from .interrupts import InterruptGuard
 
 # One call of an engine is kept this short, so that Ctrl-C and progress work.
 CALL_SECONDS = 0.1
+DEVICE_CALL_SECONDS = 0.4  # A device idles for a millisecond or two between calls.
 MOST_UPDATES_IN_A_CALL = 16384
 
 
@@ -45,6 +46,7 @@ class Passes:
         self.runner, self.feed, self._guard, self._redo = runner, feed, guard, redo
         self._width = len(runner.step.outputs)
         self._pace = 1
+        self._seconds = CALL_SECONDS if runner.memory is None else DEVICE_CALL_SECONDS
         if runner.memory is not None:
             feed.serve_device()
         self.fault: Fault | None = None
@@ -66,7 +68,7 @@ class Passes:
             self._grow(max(goal, 2 * first, min(length, MOST_UPDATES_IN_A_CALL)))
         values, weights, filled = self.values, self.weights, first
         now = started = perf_counter()
-        while filled < goal and now - started < CALL_SECONDS and not guard.pending:
+        while filled < goal and now - started < self._seconds and not guard.pending:
             guard.holding = not feed.may_wait
             if feed.runs_user_code and self.runner.memory is not None:
                 self.runner.memory.publish()
@@ -91,8 +93,8 @@ class Passes:
                 self._note_fault(batches, done, error)
                 break
             self._inspect(batches, done)
-        if goal - first >= self._pace or now - started > CALL_SECONDS:
-            affordable = int((filled - first) * CALL_SECONDS / (now - started + 1e-9))
+        if goal - first >= self._pace or now - started > self._seconds:
+            affordable = int((filled - first) * self._seconds / (now - started + 1e-9))
             self._pace = max(1, min(affordable, 32 * self._pace, MOST_UPDATES_IN_A_CALL))
         return self._close(length, self.filled // length) if length and self.filled >= length else None
 

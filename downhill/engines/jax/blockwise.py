@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...data.batches import Batches
 from ..base import Outcome, Uncovered
 from ..step import HEALTHY
 from . import devices
@@ -21,19 +22,19 @@ BLOCK_BYTES = 2**26
 # A step holds about this many of its largest values at once.
 _LARGEST_AT_ONCE = 4
 
-Read = Callable[[int, int], Sequence[np.ndarray]]
+Read = Callable[[int, int], Batches]
 
 
 class BlockwiseEngine:
     """``sum_rows`` changes nothing, and ``finish`` then makes the update.
 
-    ``read(start, stop)`` gives those rows of each array. Unless they ``may_change``, as many blocks as there is
+    ``read(start, stop)`` gives those rows. Unless they ``may_change``, as many blocks as there is
     room for stay on the device.
     """
 
     def __init__(self, state: State, read: Read, rows: int, axes: tuple[int, ...] | None, may_change: bool) -> None:
         self._state, self._read, self._rows, self._may_change = state, read, rows, may_change
-        self._first = read(0, 1)
+        self._first = read(0, 1).arrays
         if not all(isinstance(each, np.ndarray) for each in self._first):
             raise Uncovered("a sparse input")
         self._form = Form("whole", axes, (None,) * len(self._first))
@@ -86,7 +87,7 @@ class BlockwiseEngine:
     def _block(self, start: int, stop: int) -> Sequence[Any]:
         memory = self._state.memory
         if (arrays := memory.blocks.get((self, start, stop))) is None:
-            arrays = memory.upload(list(self._read(start, stop)))
+            arrays = memory.upload(list(self._read(start, stop).arrays))
             if not self._may_change and devices.is_half_free(memory.device):
                 memory.blocks[self, start, stop] = arrays
         return arrays
@@ -101,7 +102,8 @@ class BlockwiseEngine:
         written, outputs, status = self._pending
         del self._pending
         if outputs[-1] != HEALTHY or status != HEALTHY:
-            return failure(outputs, status, self._context, values)
+            done, error = failure(outputs, status, self._context, values)
+            return done, self._state.explained(error, ((self._read(*rows), 0) for rows in self._split.blocks))
         self._state.commit(written, 1)
         values[0] = outputs
         return 1, None

@@ -37,9 +37,14 @@ class JaxEngine:
         try:
             with self._state.on_device():
                 blocks = self._blocks_if_too_large(batches)
-                return self._run_in_blocks(blocks, batches.count, values) if blocks else self._run(batches, values)
+                if blocks:
+                    return self._run_in_blocks(blocks, batches.count, values)
+                done, error = self._run(batches, values)
+            return done, self._state.explained(error, [(batches, done)])
         except Misfit as cause:
-            return self._done, misfit(self._state.inputs, [each.shape for each in batches.batch(self._done)], cause)
+            return self._done, misfit(
+                self._state.step.inputs, [each.shape for each in batches.batch(self._done)], cause
+            )
         except Uncovered:
             raise
         except Exception as error:  # A check that failed while tracing, or a device without memory.
@@ -83,11 +88,11 @@ class JaxEngine:
         return self._state.with_known(build)
 
     def in_blocks(self, batch: FullBatch) -> BlockwiseEngine:
-        blocks = BlockwiseEngine(self._state, lambda *rows: batch.read(*rows).arrays, batch.rows, batch.axes, False)
+        blocks = BlockwiseEngine(self._state, batch.read, batch.rows, batch.axes, False)
         try:
             blocks.plan()
         except Misfit as cause:
-            raise misfit(self._state.inputs, [column.shape for column in batch.columns], cause) from None
+            raise misfit(self._state.step.inputs, [column.shape for column in batch.columns], cause) from None
         return blocks
 
     def _blocks_if_too_large(self, batches: Batches) -> BlockwiseEngine | None:
@@ -101,8 +106,9 @@ class JaxEngine:
         free = devices.free_bytes(memory.device) + sum(memory.bytes_of(each) for each in arrays)
         if free < math.inf and {shape[:1] for shape in shapes} == {(batches.weights,)}:
 
-            def read(start: int, stop: int) -> list[np.ndarray]:
-                return [each[start:stop] for each in arrays]
+            def read(start: int, stop: int) -> Batches:
+                rows = slice(start, stop)
+                return Batches([each[rows] for each in arrays], stop - start, axes=batches.axes, origin=rows)
 
             try:
                 blocks = BlockwiseEngine(self._state, read, batches.weights, batches.axes, batches.source == "shared")

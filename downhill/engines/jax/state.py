@@ -1,14 +1,16 @@
 """What a step reads and writes besides its batches: shared variables, constants and generators."""
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
+from ...data.batches import Batches
 from ...symbolic.streams import draw_keys, is_frozen
+from ..bad_labels import naming_the_row
 from ..base import Outcome
 from ..step import HEALTHY, Step
 from .memory import DeviceMemory
@@ -22,7 +24,7 @@ class State:
     """Nothing changes before :meth:`commit`, so a failed update needs no undoing."""
 
     def __init__(self, step: Step, memory: DeviceMemory, precision: str) -> None:
-        self.inputs, self.memory, self.precision = step.inputs, memory, precision
+        self.step, self.memory, self.precision = step, memory, precision
         self.program = program = program_for(step)
         self._written, self._read, generators = (
             [step.shared[place] for place in places] for places in (program.written, program.read, program.generators)
@@ -64,6 +66,13 @@ class State:
             if np.dtype(each.dtype).kind in "biu"
         }
         return build({place: np.array(value) for place, value in integers.items() if np.size(value) <= MOST_KNOWN})
+
+    def explained(self, error: Exception | None, suspects: Iterable[tuple[Batches, int]]) -> Exception | None:
+        """The error, with the row if it is about a label in one of the suspect batches."""
+        if isinstance(error, IndexError):
+            self.memory.publish()
+            return naming_the_row(error, self.step, suspects)
+        return error
 
 
 def failure(outputs: np.ndarray, status: float, context: Context, values: np.ndarray) -> Outcome:
