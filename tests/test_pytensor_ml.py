@@ -1,5 +1,8 @@
 """Models that are built with pytensor-ml."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from support import INTERPRETED, NATIVE, by_library, only_pytensor, param, run_epochs
@@ -62,3 +65,17 @@ def test_layers_inside_a_loop():
     assert np.isfinite(gradients).all()
     (validated,) = by_library([objective.prepared_for_validation().loss], {x: steps})
     np.testing.assert_allclose(validated, X.sum() / np.sqrt(1 + 1e-5))
+
+
+def test_checkpoint_that_took_statistics_for_parameters_resumes(tmp_path):
+    """Version 1.0.0 wrote the file after four epochs, and gave these losses when it went on."""
+    path = shutil.copy(Path(__file__).with_name("checkpoints") / "version1-layers.npz", tmp_path)
+    x, y, norm = layers.Input("x", shape=(None, 3)), T.dvector("y"), layers.BatchNorm("norm", n_in=3)
+    output = layers.Linear("top", n_in=3, n_out=1)(norm(x))
+    optimizer = downhill.Adam(((output[:, 0] - y) ** 2).mean(), monitor_gradients=True)
+    options = {"batch_size": 16, "rng": 0, "learning_rate": 0.05, "checkpoint": path, "resume": True}
+    with pytest.warns(UserWarning, match="starts a new record"):  # Validation now uses the running statistics.
+        optimizer.minimize([X, Y], max_updates=7, **options, **NATIVE)
+    expected = [30.04962115302966, 20.547620252158268, 12.868001446528115, 9.183000404053882]
+    np.testing.assert_allclose(optimizer.history.train["loss"][3:], expected, rtol=1e-10)
+    assert (norm.running_mean.get_value() > 3).all()

@@ -15,6 +15,7 @@ from ..options import RunOptions
 from . import faults, restarts, snapshot
 from .checkpoint import CheckpointFile
 from .console import Console
+from .former_params import without_former_params
 from .interrupts import InterruptGuard
 from .judge import Judge
 from .model import Best, Model
@@ -50,6 +51,8 @@ class Run:
         """Continue the checkpoint if there is one, or ``previous`` if no file is named."""
         if self._file is not None:
             if (saved := self._file.read()) is not None:
+                if saved["record"]["is_from_version_1"]:
+                    saved = without_former_params(saved, self.model)
                 snapshot.restore(self, saved, f"the checkpoint {self._file.name!r}")
         elif previous is not None:
             # Parameters that the user has set since are the ones to go on from.
