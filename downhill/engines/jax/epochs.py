@@ -95,7 +95,8 @@ class Loop:
 
         def unrolled(carry: Any) -> Any:
             for _ in range(times):
-                carry = full(carry)
+                # Fused with its neighbours an update would round differently, by where in a call it falls.
+                carry = jax.lax.optimization_barrier(full(carry))
             return carry
 
         def full_batches(carry: Any) -> Any:
