@@ -89,7 +89,8 @@ class Loop:
 
         full, short = updater(form.size), updater(form.short)
         carry = np.int64(0), state, jnp.zeros((len(plan), program.width))
-        touched = jax.tree.leaves([state, form.cut(data, np.int64(0), form.size)])
+        # Updates on one whole batch gain from unrolling at any size: they share what XLA computes from the data.
+        touched = jax.tree.leaves([state, () if form.kind == "whole" else form.cut(data, np.int64(0), form.size)])
         byte_count = sum(each.size * each.dtype.itemsize for each in touched)
         times = self._tuning.updates_unrolled(jax.make_jaxpr(full)(carry), byte_count) if state else 1
 
