@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import scipy.signal
-from support import assert_engines_agree, by_library, only_pytensor, param, run_epochs
+from support import JAX, assert_engines_agree, by_library, only_pytensor, param, run_epochs
 
 import downhill
 from downhill.symbolic import conv2d, conv2d_transpose, conv3d, grad, pool_2d, pool_3d
@@ -136,6 +136,17 @@ def test_pooling(name, mode):
 def test_jax_agrees(case):
     result, givens = case[0](*case[1:])
     assert_engines_agree(with_slopes(result, givens)[0], givens, engine="jax")
+
+
+@only_pytensor
+def test_float32_gradient_of_a_5_by_5_filter_keeps_its_digits_on_jax():
+    rng = np.random.default_rng(0)
+    images, weights = rng.normal(size=(32, 1, 28, 28)).astype("f4"), rng.normal(size=(32, 8, 24, 24)).astype("f4")
+    x, y, filters = T.ftensor4(), T.ftensor4(), param(np.zeros((8, 1, 5, 5)), dtype="float32")
+    loss = (conv2d(x, filters, filter_flip=False) * y).sum()
+    run_epochs(downhill.SGD(loss), 1, [images, weights], learning_rate=1, **JAX)
+    expected = by_scipy(images.swapaxes(0, 1).astype("f8"), weights.swapaxes(0, 1), 0, filter_flip=False)
+    np.testing.assert_allclose(-filters.get_value(), expected.swapaxes(0, 1), atol=1e-5 * abs(expected).max())
 
 
 def small_network():
