@@ -20,7 +20,9 @@ import workloads
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("name", [name for name in workloads.ALL if name not in ("mlp-32", "wide")])
+@pytest.mark.parametrize(
+    "name", [name for name in workloads.CORE | workloads.FURTHER if name not in ("mlp-32", "wide")]
+)
 def test_benchmark_model_agrees_with_the_graph_engine(name, dtype):
     work = workloads.ALL[name]()
     rows = slice(work.batch + 7 if work.batch else None)

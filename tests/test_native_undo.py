@@ -9,7 +9,7 @@ from support import param
 from downhill.data.batches import Batches, FullBatch
 from downhill.data.columns import Column
 from downhill.data.convert import ports_for
-from downhill.engines import Engines
+from downhill.engines import Engines, undo
 from downhill.engines.step import HEALTHY, Step
 from downhill.symbolic import random_stream, shared, streams
 from downhill.symbolic import tensor as T
@@ -42,11 +42,12 @@ class Walk:
 
 
 @pytest.mark.parametrize("engine", ["native", "graph"])
-@pytest.mark.parametrize("model", [(3, False), (3, True), (20_000, True)], ids=str)
+@pytest.mark.parametrize("model", [(3, False), (3, True), (300, True)], ids=str)
 @pytest.mark.parametrize(("bad", "health"), [(np.nan, 0), (1e200, -1)], ids=["loss", "parameter"])
 @pytest.mark.parametrize(("calls", "good"), [(0, 0), (0, 3), (7, 0), (60, 2)])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
-def test_bad_update_changes_nothing(engine, model, bad, health, calls, good):
+def test_bad_update_changes_nothing(engine, model, bad, health, calls, good, monkeypatch):
+    monkeypatch.setattr(undo, "_SMALL_STATE_BYTES", 1000)
     failing, clean = Walk(engine, *model), Walk(engine, *model)
     rng, reused = np.random.default_rng(0), np.empty(4)
     for call in range(calls):
