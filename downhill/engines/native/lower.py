@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ Rule = Callable[..., Value]
 
 RULES: dict[str, Rule] = {}
 _MOST_SIZES = 32
+_NEVER_NEGATIVE = {"absolute", "exp", "sigmoid", "softplus", "square"}
 _REDUCTIONS = {"add", "multiply", "maximum", "minimum", "and", "or"}
 
 
@@ -54,8 +55,10 @@ def _are_sizes(*values: Value) -> bool:
 
 
 class Lowering:
-    def __init__(self, build: Builder) -> None:
-        self.build = build
+    """``reported`` are the nodes behind the values that the user sees, as opposed to gradients and rules."""
+
+    def __init__(self, build: Builder, reported: Container[Apply] = ()) -> None:
+        self.build, self.reported = build, reported
 
     def graph(self, outputs: Sequence[Variable], known: dict[Variable, Value]) -> list[Value]:
         leaves, nodes = graphs.walk(outputs, known)
@@ -436,6 +439,9 @@ def _reduce(low: Lowering, node: Apply, x: Value) -> Value:
         dims = [compute(bool, each) if dtype == "bool" else each for each in x.flat]
         return _sizes(functools.reduce(functools.partial(compute, elementwise.ON_SIZES[function]), dims))
     x, accumulator = low.tensor(x, node.inputs[0]), getattr(node.op, "acc_dtype", None) or dtype
+    may_cancel = node in low.reported and (x.base.op != "map" or x.base.detail not in _NEVER_NEGATIVE)
+    if x.dtype == dtype == "float32" and not may_cancel:
+        accumulator = dtype  # Faster, and the builder still widens a long sum.
     total = _reduced(build, function, build.cast(x, accumulator), axes, getattr(node.op, "initial", False))
     return build.cast(total, dtype)
 

@@ -85,6 +85,8 @@ class Program:
         keyed = streams.with_keyed_draws([*results, *model_values], self._keys)
         self._results, model_values = keyed[: len(results)], keyed[len(results) :]
         self._simplified = dict(zip(model_values, simplify(model_values)))
+        reported = {self._simplified[each] for each in self._results if each in self._simplified}
+        self._reported = set(graphs.walk(reported, set(self._simplified.values()) - reported)[1])
         _refuse_uncovered(graphs.walk(self._simplified.values())[1], is_final=True)
         _refuse_uncovered(graphs.walk(self._results, self._simplified)[1], is_final=True)
         self._plans: list[tuple[Form, Shapes, Plan]] = []
@@ -152,7 +154,7 @@ class Program:
                 known[variable] = build.arrange(slots[variable], order)
             slot += slot_count(variable)
 
-        lowering = Lowering(build)
+        lowering = Lowering(build, self._reported)
         known |= dict(zip(self._simplified, lowering.graph(list(self._simplified.values()), known)))
         results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results, known), self._results)]
         outputs = Node("slot", (), (self._output_count,), "float64", layout.OUTPUT_SLOT)
