@@ -17,7 +17,6 @@ from downhill.symbolic.library import Mode
 
 ENGINES = {"native": {"engine": "native"}, "graph": {"engine": "graph", "mode": Mode("py", "fast_run")}}
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 9, 17]
-ONCE_WRONG = [18, 25, 29, 31, 44, 145, 150, 562]
 MOST_ELEMENTS = 2000
 DATA_DTYPES = ["float64", "float64", "float32", "int64", "int32", "int8", "uint8", "bool"]
 PAIRS = [
@@ -31,6 +30,21 @@ PAIRS = [
     lambda a, b: T.switch(b > 0.123, a, a * a),
     lambda a, b: T.maximum(a, b + np.float64(0.0123)),
     lambda a, b: a**2 + b,
+    lambda a, b: T.clip(a, np.float64(-0.4321), np.float64(0.8765)) * abs(b),
+    lambda a, b: (1.5 + T.sin(a)) ** b + T.tanh(a) ** 3,
+    lambda a, b: 1 / T.sqrt(1 + a * a) - b / np.float64(3),
+]
+# Each has a logarithm that the stabilizer restates.
+POSITIVE = [
+    T.exp,
+    T.sigmoid,
+    T.erfc,
+    lambda a: softmax(a, a.ndim - 1),
+    lambda a: 1 + T.exp(a),
+    lambda a: 1 - T.exp(-1 - a * a),
+    lambda a: (1 + T.erf(a)) / 2,
+    lambda a: T.exp(a) + T.exp(a.mean(axis=0, keepdims=True)),
+    lambda a: T.exp(T.stack([a, -a])).mean(axis=0),
 ]
 
 
@@ -76,7 +90,8 @@ class Loss:
         if self.chance(0.4):
             self.tell("constant", value.dtype, value.shape)
             return T.constant(value)
-        self.data[variable := self.input_for(value)] = value
+        variable = T.TensorType(value.dtype.name, value.shape)() if self.chance(0.2) else self.input_for(value)
+        self.data[variable] = value
         self.tell("data", value.dtype, value.shape)
         return variable
 
@@ -96,7 +111,7 @@ class Loss:
         x, shape = self.pick(self.pool[-2:])
         self.tell("-- from", shape)
         moves = [self.sliced] * 3 + [self.gathered] * 2 + [self.reduced] * 2 + [self.written, self.rearranged]
-        moves += [self.combined] * 2 + [self.multiplied, self.along_axis]
+        moves += [self.combined] * 2 + [self.multiplied, self.along_axis, self.logarithm, self.shape_aware]
         result, new_shape = self.pick(moves)(x, shape) if shape else self.combined(x, shape)
         self.pool.append((result, tuple(new_shape)))
         if np.prod(new_shape) > MOST_ELEMENTS or len(new_shape) > 4:
@@ -124,10 +139,42 @@ class Loss:
             else:
                 its_shape = [1 if self.chance(0.15) else each for each in picked]
                 index[axis] = self.rng.integers(-min(length, 99), min(length, 99), its_shape).astype(dtype)
+        if arrays == 1 and self.chance(0.15):
+            index[axis] = self.rng.permutation(length) < picked[0]
         if not is_unique and self.chance(0.1):
             index.insert(self.rng.integers(len(index) + 1), None)
         self.tell("index", [each.tolist() if isinstance(each, np.ndarray) else each for each in index])
-        return tuple(index), tuple(self.given(each) if isinstance(each, np.ndarray) else each for each in index)
+        return tuple(index), tuple(map(self.entry, index))
+
+    def entry(self, plain):
+        if isinstance(plain, int) and self.chance(0.2):
+            return self.given(np.array(plain))
+        return self.given(plain) if isinstance(plain, np.ndarray) and plain.dtype != "bool" else plain
+
+    def logarithm(self, x, shape):
+        number = self.rng.integers(len(POSITIVE))
+        self.tell("logarithm", number)
+        picked, shape = self.sliced(POSITIVE[number](T.sin(x)), shape, self.pick([0, 0, 1]))
+        return T.log(picked), shape
+
+    def shape_aware(self, x, shape):
+        """Slices, indices and shapes that are worked out from symbolic lengths."""
+        kind, length = self.pick(["half", "last", "reverse", "merge", "roll", "diagonal", "argmax"]), x.shape[0]
+        self.tell(kind)
+        if kind == "half":
+            return x[length // 2 :], (shape[0] - shape[0] // 2, *shape[1:])
+        if kind == "last":
+            return x[length - 1], shape[1:]
+        if kind == "merge" and len(shape) > 1:
+            merged = (shape[0] * shape[1], *shape[2:])
+            return x.reshape((length * x.shape[1], *shape[2:])), merged
+        if kind == "roll":
+            return T.roll(x, 1, axis=0), shape
+        if kind == "diagonal" and len(shape) == 2:
+            return T.diagonal(x), (min(shape),)
+        if kind == "argmax" and len(shape) == 2:
+            return x[T.arange(length), (x + self.rng.uniform(0, 1, shape)).argmax(axis=1)], shape[:1]
+        return x[T.arange(length - 1, -1, -1)], shape
 
     def sliced(self, x, shape, arrays=0):
         plain, symbolic = self.index(shape, arrays)
@@ -208,7 +255,25 @@ def expected_of(seed):
     except Exception:
         return None
     shapes = [(), *(shape for _, shape in model.pool[-2:]), *(value.shape for value in model.params.values())]
-    return values if [value.shape for value in values] == shapes else None
+    return values if [value.shape for value in values] == shapes and has_slope(model, values[3:]) else None
+
+
+def has_slope(model, gradients):
+    """Whether finite differences bear out the library's gradients, which Aesara's wrong shapes can spoil."""
+    if is_single(model):
+        return True
+    rng, step = np.random.default_rng(0), 1e-6
+    directions = [rng.normal(size=each.shape) for each in gradients]
+    ends = []
+    for sign in (1, -1):
+        moved = {each: value + sign * step * way for (each, value), way in zip(model.params.items(), directions)}
+        ends += by_library([model.loss], moved | model.data, simplify=False)
+    slope = sum(map(np.vdot, gradients, directions))
+    return np.isclose((ends[0] - ends[1]) / (2 * step), slope, rtol=1e-4, atol=1e-7 * (1 + abs(ends[0])))
+
+
+def is_single(model):
+    return any("float32" in text for text in [*model.story, *(each.dtype for each, _ in model.pool)])
 
 
 def trained(seed, options):
@@ -224,9 +289,7 @@ def trained(seed, options):
 
 def check(seed, expected, engine):
     found, model = trained(seed, ENGINES[engine])
-    variables = [*model.params, *model.data, *(each for each, _ in model.pool)]
-    is_single = any("float32" in text for text in [*model.story, *(each.dtype for each in variables)])
-    tolerance, scale = 1e-4 if is_single else 1e-10, max(1, *(abs(each).max() for each in expected[1:]))
+    tolerance, scale = 1e-4 if is_single(model) else 1e-10, max(1, *(abs(each).max() for each in expected[1:]))
     for ours, theirs in zip(found, expected, strict=True):
         assert np.shape(ours) == theirs.shape
         np.testing.assert_allclose(ours, theirs, tolerance, tolerance * scale, err_msg="\n".join(model.story))

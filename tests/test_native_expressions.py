@@ -98,6 +98,8 @@ INDEXED = {
     "array and slice": lambda w, xp, i: w[i, 1:3],
     "array and step": lambda w, xp, i: w[i, ::2],
     "grid among slices": lambda w, xp, i: w[:, GRID, :].mean(0),
+    "slice of a pair of arrays": lambda w, xp, i: w[:1, 0][np.array([0, 0, 0]), i][:-1],
+    "product with a length of one": lambda w, xp, i: xp.dot(w[:1], np.eye(5)[::-1]),
     "several counts": lambda w, xp, i: xp.repeat(w, [2, 2, 2, 2, 2], axis=-1).sum(-1),
     "unequal counts": lambda w, xp, i: xp.repeat(w, [1, 0, 3, 2], axis=-2),
     "mask among slices": lambda w, xp, i: w[1:, np.array([True, False, True, True]), ::-2],
@@ -115,6 +117,23 @@ def test_indexing_has_numpys_values(on, name):
     slopes = [(build(start + step, ROWS, np) - build(start - step, ROWS, np)) / 2 for step in steps]
     loss, gradient = loss_and_gradient(on, build, start, ROWS)
     np.testing.assert_allclose([loss, *gradient.ravel()], [build(start, ROWS, np), *slopes], rtol=1e-10)
+
+
+def test_values_of_fewer_dimensions_are_written_with_their_gradient(on):
+    def build(w):
+        return (T.set_subtensor(T.zeros((1, 3))[:, 1:], w) ** 2).sum()
+
+    loss, gradient = loss_and_gradient(on, build, [1.0, 2.0])
+    assert [loss, *gradient] == [5, 2, 4]
+
+
+def test_rewrite_that_fails_an_assertion_is_left_out(on):
+    loss, gradient = loss_and_gradient(on, lambda w: (T.dot(w, np.ones((2, 3))) ** 2).sum(), np.ones((1, 2, 2)))
+    assert [loss, *gradient.ravel()] == [24, 12, 12, 12, 12]
+
+
+def test_reciprocal_of_a_small_integer_is_double(on):
+    assert computed(on, lambda n: [(np.float64(1) / n + 1, ())], np.int8(3)) == [1 / 3 + 1]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -112,7 +112,7 @@ SPECIAL = [
 ]
 
 
-@pytest.mark.parametrize("seed", [*SEEDS[: len(SEEDS) // 2], *random_graphs.ONCE_WRONG])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) * 2 // 3])
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_training_agrees_with_the_library_without_rewrites(seed):
     if (expected := random_graphs.expected_of(seed)) is None:

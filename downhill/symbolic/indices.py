@@ -61,7 +61,7 @@ def plain_indexing(node: Apply) -> Variable:
     index = _index_of(node)
     places = [place for place, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
     if len(places) == len(index) or not places:
-        return node.outputs[0]
+        return node.outputs[0] if _operands(node) == 1 else with_values_fitted(node)
     arrays = [index[place] for place in places]
     x = node.inputs[0]
     slices: list[slice] = []
@@ -87,12 +87,25 @@ def plain_indexing(node: Apply) -> Variable:
         return _shuffled(picked, to_numpy)
 
     values = tensor.shape_padleft(node.inputs[1], picked.ndim - node.inputs[1].ndim)
-    written = node.op(picked.owner.inputs[0], _shuffled(values, _inverse(to_numpy)), *arrays)
-    written = _shuffled(written, _inverse(to_front))
+    values = _fitted(_shuffled(values, _inverse(to_numpy)), picked)
+    written = _shuffled(node.op(picked.owner.inputs[0], values, *arrays), _inverse(to_front))
     written = tensor.set_subtensor(sliced, written) if is_sliced else written
     added = [axis for axis, each in enumerate(new_order) if each == "x"]
-    written = module("tensor.shape").specify_broadcastable(written, *added)
+    written = with_lengths(written, [1 if each == "x" else None for each in new_order], "a new axis")
     return _shuffled(written, [axis for axis in range(written.ndim) if axis not in added])
+
+
+def with_values_fitted(node: Apply) -> Variable:
+    """Aesara's gradient of a write crashes unless the values have each length of one that their place has."""
+    (x, values, *index), subtensor = node.inputs, module("tensor.subtensor")
+    read = subtensor.Subtensor(node.op.idx_list) if hasattr(node.op, "idx_list") else subtensor.advanced_subtensor
+    fitted = _fitted(values, read(x, *index))
+    return node.outputs[0] if fitted is values else node.op(x, fitted, *index)
+
+
+def _fitted(values: Variable, place: Variable) -> Variable:
+    values = tensor.shape_padleft(values, place.ndim - values.ndim) if values.ndim < place.ndim else values
+    return with_lengths(values, [1 if is_one else None for is_one in place.broadcastable], "a place")
 
 
 def _shuffled(x: Variable, order: Sequence[Any]) -> Variable:

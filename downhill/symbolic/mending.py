@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .graphs import constant_scalar, rebuild, walk
-from .indices import plain_indexing, with_lengths, with_masks_checked
+from .indices import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, producer, shared, tensor
 
 _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
@@ -97,5 +97,5 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "CumOp": _cumulation,
     "Repeat": _repeat,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
-    **({"FloorDivide": _floor_division} if IS_AESARA else {}),
+    **({"FloorDivide": _floor_division, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
 }

@@ -86,12 +86,14 @@ def _operands(x: Variable, pick: Pick) -> list[tuple[Variable, Pick]]:
     return [(each, pick if pick is _as_it_is else spread) for each in x.owner.inputs]
 
 
-def _without_infinities(peak: Variable) -> Variable:
-    return module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
+def _log_add_exp(a: Variable, b: Variable) -> Variable:
+    larger, smaller = tensor.switch(a > b, a, b), tensor.switch(a > b, b, a)
+    return larger + tensor.softplus(tensor.switch(tensor.isinf(larger), 0, smaller - larger))
 
 
 def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None, pick: Pick) -> Variable:
-    shift = _without_infinities(x.max(axis=axis, keepdims=True))
+    peak = x.max(axis=axis, keepdims=True)
+    shift = module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
     return tensor.log(pick(tensor.exp(x - shift).sum(axis=axis))) + pick(shift.sum(axis=axis))
 
 
@@ -166,8 +168,7 @@ def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:
     if (exponent := _argument(_argument(x, "Sum"), "Exp")) is not None and is_float(exponent):
         return _log_sum_exp(exponent, x.owner.op.axis, pick)
     if kind == "Add" and (exponents := _exponents(x, pick)):
-        shift = _without_infinities(functools.reduce(tensor.maximum, exponents))
-        return tensor.log(tensor.add(*(tensor.exp(each - shift) for each in exponents))) + shift
+        return functools.reduce(_log_add_exp, exponents)
     return _from_table(_LOG_OF_POSITIVE, x, pick)
 
 
