@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from ..symbolic import graphs
-from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor
+from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
 from ..symbolic.mending import opened
 
 HEALTHY = 1.0
@@ -71,7 +71,8 @@ class Step:
             empty[variable] = variable.clone()
             empty[variable].container = copy.copy(variable.container)
             empty[variable].container.storage = [None]
-            empty[variable].default_update = None  # All updates are among the step's.
+            if variable.default_update is not None:  # All updates are among the step's.
+                undeprecated(setattr)(empty[variable], "default_update", None)
         copies = {
             leaf: type(leaf)(leaf.type, leaf.data.copy(), leaf.name)
             for leaf in self._leaves

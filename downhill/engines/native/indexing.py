@@ -26,15 +26,22 @@ def _is_inside(index: int, length: int) -> bool:
     return -length <= index < length
 
 
+def _constant_mask(entry: Node) -> np.ndarray | None:
+    if entry.base.op == "literal" and set(entry.shape) == {1}:
+        return np.full(entry.shape, entry.number)
+    is_whole = entry.base.op == "constant" and entry.strides == dense_strides(entry.shape) and entry.offset == 0
+    return entry.base.detail.reshape(entry.shape) if is_whole else None
+
+
 def _without_masks(build: Builder, x: Node, index: Index) -> list[Any]:
     entries: list[Any] = []
     for entry in index:
         if not isinstance(entry, Node) or entry.dtype != "bool":
             entries.append(entry)
-        elif entry.base.op == "constant" and entry.strides == dense_strides(entry.shape) and entry.offset == 0:
+        elif (mask := _constant_mask(entry)) is not None:
             for length, masked in zip(x.shape[sum(each is not None for each in entries) :], entry.shape):
                 build.same(length, masked, "a boolean mask")
-            entries += map(build.constant, np.nonzero(entry.base.detail.reshape(entry.shape)))
+            entries += map(build.constant, np.nonzero(mask))
         else:
             raise Uncovered("indexing by a boolean mask, which gives a shape that depends on the data")
     return entries
