@@ -161,13 +161,14 @@ def test_sums_keep_their_types(on):
             (T.cumsum(x > 0), 4),
             (T.cumsum(small), 4),
             (x.sum(dtype="int64"), ()),
+            ((x * x[0]).sum(dtype="int64"), ()),
             (small.sum(acc_dtype="int8"), ()),
             (cancelling.sum(acc_dtype="float64"), ()),
             (cancelling.astype("float64").sum(dtype="float32"), ()),
         ]
 
     found = computed(on, build, [0.75, -0.25, 0.75, 0.75], np.full(4, 100, "int8"), np.float32([1e8, 1, 1, -1e8]))
-    assert found == [[1, 1, 2, 3], [100, 200, 300, 400], 2, -112, 2, 2]
+    assert found == [[1, 1, 2, 3], [100, 200, 300, 400], 2, 1, -112, 2, 2]
 
 
 MISFITS = {
@@ -264,3 +265,16 @@ def test_floor_division_in_the_librarys_compiled_code():
         print(next(optimizer.iterate([[1.0, 0.1]], engine="graph", verbose=0))[0]["loss"])
     """
     assert run_python(source).stdout == "9.0\n"
+
+
+def test_body_of_a_loop_is_stabilized_and_mended():
+    def build(w, x):
+        def body(row, total):
+            picked = (row * w)[None, :, None][:, np.array([[0, 1], [1, 1]]), :].mean(0).sum()
+            return total + T.log(1 - T.exp(-TINY * w[0])) + picked, row.sum() * w[1]
+
+        (totals, sums), _ = scan(body, x, [T.constant(np.float64(0)), None])
+        return totals[-1] + sums.sum()
+
+    loss, gradient = loss_and_gradient({**ENGINES["graph"], "verbose": 0}, build, [1.0, 2.0], np.ones((3, 2)))
+    np.testing.assert_allclose([loss, *gradient], [3 * (-40 + 7 + 4), 3 * (1 + 1), 3 * (3 + 2)], rtol=1e-12)

@@ -15,10 +15,12 @@ from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, pro
 _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
 
 
-def mend(variable: Variable) -> Variable:
+def mend(variable: Variable, is_in_loop: bool = False) -> Variable:
     """A safe form of the last operation behind ``variable``, or the variable itself."""
     rule = _RULES.get(producer(variable) or "")
-    mended = rule(variable.owner) if rule else None
+    if rule is None or (rule is _rounding and is_in_loop):  # The body of a loop cannot hold a shared variable.
+        return variable
+    mended = rule(variable.owner)
     return variable if mended is None else mended
 
 
@@ -45,6 +47,15 @@ def _cumulation(node: Apply) -> Variable | None:
     (x,) = node.inputs
     wide = np.ones(1, x.dtype).cumsum().dtype.name
     return None if wide == x.dtype else node.op(x.astype(wide))
+
+
+def _total(node: Apply) -> Variable | None:
+    """Rewrites move factors out of a sum as if its result had the type of its terms."""
+    op, (x,), (total,) = node.op, node.inputs, node.outputs
+    if op.dtype == x.dtype or not is_float(x):
+        return None
+    wide = np.result_type(op.acc_dtype, x.dtype).name
+    return type(op)(op.axis, dtype=wide, acc_dtype=wide)(x.astype(wide)).astype(total.dtype)
 
 
 def _repeat(node: Apply) -> Variable | None:
@@ -95,7 +106,9 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "AdvancedIncSubtensor": _indexing,
     "AdvancedSubtensor": _indexing,
     "CumOp": _cumulation,
+    "Prod": _total,
     "Repeat": _repeat,
+    "Sum": _total,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
     **({"FloorDivide": _floor_division, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
 }

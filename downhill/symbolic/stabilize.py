@@ -12,6 +12,7 @@ import numpy as np
 
 from .graphs import constant_scalar
 from .library import IS_AESARA, Variable, is_float, module, producer, tensor
+from .loops import with_body_improved
 from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax, softmax
 
@@ -30,13 +31,15 @@ _SELECTIONS = {
 }
 
 
-def stabilize(variable: Variable) -> Variable:
+def stabilize(variable: Variable, is_in_loop: bool = False) -> Variable:
     """A safe and stable form of the last operation behind ``variable``, or the variable itself."""
     if IS_AESARA and producer(variable) == "OpFromGraph" and not has_own_gradient(variable.owner.op):
-        return opened(variable, stabilize)
+        return opened(variable, functools.partial(stabilize, is_in_loop=is_in_loop))
+    if producer(variable) == "Scan":
+        return with_body_improved(variable, functools.partial(stabilize, is_in_loop=True))
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
-    return mend(variable) if stable is None else stable.astype(variable.dtype)
+    return mend(variable, is_in_loop) if stable is None else stable.astype(variable.dtype)
 
 
 def _argument(variable: Variable | None, name: str) -> Variable | None:

@@ -1,0 +1,33 @@
+"""Rebuilds the body of a ``scan``."""
+
+from collections.abc import Callable
+from weakref import WeakKeyDictionary
+
+from .graphs import rebuild
+from .inner import graph_of
+from .library import Apply, Variable, tensor
+
+# All outputs of a loop must come from one new loop, though they are asked for one at a time.
+_improved: WeakKeyDictionary[Apply, Apply | None] = WeakKeyDictionary()
+
+
+def with_body_improved(variable: Variable, improve: Callable[[Variable], Variable]) -> Variable:
+    """An output of a loop whose body has been through ``improve``, or the same output if that changes nothing."""
+    node = variable.owner
+    if variable.index == 0:
+        _improved[node] = _new_loop(node, improve)
+    return (_improved[node] or node).outputs[variable.index]
+
+
+def _new_loop(node: Apply, improve: Callable[[Variable], Variable]) -> Apply | None:
+    op, body = node.op, graph_of(node.op)
+    results = rebuild(body.outputs, {}, improve)
+    if results == list(body.outputs):
+        return None
+    results = [_typed_like(old, new) for old, new in zip(body.outputs, results)]
+    settings = {name: getattr(op, name) for name in ("mode", "name", "truncate_gradient")}
+    return type(op)(list(body.inputs), results, op.info, **settings).make_node(*node.inputs)
+
+
+def _typed_like(old: Variable, new: Variable) -> Variable:
+    return old.type.filter_variable(new.astype(old.dtype) if isinstance(old.type, tensor.TensorType) else new)
