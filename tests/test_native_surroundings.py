@@ -1,0 +1,127 @@
+"""The engines among other users, threads, processes and libraries."""
+
+import os
+import signal
+import stat
+import sys
+import threading
+
+import numpy as np
+import pytest
+from support import GRAPH, NATIVE, bowl, param, run_python
+
+import downhill
+from downhill.engines import graph
+from downhill.engines.native import cache, program, team
+from downhill.symbolic import NAME
+from downhill.symbolic import tensor as T
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A cache that holds one entry."""
+    monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path / "cache"))
+    cache.fetch("key", lambda: b"stored")
+    assert cache.fetch("key", lambda: b"built") == b"stored"
+    return tmp_path / "cache"
+
+
+@pytest.mark.parametrize("others", [stat.S_IWGRP, stat.S_IWOTH])
+@pytest.mark.parametrize("name", [".", "key"])
+def test_cache_that_others_can_write_is_not_trusted(folder, name, others):
+    (folder / name).chmod((folder / name).stat().st_mode | others)
+    assert cache.fetch("key", lambda: b"built") == b"built"
+
+
+def test_cache_of_another_user_is_not_trusted(folder, monkeypatch):
+    if os.geteuid() == 0:
+        os.chown(folder / "key", 12345, -1)
+    else:
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+    assert cache.fetch("key", lambda: b"built") == b"built"
+
+
+def test_cache_works_where_the_umask_lets_the_group_write(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path / "cache"))
+    before = os.umask(0o002)
+    try:
+        assert [cache.fetch("key", lambda code=code: code) for code in (b"first", b"second")] == [b"first"] * 2
+    finally:
+        os.umask(before)
+
+
+def test_threads_keep_to_the_quota(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 2)
+    assert team.usable_cores() == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "module", "slow"),
+    [(NATIVE, program, "simplify"), (GRAPH, graph, "compile_function")],
+    ids=["native", "graph"],
+)
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_child_forked_while_another_thread_compiles_trains(options, module, slow, monkeypatch):
+    compiling, forked, original = threading.Event(), threading.Event(), getattr(module, slow)
+
+    def held_up(*args):
+        if not compiling.is_set():
+            compiling.set()
+            forked.wait(0.5)  # Which runs out if the fork waits for this thread.
+        return original(*args)
+
+    def train(w, loss):
+        downhill.minimize(loss, algo="sgd", learning_rate=0.25, max_updates=2, **options)
+        return w.get_value()[0]
+
+    monkeypatch.setattr(module, slow, held_up)
+    w, loss = bowl()
+    thread = threading.Thread(target=train, args=(w, loss + 0.8125 * T.arctan(w).sum()))
+    thread.start()
+    assert compiling.wait(60)
+    if not (child := os.fork()):
+        try:
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(60)
+            os._exit(0 if train(*bowl((5, 5, 5, 5, 5))) == 1.25 else 1)
+        finally:
+            os._exit(2)
+    forked.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def test_dask_with_pure_tasks_gives_the_same_result():
+    dask = pytest.importorskip("dask")
+    data = pytest.importorskip("dask.array").arange(200, chunks=10, dtype="float64")
+
+    def fitted(is_pure):
+        x, w = T.dvector("x"), param(0)
+        with dask.config.set(delayed_pure=is_pure):
+            downhill.SGD(((x - w) ** 2).mean()).minimize(
+                [data], batch_size=0, learning_rate=0.25, max_updates=2, **NATIVE
+            )
+        return w.get_value()
+
+    np.testing.assert_allclose([fitted(True), fitted(False)], 0.75 * 99.5, rtol=1e-14)
+
+
+def test_supported_library_is_chosen_where_both_are_installed(tmp_path):
+    (other,) = {"aesara", "pytensor"} - {NAME}
+    (tmp_path / f"{other}.py").write_text("class Variable: pass")
+    source = f"""
+        import sys
+        sys.path.insert(0, sys.argv[1])
+        from downhill.symbolic import library
+        import {other}
+
+        try:
+            library.refuse_other_library({other}.Variable(), "loss")
+        except TypeError as error:
+            print(library.NAME, error)
+    """
+    printed = run_python(source, tmp_path).stdout
+    assert printed.split()[0] == ("aesara" if sys.version_info < (3, 12) else "pytensor")
+    assert all(each in printed for each in ("Aesara", "PyTensor", f"import {other} before downhill"))
