@@ -132,6 +132,11 @@ def test_rewrite_that_fails_an_assertion_is_left_out(on):
     assert [loss, *gradient.ravel()] == [24, 12, 12, 12, 12]
 
 
+def test_power_of_a_small_integer_has_the_type_of_the_result(on):
+    found = computed(on, lambda n: [(n ** np.int16(2), ()), (n ** np.float64(0.5), ())], np.uint8(99))
+    assert found == [99**2, 99**0.5]
+
+
 def test_reciprocal_of_a_small_integer_is_double(on):
     assert computed(on, lambda n: [(np.float64(1) / n + 1, ())], np.int8(3)) == [1 / 3 + 1]
 

@@ -58,6 +58,12 @@ def _total(node: Apply) -> Variable | None:
     return type(op)(op.axis, dtype=wide, acc_dtype=wide)(x.astype(wide)).astype(total.dtype)
 
 
+def _power(node: Apply) -> Variable | None:
+    """Rewrites compute a square or a root in the type of the base, where the square of a ``uint8`` overflows."""
+    (base, exponent), (power,) = node.inputs, node.outputs
+    return None if base.dtype == power.dtype else base.astype(power.dtype) ** exponent
+
+
 def _repeat(node: Apply) -> Variable | None:
     """Rewrites work out the length of the result without a look at the number of counts."""
     x, counts = node.inputs
@@ -106,6 +112,7 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "AdvancedIncSubtensor": _indexing,
     "AdvancedSubtensor": _indexing,
     "CumOp": _cumulation,
+    "Pow": _power,
     "Prod": _total,
     "Repeat": _repeat,
     "Sum": _total,
