@@ -11,8 +11,6 @@ from .library import Constant, FunctionGraph, Variable, config, module
 
 Result = TypeVar("Result")
 
-library_lock = compile_lock
-
 # Each of these has crashed or changed a result. tests/random_graphs.py finds them.
 FRAGILE_REWRITES = (
     "local_IncSubtensor_serialize",  # Crashes on two gathers from one parameter of static shape.
