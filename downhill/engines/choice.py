@@ -7,7 +7,7 @@ from typing import Any
 from ..symbolic.library import IS_AESARA
 
 CHOICES = ("auto", "native", "graph", "jax")
-PRECISIONS = ("highest", "tensorfloat32", "bfloat16")
+PRECISIONS = ("highest", "tensorfloat32")
 _DEVICE = re.compile(r"(cpu|gpu|cuda)(?::?(\d+))?")
 
 
