@@ -127,6 +127,14 @@ def test_values_of_fewer_dimensions_are_written_with_their_gradient(on):
     assert [loss, *gradient] == [5, 2, 4]
 
 
+def test_gathered_values_are_broadcast_into_a_write_with_their_gradient(on):
+    def build(w, x):
+        return (T.inc_subtensor(x[::-1], w[np.array([1])]) ** 2).sum()
+
+    loss, gradient = loss_and_gradient(on, build, [[5.0, 5.0], [1.0, 2.0]], np.zeros((3, 2)))
+    assert [loss, *gradient.ravel()] == [15, 0, 0, 6, 12]
+
+
 def test_rewrite_that_fails_an_assertion_is_left_out(on):
     loss, gradient = loss_and_gradient(on, lambda w: (T.dot(w, np.ones((2, 3))) ** 2).sum(), np.ones((1, 2, 2)))
     assert [loss, *gradient.ravel()] == [24, 12, 12, 12, 12]

@@ -105,7 +105,10 @@ def with_values_fitted(node: Apply) -> Variable:
 
 def _fitted(values: Variable, place: Variable) -> Variable:
     values = tensor.shape_padleft(values, place.ndim - values.ndim) if values.ndim < place.ndim else values
-    return with_lengths(values, [1 if is_one else None for is_one in place.broadcastable], "a place")
+    ones = [1 if ours or theirs else None for ours, theirs in zip(values.broadcastable, place.broadcastable)]
+    # Indexing leaves NumPy's integers in a static shape, and the gradient tests their flags with `is True`.
+    odd = [axis for axis, flag in enumerate(values.broadcastable) if flag and flag is not True]
+    return with_lengths(module("tensor.shape").unbroadcast(values, *odd) if odd else values, ones, "a place")
 
 
 def _shuffled(x: Variable, order: Sequence[Any]) -> Variable:
