@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import scipy.sparse
 
+from ..locks import cached_property
 from . import sources
 from .columns import Column
 

@@ -2,11 +2,11 @@
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from ..locks import cached_property
 from . import sources
 from .order import Order
 

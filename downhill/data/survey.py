@@ -1,8 +1,8 @@
 """What a loss does with batches of one shape: whether their rows may be mixed, and what deserves a warning."""
 
 from collections.abc import Sequence
-from functools import cached_property
 
+from ..locks import cached_property
 from ..objective import Objective, Prepared
 from ..symbolic import graphs, pitfalls
 from ..symbolic.lengths import Lengths, Shape
