@@ -54,6 +54,8 @@ STABLE = {
     "log1p of -exp": (lambda z: T.log1p(-T.exp(z)), -TINY, -40, -1 / TINY),
     "exp - 1": (lambda z: T.log(T.exp(z) - 1), 1000.0, 1000, 1),
     "erfc": (lambda m: T.log(T.erfc((50 - m) / np.sqrt(2))), 0.0, FAR, -SLOPE / np.sqrt(2)),
+    "halves": (lambda m: T.log(0.5 + 0.5 * T.erf(m / np.sqrt(2))), -50.0, FAR - np.log(2), -SLOPE / np.sqrt(2)),
+    "normal tail": (lambda m: T.log(0.5 - T.erf(m / np.sqrt(2)) / 2), 50.0, FAR - np.log(2), SLOPE / np.sqrt(2)),
     "normal cdf": (lambda m: T.log((1 + T.erf(m / np.sqrt(2))) / 2), -50.0, FAR - np.log(2), -SLOPE / np.sqrt(2)),
     "exp + exp": (lambda z: T.log(T.exp(z) + T.exp(2 * z - 1000)), 1000.0, 1000 + np.log(2), 1.5),
     "exp - exp": (lambda z: T.log(T.exp(z) - T.exp(z / 2)), 2000.0, 2000, 1),

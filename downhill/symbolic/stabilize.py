@@ -152,6 +152,8 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
         return _log1p(excess, pick)
     if (shortfall := _taken_from_one(x)) is not None:
         return _from_table(_LOG_OF_COMPLEMENT, shortfall, pick)
+    if kind in ("Add", "Sub") and (factored := _factored(x)) is not None:
+        return _log_of(factored, pick)
     if kind == "Expm1" or (kind == "Sub" and constant_scalar(x.owner.inputs[1]) == 1):
         exponent = _argument(x, "Expm1") if kind == "Expm1" else _argument(x.owner.inputs[0], "Exp")
         if exponent is not None:
@@ -160,6 +162,23 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
     if kind == "Sub" and (exponents := _exponents(x, pick)):
         larger, smaller = exponents
         return larger + tensor.log1mexp(smaller - larger)
+    return None
+
+
+def _factored(x: Variable) -> Variable | None:
+    """``c * (1 + f)`` for ``c + c * f``, as the normal distribution function is often written; or with a minus."""
+    terms = x.owner.inputs
+    for first, second in [terms, terms[::-1]][: 2 if producer(x) == "Add" else 1] if len(terms) == 2 else []:
+        if (constant := constant_scalar(first)) in (None, 0, 1) or producer(second) not in (
+            "Mul",
+            "TrueDiv",
+            "TrueDivide",
+        ):
+            continue
+        numbers, is_product = [constant_scalar(each) for each in second.owner.inputs], producer(second) == "Mul"
+        if numbers in ([[constant, None], [None, constant]] if is_product else [[None, 1 / constant]]):
+            function = second.owner.inputs[numbers.index(None)].astype(x.dtype)
+            return first * (1 + function if producer(x) == "Add" else 1 - function)
     return None
 
 
