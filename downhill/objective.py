@@ -11,7 +11,18 @@ import numpy as np
 from .interop import PLAIN, conventions_of
 from .symbolic import blame, graphs, pitfalls, streams
 from .symbolic.careful import careful_gradients
-from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, config, grad, is_float, is_sparse, tensor
+from .symbolic.library import (
+    AnyVariable,
+    Constant,
+    SharedVariable,
+    Variable,
+    config,
+    grad,
+    is_float,
+    is_sparse,
+    refuse_other_library,
+    tensor,
+)
 from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
@@ -102,7 +113,7 @@ class Objective:
         if names := [
             repr(each.name) if each.name else f"an unnamed one of shape {each.get_value(borrow=True).shape}"
             for each in integers
-            if each not in excluded and each.default_update is None
+            if each not in excluded and streams.default_update_of(each) is None
         ]:
             warnings.warn(
                 f"integer shared variables are not trained, and the loss uses {', '.join(names)} like a parameter; "
@@ -193,6 +204,7 @@ class Prepared:
 
 def check_loss(loss: Any, argument: str) -> Variable:
     if not isinstance(loss, AnyVariable):
+        refuse_other_library(loss, argument)
         raise TypeError(f"{argument} must be a symbolic expression, not {type(loss).__name__}")
     for leaf in graphs.shared_leaves(graphs.walk([loss])[0]):
         if getattr(leaf.type, "dtype", "").startswith("complex"):

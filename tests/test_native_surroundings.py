@@ -3,12 +3,11 @@
 import os
 import signal
 import stat
-import sys
 import threading
 
 import numpy as np
 import pytest
-from support import GRAPH, NATIVE, bowl, param, run_python
+from support import GRAPH, NATIVE, bowl, param
 
 import downhill
 from downhill.engines import graph
@@ -108,20 +107,8 @@ def test_dask_with_pure_tasks_gives_the_same_result():
     np.testing.assert_allclose([fitted(True), fitted(False)], 0.75 * 99.5, rtol=1e-14)
 
 
-def test_supported_library_is_chosen_where_both_are_installed(tmp_path):
+def test_loss_of_the_other_library_is_refused_with_the_remedy():
     (other,) = {"aesara", "pytensor"} - {NAME}
-    (tmp_path / f"{other}.py").write_text("class Variable: pass")
-    source = f"""
-        import sys
-        sys.path.insert(0, sys.argv[1])
-        from downhill.symbolic import library
-        import {other}
-
-        try:
-            library.refuse_other_library({other}.Variable(), "loss")
-        except TypeError as error:
-            print(library.NAME, error)
-    """
-    printed = run_python(source, tmp_path).stdout
-    assert printed.split()[0] == ("aesara" if sys.version_info < (3, 12) else "pytensor")
-    assert all(each in printed for each in ("Aesara", "PyTensor", f"import {other} before downhill"))
+    foreign = type("Variable", (), {"__module__": f"{other}.graph.basic"})
+    with pytest.raises(TypeError, match=f"(Aesara.*PyTensor|PyTensor.*Aesara).*import {other} before downhill"):
+        downhill.minimize(foreign())

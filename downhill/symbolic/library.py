@@ -13,8 +13,7 @@ from typing import Any, TypeAlias
 Variable: TypeAlias = Any
 Apply: TypeAlias = Any
 
-# The one that is supported on this Python comes first: before 3.12 there is only PyTensor 2.
-_CANDIDATES = ("pytensor", "aesara") if sys.version_info >= (3, 12) else ("aesara", "pytensor")
+_CANDIDATES = ("pytensor", "aesara")
 _TITLES = {"aesara": "Aesara", "pytensor": "PyTensor"}
 _NOISY_LOGGERS = ("aesara.configdefaults", "aesara.tensor.blas", "pytensor.configdefaults")
 
