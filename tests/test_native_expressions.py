@@ -293,3 +293,19 @@ def test_body_of_a_loop_is_stabilized_and_mended():
 
     loss, gradient = loss_and_gradient({**ENGINES["graph"], "verbose": 0}, build, [1.0, 2.0], np.ones((3, 2)))
     np.testing.assert_allclose([loss, *gradient], [3 * (-40 + 7 + 4), 3 * (1 + 1), 3 * (3 + 2)], rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [np.s_[[0, 2, 2], None], np.s_[None, [0, 2, 2]], np.s_[[0, 2, 2], None, :], np.s_[:, None, [1, 0, 1]]],
+    ids=str,
+)
+def test_new_axis_beside_an_index_array_broadcasts(on, index):
+    start = np.arange(6.0).reshape(3, 2)
+    picked = start[index]
+    weights = np.random.default_rng(0).normal(size=[4 if length == 1 else length for length in picked.shape])
+    loss, gradient = loss_and_gradient(on, lambda w: (w[index] * weights).sum(), start)
+    expected = np.zeros_like(start)
+    for place in np.ndindex(start.shape):
+        expected[place] = ((start == start[place])[index] * weights).sum()
+    np.testing.assert_allclose([loss, *gradient.ravel()], [(picked * weights).sum(), *expected.ravel()], atol=1e-13)

@@ -78,9 +78,13 @@ def plain_indexing(node: Apply) -> Variable:
     is_sliced = any(each != slice(None) for each in slices)
     sliced = padded[tuple(slices)] if is_sliced else padded
     to_front = [*indexed, *(axis for axis in range(sliced.ndim) if axis not in indexed)]
-    picked = _shuffled(sliced, to_front)[tuple(arrays)]
+    source = _shuffled(sliced, to_front)
+    picked = source[tuple(arrays)]
     # NumPy puts the axes of the arrays first, unless the arrays stand together.
     count = picked.ndim - (sliced.ndim - len(indexed))
+    # Aesara forgets which of the other axes have length one, and the gradient would then not sum over them.
+    ones = [1 if is_one else None for is_one in source.broadcastable[len(indexed) :]]
+    picked = with_lengths(picked, [*[None] * count, *ones], "a new axis")
     before = indexed[0] if places[-1] - places[0] + 1 == len(places) else 0
     to_numpy = [*range(count, count + before), *range(count), *range(count + before, picked.ndim)]
     if _operands(node) == 1:
@@ -88,7 +92,7 @@ def plain_indexing(node: Apply) -> Variable:
 
     values = tensor.shape_padleft(node.inputs[1], picked.ndim - node.inputs[1].ndim)
     values = _fitted(_shuffled(values, _inverse(to_numpy)), picked)
-    written = _shuffled(node.op(picked.owner.inputs[0], values, *arrays), _inverse(to_front))
+    written = _shuffled(node.op(source, values, *arrays), _inverse(to_front))
     written = tensor.set_subtensor(sliced, written) if is_sliced else written
     added = [axis for axis, each in enumerate(new_order) if each == "x"]
     written = with_lengths(written, [1 if each == "x" else None for each in new_order], "a new axis")
