@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import INTERPRETED, NATIVE, by_library, only_pytensor, param, run_epochs
+from support import GRAPH, INTERPRETED, JAX, NATIVE, by_library, only_pytensor, param, run_epochs, values_of
 
 import downhill
 from downhill.symbolic import scan
@@ -79,3 +79,16 @@ def test_checkpoint_that_took_statistics_for_parameters_resumes(tmp_path):
     expected = [30.04962115302966, 20.547620252158268, 12.868001446528115, 9.183000404053882]
     np.testing.assert_allclose(optimizer.history.train["loss"][3:], expected, rtol=1e-10)
     assert (norm.running_mean.get_value() > 3).all()
+
+
+def test_its_convolution_and_pooling_train_on_jax():
+    def trained(engine):
+        x = layers.Input("x", shape=(None, 6, 6, 1))
+        filtered = layers.Conv2D("filters", in_channels=1, out_channels=2, kernel_size=3)(x)
+        optimizer = downhill.SGD((layers.MaxPool2D("pool", kernel_size=2)(filtered) ** 2).mean())
+        rng = np.random.default_rng(0)
+        optimizer.set_params([rng.normal(size=each.get_value().shape) for each in optimizer._params])
+        run_epochs(optimizer, 2, rng.normal(size=(5, 6, 6, 1)), learning_rate=0.01, **engine)
+        return values_of(optimizer._params)
+
+    np.testing.assert_allclose(trained(JAX), trained(GRAPH), rtol=1e-10)

@@ -31,7 +31,8 @@ class _Postponed:
         jax.config.update("jax_enable_x64", config.floatX == "float64")
 
 
-def _import_dispatch() -> Any:
+def import_translations() -> Any:
+    """Import the package, and with that the translations of any library that waits for it, as pytensor-ml does."""
     if _PACKAGE in sys.modules:
         return sys.modules[_PACKAGE]
     with compile_lock:
@@ -42,6 +43,11 @@ def _import_dispatch() -> Any:
     return package
 
 
-_dispatch = _import_dispatch()
+_dispatch = import_translations()
 jax_funcify = _dispatch.jax_funcify
 jax_sample_fn = _dispatch.random.jax_sample_fn
+
+
+def has_own_translation(op: Any) -> bool:
+    """Whether an op that holds a graph is translated as a whole."""
+    return jax_funcify.dispatch(type(op)) is not jax_funcify.dispatch(module("compile.builders").OpFromGraph)

@@ -5,13 +5,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic.library import Apply, Variable, op_name, producer
+from ...symbolic.jax_dispatch import has_own_translation
+from ...symbolic.library import Apply, Variable, producer
 from .translation import RULES, NeedsValue, Translation, Value, cast, is_known, kind_of, rule
 
 
 @rule("OpFromGraph")
 def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value]:
-    if op_name(node.op) in ("Einsum", "LogSoftmax", "Softmax") and not is_known(*inputs):  # JAX has these whole.
+    if has_own_translation(node.op) and not is_known(*inputs):
         return translation.by_library(node, *inputs)
     inner = translation.inside(node.op.inner_inputs, inputs)
     results = inner.values(node.op.inner_outputs)

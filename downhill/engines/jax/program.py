@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...symbolic import graphs, streams
+from ...symbolic.jax_dispatch import import_translations
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.rewriting import simplify
 from ..base import Recent, Uncovered
@@ -37,6 +38,7 @@ class Program:
     """
 
     def __init__(self, step: Step) -> None:
+        import_translations()
         step = step.without_values()
         self._inputs, self._shared = step.inputs, step.shared
         for each in step.shared:
