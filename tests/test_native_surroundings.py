@@ -4,6 +4,7 @@ import os
 import signal
 import stat
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -47,6 +48,24 @@ def test_cache_works_where_the_umask_lets_the_group_write(tmp_path, monkeypatch)
         assert [cache.fetch("key", lambda code=code: code) for code in (b"first", b"second")] == [b"first"] * 2
     finally:
         os.umask(before)
+
+
+def test_cache_drops_its_own_old_entries_and_keeps_to_its_size(tmp_path, monkeypatch):
+    monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
+    ours = {days: f"downhill_{days:040x}" for days in (2, 3, 61, 90)}
+    for days, name in {**ours, 400: "downhill_notes.txt"}.items():
+        cache.fetch(name, lambda: bytes(68))
+        os.utime(tmp_path / name, (0, time.time() - days * 86400))
+
+    def left_by_a_new_process(key):
+        cache._prune.cache_clear()
+        cache.fetch(key, bytes)
+        return {path.name for path in tmp_path.glob("downhill_*")}
+
+    assert cache.fetch(ours[90], bytes) == bytes(68)  # So it has been used today.
+    assert left_by_a_new_process("first") == {ours[2], ours[3], ours[90], "downhill_notes.txt"}
+    monkeypatch.setattr(cache, "MOST_BYTES", 250)
+    assert left_by_a_new_process("second") == {ours[2], ours[90], "downhill_notes.txt"}
 
 
 def test_threads_keep_to_the_quota(monkeypatch):

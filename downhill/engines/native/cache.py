@@ -1,16 +1,22 @@
 """Machine code on disk. The cache is optional: one that is damaged, read-only or not trusted costs only time."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import stat
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 _DIGEST_BYTES = 32
+_DAY = 86400
+MOST_DAYS_UNUSED, MOST_BYTES = 60, 2**28
+# The folder may be one with other files of the user's, so only names like these are ever deleted.
+_ENTRIES = "downhill_" + "[0-9a-f]" * 40
 
 
 def folder() -> Path:
@@ -35,6 +41,22 @@ def _digest(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
+@functools.cache  # Once in a process, and only in one that adds something.
+def _prune(home: Path) -> None:
+    """Delete what has long been unused, and then the least recently used until the rest is small enough."""
+    entries = []
+    for path in home.glob(_ENTRIES):
+        with contextlib.suppress(OSError):  # Another process may be pruning too.
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    total, oldest = 0, time.time() - MOST_DAYS_UNUSED * _DAY
+    for used, size, path in sorted(entries, reverse=True):
+        total += size
+        if used < oldest or total > MOST_BYTES:
+            with contextlib.suppress(OSError):
+                path.unlink()
+
+
 def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     """The code stored under ``key``, built and stored first unless an intact copy is there."""
     if (home := trusted_folder()) is None:
@@ -42,10 +64,15 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     path = home / key
     with contextlib.suppress(OSError), path.open("rb") as entry:
         # Asked of the open file, which nobody can swap for another.
-        stored = entry.read() if _is_trusted(os.fstat(entry.fileno())) else b""
+        status = os.fstat(entry.fileno())
+        stored = entry.read() if _is_trusted(status) else b""
         if stored[:_DIGEST_BYTES] == _digest(key, stored[_DIGEST_BYTES:]):
+            if status.st_mtime < time.time() - _DAY:
+                with contextlib.suppress(OSError):  # Times of access are often not kept, so use is noted this way.
+                    os.utime(path)
             return stored[_DIGEST_BYTES:]
     code = build()
+    _prune(home)
     with contextlib.suppress(OSError), tempfile.TemporaryDirectory(dir=home) as private:
         draft = Path(private, key)
         draft.write_bytes(_digest(key, code) + code)
