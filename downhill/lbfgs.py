@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import warnings
 from time import perf_counter
 from typing import Any, NoReturn
 
@@ -17,6 +16,7 @@ from .symbolic.library import Variable
 from .training.passes import Fault
 from .training.run import Run
 from .util import shared_like
+from .warning import warn
 
 # Up to this many weights, waking the threads of BLAS costs more than they save. The graph engine has its own use
 # for them.
@@ -50,7 +50,7 @@ class LBFGS(Optimizer):
         self._settings = count("lbfgs_memory", lbfgs_memory, 1), max(0, lbfgs_ftol), max(0, lbfgs_gtol)
         self._gradients: list[Variable] = []
         for name in [name for name in UPDATE_DEFAULTS if name != "bounds" and stages.is_on(kwargs.pop(name, 0))]:
-            warnings.warn(f"lbfgs chooses its own steps, so it ignores {name}", stacklevel=2)
+            warn(f"lbfgs chooses its own steps, so it ignores {name}")
         super()._prepare(**kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -26,6 +25,7 @@ from .symbolic.library import (
 from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
+from .warning import warn
 
 _MOST_KEPT = 8
 
@@ -59,7 +59,7 @@ class Objective:
         self.monitor_names = _distinct(["loss", *(name for name, _ in named), *gradient_names])
         for (given, _), name in zip(named, self.monitor_names[1:]):
             if given != name:
-                warnings.warn(f"the monitor name {given!r} is taken; it is reported as {name!r}", stacklevel=3)
+                warn(f"the monitor name {given!r} is taken; it is reported as {name!r}")
 
     def prepared(self, loss: Variable = None, careful: bool = False) -> "Prepared":
         """The prepared loss, or another one to validate with. Each is kept for later runs and optimizers.
@@ -105,7 +105,7 @@ class Objective:
     def warn_once(self, subject: str, message: str) -> None:
         if subject not in self._warned:
             self._warned.add(subject)
-            warnings.warn(message, stacklevel=2)
+            warn(message)
 
     def _warn_of_integers(self) -> None:
         integers = pitfalls.integers_used_as_floats(self.loss)
@@ -115,10 +115,9 @@ class Objective:
             for each in integers
             if each not in excluded and streams.default_update_of(each) is None
         ]:
-            warnings.warn(
+            warn(
                 f"integer shared variables are not trained, and the loss uses {', '.join(names)} like a parameter; "
-                "start it from a float, as in shared(0.0), or list the parameters in params= if it is to stay fixed",
-                stacklevel=5,
+                "start it from a float, as in shared(0.0), or list the parameters in params= if it is to stay fixed"
             )
 
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:

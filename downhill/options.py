@@ -5,7 +5,6 @@ import math
 import numbers
 import os
 import re
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from .symbolic.library import AnyVariable, Variable
+from .warning import warn
 
 
 @dataclass(eq=False, repr=False)
@@ -141,7 +141,7 @@ def check_range(name: str, value: Any, low: float, high: float = math.inf) -> No
     if values.dtype.kind not in "biuf" or np.isnan(values).any():
         raise TypeError(f"{name} must be a number, not {value!r}")
     if (values < low).any() or (values > high).any():
-        warnings.warn(f"{name}={value} is outside its usual range, {low} to {high}", stacklevel=2)
+        warn(f"{name}={value} is outside its usual range, {low} to {high}")
 
 
 def suggestion(name: str, real: Collection[str], synonyms: Mapping[str, str]) -> str:
@@ -159,4 +159,4 @@ def warn_of_unknown(names: Collection[str], real: Collection[str]) -> None:
     for name in names:
         if name not in real and name not in INERT:
             hint = suggestion(name, sorted(real), _OPTION_SYNONYMS)
-            warnings.warn(f"the option {name!r} is unknown and ignored{hint}", stacklevel=2)
+            warn(f"the option {name!r} is unknown and ignored{hint}")

@@ -74,3 +74,13 @@ def test_set_params_with_a_wrong_shape_changes_nothing():
     with pytest.raises(ValueError, match="shape"):
         downhill.SGD(loss).set_params([[1, 2, 3], [4, 5]])
     assert values_of(params).tolist() == [0.1, -0.2, 0.3, 0]
+
+
+def test_warnings_point_at_the_callers_line():
+    w = param(1)
+    with pytest.warns() as seen:
+        optimizer = downhill.SGD(w + T.log(w), monitors={"loss": w})
+        optimizer.minimize(learning_rate=1, momentum=2, hidden_units=3, verbose=0)
+    ours = [each for each in seen if each.category in (UserWarning, RuntimeWarning)]
+    assert len(ours) == 4
+    assert {each.filename for each in ours} == {__file__}

@@ -3,13 +3,13 @@
 import contextlib
 import json
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..engines.on_device import OnDevice
+from ..warning import warn
 
 FORMAT = "downhill checkpoint"
 VERSION = 2
@@ -99,4 +99,4 @@ class CheckpointFile:
         except OSError as error:
             with contextlib.suppress(OSError):
                 self._partial.unlink()
-            warnings.warn(f"the checkpoint {self.name!r} was not saved, and training goes on: {error}", stacklevel=2)
+            warn(f"the checkpoint {self.name!r} was not saved, and training goes on: {error}")

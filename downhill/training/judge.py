@@ -1,10 +1,10 @@
 """Validates a run, keeps its record, and chooses the parameters that it ends with."""
 
 import math
-import warnings
 from dataclasses import replace
 
 from ..options import RunOptions
+from ..warning import warn
 from . import faults, stopping
 from .console import Console
 from .history import History
@@ -104,10 +104,9 @@ class Judge:
         monitors, margin = self.validator.measure_other(self.best)
         if self.validator.agree(monitors[0], self.record.lowest_loss, margin):
             return
-        warnings.warn(
+        warn(
             f"the best parameters of the resumed run validated at {self.record.lowest_loss:.6g} and now give "
-            f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record",
-            stacklevel=2,
+            f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record"
         )
         self.record = Record(restarts=self.record.restarts)
         if math.isfinite(monitors[0]):

@@ -2,7 +2,6 @@
 
 import math
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
@@ -12,6 +11,7 @@ import numpy as np
 
 from ..data.feeds import Feed
 from ..options import RunOptions
+from ..warning import warn
 from . import faults, restarts, snapshot
 from .checkpoint import CheckpointFile
 from .console import Console
@@ -189,7 +189,7 @@ class Run:
 
     def warn(self, message: str) -> None:
         self._console.clear()
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+        warn(message, RuntimeWarning)
 
     def _is_validated(self) -> bool:
         return self.judge.record.validated_epoch == len(self.history) and not self.passes.filled
