@@ -17,6 +17,7 @@ from .symbolic.library import (
     Variable,
     config,
     grad,
+    in_declared_formats,
     is_float,
     is_sparse,
     refuse_other_library,
@@ -93,9 +94,7 @@ class Objective:
 
         It uses the parameters as they are now, and changes nothing. Another ``loss`` is examined without gradients.
         """
-        arrays = [
-            array.asformat(each.type.format) if is_sparse(each) else array for each, array in zip(self.inputs, batch)
-        ]
+        arrays = in_declared_formats(self.inputs, batch)
         params = self.params if loss is None else []
         # The run's result must not be lost to an op that cannot be interpreted, or to a check in the loss.
         with without_stack_traces(), contextlib.suppress(Exception):

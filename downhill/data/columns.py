@@ -51,7 +51,7 @@ class Column:
         array = self.array if self.resident is None else self.resident
         if sources.is_external(array) or sources.outgrows_cache(self.array, self.axis):
             return math.inf
-        return array.data.nbytes + array.indices.nbytes if scipy.sparse.issparse(array) else array.nbytes
+        return sources.bytes_in(array)
 
     def arrange(self, mix: Mix | None, as_copy: bool) -> None:
         """Serve rows by their places in ``mix``: from a mixed copy, or by gathering them as they are read."""

@@ -58,6 +58,11 @@ def cut(array: Any, axis: int, rows: Rows) -> Any:
     return getattr(array, "iloc", array)[(slice(None),) * axis + (rows,) if axis else rows]
 
 
+def bytes_in(array: Any) -> int:
+    """The size of a dense or sparse array in memory."""
+    return array.data.nbytes + array.indices.nbytes if scipy.sparse.issparse(array) else array.nbytes
+
+
 def row_bytes(array: Any, axis: int) -> int:
     """An upper bound on one row once it is converted."""
     return 8 * max(1, math.prod(array.shape) // array.shape[axis])

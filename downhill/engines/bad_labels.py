@@ -8,7 +8,7 @@ from ..data.batches import Batches
 from ..symbolic.compiling import compile_function
 from ..symbolic.graphs import free_inputs, label, walk
 from ..symbolic.labels import LabelError, label_checks
-from ..symbolic.library import Mode, is_sparse
+from ..symbolic.library import Mode, in_declared_formats
 from .step import Step
 
 
@@ -19,8 +19,7 @@ def naming_the_row(error: Exception, step: Step, suspects: Iterable[tuple[Batche
         return error
     finders = [compile_function(step.inputs, list(pair), [], Mode("py", None)) for pair in checks]
     for batches, index in suspects:
-        pairs = zip(step.inputs, batches.batch(index))
-        batch = [array.asformat(each.type.format) if is_sparse(each) else array for each, array in pairs]
+        batch = in_declared_formats(step.inputs, batches.batch(index))
         for (variable, _), find in zip(checks, finders):
             try:
                 with np.errstate(all="ignore"):

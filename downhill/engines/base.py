@@ -32,6 +32,10 @@ class Uncovered(Exception):
     """The native engine cannot compute this step."""
 
 
+class Misfit(Exception):
+    """Shapes that the graph cannot combine."""
+
+
 def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:
     """The error for a batch whose shapes the loss cannot use."""
     listed = ", ".join(f"{label(each, i)!r} {shape}" for i, (each, shape) in enumerate(zip(inputs, shapes)))

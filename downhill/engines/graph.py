@@ -12,7 +12,7 @@ import numpy as np
 from ..data.batches import Batches
 from ..locks import cached_property, compile_lock
 from ..symbolic.compiling import compile_function
-from ..symbolic.library import is_random, is_sparse, module
+from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from .bad_labels import naming_the_row
 from .base import Outcome, Recent, misfit
 from .step import HEALTHY, Step
@@ -53,7 +53,7 @@ class GraphEngine:
 
     def __init__(self, step: Step, mode: Any) -> None:
         self._step, self._mode = step, module("compile.mode").get_mode(mode)
-        self._formats = [(i, each.type.format) for i, each in enumerate(step.inputs) if is_sparse(each)]
+        self._has_sparse = any(map(is_sparse, step.inputs))
         self._undo = Undo(step) if step.watched else None
         self._shared = [each.container.storage for each in step.shared]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
@@ -111,10 +111,8 @@ class GraphEngine:
         call = self._compiled.function
         for index in range(batches.count):
             batch = batches.batch(index)
-            if self._formats:
-                batch = list(batch)
-                for position, sparse_format in self._formats:
-                    batch[position] = batch[position].asformat(sparse_format)
+            if self._has_sparse:
+                batch = in_declared_formats(self._step.inputs, batch)
             try:
                 values[index] = outputs = call(*batch)
             except Exception as error:

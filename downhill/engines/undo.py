@@ -9,6 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..data.batches import Batches
+from ..data.generators import plain, set_generator
+from ..data.sources import bytes_in
 from ..symbolic.library import is_random
 from .base import Outcome
 from .step import HEALTHY, Step
@@ -45,7 +47,7 @@ class Undo:
         self._state_bytes = sum(getattr(cell[0], "nbytes", 0) for cell in self._state)
 
     def run(self, engine: Reversible, batches: Batches, values: np.ndarray) -> Outcome:
-        noise = [(cell, cell[0], _state_of(cell[0])) for cell in self._generators] if self._generators else []
+        noise = [(cell, cell[0], plain(cell[0])) for cell in self._generators] if self._generators else []
         outcome = done, error = engine.advance(batches, values, not self._journal)
         if error is None and values[done - 1, -1] == HEALTHY:
             if self._state_bytes > _SMALL_STATE_BYTES:
@@ -74,7 +76,7 @@ class Undo:
         self._kept_updates += batches.count
         if self._kept_updates < _MOST_UPDATES_KEPT:
             parts = _parts(batches)
-            size = sum(_bytes_of(array) for arrays, _ in parts for array in arrays)
+            size = sum(bytes_in(array) for arrays, _ in parts for array in arrays)
             self._kept_bytes += size
             if 2 * size < self._state_bytes and self._kept_bytes < self._state_bytes:
                 for arrays, count in parts:
@@ -88,7 +90,7 @@ class Undo:
         for batches, its_noise in [*self._journal, (good, noise)]:
             for cell, generator, state in its_noise:
                 cell[0] = generator
-                _set_state(generator, state)
+                set_generator(generator, state)
             if batches.count:
                 values = np.empty((batches.count, width))
                 done, error = engine.advance(batches, values, False)
@@ -106,18 +108,3 @@ def _parts(batches: Batches) -> list[tuple[Any, int]]:
     if batches.starts is None:
         return [(batches.arrays, batches.count)]
     return [(batches.rows_first(index), 1) for index in range(batches.count)]
-
-
-def _bytes_of(array: Any) -> int:
-    return array.nbytes if isinstance(array, np.ndarray) else array.data.nbytes + array.indices.nbytes
-
-
-def _state_of(generator: Any) -> Any:
-    return generator.get_state() if isinstance(generator, np.random.RandomState) else generator.bit_generator.state
-
-
-def _set_state(generator: Any, state: Any) -> None:
-    if isinstance(generator, np.random.RandomState):
-        generator.set_state(state)
-    else:
-        generator.bit_generator.state = state

@@ -5,7 +5,7 @@ import importlib.util
 import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -82,6 +82,11 @@ def is_sparse(variable: Variable) -> bool:
     return hasattr(variable.type, "format")
 
 
+def in_declared_formats(inputs: Sequence[Variable], batch: Sequence[Any]) -> list[Any]:
+    """A batch for the library's own ``function``, which takes a sparse matrix only in the format of its input."""
+    return [array.asformat(each.type.format) if is_sparse(each) else array for each, array in zip(inputs, batch)]
+
+
 def is_random(variable: Variable) -> bool:
     return isinstance(variable.type, RandomType)
 
@@ -95,6 +100,17 @@ def op_name(op: Any) -> str:
     kind = type(op)
     is_own = kind.__module__.partition(".")[0] == NAME
     return kind.__name__ if is_own else f"{kind.__module__}.{kind.__name__}"
+
+
+def kind_of(op: Any) -> str:
+    """The key of an op in an engine's table."""
+    if isinstance(op, module("compile.builders").OpFromGraph):
+        return "OpFromGraph"
+    if isinstance(op, module("raise_op").CheckAndRaise):
+        return "CheckAndRaise"
+    if isinstance(op, module("scalar.basic").ScalarOp):
+        return "Elemwise"
+    return f"sparse.{op_name(op)}" if ".sparse." in type(op).__module__ else op_name(op)
 
 
 def producer(variable: Variable) -> str | None:

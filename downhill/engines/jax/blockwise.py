@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
-from ..base import Outcome, Uncovered
+from ..base import Misfit, Outcome, Uncovered
 from ..step import HEALTHY
 from . import devices
 from .epochs import split_key
@@ -15,7 +15,7 @@ from .feeding import Form
 from .program import Known
 from .splitting import Split, Trace
 from .state import State, failure
-from .translation import MOST_KNOWN, Context, Misfit
+from .translation import MOST_KNOWN, Context
 
 # No array of a block, whether data or computed, is larger than this.
 BLOCK_BYTES = 2**26

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches, FullBatch
-from ..base import Outcome, Uncovered, misfit
+from ..base import Misfit, Outcome, Uncovered, misfit
 from ..step import HEALTHY, Step
 from . import devices, epochs
 from .blockwise import BlockwiseEngine
@@ -16,7 +16,6 @@ from .feeding import Feeder, Load
 from .memory import DeviceMemory
 from .program import Arguments, Known
 from .state import State, failure
-from .translation import Misfit
 
 
 class JaxEngine:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...symbolic.jax_dispatch import has_own_translation
 from ...symbolic.library import Apply, Variable, producer
-from .translation import RULES, NeedsValue, Translation, Value, cast, is_known, kind_of, rule
+from .translation import RULES, NeedsValue, Translation, Value, cast, is_known, rule, rule_key
 
 
 @rule("OpFromGraph")
@@ -23,7 +23,7 @@ def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value
 @rule("Blockwise")
 def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
     op = node.op
-    if kind_of(op.core_op) not in RULES or is_known(*inputs):
+    if rule_key(op.core_op) not in RULES or is_known(*inputs):
         return translation.by_library(node, *inputs)
     core, batch_ndim = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
     # What is the same for all is passed as it is, and so stays known.

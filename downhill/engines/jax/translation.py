@@ -15,8 +15,8 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from ...symbolic.jax_dispatch import jax_funcify
-from ...symbolic.library import Apply, Variable, is_random, is_sparse, op_name
-from ..base import Uncovered
+from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
+from ..base import Misfit, Uncovered
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
 Value = Any
@@ -38,10 +38,6 @@ class NeedsValue(Uncovered):
 
     def __init__(self, node: Apply) -> None:
         super().__init__(f"{node.op} with a shape that depends on values (for a mask, use switch)")
-
-
-class Misfit(Exception):
-    """The shapes of an op's arguments do not fit."""
 
 
 @dataclass
@@ -66,18 +62,16 @@ def rule(*kinds: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def kind_of(op: Any) -> str:
+def rule_key(op: Any) -> str:
+    """Each of these families has one rule here."""
     if hasattr(op, "ndim_supp") and hasattr(op, "rng_fn"):
         return "RandomVariable"
-    if op_name(op) != "Scan" and hasattr(op, "inner_outputs"):
-        return "OpFromGraph"
-    if hasattr(op, "exc_type"):
-        return "CheckAndRaise"
     if hasattr(op, "core_op"):
         return "Blockwise"
     if hasattr(op, "acc_dtype"):
         return "CAReduce"
-    return f"sparse.{op_name(op)}" if ".sparse." in type(op).__module__ else op_name(op)
+    kind = kind_of(op)
+    return kind if kind != "Elemwise" else op_name(op)  # PyTensor translates an op on bare scalars as it is.
 
 
 def is_known(*values: Value) -> bool:
@@ -114,7 +108,7 @@ class Translation:
         return [known[each] for each in outputs]
 
     def apply(self, node: Apply, inputs: Sequence[Value]) -> list[Value]:
-        special = RULES.get(kind_of(node.op))
+        special = RULES.get(rule_key(node.op))
         results = special(self, node, *inputs) if special else self.by_library(node, *inputs)
         results = results if isinstance(results, (list, tuple)) else [results]
         return [

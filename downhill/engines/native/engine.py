@@ -10,11 +10,10 @@ from ...data.convert import packed
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
-from ..base import Outcome, Uncovered, misfit
+from ..base import Misfit, Outcome, Uncovered, misfit
 from ..step import Step
 from ..undo import Undo
 from . import layout
-from .ir import Misfit
 from .listing import listing
 from .machine import Machine, Slots, flatten, index_dtypes
 from .memory import address, aligned

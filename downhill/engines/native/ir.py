@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..base import Misfit
 from .sizes import Dim, Size, Sizes, fixed, now, typical
 
 Shape = tuple[Dim, ...]
@@ -21,10 +22,6 @@ VIRTUAL = ("literal", "size", "iota")
 IDENTITIES = {"add": 0, "multiply": 1, "and": True, "or": False, "maximum": -math.inf, "minimum": math.inf}
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16
-
-
-class Misfit(Exception):
-    """Shapes that the graph cannot combine."""
 
 
 @dataclass(eq=False)

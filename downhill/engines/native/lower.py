@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...symbolic import graphs
-from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, module, op_name
-from ..base import Uncovered
+from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, kind_of, module, op_name
+from ..base import Misfit, Uncovered
 from . import elementwise, indexing, products
 from .folding import size_at
-from .ir import Builder, Misfit, Node
+from .ir import Builder, Node
 from .products import SparseRows
 from .sizes import Dim, Size, compute, fixed, now
 
@@ -33,17 +33,6 @@ def rule(*names: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
-
-
-def kind_of(op: Any) -> str:
-    """The key of an op in the table."""
-    if isinstance(op, module("compile.builders").OpFromGraph):
-        return "OpFromGraph"
-    if isinstance(op, module("raise_op").CheckAndRaise):
-        return "CheckAndRaise"
-    if isinstance(op, module("scalar.basic").ScalarOp):
-        return "Elemwise"
-    return f"sparse.{op_name(op)}" if ".sparse." in type(op).__module__ else op_name(op)
 
 
 def _sizes(values: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...symbolic import graphs, streams
-from ...symbolic.library import Apply, Variable, is_random, is_sparse, op_name, tensor
+from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
 from ...symbolic.rewriting import simplify
 from ..base import Recent, Uncovered
 from ..step import Step
@@ -14,7 +14,7 @@ from . import elementwise, layout
 from .fuse import Store, fuse
 from .ir import Builder, Node
 from .kernels import Kernel
-from .lower import RULES, Lowering, Value, kind_of
+from .lower import RULES, Lowering, Value
 from .products import SparseRows
 from .schedule import Schedule, schedule
 from .sizes import Dim, Pin, Sizes
