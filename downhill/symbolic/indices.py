@@ -1,9 +1,9 @@
 """Safe forms of indexing by arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from .library import Apply, Constant, Variable, module, op_name, producer, tensor
+from .library import AnyVariable, Apply, Constant, Variable, module, op_name, producer, tensor
 
 
 def _operands(node: Apply) -> int:
@@ -11,18 +11,20 @@ def _operands(node: Apply) -> int:
     return 1 if op_name(node.op) == "AdvancedSubtensor" else 2
 
 
-def _index_of(node: Apply) -> list[Any]:
-    """The index as a user would write it: slices, None, and variables."""
-    entries = node.inputs[_operands(node) :]
+def index_entries(node: Apply, first: int) -> Iterator[Any]:
+    """The index that starts at the input ``first``: slices, None for a new axis, numbers and variables."""
+    entries = node.inputs[first:]
     if hasattr(node.op, "idx_list"):
-        return list(module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list))
+        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
+    for entry in entries:
+        if isinstance(entry, AnyVariable) and producer(entry) == "MakeSlice":
+            entry = slice(*entry.owner.inputs)
+        entry = _plain(entry)
+        yield slice(*map(_plain, (entry.start, entry.stop, entry.step))) if isinstance(entry, slice) else entry
 
-    def plain(entry: Variable) -> Any:
-        if producer(entry) == "MakeSlice":
-            return slice(*map(plain, entry.owner.inputs))
-        return entry.data if isinstance(entry, Constant) and not hasattr(entry, "ndim") else entry
 
-    return [plain(entry) for entry in entries]
+def _plain(entry: Any) -> Any:
+    return entry.data if isinstance(entry, Constant) and not hasattr(entry.type, "dtype") else entry
 
 
 def _is_mask(entry: Any) -> bool:
@@ -37,7 +39,7 @@ def with_masks_checked(node: Apply) -> Apply:
     """Rewrites and engines turn a constant mask into the places where it is true, whatever its length."""
     x, *others = node.inputs
     lengths: list[int | None] = []
-    for entry in _index_of(node):
+    for entry in index_entries(node, _operands(node)):
         lengths += entry.data.shape if _is_mask(entry) and isinstance(entry, Constant) else [None] * _axes_taken(entry)
     checked = with_lengths(x, lengths, "a boolean mask")
     return node if checked is x else node.op.make_node(checked, *others)
@@ -58,7 +60,7 @@ def plain_indexing(node: Apply) -> Variable:
 
     Where arrays stand among slices, Aesara infers the wrong shape, and its rewrites crash or compute with that.
     """
-    index = _index_of(node)
+    index = list(index_entries(node, _operands(node)))
     places = [place for place, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
     if len(places) == len(index) or not places:
         return node.outputs[0] if _operands(node) == 1 else with_values_fitted(node)

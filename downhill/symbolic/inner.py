@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from .graphs import rebuild
-from .library import Apply, Variable, module, op_name
+from .library import Apply, Variable, module, op_name, tensor
 
 OpFromGraph = module("compile.builders").OpFromGraph
 
@@ -20,6 +20,18 @@ def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
 
 
+def with_body(loop: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> Apply:
+    """The same loop over another body, whose results are given the types of the old ones."""
+    op = loop.op
+    results = [_typed_like(old, new) for old, new in zip(op.inner_outputs, results)]
+    new = type(op)(list(inputs), results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
+    return new.make_node(*loop.inputs)
+
+
+def _typed_like(old: Variable, new: Variable) -> Variable:
+    return old.type.filter_variable(new.astype(old.dtype) if isinstance(old.type, tensor.TensorType) else new)
+
+
 def rebuild_throughout(
     outputs: Sequence[Variable], improve: Callable[[Variable], Variable], stop: Container[Variable] = ()
 ) -> list[Variable]:
@@ -31,10 +43,7 @@ def rebuild_throughout(
         if isinstance(op, OpFromGraph):
             return rebuild_throughout(_body(node, node.inputs), improve, set(node.inputs))
         inputs = [each.type() for each in op.inner_inputs]
-        results = rebuild_throughout(_body(node, inputs), improve)
-        results = [old.type.filter_variable(new) for old, new in zip(op.inner_outputs, results)]
-        loop = type(op)(inputs, results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
-        return loop.make_node(*node.inputs).outputs
+        return with_body(node, inputs, rebuild_throughout(_body(node, inputs), improve)).outputs
 
     def visit(variable: Variable) -> Variable:
         node = variable.owner

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
 from .graphs import rebuild
-from .inner import graph_of
-from .library import Apply, Variable, tensor
+from .inner import graph_of, with_body
+from .library import Apply, Variable
 
 # All outputs of a loop must come from one new loop, though they are asked for one at a time.
 _improved: WeakKeyDictionary[Apply, Apply | None] = WeakKeyDictionary()
@@ -20,14 +20,8 @@ def with_body_improved(variable: Variable, improve: Callable[[Variable], Variabl
 
 
 def _new_loop(node: Apply, improve: Callable[[Variable], Variable]) -> Apply | None:
-    op, body = node.op, graph_of(node.op)
+    body = graph_of(node.op)
     results = rebuild(body.outputs, {}, improve)
     if results == list(body.outputs):
         return None
-    results = [_typed_like(old, new) for old, new in zip(body.outputs, results)]
-    settings = {name: getattr(op, name) for name in ("mode", "name", "truncate_gradient")}
-    return type(op)(list(body.inputs), results, op.info, **settings).make_node(*node.inputs)
-
-
-def _typed_like(old: Variable, new: Variable) -> Variable:
-    return old.type.filter_variable(new.astype(old.dtype) if isinstance(old.type, tensor.TensorType) else new)
+    return with_body(node, body.inputs, results)

@@ -167,19 +167,25 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
 
 def _factored(x: Variable) -> Variable | None:
     """``c * (1 + f)`` for ``c + c * f``, as the normal distribution function is often written; or with a minus."""
-    terms = x.owner.inputs
-    for first, second in [terms, terms[::-1]][: 2 if producer(x) == "Add" else 1] if len(terms) == 2 else []:
-        if (constant := constant_scalar(first)) in (None, 0, 1) or producer(second) not in (
-            "Mul",
-            "TrueDiv",
-            "TrueDivide",
-        ):
-            continue
-        numbers, is_product = [constant_scalar(each) for each in second.owner.inputs], producer(second) == "Mul"
-        if numbers in ([[constant, None], [None, constant]] if is_product else [[None, 1 / constant]]):
-            function = second.owner.inputs[numbers.index(None)].astype(x.dtype)
-            return first * (1 + function if producer(x) == "Add" else 1 - function)
+    terms, is_sum = x.owner.inputs, producer(x) == "Add"
+    if len(terms) != 2:
+        return None
+    for first, second in [terms, terms[::-1]] if is_sum else [terms]:
+        constant = constant_scalar(first)
+        if constant and constant != 1 and (function := _scaled_by(constant, second)) is not None:
+            function = function.astype(x.dtype)
+            return first * (1 + function if is_sum else 1 - function)
     return None
+
+
+def _scaled_by(constant: float, term: Variable) -> Variable | None:
+    """The ``f`` of a term that is ``constant * f``, in either order or as a quotient."""
+    kind = producer(term)
+    if kind not in ("Mul", "TrueDiv", "TrueDivide"):
+        return None
+    numbers = [constant_scalar(each) for each in term.owner.inputs]
+    forms = [[constant, None], [None, constant]] if kind == "Mul" else [[None, 1 / constant]]
+    return term.owner.inputs[numbers.index(None)] if numbers in forms else None
 
 
 def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:

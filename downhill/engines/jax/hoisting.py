@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ...symbolic import graphs
+from ...symbolic.inner import graph_of
 from ...symbolic.library import Variable, is_float, is_sparse, op_name, producer
 from ...symbolic.rewriting import simplify
 
@@ -24,8 +25,8 @@ class Body:
 
     def __init__(self, op: Any, last_only: Sequence[bool]) -> None:
         """``last_only`` says of each state with one tap whether only its last values are kept."""
-        self.inputs = [each.type() for each in op.inner_inputs]
-        self.outputs = simplify(op.fgraph.bind(self.inputs))
+        graph = graph_of(op)
+        self.inputs, self.outputs = list(graph.inputs), simplify(graph.outputs)
         self.accumulations: list[Accumulation] = []
         self.ahead: list[Variable] = []
         nodes = graphs.walk(self.outputs)[1]

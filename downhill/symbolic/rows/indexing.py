@@ -5,25 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..graphs import constant_scalar
+from ..indices import index_entries
 from ..lengths import Unknown
-from ..library import AnyVariable, Apply, Constant, Variable, module, producer
+from ..library import AnyVariable, Apply, Variable, producer
 from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, Rows, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
-
-
-def _entries(node: Apply, first: int) -> Iterator[Any]:
-    """The index as slices, None for a new axis, numbers and variables."""
-    entries = node.inputs[first:]
-    if hasattr(node.op, "idx_list"):
-        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
-    for entry in entries:
-        if isinstance(entry, AnyVariable) and producer(entry) == "MakeSlice":
-            entry = slice(*entry.owner.inputs)
-        entry = _plain(entry)
-        yield slice(*map(_plain, (entry.start, entry.stop, entry.step))) if isinstance(entry, slice) else entry
-
-
-def _plain(entry: Any) -> Any:
-    return entry.data if isinstance(entry, Constant) and not hasattr(entry.type, "dtype") else entry
 
 
 def _sliced(flow: Flow, source: Variable, place: int, entry: slice) -> range | None:
@@ -144,12 +129,12 @@ class _Selection:
 
 @rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", is_tolerant=True)
 def _read(flow: Flow, node: Apply) -> Axes:
-    return _Selection(flow, node.inputs[0], list(_entries(node, 1))).result
+    return _Selection(flow, node.inputs[0], list(index_entries(node, 1))).result
 
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_tolerant=True)
 def _write(flow: Flow, node: Apply) -> Axes:
-    target, entries = node.inputs[0], list(_entries(node, 2))
+    target, entries = node.inputs[0], list(index_entries(node, 2))
     for front, entry in enumerate(itertools.takewhile(lambda each: isinstance(each, slice), entries)):
         if (
             isinstance(flow[target][front], Rows)
