@@ -137,15 +137,15 @@ class Runner:
         return batch
 
     def _blockwise_engine(self, batch: FullBatch) -> Any:
-        with compile_lock:
-            from .native.blockwise import BlockwiseEngine
-
         is_small = batch.rows * batch.row_bytes <= WHOLE_READ_BYTES
         try:
             if self.name == "jax":
                 return None if is_small else self._engine.in_blocks(batch)  # type: ignore[attr-defined]
             if self.name != "native":
                 raise Uncovered(f"the graph engine, which runs because {self.reason}")
+            with compile_lock:
+                from .native.blockwise import BlockwiseEngine
+
             return BlockwiseEngine(self.step, batch, self._engines.threads)
         except Uncovered as uncovered:
             if not batch.is_dask and is_small:

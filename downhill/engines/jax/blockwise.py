@@ -1,5 +1,6 @@
 """Makes an update on a full batch that is too large for the device, or for the host, a block of rows at a time."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,12 +78,13 @@ class BlockwiseEngine:
     def _plan(self, known: Known) -> None:
         shapes = [each.shape for each in jax.tree.leaves(self._fixed())], [each.tobytes() for each in known.values()]
         if shapes != self._planned_for:
-            largest = max(self._data_bytes, self._trace(known, self._rows).largest)
+            trace_for = functools.cache(functools.partial(self._trace, known))
+            largest = max(self._data_bytes, trace_for(self._rows).largest)
             # A shorter block would be traced in another way.
             count = min(max(2, -(-largest // BLOCK_BYTES)), self._rows // (MOST_KNOWN + 1))
             if count < 2:
                 raise Uncovered("so few rows")
-            self._split, self._planned_for = Split(lambda rows: self._trace(known, rows), self._rows, count), shapes
+            self._split, self._planned_for = Split(trace_for, self._rows, count), shapes
 
     def _block(self, start: int, stop: int) -> Sequence[Any]:
         memory = self._state.memory

@@ -13,6 +13,13 @@ from .translation import NeedsValue, Translation, Value, cast, is_known, rule
 _unflatten = module("tensor.subtensor").indices_from_subtensor
 
 
+def _check_bounds(translation: Translation, index: Value, length: int) -> None:
+    wide = index if index.dtype == "uint64" else cast(index, "int64")
+    inside = wide < length if index.dtype.kind == "u" else (wide >= -length) & (wide < length)
+    message = f"an index is out of bounds for an axis of length {length}; check the labels or ids"
+    translation.check(inside, IndexError, message)
+
+
 def _checked(translation: Translation, node: Apply, x: Value, indices: Sequence[Value]) -> list[Value]:
     """The indices, wide enough to count from the end, once each is known or checked to be inside ``x``."""
     axis = 0
@@ -28,11 +35,7 @@ def _checked(translation: Translation, node: Apply, x: Value, indices: Sequence[
                 raise NeedsValue(node)
             axis += entry.ndim - 1
         elif is_used:
-            length = x.shape[axis]
-            wide = entry if entry.dtype == "uint64" else cast(entry, "int64")
-            inside = wide < length if entry.dtype.kind == "u" else (wide >= -length) & (wide < length)
-            message = f"an index is out of bounds for an axis of length {length}; check the labels or ids"
-            translation.check(inside, IndexError, message)
+            _check_bounds(translation, entry, x.shape[axis])
         axis += 1
     return [each if each is None or each.dtype == bool else cast(each, "int64") for each in indices]
 
@@ -46,8 +49,7 @@ def _label_of_each_row(translation: Translation, node: Apply, x: Value, indices:
     if bounds != [0, len(x), 1] or labels.shape != (len(x),) or labels.dtype == bool or not x.size:
         return None
     labels = cast(labels, "int64")
-    message = f"an index is out of bounds for an axis of length {x.shape[1]}; check the labels or ids"
-    translation.check((labels >= -x.shape[1]) & (labels < x.shape[1]), IndexError, message)
+    _check_bounds(translation, labels, x.shape[1])
     return jnp.where(labels < 0, labels + x.shape[1], labels)[:, None] == jnp.arange(x.shape[1])
 
 
