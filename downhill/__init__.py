@@ -25,7 +25,7 @@ from .dataset import Dataset
 from .first_order import NAG, SGD
 from .lbfgs import LBFGS
 from .symbolic.library import Variable
-from .symbolic.theano_names import use_theano_names
+from .theano.importer import use_theano_names
 from .training.run import Monitors
 
 __version__ = "1.0.0"

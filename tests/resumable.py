@@ -11,7 +11,7 @@ from support import NATIVE, param, regression, values_of
 
 import downhill
 from downhill.symbolic import config
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 
 def build(algo):

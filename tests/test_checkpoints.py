@@ -15,7 +15,7 @@ from support import FIRST_ORDER, NATIVE, bowl, param, regression, run_epochs, va
 import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 HERE = Path(__file__).parent
 

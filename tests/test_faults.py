@@ -8,7 +8,7 @@ import downhill
 from downhill.symbolic import categorical_crossentropy, config, function, shared, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 
 def test_short_run_is_kept(on):

@@ -8,7 +8,7 @@ from support import NATIVE, bowl, param, regression, run_epochs, values_of
 
 import downhill
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 from downhill.training.history import History
 from downhill.training.restarts import has_overshot
 

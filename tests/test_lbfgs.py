@@ -9,7 +9,7 @@ from support import NATIVE, bowl, param, regression, values_of
 import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 from downhill.training.checkpoint import CheckpointFile
 
 

@@ -11,7 +11,7 @@ import downhill
 from downhill.symbolic import scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 
 def test_validation_shows_with_the_next_epoch(on):

@@ -12,7 +12,7 @@ import downhill
 from downhill.engines.native import cache, jit
 from downhill.symbolic import NAME, log_softmax, shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import contenders

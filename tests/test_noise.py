@@ -7,7 +7,7 @@ from support import NATIVE, param, regression, values_of
 import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 
 def variational(noise):

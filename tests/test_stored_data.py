@@ -18,7 +18,7 @@ from support import NATIVE, param, run_python, values_of
 import downhill
 from downhill.symbolic import log_softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.theano_streams import RandomStreams
+from downhill.theano.random_streams import RandomStreams
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(700, 5)), RNG.integers(3, size=700)

@@ -13,7 +13,7 @@ from support import JAX, bowl, by_library, run_python
 
 import downhill
 from downhill.symbolic import NAME, tensor
-from downhill.symbolic.theano_table import MODULES
+from downhill.theano.table import MODULES
 
 A = np.array([[1.0, -2, 0.5], [-0.25, 4, 3]])
 P = scipy.special.softmax(A, axis=1)

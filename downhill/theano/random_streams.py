@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .library import Variable, config, random_stream, tensor, undeprecated
+from ..symbolic.library import Variable, config, random_stream, tensor, undeprecated
 
 
 class RandomStreams:

@@ -7,10 +7,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import convolution, nnet, pooling
-from .library import IS_AESARA, Variable, config, module, root, shared, sign, tensor, undeprecated
-from .theano_settings import settings
-from .theano_streams import MRGRandomStreams, RandomStreams
+from ..symbolic import convolution, nnet, pooling
+from ..symbolic.library import IS_AESARA, Variable, config, module, root, shared, sign, tensor, undeprecated
+from ..symbolic.theano_settings import settings
+from .random_streams import MRGRandomStreams, RandomStreams
 
 _gradient, _shape, _views = module("gradient"), module("tensor.shape"), module("scan.views")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from .library import config
-from .theano_settings import settings
+from ..symbolic.library import config
+from ..symbolic.theano_settings import settings
 
 
 def use_theano_names() -> None:
@@ -22,7 +22,7 @@ def use_theano_names() -> None:
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         if "theano" in sys.modules:
             raise RuntimeError("another theano is already imported; call use_theano_names() before importing it")
-        from .theano_table import MODULES
+        from .table import MODULES
 
         sys.meta_path.insert(0, _Importer(MODULES))
 

@@ -1,0 +1,1 @@
+"""Theano's names, served from the installed library."""
