@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from . import options as known
-from . import stages
+from . import transforms
 from .data import opening
 from .data.order import as_rng
 from .dataset import DEFAULT_BATCH_SIZE
@@ -257,9 +257,9 @@ class Optimizer(UpdateOptions, RunOptions):
         self._loss = prepared.loss
         self._count = shared(np.zeros((), "int64"), name="updates")
         self._prepare(**options)
-        self._limits = stages.check_bounds(self._by_param("bounds"))
+        self._limits = transforms.check_bounds(self._by_param("bounds"))
         overrides = self._by_param("param_options")
-        gradients = stages.clip_together(prepared.gradients, self.max_global_gradient_norm)
+        gradients = transforms.clip_together(prepared.gradients, self.max_global_gradient_norm)
         updates = dict(self._get_shared_updates(prepared.gradients))
         derive = functools.cache(self._derive)
         self._derived = derive(prepared)
@@ -267,7 +267,7 @@ class Optimizer(UpdateOptions, RunOptions):
             for param, gradient in zip(self._params, gradients):
                 owner = self._with_options(options, overrides[param]) if param in overrides else self
                 updates |= owner._updates_of(param, gradient)
-        if stages.reads(updates, self._count, [*self._derived, *gradients]):
+        if transforms.reads(updates, self._count, [*self._derived, *gradients]):
             updates[self._count] = self._count + 1
         rule = {target: fit_update(target, value) for target, value in updates.items()}
         return Trace(type(self).__name__, prepared, rule, derive, self._advice)
@@ -285,15 +285,15 @@ class Optimizer(UpdateOptions, RunOptions):
         other._prepare(**{**options, **overrides})
         return other
 
-    def _updates_of(self, param: Variable, gradient: Variable) -> stages.Updates:
-        stages.check_rate(self.learning_rate, param)
-        gradient = stages.clip(gradient, self)
+    def _updates_of(self, param: Variable, gradient: Variable) -> transforms.Updates:
+        transforms.check_rate(self.learning_rate, param)
+        gradient = transforms.clip(gradient, self)
         updates = {target: tensor.as_tensor_variable(value) for target, value in self._get_updates_for(param, gradient)}
         if param in updates:
-            updates |= stages.move(param, updates.pop(param), self.learning_rate, self)
-        updates = stages.follow_dtype(updates, param.dtype, [gradient, *self._derived], self.learning_rate)
+            updates |= transforms.move(param, updates.pop(param), self.learning_rate, self)
+        updates = transforms.follow_dtype(updates, param.dtype, [gradient, *self._derived], self.learning_rate)
         if param in updates and param in self._limits:
-            updates[param] = stages.confine(updates[param].astype(param.dtype), self._limits[param])
+            updates[param] = transforms.confine(updates[param].astype(param.dtype), self._limits[param])
         return updates
 
     def _new_model(self, options: Mapping[str, Any]) -> Model:
@@ -316,7 +316,7 @@ class Optimizer(UpdateOptions, RunOptions):
         run = Run(model, self, Best(list(self._best.params)), train_feed, valid_feed, max_epochs)
         if self.resume:
             run.resume(self._run)
-        stages.project(self._limits)
+        transforms.project(self._limits)
         self._model, self._run, self._best = model, run, run.best
         return run
 

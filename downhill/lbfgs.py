@@ -8,10 +8,10 @@ from typing import Any, NoReturn
 import numpy as np
 import threadpoolctl
 
-from . import stages
+from . import transforms
 from .base import Optimizer, Rule
 from .options import UPDATE_DEFAULTS, check_range, count
-from .search.landscape import Point
+from .solvers.landscape import Point
 from .symbolic.library import Variable
 from .training.passes import Fault
 from .training.run import Run
@@ -49,7 +49,7 @@ class LBFGS(Optimizer):
         check_range("lbfgs_gtol", lbfgs_gtol, 0)
         self._settings = count("lbfgs_memory", lbfgs_memory, 1), max(0, lbfgs_ftol), max(0, lbfgs_gtol)
         self._gradients: list[Variable] = []
-        for name in [name for name in UPDATE_DEFAULTS if name != "bounds" and stages.is_on(kwargs.pop(name, 0))]:
+        for name in [name for name in UPDATE_DEFAULTS if name != "bounds" and transforms.is_on(kwargs.pop(name, 0))]:
             warn(f"lbfgs chooses its own steps, so it ignores {name}")
         super()._prepare(**kwargs)
 
@@ -63,7 +63,7 @@ class LBFGS(Optimizer):
     _steps = get_updates = f_step = _refuse
 
     def _drive(self, run: Run) -> None:
-        from .search.descent import Descent, Settings  # Imports scipy.optimize, which is slow.
+        from .solvers.descent import Descent, Settings  # Imports scipy.optimize, which is slow.
 
         if run.passes.feed.length != 1:
             raise ValueError("lbfgs needs the full batch; leave out batch_size, or give the Dataset batch_size=0")
@@ -109,7 +109,7 @@ class _Halt(Exception):
 class _RunLandscape:
     """Moves values between the search's flat vector and the run."""
 
-    def __init__(self, run: Run, gradients: list[Variable], limits: stages.Bounds) -> None:
+    def __init__(self, run: Run, gradients: list[Variable], limits: transforms.Bounds) -> None:
         objective = run.model.objective
         self._run, self._params, self._gradients = run, objective.params, gradients
         self._shapes = [np.shape(param.get_value(borrow=True)) for param in self._params]

@@ -6,8 +6,8 @@ import numpy as np
 
 from ..base import Optimizer, Rule
 from ..options import check_range
-from ..stages import unless_blocked
 from ..symbolic.library import Variable, evaluate, shared, sign, tensor
+from ..transforms import unless_blocked
 from ..util import as_float, shared_like
 
 
