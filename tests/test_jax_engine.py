@@ -17,7 +17,7 @@ from downhill.symbolic.library import module
 if NAME == "pytensor":
     import jax
 
-    from downhill.engines.jax import blockwise, devices, epochs, feeding
+    from downhill.engines.jax import devices, epochs, feeding
 
 pytestmark = only_pytensor
 ON_GPU = JAX["device"] != "cpu"

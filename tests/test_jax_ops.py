@@ -6,7 +6,7 @@ import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
 from test_native_ops import ANY_REAL, CUBE, PAIRS, UNIT_INTERVAL, at, given
 
-from downhill.engines.base import Recent
+from downhill.engines.protocol import Recent
 from downhill.symbolic import grad, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -112,7 +112,7 @@ LOOPS = {
 @pytest.mark.parametrize("unrolled_nodes", [0, 25, 1000])
 @pytest.mark.parametrize("name", LOOPS)
 def test_scan(name, unrolled_nodes, monkeypatch):
-    from downhill.engines.jax import devices, program
+    from downhill.engines.jax import devices
 
     for tuning in (devices.CPU, devices.GPU):
         monkeypatch.setattr(tuning, "unrolled_in_scan", unrolled_nodes)

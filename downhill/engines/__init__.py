@@ -9,9 +9,9 @@ from ..data.batches import Batches, FullBatch
 from ..locks import compile_lock
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
-from .base import Engine, Outcome, Uncovered
 from .choice import check_choice, jax_device, parse_device
 from .graph import GraphEngine
+from .protocol import Engine, Outcome, Uncovered
 from .step import Step
 
 __all__ = ["Engines", "Runner", "check_choice"]
@@ -43,7 +43,7 @@ class Engines:
     def _use(self, device: Any) -> None:
         with compile_lock:
             found = jax_device(device)
-            from .jax.memory import DeviceMemory
+            from .jax.residence import DeviceMemory
 
         self.memory = DeviceMemory(found)
 
@@ -90,13 +90,13 @@ class Runner:
 
     def _use_native_engine(self) -> None:
         with compile_lock:  # A fork during an import would leave the child waiting for it.
-            from .native.engine import NativeEngine  # Loads LLVM, which `import downhill` should not.
+            from .native.native_engine import NativeEngine  # Loads LLVM, which `import downhill` should not.
 
         self._engine, self.reason = NativeEngine(self.step, self._engines.threads), "it covers every operation"
 
     def _use_jax_engine(self) -> None:
         with compile_lock:
-            from .jax.engine import JaxEngine
+            from .jax.jax_engine import JaxEngine
 
         self._engine = JaxEngine(self.step, self.memory, self._engines.precision)
         self.reason = f"{self._engines.device_request} asked for it"

@@ -7,7 +7,7 @@ import numpy as np
 from ..data.batches import Batches
 from ..symbolic.compiling import compile_function
 from ..symbolic.graphs import free_inputs, label, walk
-from ..symbolic.labels import LabelError, label_checks
+from ..symbolic.label_checks import LabelError, label_checks
 from ..symbolic.library import Mode, in_declared_formats
 from .step import Step
 

@@ -14,7 +14,7 @@ from ..locks import cached_property, compile_lock
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from .bad_labels import naming_the_row
-from .base import Outcome, Recent, misfit
+from .protocol import Outcome, Recent, misfit
 from .step import HEALTHY, Step
 from .undo import Undo
 

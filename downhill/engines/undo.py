@@ -12,7 +12,7 @@ from ..data.batches import Batches
 from ..data.generators import plain, set_generator
 from ..data.sources import bytes_in
 from ..symbolic.library import is_random
-from .base import Outcome
+from .protocol import Outcome
 from .step import HEALTHY, Step
 
 # Less state than this is saved at every call. More is saved once in so many updates, and their batches are kept.

@@ -1,6 +1,6 @@
 """Activations and losses that the libraries dropped or changed, with their Theano meanings."""
 
-from .labels import checked
+from .label_checks import checked
 from .library import IS_AESARA, Variable, module, tensor
 
 _special = module("tensor.special")

@@ -12,7 +12,7 @@ import numpy as np
 
 from .graphs import constant_scalar
 from .library import IS_AESARA, Variable, is_float, module, producer, tensor
-from .loops import with_body_improved
+from .loop_bodies import with_body_improved
 from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax, softmax
 

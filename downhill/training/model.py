@@ -11,8 +11,8 @@ from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
 from ..data.feeds import Feed, single_batch
 from ..engines import Engines, Runner
-from ..engines.base import Outcome
 from ..engines.on_device import OnDevice
+from ..engines.protocol import Outcome
 from ..engines.step import Step
 from ..locks import cached_property
 from ..objective import Objective, Prepared

@@ -9,7 +9,7 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..engines import Runner
-from ..engines.base import Outcome
+from ..engines.protocol import Outcome
 from ..engines.step import HEALTHY
 from .interrupts import InterruptGuard
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from . import devices
 from .feeding import Form
-from .program import Arguments, Known, Program
+from .traced import Arguments, Known, Program
 from .translation import Context
 
 # A row of a plan: where the batch starts, how many full batches in a row begin with it, and a key for each generator.

@@ -11,7 +11,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from ...data.batches import BLOCK_BYTES, Batches
-from .memory import DeviceMemory
+from .residence import DeviceMemory
 
 
 class Form(NamedTuple):

@@ -11,10 +11,10 @@ import numpy as np
 from ...data.batches import Batches
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
-from ..base import Outcome
+from ..protocol import Outcome
 from ..step import HEALTHY, Step
-from .memory import DeviceMemory
-from .program import Arguments, Known, program_for
+from .residence import DeviceMemory
+from .traced import Arguments, Known, program_for
 from .translation import MOST_KNOWN, Context, NeedsValue
 
 Built = TypeVar("Built")

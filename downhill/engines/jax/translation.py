@@ -16,7 +16,7 @@ from jax.experimental.sparse import BCOO
 
 from ...symbolic.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
-from ..base import Misfit, Uncovered
+from ..protocol import Misfit, Uncovered
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
 Value = Any

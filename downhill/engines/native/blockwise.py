@@ -13,13 +13,13 @@ from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...symbolic.streams import draw_keys
 from ..bad_labels import naming_the_row
-from ..base import Misfit, Outcome, Recent, misfit
+from ..protocol import Misfit, Outcome, Recent, misfit
 from ..step import Step
 from . import layout
-from .engine import NativeEngine
 from .listing import listing
 from .machine import Machine, Slots, flatten, index_dtypes
 from .memory import address
+from .native_engine import NativeEngine
 from .program import Form
 from .schedule import Schedule, schedule
 from .split import split

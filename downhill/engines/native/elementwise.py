@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base import Uncovered
+from ..protocol import Uncovered
 from .ir import Builder, Node
 from .sizes import floor_divide
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..base import Uncovered
+from ..protocol import Uncovered
 from .elementwise import ON_SIZES
 from .ir import Node
 from .sizes import Dim, compute, fixed

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..base import Uncovered
+from ..protocol import Uncovered
 from .ir import Builder, Node, dense_strides
 from .sizes import Dim, compute, fixed, now
 

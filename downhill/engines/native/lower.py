@@ -10,7 +10,7 @@ import numpy as np
 
 from ...symbolic import graphs
 from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, kind_of, module, op_name
-from ..base import Misfit, Uncovered
+from ..protocol import Misfit, Uncovered
 from . import elementwise, indexing, products
 from .folding import size_at
 from .ir import Builder, Node

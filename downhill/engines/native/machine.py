@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..base import Outcome
+from ..protocol import Outcome
 from . import jit, layout
 from .memory import address, aligned
 from .schedule import Schedule

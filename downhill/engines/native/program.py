@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ...symbolic import graphs, streams
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
 from ...symbolic.rewriting import simplify
-from ..base import Recent, Uncovered
+from ..protocol import Recent, Uncovered
 from ..step import Step
 from . import elementwise, layout
 from .fuse import Store, fuse

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..base import Uncovered
+from ..protocol import Uncovered
 from .ir import Node, in_order
 from .kernels import Kernel
 from .sizes import Dim, Size, has_rows, unit_of

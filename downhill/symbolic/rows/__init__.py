@@ -7,7 +7,7 @@ This asks less than the native engine's split into blocks, since batch statistic
 too. It also needs no rewriting, and sees into loops and convolutions.
 """
 
-from . import indexing, loops, rules  # noqa: F401 (they register their rules)
+from . import op_rules, recurrences, selections  # noqa: F401 (they register their rules)
 from .axes import Flow, follow_rows
 
 __all__ = ["Flow", "follow_rows"]

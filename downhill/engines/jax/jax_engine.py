@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches, FullBatch
-from ..base import Misfit, Outcome, Uncovered, misfit
+from ..protocol import Misfit, Outcome, Uncovered, misfit
 from ..step import HEALTHY, Step
 from . import devices, epochs
-from .blockwise import BlockwiseEngine
 from .feeding import Feeder, Load
-from .memory import DeviceMemory
-from .program import Arguments, Known
+from .residence import DeviceMemory
+from .row_passes import BlockwiseEngine
 from .state import State, failure
+from .traced import Arguments, Known
 
 
 class JaxEngine:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...symbolic.library import Apply
-from ..base import Recent, Uncovered
+from ..protocol import Recent, Uncovered
 from .hoisting import Body
 from .translation import NeedsValue, Translation, Value, is_known, rule
 

@@ -10,7 +10,7 @@ from ...data.convert import packed
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
-from ..base import Misfit, Outcome, Uncovered, misfit
+from ..protocol import Misfit, Outcome, Uncovered, misfit
 from ..step import Step
 from ..undo import Undo
 from . import layout

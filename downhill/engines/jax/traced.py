@@ -10,9 +10,9 @@ from ...symbolic import graphs, streams
 from ...symbolic.jax_dispatch import import_translations
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.rewriting import simplify
-from ..base import Recent, Uncovered
+from ..protocol import Recent, Uncovered
 from ..step import HEALTHY, Step
-from . import images, indexing, loops, nesting, rules  # noqa: F401  They register their rules.
+from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
 from .translation import Context, Translation, Value, cast, is_known
 
 # A larger constant is an argument: inside the code it would slow compiling, and count against its size.

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
-from ..base import Misfit, Outcome, Uncovered
+from ..protocol import Misfit, Outcome, Uncovered
 from ..step import HEALTHY
 from . import devices
 from .epochs import split_key
 from .feeding import Form
-from .program import Known
 from .splitting import Split, Trace
 from .state import State, failure
+from .traced import Known
 from .translation import MOST_KNOWN, Context
 
 # No array of a block, whether data or computed, is larger than this.
