@@ -30,7 +30,7 @@ def on(request):
 @pytest.fixture
 def compilations(monkeypatch):
     """A list that gains an entry whenever the native engine lowers a step."""
-    from downhill.engines.native.program import Program
+    from downhill.compiler.program import Program
 
     seen, lower = [], Program._new_plan
     monkeypatch.setattr(Program, "_new_plan", lambda *args: seen.append(args) or lower(*args))

@@ -12,7 +12,7 @@ import pytest
 from downhill.data.batches import Batches
 from downhill.data.convert import ports_for
 from downhill.engines import Engines
-from downhill.engines.step import Step
+from downhill.step import Step
 from downhill.symbolic import NAME, function, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode

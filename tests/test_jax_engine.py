@@ -191,7 +191,7 @@ def split_run(make, engine, wrap=np.asarray):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(devices, "free_bytes", lambda device: 5000)
-    monkeypatch.setattr(blockwise, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(row_passes, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(downhill.engines, "WHOLE_READ_BYTES", 0)
     monkeypatch.setattr(downhill.data.feeds, "BLOCK_BYTES", 0)
 

@@ -116,7 +116,7 @@ def test_scan(name, unrolled_nodes, monkeypatch):
 
     for tuning in (devices.CPU, devices.GPU):
         monkeypatch.setattr(tuning, "unrolled_in_scan", unrolled_nodes)
-    monkeypatch.setattr(program, "_programs", Recent(1))
+    monkeypatch.setattr(traced, "_programs", Recent(1))
     givens = given((9, 3), (3, 3), low=-1, high=1)
     agree([LOOPS[name](*givens)], givens)
 

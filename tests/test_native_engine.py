@@ -9,7 +9,7 @@ import pytest
 from support import GRAPH, NATIVE, ROOT, param, regression, run_epochs, run_python, values_of
 
 import downhill
-from downhill.engines.native import cache, jit
+from downhill.engines.native.runtime import cache, loading
 from downhill.symbolic import NAME, log_softmax, shared
 from downhill.symbolic import tensor as T
 from downhill.theano.random_streams import RandomStreams
@@ -123,17 +123,17 @@ def test_uncovered_loss_is_examined_once(monkeypatch):
         return optimizer.engine, optimizer.explain().partition("\n")[0]
 
     first = run()
-    monkeypatch.setattr("downhill.engines.native.program.simplify", lambda _: pytest.fail("simplified again"))
+    monkeypatch.setattr("downhill.compiler.program.simplify", lambda _: pytest.fail("simplified again"))
     assert run() == first
     assert first[0] == "graph"
 
 
 def test_other_constants_in_the_graph_reuse_the_machine_code():
     for weight in (0.1, 0.37):
-        known = len(jit._addresses)
+        known = len(loading._addresses)
         (w, _), loss, data = regression()
         downhill.minimize(loss + weight * (w**2).sum(), data, max_updates=1, **NATIVE)
-    assert len(jit._addresses) == known
+    assert len(loading._addresses) == known
 
 
 def test_shapes_that_keep_changing_stop_compiling(compilations):

@@ -11,8 +11,9 @@ import pytest
 from support import GRAPH, NATIVE, bowl, param
 
 import downhill
+from downhill.compiler import program
 from downhill.engines import graph
-from downhill.engines.native import cache, program, team
+from downhill.engines.native.runtime import cache, team
 from downhill.symbolic import NAME
 from downhill.symbolic import tensor as T
 

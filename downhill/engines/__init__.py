@@ -7,12 +7,12 @@ import numpy as np
 
 from ..data.batches import Batches, FullBatch
 from ..locks import compile_lock
+from ..step import Step
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
 from .choice import check_choice, jax_device, parse_device
 from .graph import GraphEngine
 from .protocol import Engine, Outcome, Uncovered
-from .step import Step
 
 __all__ = ["Engines", "Runner", "check_choice"]
 

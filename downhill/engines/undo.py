@@ -11,9 +11,9 @@ import numpy as np
 from ..data.batches import Batches
 from ..data.generators import plain, set_generator
 from ..data.sources import bytes_in
+from ..step import HEALTHY, Step
 from ..symbolic.library import is_random
 from .protocol import Outcome
-from .step import HEALTHY, Step
 
 # Less state than this is saved at every call. More is saved once in so many updates, and their batches are kept.
 _SMALL_STATE_BYTES = 2**17

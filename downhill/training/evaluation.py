@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..engines import Engines
-from ..engines.step import Step
 from ..objective import Prepared
+from ..step import Step
 from ..symbolic import graphs
 from ..symbolic.library import Variable, is_random, producer
 

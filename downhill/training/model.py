@@ -13,9 +13,9 @@ from ..data.feeds import Feed, single_batch
 from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
-from ..engines.step import Step
 from ..locks import cached_property
 from ..objective import Objective, Prepared
+from ..step import Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random
 from .evaluation import Evaluation

@@ -10,7 +10,7 @@ from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..engines import Runner
 from ..engines.protocol import Outcome
-from ..engines.step import HEALTHY
+from ..step import HEALTHY
 from .interrupts import InterruptGuard
 
 # One call of an engine is kept this short, so that Ctrl-C and progress work.

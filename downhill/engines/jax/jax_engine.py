@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches, FullBatch
+from ...step import HEALTHY, Step
 from ..protocol import Misfit, Outcome, Uncovered, misfit
-from ..step import HEALTHY, Step
 from . import devices, epochs
 from .feeding import Feeder, Load
 from .residence import DeviceMemory

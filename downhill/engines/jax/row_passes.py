@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
+from ...step import HEALTHY
 from ..protocol import Misfit, Outcome, Uncovered
-from ..step import HEALTHY
 from . import devices
 from .epochs import split_key
 from .feeding import Form

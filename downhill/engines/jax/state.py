@@ -9,10 +9,10 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
+from ...step import HEALTHY, Step
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome
-from ..step import HEALTHY, Step
 from .residence import DeviceMemory
 from .traced import Arguments, Known, program_for
 from .translation import MOST_KNOWN, Context, NeedsValue

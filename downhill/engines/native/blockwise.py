@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.plan.listing import listing
+from ...compiler.plan.schedule import Schedule, schedule
+from ...compiler.plan.split import split
+from ...compiler.program import Form
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
+from ...step import Step
 from ...symbolic.streams import draw_keys
 from ..bad_labels import naming_the_row
 from ..protocol import Misfit, Outcome, Recent, misfit
-from ..step import Step
-from . import layout
-from .listing import listing
-from .machine import Machine, Slots, flatten, index_dtypes
-from .memory import address
 from .native_engine import NativeEngine
-from .program import Form
-from .schedule import Schedule, schedule
-from .split import split
+from .runtime import layout
+from .runtime.machine import Machine, Slots, flatten, index_dtypes
+from .runtime.memory import address
 
 _MERGES = {
     "add": np.add,

@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.plan.listing import listing
+from ...compiler.plan.schedule import Schedule
+from ...compiler.program import Form, Shapes, program_for, slot_count
 from ...data.batches import Batches
 from ...data.convert import packed
+from ...step import Step
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
 from ..protocol import Misfit, Outcome, Uncovered, misfit
-from ..step import Step
 from ..undo import Undo
-from . import layout
-from .listing import listing
-from .machine import Machine, Slots, flatten, index_dtypes
-from .memory import address, aligned
-from .program import Form, Shapes, program_for, slot_count
-from .schedule import Schedule
+from .runtime import layout
+from .runtime.machine import Machine, Slots, flatten, index_dtypes
+from .runtime.memory import address, aligned
 
 _KEY_SHAPE = (2,)
 

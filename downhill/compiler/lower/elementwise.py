@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import Uncovered
-from .ir import Builder, Node
-from .sizes import floor_divide
+from ...engines.protocol import Uncovered
+from ..ir.nodes import Builder, Node
+from ..ir.sizes import floor_divide
 
 
 def _table(text: str) -> dict[str, str]:

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ...engines.protocol import Misfit, Uncovered
 from ...symbolic import graphs
 from ...symbolic.library import IS_AESARA, AnyVariable, Apply, Constant, Variable, kind_of, module, op_name
-from ..protocol import Misfit, Uncovered
+from ..ir.nodes import Builder, Node
+from ..ir.sizes import Dim, Size, compute, fixed, now
 from . import elementwise, indexing, products
 from .folding import size_at
-from .ir import Builder, Node
 from .products import SparseRows
-from .sizes import Dim, Size, compute, fixed, now
 
 # A lowered value is a node, sparse rows, None, a slice, or an object array of sizes for shape arithmetic.
 Value = Any

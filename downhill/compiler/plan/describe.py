@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .ir import VIRTUAL, Node, Shape, dense_strides
+from ..ir.nodes import VIRTUAL, Node, Shape, dense_strides
+from ..ir.sizes import Dim
 from .kernels import Access, Arguments, Instruction, Kernel, Loop, Product, Ref, SparseProduct
-from .sizes import Dim
 
 _EFFECTS = ("reduce", "scatter", "cumulate", "check")
 # Hundredths of a nanosecond for each float32 element. They decide only whether threads are worth waking.

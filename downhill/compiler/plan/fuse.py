@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from ..ir.nodes import VIRTUAL, Node, in_order
+from ..ir.sizes import has_rows
 from .describe import describe_loop, describe_product, describe_sparse, loop_shape
-from .ir import VIRTUAL, Node, in_order
 from .kernels import Kernel
-from .sizes import has_rows
 
 ELEMENTWISE = ("map", "paste", "gather")
 _NOT_COMPUTED = (*VIRTUAL, "slot", "constant", "view")

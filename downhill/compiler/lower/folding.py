@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..protocol import Uncovered
+from ...engines.protocol import Uncovered
+from ..ir.nodes import Node
+from ..ir.sizes import Dim, compute, fixed
 from .elementwise import ON_SIZES
-from .ir import Node
-from .sizes import Dim, compute, fixed
 
 
 def size_at(node: Node, index: tuple[int, ...]) -> Dim:

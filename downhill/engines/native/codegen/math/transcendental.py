@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from .vector import Value
+from ..vector import Value
 
 _LN2 = Fraction("0.69314718055994530941723212145817656807550013436025")
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755291")

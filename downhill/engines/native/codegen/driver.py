@@ -12,7 +12,7 @@ from numba import int64, void
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from . import layout as at
+from ..runtime import layout as at
 
 # A worker gives up its core between these spins, and goes back to sleep after about a millisecond of them.
 _SPINS_BETWEEN_YIELDS = 2048

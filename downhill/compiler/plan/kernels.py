@@ -6,8 +6,8 @@ Equal descriptions share machine code, within a model and between models.
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from .ir import Node, Shape
-from .sizes import Dim
+from ..ir.nodes import Node, Shape
+from ..ir.sizes import Dim
 
 # A number fixed in the code, or the name of one that arrives with each call: "n0", "n1", ...
 Length: TypeAlias = int | str

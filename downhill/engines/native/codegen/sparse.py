@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..kernels import SparseProduct
+from ....compiler.plan.kernels import SparseProduct
 from . import target
 from .frame import Frame, Variable
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import Misfit
+from ...engines.protocol import Misfit
 from .sizes import Dim, Size, Sizes, fixed, now, typical
 
 Shape = tuple[Dim, ...]

@@ -7,10 +7,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import error_function, externals, transcendental
-from .frame import Frame, Variable
+from ...runtime import externals
+from ..frame import Frame, Variable
+from ..vector import INT32, Value, declared, llvm_type
+from . import error_function, transcendental
 from .transcendental import exp, expm1, log, log1p
-from .vector import INT32, Value, declared, llvm_type
 
 
 def maximum(a: Value, b: Value) -> Value:

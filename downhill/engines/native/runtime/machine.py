@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..protocol import Outcome
-from . import jit, layout
+from ....compiler.plan.schedule import Schedule
+from ...protocol import Outcome
+from . import layout, loading
 from .memory import address, aligned
-from .schedule import Schedule
 from .team import Team, usable_cores
 
 _NO_SHORT_BATCH = 2**62
@@ -29,7 +29,7 @@ class Machine:
 
     def __init__(self, slots: Slots, threads: int | None) -> None:
         self.threads = threads or usable_cores()
-        self._drive = jit.driver_function()
+        self._drive = loading.driver_function()
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Schedule, Schedule]

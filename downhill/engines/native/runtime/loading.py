@@ -10,10 +10,10 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-from ...locks import compile_lock
-from . import cache
-from .emit import emit, externals, target
-from .kernels import Code
+from ....compiler.plan.kernels import Code
+from ....locks import compile_lock
+from ..codegen import emit, target
+from . import cache, externals
 from .team import Driver
 
 _addresses: dict[str, int] = {}
@@ -40,7 +40,7 @@ def _toolchain() -> bytes:
     digest = hashlib.sha256(
         f"{llvmlite.__version__} {llvm.get_process_triple()} {target.CPU} {target.FEATURES}".encode()
     )
-    for source in sorted(Path(__file__).parent.rglob("*.py")):
+    for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()
 
@@ -81,7 +81,7 @@ def kernel_address(code: Code) -> int:
 
 
 def _driver_assembly(name: str) -> str:
-    from . import driver  # Imports Numba, which only an empty cache needs.
+    from ..codegen import driver  # Imports Numba, which only an empty cache needs.
 
     return driver.assembly(name)
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ..protocol import Uncovered
-from .ir import Node, in_order
+from ...engines.protocol import Uncovered
+from ..ir.nodes import Node, in_order
+from ..ir.sizes import Dim, Size, has_rows, unit_of
 from .kernels import Kernel
-from .sizes import Dim, Size, has_rows, unit_of
 from .stages import Placed, Stage, form_stages, place
 
 _NAMES = {"add": "sum", "multiply": "product", "and": "all", "or": "any"}

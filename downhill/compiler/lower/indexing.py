@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..protocol import Uncovered
-from .ir import Builder, Node, dense_strides
-from .sizes import Dim, compute, fixed, now
+from ...engines.protocol import Uncovered
+from ..ir.nodes import Builder, Node, dense_strides
+from ..ir.sizes import Dim, compute, fixed, now
 
 # An index is a sequence of slices of sizes, sizes, None for a new axis, and nodes.
 Index = Sequence[Any]

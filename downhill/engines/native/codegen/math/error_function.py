@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..vector import Value
 from .transcendental import clamp, exp, polynomial
-from .vector import Value
 
 _CENTRE = 3.75  # The argument that maps to the middle of the range of the fit.
 _LARGEST = 28.0  # Past this erfc is zero in both precisions.

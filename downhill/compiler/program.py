@@ -5,20 +5,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...symbolic import graphs, streams
-from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
-from ...symbolic.rewriting import simplify
-from ..protocol import Recent, Uncovered
+from ..engines.native.runtime import layout
+from ..engines.protocol import Recent, Uncovered
 from ..step import Step
-from . import elementwise, layout
-from .fuse import Store, fuse
-from .ir import Builder, Node
-from .kernels import Kernel
-from .lower import RULES, Lowering, Value
-from .products import SparseRows
-from .schedule import Schedule, schedule
-from .sizes import Dim, Pin, Sizes
-from .stages import form_stages
+from ..symbolic import graphs, streams
+from ..symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
+from ..symbolic.rewriting import simplify
+from .ir.nodes import Builder, Node
+from .ir.sizes import Dim, Pin, Sizes
+from .lower import elementwise
+from .lower.lowering import RULES, Lowering, Value
+from .lower.products import SparseRows
+from .plan.fuse import Store, fuse
+from .plan.kernels import Kernel
+from .plan.schedule import Schedule, schedule
+from .plan.stages import form_stages
 
 MOST_VARIANTS = 12
 _DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from .. import layout
-from ..kernels import Length
+from ....compiler.plan.kernels import Length
+from ..runtime import layout
 from .vector import INT32, Value, declared, llvm_type, type_suffix
 
 _WORD = ir.IntType(64)

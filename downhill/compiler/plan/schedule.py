@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...engines.native.runtime import layout, loading
+from ...engines.native.runtime.memory import address
 from ...locks import cached_property
-from . import jit, layout
-from .ir import Node
+from ..ir.nodes import Node
+from ..ir.sizes import Dim
 from .kernels import Code, Instruction, Loop, Product, Ref
-from .memory import address
-from .sizes import Dim
 from .stages import Placed, Stage
 
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
@@ -52,7 +52,7 @@ class Schedule:
 def _linked(word: Any) -> int:
     if isinstance(word, np.ndarray):
         return address(word)
-    return jit.kernel_address(word) if isinstance(word, Code) else word
+    return loading.kernel_address(word) if isinstance(word, Code) else word
 
 
 def merge_code(function: str, dtype: str) -> Loop:

@@ -8,10 +8,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from . import layout
-from .ir import Node
+from ...engines.native.runtime import layout
+from ..ir.nodes import Node
+from ..ir.sizes import Dim, Size, unit_of
 from .kernels import Access, Kernel, Product
-from .sizes import Dim, Size, unit_of
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..symbolic import graphs
-from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
-from ..symbolic.mending import opened
+from .symbolic import graphs
+from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
+from .symbolic.mending import opened
 
 HEALTHY = 1.0
 

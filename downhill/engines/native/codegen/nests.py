@@ -4,10 +4,11 @@ import functools
 import operator
 from typing import Any
 
-from ..ir import identity_of
-from ..kernels import Instruction, Loop, Ref
-from . import functions, target
+from ....compiler.ir.nodes import identity_of
+from ....compiler.plan.kernels import Instruction, Loop, Ref
+from . import target
 from .frame import Buffer, Frame, Variable
+from .math import functions
 from .vector import Value
 
 _EFFECTS = ("store", "reduce", "scatter", "cumulate", "check")

@@ -1,10 +1,10 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
-from ..kernels import Code, Loop, Product
+from ....compiler.plan.kernels import Code, Loop, Product
 from .frame import Frame
-from .loop import emit_loop
-from .product import emit_product
+from .nests import emit_loop
 from .sparse import emit_sparse
+from .tiles import emit_product
 
 
 def emit(code: Code, name: str) -> str:

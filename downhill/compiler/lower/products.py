@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
-from .ir import VIRTUAL, Builder, Node
-from .sizes import Dim, Size
+from ..ir.nodes import VIRTUAL, Builder, Node
+from ..ir.sizes import Dim, Size
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels import Product
+from ....compiler.plan.kernels import Product
 from . import target
 from .frame import Buffer, Frame, Variable
 from .vector import Value

@@ -1,0 +1,1 @@
+"""The primitives that every step is restated in, and their sizes."""

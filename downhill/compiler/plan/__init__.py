@@ -1,0 +1,1 @@
+"""From primitives to kernels, stages, blocks of rows and memory."""

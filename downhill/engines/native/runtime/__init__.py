@@ -1,0 +1,1 @@
+"""Loads machine code, and runs it on arrays and threads."""
