@@ -17,7 +17,7 @@ from downhill.symbolic.library import module
 if NAME == "pytensor":
     import jax
 
-    from downhill.engines.jax import devices, epochs, feeding
+    from downhill.engines.jax import devices, epochs, feeding, row_passes
 
 pytestmark = only_pytensor
 ON_GPU = JAX["device"] != "cpu"

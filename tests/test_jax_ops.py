@@ -112,7 +112,7 @@ LOOPS = {
 @pytest.mark.parametrize("unrolled_nodes", [0, 25, 1000])
 @pytest.mark.parametrize("name", LOOPS)
 def test_scan(name, unrolled_nodes, monkeypatch):
-    from downhill.engines.jax import devices
+    from downhill.engines.jax import devices, traced
 
     for tuning in (devices.CPU, devices.GPU):
         monkeypatch.setattr(tuning, "unrolled_in_scan", unrolled_nodes)
