@@ -1,6 +1,6 @@
 """The function of one kernel: its arguments, loops, variables and memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from ....compiler.plan.kernels import Length
 from ..runtime import layout
+from .target import Target
 from .vector import INT32, Value, declared, llvm_type, type_suffix
 
 _WORD = ir.IntType(64)
@@ -18,7 +19,7 @@ _POINTER = ir.PointerType()
 class Variable:
     """A value that changes, as in a loop. LLVM keeps it in a register."""
 
-    def __init__(self, frame: "Frame", initial: Value) -> None:
+    def __init__(self, frame: "Routine", initial: Value) -> None:
         self._like = initial
         with frame.at_entry():
             self._cell = frame.builder.alloca(initial.llvm.type)
@@ -34,7 +35,7 @@ class Variable:
 class Buffer:
     """Typed memory. Elements that a mask leaves out are not touched, and read as zero."""
 
-    def __init__(self, frame: "Frame", pointer: Any, dtype: str) -> None:
+    def __init__(self, frame: "Routine", pointer: Any, dtype: str) -> None:
         self._frame, self._pointer, self.dtype = frame, pointer, dtype
         self._stored = "uint8" if dtype == "bool" else dtype
         self._alignment = np.dtype(dtype).itemsize
@@ -80,42 +81,77 @@ class Buffer:
         declared(self._frame.builder, "llvm.memset.p0.i64", ir.VoidType(), args)
 
 
-class Frame:
-    """A kernel covers the units from ``first`` to ``end``, and returns the number of a failed check or zero.
+class Routine:
+    """A function that takes 64-bit integers and returns one."""
 
-    ``is_fresh`` is true for the first block of a task, in which sums over blocks start.
-    """
-
-    def __init__(self, name: str) -> None:
-        self._function = ir.Function(ir.Module(), ir.FunctionType(_WORD, [_WORD] * 6), name)
-        self._function.attributes.add("nounwind")
-        self._entry, body = self._function.append_basic_block(), self._function.append_basic_block()
+    def __init__(self, module: ir.Module, name: str, parameters: int) -> None:
+        self.function = ir.Function(module, ir.FunctionType(_WORD, [_WORD] * parameters), name)
+        self.function.attributes.add("nounwind")
+        self._entry, body = self.function.append_basic_block(), self.function.append_basic_block()
         self.builder = builder = ir.IRBuilder(self._entry)
-        call, slots, self._first_unit, end, self._task, fresh = (
-            Value(builder, arg, "int64") for arg in self._function.args
-        )
-        self._call, self._slots = self._memory_at(call, "int64"), self._memory_at(slots, "int64")
-        steps = self._call.load(layout.CALL_STEPS)
-        self.first, self.end, self.is_fresh = self._first_unit * steps, end * steps, fresh != 0
+        self.parameters = [Value(builder, each, "int64") for each in self.function.args]
         builder.branch(body)
         builder.position_at_end(body)
-        self.error = Variable(self, self.number(0))
-        self._arguments: dict[Any, Any] = {}
-
-    def finish(self) -> str:
-        self.builder.ret(self.error.get().llvm)
-        return str(self._function.module)
 
     @contextmanager
     def at_entry(self) -> Iterator[None]:
         with self.builder.goto_block(self._entry):
             yield
 
-    def _memory_at(self, address: Value, dtype: str) -> Buffer:
+    def memory_at(self, address: Value, dtype: str) -> Buffer:
         return Buffer(self, self.builder.inttoptr(address.llvm, _POINTER), dtype)
 
     def number(self, value: Any, dtype: str = "int64") -> Value:
         return Value.of(self.builder, value, dtype)
+
+    @contextmanager
+    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
+        builder = self.builder
+        test, body, after = (builder.append_basic_block() for _ in range(3))
+        builder.branch(test)
+        builder.position_at_end(test)
+        builder.cbranch(condition().llvm, body, after)
+        builder.position_at_end(body)
+        yield
+        builder.branch(test)
+        builder.position_at_end(after)
+
+    @contextmanager
+    def loop(self, start: Any, stop: Any, step: Value | int = 1) -> Iterator[Value]:
+        counter = Variable(self, self.number(0) + start)
+        with self.repeat_while(lambda: counter.get() < stop):
+            index, increment = counter.get().match(step)
+            yield index
+            counter.set(index.like(self.builder.add(index.llvm, increment.llvm, flags=["nsw"])))
+
+    def when(self, condition: Value, likely: bool | None = None) -> Any:
+        return self.builder.if_then(condition.llvm, likely)
+
+    def leave(self, result: Value | int) -> None:
+        """Return. It must be the last thing in the function, or in a ``when``."""
+        self.builder.ret((self.number(0) + result).llvm)
+
+
+class Frame(Routine):
+    """A kernel covers the units from ``first`` to ``end``, and returns the number of a failed check or zero.
+
+    ``is_fresh`` is true for the first block of a task, in which sums over blocks start.
+    """
+
+    def __init__(self, name: str, target: Target) -> None:
+        super().__init__(ir.Module(), name, 6)
+        self.target = target
+        call, slots, self._first_unit, end, self._task, fresh = self.parameters
+        with self.at_entry():
+            self._call, self._slots = self.memory_at(call, "int64"), self.memory_at(slots, "int64")
+            steps = self._call.load(layout.CALL_STEPS)
+            self.first, self.end, self.is_fresh = self._first_unit * steps, end * steps, fresh != 0
+        self.error = Variable(self, self.number(0))
+        self._arguments: dict[Any, Any] = {}
+
+    def finish(self) -> str:
+        self.leave(self.error.get())
+        return str(self.function.module)
 
     def length(self, length: Length) -> Any:
         """A fixed length as it is, and a named one as the value that the call brings."""
@@ -132,7 +168,7 @@ class Frame:
                 words = self._call.shifted(layout.CALL_HEADER + number * layout.BUFFER_WORDS)
                 address = self._slots.load(words.load(layout.BUFFER_SLOT)) + words.load(layout.BUFFER_OFFSET)
                 address += self._first_unit * words.load(layout.BUFFER_PER_UNIT)
-                self._arguments[number] = self._memory_at(
+                self._arguments[number] = self.memory_at(
                     address + self._task * words.load(layout.BUFFER_PER_TASK), dtype
                 )
         return self._arguments[number]
@@ -141,25 +177,7 @@ class Frame:
         with self.at_entry():
             cell = self.builder.alloca(ir.ArrayType(ir.IntType(8), count * np.dtype(dtype).itemsize))
             cell.align = layout.CACHE_LINE
-            return self._memory_at(Value(self.builder, self.builder.ptrtoint(cell, _WORD), "int64"), dtype)
-
-    @contextmanager
-    def loop(self, start: Any, stop: Any, step: int = 1) -> Iterator[Value]:
-        builder = self.builder
-        counter = Variable(self, self.number(0) + start)
-        test, body, after = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        index = counter.get()
-        builder.cbranch((index < stop).llvm, body, after)
-        builder.position_at_end(body)
-        yield index
-        counter.set(index.like(builder.add(index.llvm, _WORD(step), flags=["nsw"])))
-        builder.branch(test)
-        builder.position_at_end(after)
-
-    def when(self, condition: Value, likely: bool | None = None) -> Any:
-        return self.builder.if_then(condition.llvm, likely)
+            return self.memory_at(Value(self.builder, self.builder.ptrtoint(cell, _WORD), "int64"), dtype)
 
     def mask(self, count: Any, lanes: int) -> Value | None:
         """True in the first ``count`` lanes, or None if that is known to be all."""

@@ -6,7 +6,6 @@ from typing import Any
 
 from ....compiler.ir.nodes import identity_of
 from ....compiler.plan.kernels import Instruction, Loop, Ref
-from . import target
 from .frame import Buffer, Frame, Variable
 from .math import functions
 from .vector import Value
@@ -44,7 +43,7 @@ class _Nest:
     def _choose_lanes(self) -> int:
         if self.code.is_scalar or any(each.op == "cumulate" and each.detail[1] == self.innermost for each in self.body):
             return 0
-        lanes = target.VECTOR_BYTES // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
+        lanes = self.frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
         length = self.code.inner[-1] if self.code.inner else None
         return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
 

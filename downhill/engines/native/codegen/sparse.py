@@ -3,7 +3,6 @@
 import numpy as np
 
 from ....compiler.plan.kernels import SparseProduct
-from . import target
 from .frame import Frame, Variable
 
 
@@ -12,7 +11,7 @@ def emit_sparse(frame: Frame, code: SparseProduct) -> None:
     data, result = frame.buffer(2, code.data_dtype), frame.buffer(4, code.dtype)
     dense = frame.buffer(3, code.dtype).shifted(frame.length(code.dense_offset))
     columns = frame.length(code.columns)
-    lanes = target.VECTOR_BYTES // np.dtype(code.dtype).itemsize
+    lanes = frame.target.vector_bytes // np.dtype(code.dtype).itemsize
     lanes = min(lanes, 1 << (columns - 1).bit_length()) if isinstance(columns, int) else lanes
     if code.is_transposed:
         with frame.when(frame.is_fresh):

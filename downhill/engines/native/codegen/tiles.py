@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ....compiler.plan.kernels import Product
-from . import target
 from .frame import Buffer, Frame, Variable
 from .vector import Value
 
@@ -42,14 +41,14 @@ class _Emitter:
     def __init__(self, frame: Frame, code: Product) -> None:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
-        self.lanes = target.VECTOR_BYTES // itemsize
-        self.vectors = most = target.REGISTERS // 8
+        self.lanes = frame.target.vector_bytes // itemsize
+        self.vectors = most = frame.target.registers // 8
         if isinstance(code.columns, int):  # Panels of even width, so that little of the last is idle.
             self.lanes = min(self.lanes, max(2, 1 << (code.columns - 1).bit_length()))
             needed = -(-code.columns // self.lanes)
             self.vectors = -(-needed // -(-needed // most))
         self.width = self.vectors * self.lanes
-        self.height = min(_MOST_TILE_ROWS, 3 * target.REGISTERS // 4 // self.vectors)
+        self.height = min(_MOST_TILE_ROWS, 3 * frame.target.registers // 4 // self.vectors)
         self.panel_depth = min(256, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
         self.columns = frame.length(code.columns)
         self.a_strides, self.b_strides = ([frame.length(each) for each in ref.strides] for ref in (code.a, code.b))

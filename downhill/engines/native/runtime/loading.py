@@ -12,18 +12,19 @@ import llvmlite.binding as llvm
 
 from ....compiler.plan.kernels import Code
 from ....locks import compile_lock
-from ..codegen import emit, target
+from ..codegen import emit
+from ..codegen.target import Target, host_target
 from . import cache, externals
 from .team import Driver
 
-_addresses: dict[str, int] = {}
+_addresses: dict[tuple[Target, str], int] = {}
 
 
-def _new_machine() -> Any:
+def _new_machine(target: Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    host = llvm.Target.from_triple(llvm.get_process_triple())
-    return host.create_target_machine(target.CPU, target.FEATURES, opt=2, codemodel="jitdefault", jit=True)
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True)
 
 
 _machine = functools.cache(_new_machine)
@@ -31,22 +32,20 @@ _machine = functools.cache(_new_machine)
 
 @functools.cache
 def _loader() -> Any:
-    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine())
+    return llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(host_target()))
 
 
 @functools.cache
 def _toolchain() -> bytes:
-    """A digest of all that machine code depends on, besides the description of a kernel."""
-    digest = hashlib.sha256(
-        f"{llvmlite.__version__} {llvm.get_process_triple()} {target.CPU} {target.FEATURES}".encode()
-    )
+    """A digest of all that machine code depends on, besides the target and the description of a kernel."""
+    digest = hashlib.sha256(llvmlite.__version__.encode())
     for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()
 
 
-def _compile(assembly: str, name: str) -> bytes:
-    machine = _machine()
+def _compile(assembly: str, name: str, target: Target) -> bytes:
+    machine = _machine(target)
     module = llvm.parse_assembly(assembly)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     for symbol in (*module.functions, *module.global_variables):
@@ -61,26 +60,27 @@ def _compile(assembly: str, name: str) -> bytes:
     return machine.emit_object(module)
 
 
-def _load(description: str, assembly: Callable[[str], str]) -> int:
-    if description not in _addresses:
+def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
+    key = (target := host_target()), description
+    if key not in _addresses:
         with compile_lock:
-            if description not in _addresses:
-                name = "downhill_" + hashlib.sha256(_toolchain() + description.encode()).hexdigest()[:40]
-                code = cache.fetch(name, lambda: _compile(assembly(name), name))
+            if key not in _addresses:
+                name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
+                code = cache.fetch(name, lambda: _compile(assembly(name, target), name, target))
                 for symbol, address in externals.needed_by(code):
                     llvm.add_symbol(symbol, address)
                 loader = _loader()
                 loader.add_object_file(llvm.ObjectFileRef.from_data(code))
                 loader.finalize_object()
-                _addresses[description] = loader.get_function_address(name)
-    return _addresses[description]
+                _addresses[key] = loader.get_function_address(name)
+    return _addresses[key]
 
 
 def kernel_address(code: Code) -> int:
-    return _load(repr(code), lambda name: emit(code, name))
+    return _load(repr(code), functools.partial(emit, code))
 
 
-def _driver_assembly(name: str) -> str:
+def _driver_assembly(name: str, target: Target) -> str:
     from ..codegen import driver  # Imports Numba, which only an empty cache needs.
 
     return driver.assembly(name)
