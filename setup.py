@@ -16,7 +16,6 @@ setup(
         "click>=8.1",
         "joblib>=1.3",
         "llvmlite>=0.45",
-        "numba>=0.62",
         "numpy>=1.24",
         "platformdirs>=3",
         "scipy>=1.11",

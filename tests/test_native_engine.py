@@ -239,5 +239,4 @@ def test_processes_share_the_cache_and_need_no_compiler(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         together = list(pool.map(lambda _: run_python(source, env=environment), range(2)))
     later = run_python(source, env=environment)
-    assert [each.stdout.split()[:2] for each in together] == [["[]", "1.25"]] * 2
-    assert (later.stdout.split(), later.stderr) == (["[]", "1.25", "False"], "")
+    assert [(each.stdout.split(), each.stderr) for each in (*together, later)] == [(["[]", "1.25", "False"], "")] * 3

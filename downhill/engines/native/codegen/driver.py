@@ -1,188 +1,216 @@
-"""The Numba function that runs update after update, and shares out their stages among threads.
+"""Emits the function that runs update after update, and shares out their stages among threads.
 
-It is compiled once for all models. Addresses are plain integers here, so the code needs nothing of Numba's
-run time, and a process that finds it in the cache never imports Numba.
+It is the same for all models. Each function here that takes ``code`` first writes one part of it.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-import numba
 from llvmlite import ir
-from numba import int64, void
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from ..runtime import layout as at
+from .frame import Routine, Variable
+from .target import Target
+from .vector import INT32, Value, declared, llvm_type
 
 # A worker gives up its core between these spins, and goes back to sleep after about a millisecond of them.
 _SPINS_BETWEEN_YIELDS = 2048
 _IDLE_SPINS = 1024 * _SPINS_BETWEEN_YIELDS
 _HEALTHY_BITS = 0x3FF0000000000000  # The float64 1.0
 
-_WORD = ir.IntType(64)
+_WORD = llvm_type("int64")
 
 
-def _cell(builder: Any, address: Any, index: Any) -> Any:
-    return builder.gep(builder.inttoptr(address, _WORD.as_pointer()), [index])
+class _Record:
+    """The words at an address, which indexing reads and writes."""
+
+    def __init__(self, code: Routine, address: Value) -> None:
+        self.code, self.address, self._words = code, address, code.memory_at(address, "int64")
+
+    def __getitem__(self, index: Value | int) -> Value:
+        return self._words.load(index)
+
+    def __setitem__(self, index: Value | int, word: Value) -> None:
+        self._words.store(index, word)
+
+    def after(self, words: Value | int) -> Value:
+        return self.address + words * at.WORD
+
+    def follow(self, index: Value | int) -> "_Record":
+        return _Record(self.code, self[index])
 
 
-@intrinsic
-def peek(typing: Any, address: Any, index: Any) -> Any:
-    return int64(int64, int64), lambda context, builder, types, args: builder.load(_cell(builder, *args))
+class _Seat(_Record):
+    """A task's place on the board. Its state is atomic, and hands the other words from thread to thread."""
+
+    def __init__(self, board: _Record, task: Value) -> None:
+        super().__init__(board.code, board.after(task * at.SEAT_WORDS))
+        self._builder = board.code.builder
+        self._state = self._builder.inttoptr(self.after(at.SEAT_STATE).llvm, _WORD.as_pointer())
+
+    def state(self) -> Value:
+        return self.address.like(self._builder.load_atomic(self._state, "acquire", at.WORD))
+
+    def set_state(self, state: int) -> None:
+        self._builder.store_atomic(_WORD(state), self._state, "release", at.WORD)
+
+    def claim(self) -> Value:
+        """Whether this thread is the one that gets the task on offer."""
+        swapped = self._builder.cmpxchg(self._state, _WORD(at.OFFERED), _WORD(at.TAKEN), "acquire", "monotonic")
+        return self.address.like(self._builder.extract_value(swapped, 1), "bool")
 
 
-@intrinsic
-def poke(typing: Any, address: Any, index: Any, value: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
-        builder.store(args[2], _cell(builder, *args[:2]))
+class _Part(Routine):
+    """One function of the driver."""
 
-    return void(int64, int64, int64), generate
+    def __init__(self, module: ir.Module, name: str, parameters: int, target: Target) -> None:
+        super().__init__(module, name, parameters)
+        self._target = target
 
+    def call(self, write: Callable[..., Value | int], *args: Any) -> Value:
+        """Call the part that ``write`` writes, with values and records."""
+        module = self.function.module
+        if write.__name__ not in module.globals:
+            part = _Part(module, write.__name__, len(args), self._target)
+            part.function.linkage = "internal"
+            pairs = zip(args, part.parameters)
+            part.leave(write(part, *(_Record(part, word) if isinstance(arg, _Record) else word for arg, word in pairs)))
+        return self._call(module.globals[write.__name__], args)
 
-@intrinsic
-def copy_bytes(typing: Any, target: Any, source: Any, count: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
-        cgutils.raw_memcpy(builder, *(builder.inttoptr(each, cgutils.voidptr_t) for each in args[:2]), args[2], 1)
+    def call_address(self, address: Value, *args: Any) -> Value:
+        signature = ir.FunctionType(_WORD, [_WORD] * len(args))
+        return self._call(self.builder.inttoptr(address.llvm, signature.as_pointer()), args)
 
-    return void(int64, int64, int64), generate
+    def _call(self, function: ir.Value, args: tuple[Any, ...]) -> Value:
+        words = [(arg.address if isinstance(arg, _Record) else arg).llvm for arg in args]
+        return Value(self.builder, self.builder.call(function, words), "int64")
 
+    @contextmanager
+    def records(
+        self, first: Value, is_one: Callable[[_Record], Value], words: Callable[[_Record], Value | int]
+    ) -> Iterator[_Record]:
+        """A loop over records that lie end to end."""
+        address = Variable(self, first)
+        with self.repeat_while(lambda: is_one(_Record(self, address.get()))):
+            record = _Record(self, address.get())
+            yield record
+            address.set(record.after(words(record)))
 
-@intrinsic
-def state_of(typing: Any, seat: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> Any:
-        return builder.load_atomic(_cell(builder, args[0], _WORD(at.SEAT_STATE)), "acquire", 8)
+    def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
+        ends = [self.builder.inttoptr(each.llvm, ir.PointerType()) for each in (target, source)]
+        declared(self.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), [*ends, count.llvm, llvm_type("bool")(0)])
 
-    return int64(int64), generate
-
-
-@intrinsic
-def set_state(typing: Any, seat: Any, state: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
-        builder.store_atomic(args[1], _cell(builder, args[0], _WORD(at.SEAT_STATE)), "release", 8)
-
-    return void(int64, int64), generate
-
-
-@intrinsic
-def claim(typing: Any, seat: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> Any:
-        cell = _cell(builder, args[0], _WORD(at.SEAT_STATE))
-        swapped = builder.cmpxchg(cell, _WORD(at.OFFERED), _WORD(at.TAKEN), "acquire", "monotonic")
-        return builder.extract_value(swapped, 1)
-
-    return numba.boolean(int64), generate
-
-
-@intrinsic
-def yield_core(typing: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> None:
-        builder.call(
-            cgutils.get_or_insert_function(builder.module, ir.FunctionType(ir.IntType(32), []), "sched_yield"), []
-        )
-
-    return void(), generate
+    def spin(self, spins: Variable) -> None:
+        """Count one turn of a wait, and now and then let another thread have the core."""
+        spins.set(spins.get() + 1)
+        with self.when((spins.get() & (_SPINS_BETWEEN_YIELDS - 1)) == 0, likely=False):
+            declared(self.builder, "SwitchToThread" if "windows" in self._target.triple else "sched_yield", INT32, [])
 
 
-@intrinsic
-def run_kernel(typing: Any, call: Any, slots: Any, first: Any, end: Any, task: Any, is_fresh: Any) -> Any:
-    def generate(context: Any, builder: Any, types: Any, args: Any) -> Any:
-        code = builder.load(_cell(builder, args[0], _WORD(at.CALL_CODE)))
-        return builder.call(builder.inttoptr(code, ir.FunctionType(_WORD, [_WORD] * 6).as_pointer()), args)
-
-    return int64(int64, int64, int64, int64, int64, int64), generate
-
-
-_compile = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False, error_model="numpy")
-
-
-@_compile
-def run_task(stage: int, slots: int, task: int) -> int:
+def _run_task(code: _Part, stage: _Record, slots: _Record, task: Value) -> int:
     """Run every kernel of a stage on one task's blocks. Returns the number of a failed check, or zero."""
-    start = peek(stage, at.STAGE_START) + task * peek(stage, at.STAGE_SPAN)
-    stop = start + peek(stage, at.STAGE_SPAN)
-    stop = stop if stop < peek(stage, at.STAGE_STOP) else peek(stage, at.STAGE_STOP)
-    first = start
-    while first < stop:
-        end = first + peek(stage, at.STAGE_BLOCK)
-        end = end if end < stop else stop
-        call = stage + at.WORD * at.STAGE_HEADER
-        while call < stage + at.WORD * peek(stage, at.STAGE_WORDS):
-            error = run_kernel(call, slots, first, end, task, first == start)
-            if error:
-                return peek(call, at.CALL_FIRST_ERROR) + error
-            call += at.WORD * peek(call, at.CALL_WORDS)
-        first = end
+    code.function.attributes.add("noinline")  # Three copies would take longer to compile.
+    span, block = stage[at.STAGE_SPAN], stage[at.STAGE_BLOCK]
+    start = stage[at.STAGE_START] + task * span
+    stop = (start + span).intrinsic("smin", stage[at.STAGE_STOP])
+    calls, calls_end = stage.after(at.STAGE_HEADER), stage.after(stage[at.STAGE_WORDS])
+    with code.loop(start, stop, block) as first:
+        end, is_fresh = (first + block).intrinsic("smin", stop), (first == start).cast("int64")
+        with code.records(calls, lambda call: call.address < calls_end, lambda call: call[at.CALL_WORDS]) as call:
+            error = code.call_address(call[at.CALL_CODE], call, slots, first, end, task, is_fresh)
+            with code.when(error != 0, likely=False):
+                code.leave(call[at.CALL_FIRST_ERROR] + error)
     return 0
 
 
-def drive(job: int, worker: int) -> int:
-    """As worker 0, make a job's updates and return how many were finished. As another, serve a board."""
-    seat_bytes = at.WORD * at.SEAT_WORDS
-    if worker:
-        seat, spins = job + worker * seat_bytes, 0
-        while spins < _IDLE_SPINS:
-            spins += 1
-            if state_of(seat) == at.OFFERED and claim(seat):
-                poke(seat, at.SEAT_ERROR, run_task(peek(seat, at.SEAT_STAGE), peek(seat, at.SEAT_SLOTS), worker))
-                set_state(seat, at.IDLE)
-                spins = 0
-            elif not spins & (_SPINS_BETWEEN_YIELDS - 1):
-                yield_core()
-        return 0
-
-    slots, starts, board = peek(job, at.JOB_SLOTS), peek(job, at.JOB_STARTS), peek(job, at.JOB_BOARD)
-    movers = job + at.WORD * at.JOB_HEADER
-    copy = peek(job, at.JOB_COPIES)
-    while copy and peek(copy, at.COPY_SOURCE):
-        copy_bytes(peek(copy, at.COPY_TARGET), peek(copy, at.COPY_SOURCE), peek(copy, at.COPY_BYTES))
-        copy += at.WORD * at.COPY_WORDS
-    update = error = 0
-    while update < peek(job, at.JOB_UPDATES):
-        row = peek(starts, update) if starts else 0
-        mover = movers
-        while mover < movers + at.WORD * at.MOVER_WORDS * peek(job, at.JOB_MOVERS):
-            moved = row * peek(mover, at.MOVER_PER_ROW) + update * peek(mover, at.MOVER_PER_UPDATE)
-            poke(slots, peek(mover, at.MOVER_SLOT), peek(mover, at.MOVER_BASE) + moved)
-            mover += at.WORD * at.MOVER_WORDS
-        stage = peek(job, at.JOB_SHORT_SCHEDULE if row > peek(job, at.JOB_LAST_FULL_START) else at.JOB_SCHEDULE)
-        while peek(stage, at.STAGE_WORDS) and not error:
-            # Tasks are fixed ranges with their own memory, so it does not matter who runs which.
-            last_seat = seat = board + (peek(stage, at.STAGE_TASKS) - 1) * seat_bytes
-            while seat > board:
-                poke(seat, at.SEAT_STAGE, stage)
-                poke(seat, at.SEAT_SLOTS, slots)
-                set_state(seat, at.OFFERED)
-                seat -= seat_bytes
-            task = 0
-            while seat <= last_seat:
-                if seat == board or (state_of(seat) == at.OFFERED and claim(seat)):
-                    failed = run_task(stage, slots, task)
-                    if seat == board:
-                        error = failed
-                    else:
-                        poke(seat, at.SEAT_ERROR, failed)
-                        set_state(seat, at.IDLE)
-                seat, task = seat + seat_bytes, task + 1
-            seat, spins = board + seat_bytes, 0
-            while seat <= last_seat:
-                spins += 1
-                if state_of(seat) == at.IDLE:
-                    error = error if error else peek(seat, at.SEAT_ERROR)
-                    seat += seat_bytes
-                elif not spins & (_SPINS_BETWEEN_YIELDS - 1):
-                    yield_core()
-            stage += at.WORD * peek(stage, at.STAGE_WORDS)
-        if error:
-            break
-        update += 1
-        if peek(peek(slots, at.OUTPUT_SLOT), peek(job, at.JOB_HEALTH)) != _HEALTHY_BITS:
-            error = at.UNHEALTHY
-            break
-    poke(job, at.JOB_ERROR, error)
-    return update
+@contextmanager
+def _taking(code: _Part, seat: _Seat, task: Value) -> Iterator[None]:
+    """Run a task if it is on offer and no other thread gets it first; and then the body."""
+    with code.when(seat.state() == at.OFFERED), code.when(seat.claim()):
+        seat[at.SEAT_ERROR] = code.call(_run_task, seat.follow(at.SEAT_STAGE), seat.follow(at.SEAT_SLOTS), task)
+        seat.set_state(at.IDLE)
+        yield
 
 
-def assembly(name: str) -> str:
-    """The LLVM source of ``drive``, under the given name."""
-    compiled = numba.cfunc(int64(int64, int64), _nrt=False, error_model="numpy")(drive)
-    return compiled.inspect_llvm().replace(compiled.native_name, name)
+def _serve(code: _Part, board: _Record, task: Value) -> int:
+    """Take the tasks that come to one seat, until none has come for a while."""
+    seat, spins = _Seat(board, task), Variable(code, code.number(0))
+    with code.repeat_while(lambda: spins.get() < _IDLE_SPINS):
+        code.spin(spins)
+        with _taking(code, seat, task):
+            spins.set(code.number(0))
+    return 0
+
+
+def _run_stage(code: _Part, stage: _Record, slots: _Record, board: _Record) -> Value:
+    """Tasks are fixed ranges with their own memory, so it does not matter who runs which. The first error counts."""
+    tasks = stage[at.STAGE_TASKS]
+    with code.loop(1, tasks) as task:
+        seat = _Seat(board, task)
+        seat[at.SEAT_STAGE], seat[at.SEAT_SLOTS] = stage.address, slots.address
+        seat.set_state(at.OFFERED)
+    error = Variable(code, code.call(_run_task, stage, slots, code.number(0)))
+    with code.loop(1, tasks) as task, _taking(code, _Seat(board, task), task):
+        pass
+    with code.loop(1, tasks) as task:
+        seat, spins = _Seat(board, task), Variable(code, code.number(0))
+        with code.repeat_while(lambda: seat.state() != at.IDLE):
+            code.spin(spins)
+        error.set((error.get() != 0).select(error.get(), seat[at.SEAT_ERROR]))
+    return error.get()
+
+
+def _make_copies(code: _Part, first: Value) -> None:
+    with (
+        code.when(first != 0),
+        code.records(first, lambda copy: copy[at.COPY_SOURCE] != 0, lambda _: at.COPY_WORDS) as copy,
+    ):
+        code.copy_bytes(copy[at.COPY_TARGET], copy[at.COPY_SOURCE], copy[at.COPY_BYTES])
+
+
+def _first_row(code: _Part, starts: _Record, update: Value) -> Value:
+    row = Variable(code, code.number(0))
+    with code.when(starts.address != 0):
+        row.set(starts[update])
+    return row.get()
+
+
+def _move_slots(code: _Part, job: _Record, slots: _Record, row: Value, update: Value) -> None:
+    with code.loop(0, job[at.JOB_MOVERS]) as number:
+        mover = _Record(code, job.after(at.JOB_HEADER + number * at.MOVER_WORDS))
+        moved = row * mover[at.MOVER_PER_ROW] + update * mover[at.MOVER_PER_UPDATE]
+        slots[mover[at.MOVER_SLOT]] = mover[at.MOVER_BASE] + moved
+
+
+def _run_job(code: _Part, job: _Record) -> Value:
+    """Make a job's updates. Returns how many were finished, and leaves in the job what stopped the rest."""
+
+    def stop_if(condition: Value, error: Value, finished: Value) -> None:
+        with code.when(condition, likely=False):
+            job[at.JOB_ERROR] = error
+            code.leave(finished)
+
+    slots, starts, board = (job.follow(field) for field in (at.JOB_SLOTS, at.JOB_STARTS, at.JOB_BOARD))
+    job[at.JOB_ERROR] = code.number(0)
+    _make_copies(code, job[at.JOB_COPIES])
+    with code.loop(0, job[at.JOB_UPDATES]) as update:
+        row = _first_row(code, starts, update)
+        _move_slots(code, job, slots, row, update)
+        stages = (row > job[at.JOB_LAST_FULL_START]).select(job[at.JOB_SHORT_SCHEDULE], job[at.JOB_SCHEDULE])
+        with code.records(stages, lambda each: each[at.STAGE_WORDS] != 0, lambda each: each[at.STAGE_WORDS]) as stage:
+            error = code.call(_run_stage, stage, slots, board)
+            stop_if(error != 0, error, update)
+        health = slots.follow(at.OUTPUT_SLOT)[job[at.JOB_HEALTH]]
+        stop_if(health != _HEALTHY_BITS, code.number(at.UNHEALTHY), update + 1)
+    return job[at.JOB_UPDATES]
+
+
+def emit_driver(name: str, target: Target) -> str:
+    """The function takes an address and a worker. Worker 0 runs the job there; another serves the board there."""
+    code = _Part(ir.Module(), name, 2, target)
+    address, worker = code.parameters
+    with code.when(worker != 0):
+        code.leave(code.call(_serve, _Record(code, address), worker))
+    code.leave(code.call(_run_job, _Record(code, address)))
+    return str(code.function.module)

@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from ....compiler.plan.kernels import Code
 from ....locks import compile_lock
 from ..codegen import emit
+from ..codegen.driver import emit_driver
 from ..codegen.target import Target, host_target
 from . import cache, externals
 from .team import Driver
@@ -44,13 +45,10 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def _compile(assembly: str, name: str, target: Target) -> bytes:
+def _compile(assembly: str, target: Target) -> bytes:
     machine = _machine(target)
     module = llvm.parse_assembly(assembly)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    for symbol in (*module.functions, *module.global_variables):
-        if symbol.name != name and not symbol.is_declaration:
-            symbol.linkage = "internal"
     module.verify()
     # Kernels are vectorized and unrolled as they are written.
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
@@ -66,7 +64,7 @@ def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
         with compile_lock:
             if key not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
-                code = cache.fetch(name, lambda: _compile(assembly(name, target), name, target))
+                code = cache.fetch(name, lambda: _compile(assembly(name, target), target))
                 for symbol, address in externals.needed_by(code):
                     llvm.add_symbol(symbol, address)
                 loader = _loader()
@@ -80,13 +78,7 @@ def kernel_address(code: Code) -> int:
     return _load(repr(code), functools.partial(emit, code))
 
 
-def _driver_assembly(name: str, target: Target) -> str:
-    from ..codegen import driver  # Imports Numba, which only an empty cache needs.
-
-    return driver.assembly(name)
-
-
 @functools.cache
 def driver_function() -> Driver:
     """The driver, as a function that releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load("driver", _driver_assembly))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load("driver", emit_driver))

@@ -1,6 +1,6 @@
 """The threads that take tasks from the driver's board.
 
-They are plain Python threads inside native code. Numba's own threading layers would break programs that
+They are plain Python threads inside native code. A pool such as OpenMP's would break programs that
 fork or that train in several threads.
 """
 
