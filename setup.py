@@ -14,7 +14,6 @@ setup(
     python_requires=">=3.10",
     install_requires=[
         "click>=8.1",
-        "joblib>=1.3",
         "llvmlite>=0.45",
         "numpy>=1.24",
         "platformdirs>=3",

@@ -13,7 +13,7 @@ from support import GRAPH, NATIVE, bowl, param
 import downhill
 from downhill.compiler import program
 from downhill.engines import graph
-from downhill.engines.native.runtime import cache, team
+from downhill.engines.native.runtime import cache, cores
 from downhill.symbolic import NAME
 from downhill.symbolic import tensor as T
 
@@ -69,11 +69,24 @@ def test_cache_drops_its_own_old_entries_and_keeps_to_its_size(tmp_path, monkeyp
     assert left_by_a_new_process("second") == {ours[2], ours[90], "downhill_notes.txt"}
 
 
-def test_threads_keep_to_the_quota(monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 64),
+        ({"cpu.max": "150000 100000"}, 2),
+        ({"cpu.max": "max 100000"}, 64),
+        ({"cpu.max": "9900000 100000"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "20000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 64),
+    ],
+)
+def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 2)
-    assert team.usable_cores() == 2
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    assert cores.usable_cores() == expected
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,9 @@ import numpy as np
 from ....compiler.plan.schedule import Schedule
 from ...protocol import Outcome
 from . import layout, loading
+from .cores import usable_cores
 from .memory import address, aligned
-from .team import Team, usable_cores
+from .team import Team
 
 _NO_SHORT_BATCH = 2**62
 

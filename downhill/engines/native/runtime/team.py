@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Callable
 
-import joblib
 import numpy as np
 
 from . import layout
@@ -17,11 +16,6 @@ from .memory import address, aligned
 Driver = Callable[[int, int], int]
 
 _IDLE_SECONDS = 1.0
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on, or a container's quota if that is less."""
-    return joblib.cpu_count()
 
 
 def new_board(tasks: int) -> np.ndarray:
