@@ -7,6 +7,9 @@ from typing import Any, Generic, TypeVar
 
 Kept = TypeVar("Kept")
 
+# Windows has no fork.
+register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **hooks: None)
+
 # The libraries, LLVM and Numba keep global settings, caches and locks of their own while they compile.
 compile_lock = threading.RLock()
 # For a moment's work on a cache. No other lock is taken under it.
@@ -14,7 +17,7 @@ cache_lock = threading.RLock()
 
 # A fork waits for both, in the reverse of this order, so that the child finds nothing half done.
 for _lock in (cache_lock, compile_lock):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class cached_property(Generic[Kept]):

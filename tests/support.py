@@ -29,6 +29,7 @@ FIRST_ORDER = [
     "rprop", "rprop+", "rprop-", "sgd",
 ]  # fmt: skip
 only_pytensor = pytest.mark.skipif(NAME != "pytensor", reason="needs PyTensor")
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
 def param(value, name=None, dtype="float64"):

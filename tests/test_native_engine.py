@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import GRAPH, NATIVE, ROOT, param, regression, run_epochs, run_python, values_of
+from support import GRAPH, NATIVE, ROOT, needs_fork, param, regression, run_epochs, run_python, values_of
 
 import downhill
 from downhill.engines.native.runtime import cache, loading
@@ -92,6 +92,7 @@ def test_results_do_not_depend_on_timing_in_a_threaded_program():
     assert results == [fitted(*classifier(5003), threads=3).tolist()] * 6
 
 
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_forked_child_goes_on_training():
     optimizer, data = classifier(5003)

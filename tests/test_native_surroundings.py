@@ -5,10 +5,11 @@ import signal
 import stat
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support import GRAPH, NATIVE, bowl, param
+from support import GRAPH, NATIVE, bowl, needs_fork, param
 
 import downhill
 from downhill.compiler import program
@@ -16,6 +17,8 @@ from downhill.engines import graph
 from downhill.engines.native.runtime import cache, cores
 from downhill.symbolic import NAME
 from downhill.symbolic import tensor as T
+
+needs_modes = pytest.mark.skipif(os.name == "nt", reason="needs owners and modes of files")
 
 
 @pytest.fixture
@@ -27,6 +30,7 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+@needs_modes
 @pytest.mark.parametrize("others", [stat.S_IWGRP, stat.S_IWOTH])
 @pytest.mark.parametrize("name", [".", "key"])
 def test_cache_that_others_can_write_is_not_trusted(folder, name, others):
@@ -34,12 +38,21 @@ def test_cache_that_others_can_write_is_not_trusted(folder, name, others):
     assert cache.fetch("key", lambda: b"built") == b"built"
 
 
+@needs_modes
 def test_cache_of_another_user_is_not_trusted(folder, monkeypatch):
     if os.geteuid() == 0:
         os.chown(folder / "key", 12345, -1)
     else:
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
     assert cache.fetch("key", lambda: b"built") == b"built"
+
+
+def test_cache_on_windows_is_trusted_only_in_the_folders_of_the_user(folder, monkeypatch):
+    monkeypatch.setattr(cache, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda: folder.parent / "local")
+    for home, expected in [(folder.parent, b"stored"), (folder.parent / "cac", b"built")]:
+        monkeypatch.setattr("pathlib.Path.home", lambda home=home: home)
+        assert cache.fetch("key", lambda: b"built") == expected
 
 
 def test_cache_works_where_the_umask_lets_the_group_write(tmp_path, monkeypatch):
@@ -94,6 +107,7 @@ def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
     [(NATIVE, program, "simplify"), (GRAPH, graph, "compile_function")],
     ids=["native", "graph"],
 )
+@needs_fork
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_child_forked_while_another_thread_compiles_trains(options, module, slow, monkeypatch):
     compiling, forked, original = threading.Event(), threading.Event(), getattr(module, slow)

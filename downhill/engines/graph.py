@@ -2,7 +2,6 @@
 
 import copy
 import operator
-import os
 import threading
 import weakref
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..data.batches import Batches
-from ..locks import cached_property, compile_lock
+from ..locks import cached_property, compile_lock, register_at_fork
 from ..step import HEALTHY, Step
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
@@ -45,7 +44,7 @@ def _unlock_all() -> None:
         each.lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_unlock_all)
+register_at_fork(after_in_child=_unlock_all)
 
 
 class GraphEngine:

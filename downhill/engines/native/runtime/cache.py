@@ -5,6 +5,7 @@ import functools
 import hashlib
 import os
 import stat
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -23,8 +24,11 @@ def folder() -> Path:
     return Path(os.environ.get("DOWNHILL_CACHE_DIR") or platformdirs.user_cache_dir("downhill"))
 
 
-def _is_trusted(status: os.stat_result) -> bool:
+def _is_trusted(path: Path, status: os.stat_result) -> bool:
     """Whether only this user and root can write a file. The digest is no defence, since anyone can work it out."""
+    if sys.platform == "win32":  # A status there names no owner, but a user's own folders are closed to others.
+        own = Path.home(), platformdirs.user_cache_path()
+        return any(path.resolve().is_relative_to(each.resolve()) for each in own)
     return status.st_uid in (os.geteuid(), 0) and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
@@ -32,7 +36,7 @@ def trusted_folder() -> Path | None:
     """The folder, which is made if need be; None if that fails, or if another user could put code in it."""
     with contextlib.suppress(OSError):
         (path := folder()).mkdir(mode=0o700, parents=True, exist_ok=True)
-        if _is_trusted(path.stat()):
+        if _is_trusted(path, path.stat()):
             return path
     return None
 
@@ -65,7 +69,7 @@ def fetch(key: str, build: Callable[[], bytes]) -> bytes:
     with contextlib.suppress(OSError), path.open("rb") as entry:
         # Asked of the open file, which nobody can swap for another.
         status = os.fstat(entry.fileno())
-        stored = entry.read() if _is_trusted(status) else b""
+        stored = entry.read() if _is_trusted(path, status) else b""
         if stored[:_DIGEST_BYTES] == _digest(key, stored[_DIGEST_BYTES:]):
             if status.st_mtime < time.time() - _DAY:
                 with contextlib.suppress(OSError):  # Times of access are often not kept, so use is noted this way.
