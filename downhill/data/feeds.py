@@ -154,9 +154,8 @@ class ArrayFeed(Feed):
         """The batches at ``starts``, which are ``rows`` when laid end to end."""
         arrays = [column.read(rows) for column in self._columns]
         origin, size = rows if self._mix is None else self._mix.rows[rows], self._size
-        return Batches(
-            arrays, self._weights(starts), len(starts), size * np.arange(len(starts)), size, self._axes, origin
-        )
+        gathered_starts = size * np.arange(len(starts), dtype="int64")
+        return Batches(arrays, self._weights(starts), len(starts), gathered_starts, size, self._axes, origin)
 
     def _take_joined(self, most: int) -> Batches:
         """Several batches read into one block, which a short batch ends."""
