@@ -1,8 +1,8 @@
 """A run with every kind of state. As a script, it is killed and resumed again and again."""
 
+import multiprocessing
 import os
 import random
-import signal
 import sys
 import time
 
@@ -36,18 +36,23 @@ def state_of(optimizer):
     return [each.tolist() for each in (values_of(optimizer._params), *tables)]
 
 
+def train_for_ever(path, epochs):
+    config.cxx = ""
+    train("adam", 10**6, checkpoint=path, resume=True, checkpoint_every=0, callback=lambda _: epochs.send(0), **NATIVE)
+
+
 def kill_repeatedly(path, times):
+    processes = multiprocessing.get_context("fork" if hasattr(os, "fork") else "spawn")
     kills = 0
     for _ in range(times):
-        started, signal_start = os.pipe()
-        if not (child := os.fork()):
-            options = {"checkpoint_every": 0, "callback": lambda _, pipe=signal_start: os.write(pipe, b".")}
-            train("adam", 10**6, checkpoint=path, resume=True, **options, **NATIVE)
-        os.close(signal_start)
-        os.read(started, 1)
+        epochs, theirs = processes.Pipe(duplex=False)
+        (child := processes.Process(target=train_for_ever, args=(path, theirs))).start()
+        theirs.close()
+        epochs.recv()
         time.sleep(random.uniform(0, 0.05))
-        os.kill(child, signal.SIGKILL)
-        kills += os.waitpid(child, 0)[1] == signal.SIGKILL
+        child.kill()
+        child.join()
+        kills += child.exitcode < 0
     return kills
 
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -176,6 +177,22 @@ def test_failed_write_warns_and_keeps_the_old_file(path, monkeypatch):
     with pytest.warns(UserWarning, match="not saved.*No space"):
         assert len(list(steps)) == 2
     assert (path.read_bytes(), list(path.parent.iterdir())) == (content, [path])
+
+
+def test_save_outwaits_a_reader(path, monkeypatch):
+    def replace_as_on_windows(*paths, replace=os.replace):
+        if not reader.closed:
+            raise PermissionError(13, "Access is denied")
+        replace(*paths)
+
+    train("adam", 1, checkpoint=path, **NATIVE)
+    with path.open("rb") as reader:
+        if os.name != "nt":
+            monkeypatch.setattr(os, "replace", replace_as_on_windows)
+        closing = threading.Timer(0.2, reader.close)
+        train("adam", 2, checkpoint=path, resume=True, callback=lambda _: closing.start(), **NATIVE)
+        closing.join()
+    assert train("adam", 0, checkpoint=path, resume=True, **NATIVE).epoch == 2
 
 
 def test_names_are_only_text(path):

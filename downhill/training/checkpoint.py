@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ FORMAT = "downhill checkpoint"
 VERSION = 2
 _DOCUMENT = "document"
 _ARRAY = "$array"
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
@@ -22,6 +24,15 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     saved["history"]["best"] = int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
     saved["record"]["is_from_version_1"] = True
     return saved | {"is_careful": False}
+
+
+def _replace(new: Path, old: Path) -> None:
+    """Windows refuses while any program has either file open, as a virus scanner or a backup does for a moment."""
+    for pause in _PAUSES:
+        with contextlib.suppress(PermissionError):
+            return os.replace(new, old)
+        time.sleep(pause)
+    os.replace(new, old)
 
 
 class CheckpointFile:
@@ -94,7 +105,7 @@ class CheckpointFile:
                 np.savez(file, **arrays)
                 file.flush()
                 os.fsync(file.fileno())
-            os.replace(self._partial, self._path)
+            _replace(self._partial, self._path)
             self._stamp = self._current_stamp()
         except OSError as error:
             with contextlib.suppress(OSError):
