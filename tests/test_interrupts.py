@@ -38,7 +38,7 @@ def test_inside_an_endless_epoch_the_run_validates_and_checkpoints(on, tmp_path)
     def press_once_training():
         while not finished.wait(0.01):
             if optimizer._run and optimizer._run.passes.filled > 1:
-                return os.kill(os.getpid(), signal.SIGINT)
+                return press()
 
     threading.Thread(target=press_once_training).start()
     try:
@@ -91,12 +91,12 @@ TERMINATED = """
     x, w, calls = tensor.dvector(), shared(0.0), iter(range(10**9))
 
     def batch():
-        if (call := next(calls)) == 3 and not os.fork():  # A worker, which must not save.
-            signal.raise_signal(signal.SIGTERM)
-        if call == 3:
-            print(os.wait()[1], os.path.exists(sys.argv[1]), flush=True)
+        if (call := next(calls)) == 3 and hasattr(os, "fork"):
+            if not os.fork():  # A worker, which must not save.
+                signal.raise_signal(signal.SIGTERM)
+            assert (os.wait()[1], os.path.exists(sys.argv[1])) == (signal.SIGTERM, False)
         if call == 7:
-            signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(getattr(signal, sys.argv[2]))
         return np.ones(1)
 
     downhill.SGD(w * x[0]).minimize(batch, np.ones(1), learning_rate=1, checkpoint=sys.argv[1], verbose=0)
@@ -110,10 +110,11 @@ def saved_weight(path):
     return w.get_value()
 
 
-def test_sigterm_saves_and_then_kills(tmp_path):
-    command = [sys.executable, "-c", textwrap.dedent(TERMINATED), tmp_path / "run.npz"]
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGBREAK"] if os.name == "nt" else ["SIGTERM"])
+def test_sigterm_saves_and_then_kills(name, tmp_path):
+    command = [sys.executable, "-c", textwrap.dedent(TERMINATED), tmp_path / "run.npz", name]
     result = subprocess.run(command, capture_output=True, text=True, timeout=200)
-    assert (result.returncode, result.stdout.split()) == (-signal.SIGTERM, [str(int(signal.SIGTERM)), "False"])
+    assert result.returncode == (3 if os.name == "nt" else -signal.SIGTERM), result.stderr
     assert saved_weight(tmp_path / "run.npz") == -7
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 # One Ctrl-C ends the run and a second skips its last validation; a third is never held.
 _MOST_HELD = 2
+# On Windows no other program can send SIGTERM, and Ctrl-Break is the request to end.
+_TERMINATIONS = [getattr(signal, name) for name in ("SIGTERM", "SIGBREAK") if hasattr(signal, name)]
 
 
 class InterruptGuard:
@@ -30,8 +32,9 @@ class InterruptGuard:
         if self._can_install():
             if callable(signal.getsignal(signal.SIGINT)):
                 self._previous[signal.SIGINT] = signal.signal(signal.SIGINT, self)
-            if self._before_termination and signal.getsignal(signal.SIGTERM) not in (signal.SIG_IGN, None):
-                self._previous[signal.SIGTERM] = signal.signal(signal.SIGTERM, self)
+            for number in _TERMINATIONS if self._before_termination else ():
+                if signal.getsignal(number) not in (signal.SIG_IGN, None):
+                    self._previous[number] = signal.signal(number, self)
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -40,8 +43,9 @@ class InterruptGuard:
             is_installed = signal.getsignal(number) is self
             if is_installed and self._can_install():
                 signal.signal(number, self._successor(number))
-        if signal.SIGTERM in self.pending:
-            self._deliver(signal.SIGTERM, None)
+        for number in _TERMINATIONS:
+            if number in self.pending:
+                self._deliver(number, None)
 
     def _successor(self, number: int) -> Any:
         """The nearest earlier handler that is still wanted, as runs may end in any order."""
@@ -54,7 +58,7 @@ class InterruptGuard:
         return threading.current_thread() is threading.main_thread()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        may_hold = number == signal.SIGTERM or self.pending.count(number) < _MOST_HELD
+        may_hold = number in _TERMINATIONS or self.pending.count(number) < _MOST_HELD
         if self.holding and may_hold and self._is_ours():
             self.pending.append(number)
         else:
@@ -65,7 +69,7 @@ class InterruptGuard:
         return self._is_open and os.getpid() == self._process
 
     def _deliver(self, number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGTERM and self._before_termination and self._is_ours():
+        if number in _TERMINATIONS and self._before_termination and self._is_ours():
             self.holding = True
             self._before_termination()
             self.holding = False
