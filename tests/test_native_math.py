@@ -4,14 +4,20 @@ import ctypes
 
 import numpy as np
 import pytest
+import scipy.special
 from support import by_native_engine
 
 from downhill.symbolic import tensor as T
 
+# Not on Windows or Apple silicon, where only float32 has a more precise reference.
+IS_EXTENDED = np.finfo(np.longdouble).eps < np.finfo("float64").eps
+
 
 def from_c(name):
     """The C library's function in extended precision; its float64 ``erfc`` is itself off by 3 ulp."""
-    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)((name, ctypes.CDLL(None)))
+    if not IS_EXTENDED:
+        return getattr(scipy.special, name)
+    function = ctypes.CFUNCTYPE(ctypes.c_longdouble, ctypes.c_longdouble)((name + "l", ctypes.CDLL(None)))
     return lambda x: np.array([function(each) for each in x.astype("float64").tolist()])
 
 
@@ -27,8 +33,8 @@ REFERENCES = {
     "softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-abs(x))),
     "sin": np.sin,
     "cos": np.cos,
-    "erf": from_c("erfl"),
-    "erfc": from_c("erfcl"),
+    "erf": from_c("erf"),
+    "erfc": from_c("erfc"),
 }
 
 
@@ -43,6 +49,8 @@ def samples(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", REFERENCES)
 def test_within_4_ulp_and_right_at_special_values(name, dtype):
+    if dtype == "float64" and not IS_EXTENDED:
+        pytest.skip("needs extended precision")
     x, values = T.vector(dtype=dtype), samples(dtype)
     (found,) = by_native_engine([getattr(T, name)(x)], {x: values}, [values.shape], simplify=False)
     with np.errstate(all="ignore"):
