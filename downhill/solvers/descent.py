@@ -6,22 +6,21 @@ import numpy as np
 
 from . import curvature as curvatures
 from .curvature import Curvature
-from .landscape import Landscape, Point, is_free
+from .landscape import ROUNDING, Landscape, Point, is_free, rounding_error
 from .rounds import Frame, Round
 
 _FIRST_STEP = 0.1  # Of the weights' sizes.
 _FIRST_ROUND, _ROUND_WITH_A_MATRIX, _LONGEST_ROUND = 100, 50, 1600  # Iterations.
 _MOST_IDLE_ROUNDS = 3
-_ROUNDING = 100  # The error of a loss, in epsilons.
 # A search creeps if its last _CREEPING_ITERATIONS have added less than this share to its fall.
 _CREEPING, _CREEPING_ITERATIONS = 1e-5, 1000
 
 
 @dataclass
 class Settings:
-    memory: int
-    ftol: float
-    gtol: float
+    memory: int = 10
+    ftol: float = 0
+    gtol: float = 0
 
 
 class Descent:
@@ -45,7 +44,7 @@ class Descent:
             is_checkable = is_repeatable and curvature.is_basin
             is_stationary = gain <= likely_error and is_checkable
             # A minimum of zero at zero has no scale to compare with, and is approached until the loss underflows.
-            if (is_stationary and is_settled) or max(gain, abs(before)) <= _ROUNDING * float(landscape.precision.tiny):
+            if (is_stationary and is_settled) or max(gain, abs(before)) <= ROUNDING * float(landscape.precision.tiny):
                 return True
             has_matrix = curvature.matrix is not None
             iterations = _ROUND_WITH_A_MATRIX if has_matrix else min(2 * iterations, _LONGEST_ROUND)
@@ -66,7 +65,7 @@ class Descent:
     def _repeats(self) -> bool:
         """Evaluate the point again, and say whether its loss is the same."""
         before, self.point = self.point.loss, self._landscape.at(self.point.x) or self.point
-        return abs(self.point.loss - before) <= _ROUNDING * float(self._landscape.precision.eps) * abs(before)
+        return abs(self.point.loss - before) <= ROUNDING * float(self._landscape.precision.eps) * abs(before)
 
     def _is_flat(self) -> bool:
         return abs(self.point.gradient[is_free(self._landscape, self.point)]).max(initial=0) <= self._settings.gtol
@@ -81,9 +80,8 @@ class Descent:
     def _rounding_errors(self, curvature: Curvature) -> tuple[float, float]:
         """Of the loss: if it is a sum of squared differences, and if it is itself the difference of large terms."""
         epsilon, loss = float(self._landscape.precision.eps), abs(self.point.loss)
-        stiffness, share = curvature.stiffness(self.point.x), _ROUNDING * epsilon
-        likely = share * (loss + np.sqrt(loss) * np.sqrt(stiffness) + share * stiffness)
-        likely = max(likely, self._settings.ftol * loss)
+        stiffness = curvature.stiffness(self.point.x)
+        likely = max(rounding_error(loss, stiffness, epsilon), self._settings.ftol * loss)
         return likely, max(likely, 10 * epsilon * stiffness)
 
     def _round_by_size(self, curvature: Curvature, iterations: int) -> bool:

@@ -1,12 +1,15 @@
 """What a search knows of the loss."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+ROUNDING = 100  # The error of a loss, in epsilons.
 
-@dataclass
+
+@dataclass(slots=True)
 class Point:
     """All weights in one vector, with a finite loss and gradient there."""
 
@@ -14,6 +17,7 @@ class Point:
     loss: float
     gradient: np.ndarray
     monitors: Any = None
+    hessian: Any = None  # Gauss and Newton's, if the loss is a sum of squares.
 
 
 class Landscape(Protocol):
@@ -33,3 +37,9 @@ def is_free(landscape: Landscape, point: Point) -> np.ndarray:
     """Which weights are not held by a bound."""
     x, gradient = point.x, point.gradient
     return ~(((x <= landscape.low) & (gradient >= 0)) | ((x >= landscape.high) & (gradient <= 0)))
+
+
+def rounding_error(loss: float, stiffness: float, epsilon: float) -> float:
+    """Of a sum of squared differences. ``stiffness`` is what changing each weight by its whole size would add."""
+    share = ROUNDING * epsilon
+    return share * (loss + math.sqrt(loss) * math.sqrt(stiffness) + share * stiffness)
