@@ -120,9 +120,10 @@ def _border(mode: Any, ndim: int) -> Border:
     return tuple((before, after) for before, after in pairs)
 
 
-def _apply(
+def apply_convolution(
     kind: type[_Correlation], ndim: int, x: Any, filters: Any, lengths: Sequence[Any], *settings: Any
 ) -> Variable:
+    """One of the three ops with Theano's settings. :class:`CorrelateToFilters` takes a result for ``filters``."""
     border_mode, strides, flip, dilations, groups, unshared = settings
     if unshared:
         raise NotImplementedError("unshared=True, a filter for each position, is not served")
@@ -135,7 +136,10 @@ def _apply(
         _border(border_mode, ndim),
         whole_numbers("num_groups", [groups], 1, 1)[0],
     )
-    return op(x, filters[(slice(None),) * 2 + (slice(None, None, -1),) * ndim] if flip else filters, *lengths)
+    if not flip:
+        return op(x, filters, *lengths)
+    flipped = (slice(None),) * 2 + (slice(None, None, -1),) * ndim
+    return op(x, filters, *lengths)[flipped] if kind is CorrelateToFilters else op(x, filters[flipped], *lengths)
 
 
 def conv2d(
@@ -158,7 +162,7 @@ def conv2d(
     ``_shape`` arguments were hints for Theano's compiler, and are not needed.
     """
     settings = border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared
-    return _apply(Correlate, 2, input, filters, (), *settings)
+    return apply_convolution(Correlate, 2, input, filters, (), *settings)
 
 
 def conv3d(
@@ -174,7 +178,7 @@ def conv3d(
 ) -> Variable:
     """:func:`conv2d` for volumes (batch, channels, depth, rows, columns)."""
     settings = border_mode, subsample, filter_flip, filter_dilation, num_groups, False
-    return _apply(Correlate, 3, input, filters, (), *settings)
+    return apply_convolution(Correlate, 3, input, filters, (), *settings)
 
 
 def conv2d_transpose(
@@ -194,4 +198,4 @@ def conv2d_transpose(
     The other arguments are those of that convolution, with ``input_dilation`` for its stride.
     """
     settings = border_mode, input_dilation, filter_flip, filter_dilation, num_groups, unshared
-    return _apply(CorrelateToImages, 2, input, filters, (output_shape[-2], output_shape[-1]), *settings)
+    return apply_convolution(CorrelateToImages, 2, input, filters, (output_shape[-2], output_shape[-1]), *settings)
