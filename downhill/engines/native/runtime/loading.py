@@ -40,12 +40,14 @@ def _loader() -> Any:
 def _toolchain() -> bytes:
     """A digest of all that machine code depends on, besides the target and the description of a kernel."""
     digest = hashlib.sha256(llvmlite.__version__.encode())
-    for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    package = Path(__file__).parents[3]
+    for folder in ("compiler", "engines/native"):  # The first says what a description means.
+        for source in sorted((package / folder).rglob("*.py")):
+            digest.update(source.read_bytes())
     return digest.digest()
 
 
-def _compile(assembly: str, target: Target) -> bytes:
+def object_code(assembly: str, target: Target) -> bytes:
     machine = _machine(target)
     module = llvm.parse_assembly(assembly)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
@@ -53,8 +55,10 @@ def _compile(assembly: str, target: Target) -> bytes:
     # Kernels are vectorized and unrolled as they are written.
     tuning = llvm.create_pipeline_tuning_options(speed_level=1)
     tuning.loop_unrolling = tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    for function in module.functions:
+        if not function.is_declaration:  # The passes over whole modules take longer, and make kernels no faster.
+            passes = llvm.create_pass_builder(machine, tuning)
+            passes.getFunctionPassManager().run(function, passes)
     return machine.emit_object(module)
 
 
@@ -64,7 +68,7 @@ def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
         with compile_lock:
             if key not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
-                code = cache.fetch(name, lambda: _compile(assembly(name, target), target))
+                code = cache.fetch(name, lambda: object_code(assembly(name, target), target))
                 for symbol, address in externals.needed_by(code):
                     llvm.add_symbol(symbol, address)
                 loader = _loader()
