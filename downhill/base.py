@@ -1,31 +1,28 @@
 """The optimizer that every algorithm extends, and the registry of algorithms."""
 
-import copy
-import functools
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
 from . import options as known
-from . import transforms
+from . import trace, transforms
 from .data import opening
 from .data.order import as_rng
 from .dataset import DEFAULT_BATCH_SIZE
 from .engines import Engines, check_choice
-from .objective import Objective, Prepared, check_loss, fit_update
-from .options import RunOptions, UpdateOptions
-from .symbolic.library import Variable, shared, tensor
-from .symbolic.rewriting import without_stack_traces
+from .objective import Objective, Prepared, check_loss
+from .options import Options
+from .symbolic.library import Variable
+from .trace import Derive, Rule, Setup
 from .training.history import History
-from .training.model import Best, Model, Trace, assign_params
+from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
+from .training.snapshot import PastRun, Snapshot
 from .util import as_float
 
-__all__ = ["Optimizer", "build"]
-
-Rule = Iterator[tuple[Variable, Variable]]
+__all__ = ["Optimizer", "Rule", "build"]
 
 _registry: dict[str, type["Optimizer"]] = {}
 
@@ -52,7 +49,7 @@ def algorithm_named(algo: str) -> type["Optimizer"]:
     return _registry[algo.lower()]
 
 
-class Optimizer(UpdateOptions, RunOptions):
+class Optimizer:
     """Minimizes a symbolic loss.
 
     A subclass is registered under its lower-cased name. It provides ``_get_updates_for``, and takes its own
@@ -75,6 +72,17 @@ class Optimizer(UpdateOptions, RunOptions):
         Whether to report each parameter's squared gradient norm too, as ``grad(<name>)``.
     """
 
+    # What lasts from run to run. All other attributes are the settings of the latest run; see trace.py.
+    __slots__ = (
+        *("_best", "_copied_state", "_inputs", "_model", "_objective", "_params", "_run", "_setup", "_warned"),
+        *("_derived", "_loss"),  # For the rule that is being traced.
+        *("__dict__", "__weakref__"),
+    )
+
+    _options: Options
+    _count: Variable
+    _limits: transforms.Bounds
+    _bounds: Mapping[Variable, tuple[Variable, Variable]]  # The same limits, for a rule to read.
     _default_batch_size: ClassVar[int] = DEFAULT_BATCH_SIZE
     _advice: ClassVar[str] = "try a lower learning_rate, clipping or bounds"  # After a step that is not finite.
 
@@ -82,6 +90,11 @@ class Optimizer(UpdateOptions, RunOptions):
         super().__init_subclass__(**kwargs)
         if name is not None:
             _registry[name or cls.__name__.lower()] = cls
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        optimizer = super().__new__(cls)
+        optimizer._options = Options()  # A subclass may assign an option before it calls our constructor.
+        return optimizer
 
     def __init__(
         self,
@@ -95,24 +108,28 @@ class Optimizer(UpdateOptions, RunOptions):
         self._objective = Objective(loss, params, inputs, updates, monitors, monitor_gradients)
         self._loss, self._params, self._inputs = loss, self._objective.params, self._objective.inputs
         self._best = Best([param.get_value() for param in self._params])
-        self._count = shared(np.zeros((), "int64"), name="updates")
+        self._derived: Sequence[Variable] = ()
         self._warned: set[str] = set()
+        self._setup: Setup | None = None
         self._model: Model | None = None
-        self._run: Run | None = None
+        self._copied_state: Snapshot | None = None  # In a copy, until it needs a model of its own.
+        self._run: Run | PastRun | None = None
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """A copy leaves out what was traced and compiled, and the data."""
+        lasting = {name: getattr(self, name) for name in Optimizer.__slots__ if not name.startswith("__")}
+        lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _run=self._run and self._run.past())
+        if self._model is not None:
+            lasting["_copied_state"] = self._model.saved()
+        return dict(vars(self)), lasting
 
     # What an algorithm provides.
 
-    def _prepare(self, *, learning_rate: Any = 1e-4, engine: str = "auto", **kwargs: Any) -> None:
+    def _prepare(self, *, learning_rate: Any = 1e-4, **kwargs: Any) -> None:
         """Take the options of a run. A subclass takes its own and passes the rest on."""
-        self._engine_choice = engine
-        for alias, name in known.ALIASES.items():
-            if alias in kwargs:
-                kwargs[name] = kwargs.get(name) or kwargs[alias]
-        for name, default in (known.UPDATE_DEFAULTS | known.RUN_DEFAULTS).items():
-            setattr(self, name, kwargs.pop(name, default))
-        self._check_update_options()
-        self._check_run_options()
-        check_choice(engine, self.device, self.precision)
+        options = self._options
+        options.take(kwargs)
+        check_choice(options.engine, options.device, options.precision)
         if callable(learning_rate):
             learning_rate = learning_rate(self._count)
         known.check_range("learning_rate", learning_rate, 0)
@@ -129,13 +146,13 @@ class Optimizer(UpdateOptions, RunOptions):
         """Yield updates of state that all parameters share, given their gradients before clipping."""
         yield from ()
 
-    def _derive(self, prepared: Prepared) -> list[Variable]:
-        """What the rule reads of the loss besides its gradients. Called once for each form of the loss."""
-        return [prepared.loss]
+    def _derivation(self) -> Derive:
+        """What the rule reads of the loss besides its gradients, as a function that does not hold the optimizer."""
+        return lambda prepared: [prepared.loss]
 
     def _draw_seed(self) -> int:
         """A seed that follows the option ``rng``."""
-        return int.from_bytes(as_rng(self.rng).bytes(4), "little")
+        return int.from_bytes(as_rng(self._options.rng).bytes(4), "little")
 
     # Training.
 
@@ -173,18 +190,21 @@ class Optimizer(UpdateOptions, RunOptions):
 
     def get_updates(self, **options: Any) -> list[tuple[Variable, Variable]]:
         """The ``(shared variable, expression)`` pairs of one update, for your own ``function``."""
-        trace = self._trace(options)
+        prepared = self._objective.prepared()
+        with trace.put_back(self, only_on_error=self._run is None or not self._run.is_live):
+            rule = trace.trace(self, prepared, trace.set_up(self, prepared, options)).rule
         implied = {
             state: value
-            for state, value in trace.prepared.updates.items()
+            for state, value in prepared.updates.items()
             if state.default_update is None and state not in self._objective.updates
         }
-        return list({**trace.rule, **implied}.items())
+        return list({**rule, **implied}.items())
 
     def evaluate(self, dataset: Any = None) -> Monitors:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""
         model = self._current_model()
-        feed = opening.open_for_evaluation(dataset, self._objective, self, self._default_batch_size)
+        assert self._setup is not None
+        feed = opening.open_for_evaluation(dataset, self._objective, self._setup.options, self._default_batch_size)
         return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
 
     def f_step(self, *batch: Any) -> list[float]:
@@ -201,10 +221,10 @@ class Optimizer(UpdateOptions, RunOptions):
             raise ValueError(f"targets must be a list of arrays, None or 'best', not {targets!r}")
         if targets is not None and not isinstance(targets, str):
             assign_params(self._params, targets)
-        elif self._model is None:
+        elif self._setup is None:
             assign_params(self._params, self._best.params)
         else:
-            self._model.restore_best(self._best)
+            self._current_model().restore_best(self._best)
 
     # What a run has shown.
 
@@ -237,13 +257,13 @@ class Optimizer(UpdateOptions, RunOptions):
     def batch_monitors(self) -> dict[str, np.ndarray]:
         """Each monitor of the last epoch, with a value for each batch."""
         names = self._objective.monitor_names
-        values = self._run.passes.last_epoch if self._run else np.empty((0, len(names)))
+        values = self._run.last_epoch if self._run else np.empty((0, len(names)))
         return dict(zip(names, values.T.copy()))
 
     @property
     def engine(self) -> str | None:
         """``'native'``, ``'graph'`` or ``'jax'``: the engine that trains, or None before the first run."""
-        return self._model.trainer.name if self._model else None
+        return self._current_model().trainer.name if self._setup else None
 
     def explain(self) -> str:
         """Say which engine trains and why, and show the code that it runs."""
@@ -251,79 +271,56 @@ class Optimizer(UpdateOptions, RunOptions):
 
     # From options to a run.
 
-    def _trace(self, options: Mapping[str, Any]) -> Trace:
-        """Take the options, and build the updates of the parameters and of fresh optimizer state."""
-        prepared = self._objective.prepared()
-        self._loss = prepared.loss
-        self._count = shared(np.zeros((), "int64"), name="updates")
-        self._prepare(**options)
-        self._limits = transforms.check_bounds(self._by_param("bounds"))
-        overrides = self._by_param("param_options")
-        gradients = transforms.clip_together(prepared.gradients, self.max_global_gradient_norm)
-        updates = dict(self._get_shared_updates(prepared.gradients))
-        derive = functools.cache(self._derive)
-        self._derived = derive(prepared)
-        with without_stack_traces():
-            for param, gradient in zip(self._params, gradients):
-                owner = self._with_options(options, overrides[param]) if param in overrides else self
-                updates |= owner._updates_of(param, gradient)
-        if transforms.reads(updates, self._count, [*self._derived, *gradients]):
-            updates[self._count] = self._count + 1
-        rule = {target: fit_update(target, value) for target, value in updates.items()}
-        return Trace(type(self).__name__, prepared, rule, derive, self._advice)
-
-    def _by_param(self, option: str) -> Mapping[Variable, Any]:
-        given = getattr(self, option) or {}
-        if not isinstance(given, Mapping) or not set(given) <= set(self._params):
-            raise ValueError(f"{option} must be a dict whose keys are among the parameters {self._params}")
-        return given
-
-    def _with_options(self, options: Mapping[str, Any], overrides: Mapping[str, Any]) -> "Optimizer":
-        if misplaced := sorted(known.WHOLE_MODEL_OPTIONS & set(overrides)):
-            raise ValueError(f"{misplaced} apply to the whole run; move them out of param_options")
-        other = copy.copy(self)
-        other._prepare(**{**options, **overrides})
-        return other
-
-    def _updates_of(self, param: Variable, gradient: Variable) -> transforms.Updates:
-        transforms.check_rate(self.learning_rate, param)
-        gradient = transforms.clip(gradient, self)
-        updates = {target: tensor.as_tensor_variable(value) for target, value in self._get_updates_for(param, gradient)}
-        if param in updates:
-            updates |= transforms.move(param, updates.pop(param), self.learning_rate, self)
-        updates = transforms.follow_dtype(updates, param.dtype, [gradient, *self._derived], self.learning_rate)
-        if param in updates and param in self._limits:
-            updates[param] = transforms.confine(updates[param].astype(param.dtype), self._limits[param])
-        return updates
-
-    def _new_model(self, options: Mapping[str, Any]) -> Model:
-        trace = self._trace(options)
-        if self.valid_loss is not None:
-            self._objective.require_inputs([check_loss(self.valid_loss, "valid_loss")], "valid_loss", self._inputs)
-        engines = Engines(self._engine_choice, self.mode, self.threads, self.device, self.precision)
-        return Model(self._objective, trace, self.valid_loss, engines)
+    def _new_model(self, prepared: Prepared, setup: Setup) -> Model:
+        options = setup.options
+        if options.valid_loss is not None:
+            self._objective.require_inputs([check_loss(options.valid_loss, "valid_loss")], "valid_loss", self._inputs)
+        engines = Engines(options.engine, options.mode, options.threads, options.device, options.precision)
+        return Model(self._objective, trace.trace(self, prepared, setup), options.valid_loss, engines)
 
     def _current_model(self) -> Model:
-        self._model = self._model or self._new_model({})
+        """The last run's, or one with the default options."""
+        if self._model is None:
+            prepared = self._objective.prepared()
+            with trace.put_back(self, only_on_error=self._setup is None):
+                setup = self._setup or trace.set_up(self, prepared, {})
+                trace.show(self, setup.attributes)
+                model = self._new_model(prepared, setup)
+            if self._copied_state is not None:
+                model.restore(self._copied_state, with_params=False)
+            self._setup, self._model, self._copied_state = setup, model, None
         return self._model
 
-    def _start(self, train: Any, valid: Any, max_updates: float | None, options: Mapping[str, Any]) -> Run:
+    def _start(self, train: Any, valid: Any, max_updates: float | None, given: Mapping[str, Any]) -> Run:
+        """A new run. If it is refused, the last one is as it was."""
         max_epochs = known.UNLIMITED if max_updates is None else known.count("max_updates", max_updates, 0)
-        model = self._new_model(options)
-        train_feed, valid_feed = opening.open_for_run(
-            train, valid, self._objective, self, self._default_batch_size, self._draw_seed
-        )
-        run = Run(model, self, Best(list(self._best.params)), train_feed, valid_feed, max_epochs)
-        if self.resume:
-            run.resume(self._run)
+        prepared = self._objective.prepared()
+        with trace.put_back(self, only_on_error=True):
+            setup = trace.set_up(self, prepared, given)
+            options, model = setup.options, self._new_model(prepared, setup)
+            feeds = opening.open_for_run(
+                train, valid, self._objective, options, self._default_batch_size, self._draw_seed
+            )
+            run = Run(self, model, options, Best(list(self._best.params)), *feeds, max_epochs)
+            if options.resume:
+                run.resume(self._run and self._run.past())
         transforms.project(self._limits)
-        self._model, self._run, self._best = model, run, run.best
+        self._setup, self._model, self._copied_state, self._run, self._best = setup, model, None, run, run.best
         return run
+
+
+def _option_of_the_run(name: str) -> property:
+    return property(lambda self: getattr(self._options, name), lambda self, value: setattr(self._options, name, value))
+
+
+# Each shared option is an attribute, through which a callback can change a run. `engine` says which one ran.
+for _name in known.DEFAULTS.keys() - {"engine"}:
+    setattr(Optimizer, _name, _option_of_the_run(_name))
 
 
 def _option_names() -> set[str]:
     """Every option of every algorithm: programs pass one algorithm's options to another."""
-    names = {*known.UPDATE_DEFAULTS, *known.RUN_DEFAULTS, *known.ALIASES}
+    names = {*known.DEFAULTS, *known.ALIASES}
     for kind in {base for algorithm in _registry.values() for base in algorithm.__mro__}:
         if "_prepare" in vars(kind):
             names.update(inspect.signature(vars(kind)["_prepare"]).parameters)

@@ -49,6 +49,7 @@ class RunOptions:
     valid_batches: int | None = None
     shuffle_rows: bool | None = None
     rng: Any = None
+    engine: str = "auto"
     mode: Any = None
     threads: int | None = None
     device: Any = None
@@ -75,9 +76,28 @@ class RunOptions:
             raise TypeError(f"callback must be a function of the optimizer, not {self.callback!r}")
 
 
+@dataclass(eq=False, repr=False)
+class Options(UpdateOptions, RunOptions):
+    """The shared options of one run."""
+
+    def take(self, given: dict[str, Any]) -> None:
+        """Move the shared options out of ``given``, and check them. The others go back to their defaults."""
+        for alias, name in ALIASES.items():
+            if alias in given:
+                given[name] = given.get(name) or given[alias]
+        vars(self).update(DEFAULTS, **{name: given.pop(name) for name in given.keys() & DEFAULTS})
+        self._check_update_options()
+        self._check_run_options()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # These may hold local functions, and a copy has no use for them: it cannot go on with the run itself.
+        return vars(self) | {"callback": None, "param_options": None}
+
+
 UPDATE_DEFAULTS = {field.name: field.default for field in fields(UpdateOptions)}
 RUN_DEFAULTS = {field.name: field.default for field in fields(RunOptions)}
-WHOLE_MODEL_OPTIONS = {"max_global_gradient_norm", "bounds", "param_options", "engine", *RUN_DEFAULTS}
+DEFAULTS = UPDATE_DEFAULTS | RUN_DEFAULTS
+WHOLE_MODEL_OPTIONS = {"max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
 ALIASES = {"max_gradient_clip": "max_gradient_elem", "gradient_clip": "max_gradient_elem"}
 # Programs pass these along with real options; they mean nothing to a run.
 INERT = {
@@ -135,7 +155,7 @@ def count(name: str, value: Any, least: float) -> int:
 
 def check_range(name: str, value: Any, low: float, high: float = math.inf) -> None:
     """Refuse what is no number, and warn of a number outside the usual range."""
-    if isinstance(value, AnyVariable):
+    if isinstance(value, AnyVariable) or (type(value) in (int, float) and low <= value <= high):
         return
     values = np.asarray(value)
     if values.dtype.kind not in "biuf" or np.isnan(values).any():

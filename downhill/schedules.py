@@ -4,6 +4,7 @@ Each function returns a value for ``learning_rate=``: a function from the symbol
 to the rate. Lengths are in updates (batches), not epochs.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -77,15 +78,15 @@ def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_r
     def schedule(count: Variable) -> Variable:
         # The rate, a place that checkpoints of version 1 used, and the validations since the last low.
         state = shared(np.array([rate, 0, 0], "float64"), name="plateau")
-
-        def on_validation(staleness: float) -> None:
-            current, _, stale = state.get_value()
-            stale = stale + staleness if staleness else 0
-            if stale > patience:
-                current, stale = max(current * factor, min(min_rate, current)), 0
-            state.set_value(np.array([current, 0, stale], "float64"))
-
-        state.tag.on_validation = on_validation
+        state.tag.on_validation = functools.partial(_watch_for_plateau, state, factor, patience, min_rate)
         return state[0]
 
     return schedule
+
+
+def _watch_for_plateau(state: Variable, factor: float, patience: int, min_rate: float, staleness: float) -> None:
+    current, _, stale = state.get_value()
+    stale = stale + staleness if staleness else 0
+    if stale > patience:
+        current, stale = max(current * factor, min(min_rate, current)), 0
+    state.set_value(np.array([current, 0, stale], "float64"))

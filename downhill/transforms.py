@@ -1,13 +1,14 @@
 """The stages around every algorithm's rule: clipping before it; momentum, decay and bounds after it."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .options import UpdateOptions
 from .symbolic import graphs
-from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, shared, tensor
+from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
+from .symbolic.numbers import in_dtype, is_number, number
 from .util import as_float, shared_like
 
 Updates = dict[Variable, Variable]
@@ -15,34 +16,56 @@ Bounds = dict[Variable, tuple[np.ndarray, np.ndarray]]
 
 
 def is_on(option: Any) -> bool:
-    return isinstance(option, AnyVariable) or bool(np.any(option))
+    return isinstance(option, AnyVariable) or bool(np.count_nonzero(option))
 
 
 def _is_limit(option: Any) -> bool:
-    return isinstance(option, AnyVariable) or bool(np.all(np.greater(option, 0) & np.isfinite(option)))
+    return isinstance(option, AnyVariable) or (
+        is_on(option) and bool(np.all(np.greater(option, 0) & np.isfinite(option)))
+    )
 
 
-def _shrinkage(gradients: Sequence[Variable], limit: Any) -> Variable:
+class Shaping(NamedTuple):
+    """The options of these stages as variables, or None for a stage that is off."""
+
+    global_norm_limit: Variable
+    norm_limit: Variable
+    element_limit: Variable
+    weight_decay: Variable
+    momentum: Variable
+    nesterov: bool
+
+
+def shaping_for(options: UpdateOptions) -> Shaping:
+    def norm_limit(limit: Any) -> Variable:
+        return limit if isinstance(limit, AnyVariable) else number(limit, "float64") if _is_limit(limit) else None
+
+    return Shaping(
+        norm_limit(options.max_global_gradient_norm),
+        norm_limit(options.max_gradient_norm),
+        as_float(options.max_gradient_elem) if _is_limit(options.max_gradient_elem) else None,
+        as_float(options.weight_decay) if is_on(options.weight_decay) else None,
+        as_float(options.momentum) if is_on(options.momentum) else None,
+        bool(options.nesterov),
+    )
+
+
+def clip_together(gradients: Sequence[Variable], limit: Variable) -> list[Variable]:
+    """Rescale all gradients by one factor, so that their joint norm is at most ``limit``, if there is one."""
+    if limit is None:
+        return list(gradients)
     # In float64, since it is large gradients that get clipped and their squares overflow float32.
     squares = sum(tensor.square(each.astype("float64")).sum() for each in gradients)
     norm = tensor.sqrt(squares + np.finfo("float64").tiny)  # PyTensor 2 makes sqrt(x**2) NaN for a negative x.
-    limit = limit if isinstance(limit, AnyVariable) else shared(np.float64(limit))
-    return limit / tensor.maximum(norm, limit)
-
-
-def clip_together(gradients: Sequence[Variable], limit: Any) -> list[Variable]:
-    """Rescale all gradients by one factor, so that their joint norm is at most ``limit``."""
-    if not _is_limit(limit):
-        return list(gradients)
-    factor = _shrinkage(gradients, limit)
+    factor = limit / tensor.maximum(norm, limit)
     return [gradient * factor.astype(gradient.dtype) for gradient in gradients]
 
 
-def clip(gradient: Variable, options: UpdateOptions) -> Variable:
-    if _is_limit(options.max_gradient_elem):
-        limit = in_dtype(as_float(options.max_gradient_elem), gradient.dtype)
+def clip(gradient: Variable, shaping: Shaping) -> Variable:
+    if shaping.element_limit is not None:
+        limit = in_dtype(shaping.element_limit, gradient.dtype)
         return tensor.clip(gradient, -limit, limit)
-    return clip_together([gradient], options.max_gradient_norm)[0]
+    return clip_together([gradient], shaping.norm_limit)[0]
 
 
 def check_rate(rate: Variable, param: Variable) -> None:
@@ -55,15 +78,14 @@ def check_rate(rate: Variable, param: Variable) -> None:
             )
 
 
-def move(param: Variable, delta: Variable, rate: Variable, options: UpdateOptions) -> Updates:
+def move(param: Variable, delta: Variable, rate: Variable, shaping: Shaping) -> Updates:
     """Subtract ``delta``, through momentum and with decoupled weight decay."""
-    start = param * (1 - rate * as_float(options.weight_decay)) if is_on(options.weight_decay) else param
-    if not is_on(options.momentum):
+    start = param if shaping.weight_decay is None else param * (1 - rate * shaping.weight_decay)
+    if (momentum := shaping.momentum) is None:
         return {param: start - delta}
-    momentum = as_float(options.momentum)
     velocity = shared_like(param, "velocity")
     new_velocity = momentum * velocity - delta
-    change = momentum * new_velocity - delta if options.nesterov else new_velocity
+    change = momentum * new_velocity - delta if shaping.nesterov else new_velocity
     return {velocity: new_velocity, param: start + change}
 
 
@@ -87,29 +109,13 @@ def check_bounds(bounds: Mapping[Variable, Any]) -> Bounds:
     return checked
 
 
-def _symbolic_limits(limits: tuple[np.ndarray, np.ndarray], dtype: str) -> list[Variable]:
-    return [
-        shared(limit.astype(dtype), shape=[1 if length == 1 else None for length in limit.shape]) for limit in limits
-    ]
+def symbolic_bounds(bounds: Bounds) -> dict[Variable, tuple[Variable, Variable]]:
+    return {param: (number(low, param.dtype), number(high, param.dtype)) for param, (low, high) in bounds.items()}
 
 
-def confine(value: Variable, limits: tuple[np.ndarray, np.ndarray]) -> Variable:
-    return tensor.clip(value, *_symbolic_limits(limits, value.dtype))
-
-
-def unless_blocked(gradient: Variable, param: Variable, limits: tuple[np.ndarray, np.ndarray]) -> Variable:
+def unless_blocked(gradient: Variable, param: Variable, low: Variable, high: Variable) -> Variable:
     """The gradient, or zero where it only presses a weight against its bound."""
-    low, high = _symbolic_limits(limits, param.dtype)
     return tensor.switch(((param <= low) & (gradient > 0)) | ((param >= high) & (gradient < 0)), 0, gradient)
-
-
-def in_dtype(option: Variable, dtype: str) -> Variable:
-    """An option in ``dtype``, without the rounding that a narrower ``floatX`` caused."""
-    exact = getattr(option.tag, "exact_value", None)
-    if exact is None or (option.dtype, dtype) != ("float32", "float64"):
-        return option.astype(dtype)
-    precise = shared(exact, shape=option.type.shape)
-    return tensor.switch(tensor.eq(option, precise.astype(option.dtype)), precise, option)
 
 
 def follow_dtype(updates: Updates, dtype: str, given: Sequence[Variable], rate: Variable) -> Updates:
@@ -117,7 +123,7 @@ def follow_dtype(updates: Updates, dtype: str, given: Sequence[Variable], rate: 
     stop = {*given, rate}
     replacements = {}
     for leaf in graphs.walk(updates.values(), stop)[0]:
-        if leaf is rate or hasattr(leaf.tag, "exact_value"):
+        if leaf is rate or is_number(leaf):
             replacements[leaf] = in_dtype(leaf, dtype)
         elif isinstance(leaf, Constant) and is_float(leaf) and leaf.dtype > dtype:
             replacements[leaf] = tensor.constant(leaf.data.astype(dtype))

@@ -5,11 +5,11 @@ import sys
 from typing import Any
 
 import click
-import numpy as np
 
 from .interop import conventions_of
 from .symbolic import graphs, streams
 from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
+from .symbolic.numbers import filled, is_number, number
 
 
 def as_float(value: Any) -> Variable:
@@ -20,16 +20,12 @@ def as_float(value: Any) -> Variable:
     """
     if isinstance(value, AnyVariable):
         return value if is_float(value) else value.astype(config.floatX)
-    exact = np.array(value, dtype="float64")
-    option = shared(exact.astype(config.floatX), shape=[1 if length == 1 else None for length in exact.shape])
-    option.tag.exact_value = exact
-    return option
+    return number(value, config.floatX)
 
 
 def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
     """A new shared variable with the shape and dtype of ``param``, filled with ``init``."""
-    value = np.full(np.shape(param.get_value(borrow=True)), init, dtype=param.dtype)
-    state = shared(value, name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
+    state = shared(filled(param, init), name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
     state.tag.initial = init
     return state
 
@@ -42,7 +38,7 @@ def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variabl
         variable
         for variable in graphs.shared_leaves(leaves)
         if is_float(variable) and not is_sparse(variable)
-        if variable not in excluded and not hasattr(variable.tag, "exact_value")
+        if variable not in excluded and not is_number(variable)
     ]
 
 

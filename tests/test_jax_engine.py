@@ -144,7 +144,7 @@ def test_failure_late_in_a_call_keeps_the_updates_before_it(bad):
     optimizer = downhill.RProp(loss, updates={average: average + 1})
     xs, indices = np.ones(300), np.zeros(300, "int64")
     xs[211], indices[211] = {"gradient": (0, 0), "loss": (-1, 0), "index": (1, 2)}[bad]
-    model = optimizer._new_model({"learning_rate": 1, "rprop_increase": 1, **JAX})
+    model = optimizer._start(lambda: None, None, 0, {"learning_rate": 1, "rprop_increase": 1, **JAX}).model
     values = np.zeros((300, 2))
     batches = downhill.data.batches.Batches([xs, indices], 1, 300, np.arange(300), 1, source="fixed")
     done, error = model.trainer.run(batches, values)

@@ -8,6 +8,7 @@ from ..base import Rule
 from ..objective import Prepared
 from ..symbolic import noise
 from ..symbolic.library import Variable, shared, tensor
+from ..trace import Derive
 from ..util import shared_like
 from .rms import Averaging, blend
 
@@ -43,17 +44,23 @@ class ESGD(Averaging):
         self._check_hv_method()
         seed = shared(np.array(self._draw_seed(), "uint32"), name="esgd_seed")
         count = shared(np.zeros((), "uint32"), name="esgd_count")
-        self._directions = [
-            noise.normal(noise.derive((seed, count), position), each.type.shape, each.dtype)
-            for position, each in enumerate(grads)
-        ]
+        self._key = seed, count
         yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
         yield count, count + np.uint32(1)
 
-    def _derive(self, prepared: Prepared) -> list[Variable]:
-        slope = sum((each * direction).sum() for each, direction in zip(prepared.gradients, self._directions))
-        products = prepared.differentiate(slope, self._params, consider_constant=self._directions)
-        return [*(each.astype(param.dtype) for param, each in zip(self._params, products)), *super()._derive(prepared)]
+    def _derivation(self) -> Derive:
+        key, params = self._key, self._params
+
+        def products_and_loss(prepared: Prepared) -> list[Variable]:
+            directions = [
+                noise.normal(noise.derive(key, position), each.type.shape, each.dtype)
+                for position, each in enumerate(prepared.gradients)
+            ]
+            slope = sum((each * direction).sum() for each, direction in zip(prepared.gradients, directions))
+            products = prepared.differentiate(slope, params, consider_constant=directions)
+            return [*(each.astype(param.dtype) for param, each in zip(params, products)), prepared.loss]
+
+        return products_and_loss
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
         curvature = shared_like(param, "curvature")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..base import Optimizer, Rule
 from ..options import check_range
-from ..symbolic.library import Variable, evaluate, shared, sign, tensor
+from ..symbolic.library import Variable, shared, sign, tensor
 from ..transforms import unless_blocked
 from ..util import as_float, shared_like
 
@@ -60,12 +60,11 @@ class RProp(Optimizer):
         super()._prepare(**kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        first_step = getattr(self.learning_rate.tag, "exact_value", None)
-        step = shared_like(param, "step", evaluate(self.learning_rate) if first_step is None else first_step)
+        step = shared_like(param, "step", self.learning_rate)
         step.tag.step_of = self._params.index(param)  # For a restart.
         stored = shared_like(param, "sign")
-        if param in self._limits:  # Or the step would grow for as long as a weight rests on its bound.
-            grad = unless_blocked(grad, param, self._limits[param])
+        if param in self._bounds:  # Or the step would grow for as long as a weight rests on its bound.
+            grad = unless_blocked(grad, param, *self._bounds[param])
         # Signs are compared, not gradients: the product of two small gradients underflows.
         direction = sign(grad)
         agreement = direction * stored

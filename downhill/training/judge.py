@@ -10,6 +10,7 @@ from .console import Console
 from .history import History
 from .model import Best, Model
 from .passes import is_parameter_check
+from .snapshot import Snapshot
 from .stopping import Record
 from .validation import Validation, Validator
 
@@ -133,6 +134,21 @@ class Judge:
         elif record.best_monitors is not None:
             self._model.restore_best(self.best)
         return self.kept_epoch() == len(self.history)
+
+    def saved(self) -> Snapshot:
+        return {
+            "best_params": list(self.best.params),
+            "best_carried": list(self.best.carried),
+            "record": dict(vars(self.record)),
+            "history": self.history.saved(),
+            "valid_order": self.validator.saved(),
+        }
+
+    def restore(self, saved: Snapshot) -> None:
+        self.best.params, self.best.carried = list(saved["best_params"]), list(saved["best_carried"])
+        self.record = Record(**saved["record"])
+        self.history.restore(saved["history"])
+        self.validator.restore(saved["valid_order"])
 
     def kept_epoch(self) -> int | None:
         return self.history.best_epoch if self._kept_last is None else len(self.history)

@@ -1,7 +1,7 @@
 """A traced algorithm on an objective: its shared state, and its training and evaluation steps."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
 from ..data.feeds import Feed, single_batch
+from ..data.generators import plain, set_generator
 from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
@@ -18,9 +19,12 @@ from ..objective import Objective, Prepared
 from ..step import Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random
+from ..symbolic.numbers import filled
+from ..trace import Trace
 from .evaluation import Evaluation
 from .interrupts import InterruptGuard
 from .passes import EvaluationPasses
+from .snapshot import Snapshot
 
 
 @dataclass
@@ -29,18 +33,6 @@ class Best:
 
     params: list[Any] = field(default_factory=list)
     carried: list[Any] = field(default_factory=list)
-
-
-@dataclass
-class Trace:
-    """An algorithm's rule on a prepared loss."""
-
-    algorithm: str
-    prepared: Prepared
-    rule: Mapping[Variable, Variable]
-    # What the library derived for the rule besides the gradients, given the loss in one of its forms.
-    derive: Callable[[Prepared], Sequence[Variable]]
-    advice: str  # For a step that leads to values that are not finite.
 
 
 class Model:
@@ -124,7 +116,7 @@ class Model:
         """Start the algorithm afresh, with steps that are this fraction of each weight."""
         for state in self._tagged("initial"):
             if state in self._trace.rule:
-                state.set_value(np.full(state.get_value(borrow=True).shape, state.tag.initial, state.dtype), True)
+                state.set_value(filled(state, state.tag.initial), borrow=True)
         for step in self._tagged("step_of"):
             sizes = np.abs(self.objective.params[step.tag.step_of].get_value())
             step.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), step.dtype))
@@ -164,6 +156,40 @@ class Model:
         assign_params(self.objective.params, best.params)
         for variable, value in zip(self.carried, best.carried):
             variable.set_value(value)
+
+    def saved(self) -> Snapshot:
+        """The model's part of a snapshot. Arrays are not copied."""
+        return {
+            "algorithm": self.algorithm,
+            "param_names": self.objective.param_names,
+            "monitor_names": self.objective.monitor_names,
+            "params": _plain_values(self.objective.params),
+            "optimizer_state": _plain_values(self.optimizer_state),
+            "carried": _plain_values(self.carried),
+            "generators": _plain_values(self.generators),
+            "is_careful": self.is_careful,
+        }
+
+    def restore(self, saved: Snapshot, with_params: bool) -> None:
+        if with_params:
+            _assign_plain([*self.objective.params, *self.carried], [*saved["params"], *saved["carried"]])
+        _assign_plain(self.optimizer_state, saved["optimizer_state"] or ())
+        _assign_plain(self.generators, saved["generators"])
+        if saved["is_careful"]:
+            self.become_careful()
+
+
+def _plain_values(variables: Sequence[Variable]) -> list[Any]:
+    return [plain(variable.get_value(borrow=True)) for variable in variables]
+
+
+def _assign_plain(variables: Sequence[Variable], values: Sequence[Any]) -> None:
+    for variable, value in zip(variables, values):
+        if isinstance(value, dict):
+            generator = variable.get_value()
+            set_generator(generator, value)
+            value = generator
+        variable.set_value(value)
 
 
 def lasting_value(variable: Variable) -> Any:

@@ -8,10 +8,12 @@ import numpy as np
 
 from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
+from ..data.order import order_state, restore_order
 from ..engines import Runner
 from ..engines.protocol import Outcome
 from ..step import HEALTHY
 from .interrupts import InterruptGuard
+from .snapshot import Snapshot
 
 # One call of an engine is kept this short, so that Ctrl-C and progress work.
 CALL_SECONDS = 0.1
@@ -122,9 +124,15 @@ class Passes:
         """The outputs and the weights of the epoch under way."""
         return self.values[: self.filled], self.weights[: self.filled]
 
-    def resume(self, values: np.ndarray, weights: np.ndarray) -> None:
-        self.values, self.weights, self.filled = values.copy(), weights.copy(), len(weights)
+    def saved(self) -> Snapshot:
+        values, weights = self.unfinished()
+        return {"unfinished": {"values": values, "weights": weights}, "train_order": order_state(self.feed.order)}
+
+    def restore(self, saved: Snapshot) -> None:
+        self.values, self.weights = saved["unfinished"]["values"].copy(), saved["unfinished"]["weights"].copy()
+        self.filled = len(self.weights)
         self.feed.skip(self.filled)
+        restore_order(self.feed.order, saved["train_order"])
 
     def close_early(self) -> np.ndarray:
         """End the epoch where it stands."""

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from time import perf_counter
@@ -12,7 +13,7 @@ import numpy as np
 from ..data.feeds import Feed
 from ..options import RunOptions
 from ..warning import warn
-from . import faults, restarts, snapshot
+from . import faults, restarts
 from .checkpoint import CheckpointFile
 from .console import Console
 from .former_params import without_former_params
@@ -20,6 +21,7 @@ from .interrupts import InterruptGuard
 from .judge import Judge
 from .model import Best, Model
 from .passes import Fault, Passes, weighted_means
+from .snapshot import PastRun, Snapshot, check_fit
 from .validation import Validator
 
 Monitors = dict[str, float]
@@ -30,9 +32,11 @@ class Run:
     """``options`` is read as the run goes, so a callback can change ``patience`` and the like."""
 
     def __init__(
-        self, model: Model, options: RunOptions, best: Best, train: Feed, valid: Feed, max_epochs: int
+        self, optimizer: Any, model: Model, options: RunOptions, best: Best, train: Feed, valid: Feed, max_epochs: int
     ) -> None:
+        self._optimizer = weakref.ref(optimizer)  # For the callback. The optimizer holds the run.
         self.model, self.options, self.best, self._max_epochs = model, options, best, max_epochs
+        self.is_live = False
         self._file = None if options.checkpoint is None else CheckpointFile(options.checkpoint, options.resume)
         self._names = model.objective.monitor_names
         self._console = Console(options.verbose, model.algorithm, model.objective, max_epochs)
@@ -42,25 +46,40 @@ class Run:
         self.history = self.judge.history
         self.stop_reason: str | None = None
         self.accepted_params: list[np.ndarray] | None = None  # What to save while a search tries others.
-        self._final: snapshot.Snapshot | None = None
+        self._final: Snapshot | None = None
         self.deadline = self._next_save = self._next_save_within_epoch = math.inf
         self._has_trained, self._has_sound_state = False, True
         self._saved_position = self._position()
 
-    def resume(self, previous: "Run | None") -> None:
+    def resume(self, previous: PastRun | None) -> None:
         """Continue the checkpoint if there is one, or ``previous`` if no file is named."""
         if self._file is not None:
             if (saved := self._file.read()) is not None:
                 if saved["record"]["is_from_version_1"]:
                     saved = without_former_params(saved, self.model)
-                snapshot.restore(self, saved, f"the checkpoint {self._file.name!r}")
+                self._restore(saved, f"the checkpoint {self._file.name!r}", with_params=True)
         elif previous is not None:
             # Parameters that the user has set since are the ones to go on from.
-            pairs = zip(self.model.objective.params, previous.best.params)
+            pairs = zip(self.model.objective.params, previous.best_params)
             untouched = all(np.array_equal(param.get_value(borrow=True), best) for param, best in pairs)
-            saved = previous._final or snapshot.take(previous)
-            snapshot.restore(self, saved, "the last run", with_params=untouched and previous.stop_reason is not None)
+            self._restore(previous.snapshot, "the last run", untouched and previous.stop_reason is not None)
         self._saved_position = self._position()
+
+    def _restore(self, saved: Snapshot, source: str, with_params: bool) -> None:
+        check_fit(saved, self._state(), source)
+        self.model.restore(saved, with_params)
+        self.judge.restore(saved)
+        self.passes.restore(saved)
+        self.passes.runner = self.model.trainer
+        if self.judge.record.restarts:
+            self.model.lift_step_limits()
+
+    def past(self) -> PastRun:
+        return PastRun(self.history, self.stop_reason, self.last_epoch, self.best.params, self._final or self._state())
+
+    @property
+    def last_epoch(self) -> np.ndarray:
+        return self.passes.last_epoch
 
     # Training.
 
@@ -134,7 +153,7 @@ class Run:
         self.guard.release()
         if means is not None and options.callback is not None:
             self.model.engines.publish()
-            options.callback(options)
+            options.callback(self._optimizer())
         if now >= (self._next_save_within_epoch if means is None else self._next_save) and self.stop_reason is None:
             self.guard.holding = True
             started = perf_counter()
@@ -202,6 +221,8 @@ class Run:
         self.model.trainer.prepare()
         self.model.evaluation.runner.prepare()
         with self.guard, ExitStack() as closing:
+            self.is_live = True
+            closing.callback(setattr, self, "is_live", False)
             closing.callback(self.model.engines.release)
             try:
                 if self.judge.record.best_monitors is not None:
@@ -249,8 +270,13 @@ class Run:
 
     # Saving.
 
-    def _snapshot(self) -> snapshot.Snapshot:
-        saved = snapshot.take(self)
+    def _state(self) -> Snapshot:
+        """Arrays are not copied, so it must be used before the next update."""
+        state = self.model.saved() | self.judge.saved() | self.passes.saved()
+        return state if self.accepted_params is None else state | {"params": self.accepted_params}
+
+    def _snapshot(self) -> Snapshot:
+        saved = self._state()
         return saved if self._has_sound_state else saved | {"optimizer_state": None}
 
     def _position(self) -> tuple[int, int, str | None]:

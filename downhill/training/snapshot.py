@@ -1,60 +1,37 @@
-"""A run's state as plain data, from which it can be resumed."""
+"""A run's state as plain data, from which it can be resumed. Each part of a run saves and restores its own."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass
+from typing import Any
 
-from ..data.generators import generator_kind, plain, set_generator
-from ..data.order import describe_order, order_state, restore_order
-from ..symbolic.library import Variable
-from .stopping import Record
+import numpy as np
 
-if TYPE_CHECKING:
-    from .run import Run
+from ..data.generators import generator_kind
+from ..data.order import describe_order
+from .history import History
 
 Snapshot = dict[str, Any]
+
+
+@dataclass
+class PastRun:
+    """What a run has shown, and what another needs to go on from it. It holds no graph and no data."""
+
+    history: History
+    stop_reason: str | None
+    last_epoch: np.ndarray  # The outputs of each of its batches.
+    best_params: list[Any]  # The snapshot's are from before the closing validation.
+    snapshot: Snapshot
+
+    is_live = False
+
+    def past(self) -> "PastRun":
+        return self
 
 
 def _kind(value: Any) -> str:
     if isinstance(value, dict):
         return generator_kind(value)
     return f"{value.dtype}{list(value.shape)}"
-
-
-def _values(variables: Sequence[Variable]) -> list[Any]:
-    return [plain(variable.get_value(borrow=True)) for variable in variables]
-
-
-def _assign(variables: Sequence[Variable], values: Sequence[Any]) -> None:
-    for variable, value in zip(variables, values):
-        if isinstance(value, dict):
-            generator = variable.get_value()
-            set_generator(generator, value)
-            value = generator
-        variable.set_value(value)
-
-
-def take(run: "Run") -> Snapshot:
-    """The state as it is now. Arrays are not copied, so it must be used before the next update."""
-    model = run.model
-    values, weights = run.passes.unfinished()
-    return {
-        "algorithm": model.algorithm,
-        "param_names": model.objective.param_names,
-        "monitor_names": model.objective.monitor_names,
-        "params": run.accepted_params or _values(model.objective.params),
-        "optimizer_state": _values(model.optimizer_state),
-        "carried": _values(model.carried),
-        "generators": _values(model.generators),
-        "best_params": list(run.best.params),
-        "best_carried": list(run.best.carried),
-        "record": asdict(run.judge.record),
-        "history": run.history.saved(),
-        "unfinished": {"values": values, "weights": weights},
-        "train_order": order_state(run.passes.feed.order),
-        "valid_order": run.judge.validator.order_state(),
-        "is_careful": model.is_careful,
-    }
 
 
 def _layout(snapshot: Snapshot) -> dict[str, Any]:
@@ -72,9 +49,9 @@ def _layout(snapshot: Snapshot) -> dict[str, Any]:
     }
 
 
-def restore(run: "Run", snapshot: Snapshot, source: str, with_params: bool = True) -> None:
-    """Continue ``snapshot`` in ``run``, or raise before anything changes."""
-    theirs, ours = _layout(snapshot), _layout(take(run))
+def check_fit(snapshot: Snapshot, present: Snapshot, source: str) -> None:
+    """Raise unless the run whose state is ``present`` can continue ``snapshot``."""
+    theirs, ours = _layout(snapshot), _layout(present)
     if snapshot["optimizer_state"] is None:  # It ended on values that were not finite, so this starts afresh.
         del theirs["the optimizer state"]
     for part, saved in theirs.items():
@@ -82,19 +59,3 @@ def restore(run: "Run", snapshot: Snapshot, source: str, with_params: bool = Tru
             raise ValueError(
                 f"{source} does not match this run in {part}: it has {saved}, and this run has {ours[part]}"
             )
-    model = run.model
-    if with_params:
-        _assign(model.objective.params, snapshot["params"])
-        _assign(model.carried, snapshot["carried"])
-    _assign(model.optimizer_state, snapshot["optimizer_state"] or ())
-    _assign(model.generators, snapshot["generators"])
-    run.best.params, run.best.carried = list(snapshot["best_params"]), list(snapshot["best_carried"])
-    run.judge.record = Record(**snapshot["record"])
-    if run.judge.record.restarts:
-        model.lift_step_limits()
-    if snapshot["is_careful"]:
-        run.passes.runner = model.become_careful()
-    run.history.restore(snapshot["history"])
-    run.passes.resume(**snapshot["unfinished"])
-    restore_order(run.passes.feed.order, snapshot["train_order"])
-    restore_order(run.judge.validator.feed.order, snapshot["valid_order"])

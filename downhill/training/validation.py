@@ -65,9 +65,12 @@ class Validator:
         self.is_noisy = model.evaluation.is_random or not self._has_fixed_data
         self._order_before: dict[str, Any] | None = None
 
-    def order_state(self) -> dict[str, Any] | None:
+    def saved(self) -> dict[str, Any] | None:
         """The position in the data, as if a validation that is under way had not begun."""
         return self._order_before or order_state(self.feed.order)
+
+    def restore(self, saved: dict[str, Any] | None) -> None:
+        restore_order(self.feed.order, saved)
 
     @contextmanager
     def _reading(self, runner: Runner, rival: Runner | None = None, moves_on: bool = True) -> Iterator[_SampledPasses]:

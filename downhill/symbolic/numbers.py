@@ -1,0 +1,36 @@
+"""Options as shared variables, so that another value needs neither a new graph nor new code."""
+
+from typing import Any
+
+import numpy as np
+
+from .library import AnyVariable, Variable, evaluate, shared, tensor
+
+
+def number(value: Any, dtype: str) -> Variable:
+    """A number or an array as a shared variable of ``dtype``, which remembers the value before rounding."""
+    exact = np.array(value, dtype="float64")
+    option = shared(exact.astype(dtype), shape=[1 if length == 1 else None for length in exact.shape])
+    option.tag.exact_value = exact
+    return option
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, AnyVariable) and hasattr(value.tag, "exact_value")
+
+
+def in_dtype(option: Variable, dtype: str) -> Variable:
+    """An option in ``dtype``, without the rounding that a narrower ``floatX`` caused."""
+    if not is_number(option) or (option.dtype, dtype) != ("float32", "float64"):
+        return option.astype(dtype)
+    if not hasattr(option.tag, "precise"):
+        option.tag.precise = shared(option.tag.exact_value, shape=option.type.shape)
+    precise = option.tag.precise
+    return tensor.switch(tensor.eq(option, precise.astype(option.dtype)), precise, option)
+
+
+def filled(like: Variable, value: Any) -> np.ndarray:
+    """An array like a shared variable's, of one value, which may be an option or an expression without inputs."""
+    if isinstance(value, AnyVariable):
+        value = value.tag.exact_value if is_number(value) else evaluate(value)
+    return np.full(np.shape(like.get_value(borrow=True)), value, like.dtype)

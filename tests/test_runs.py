@@ -1,0 +1,135 @@
+"""Each run of an optimizer has options and state of its own."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from support import NATIVE, bowl, param, regression, values_of
+
+import downhill
+from downhill import schedules
+from downhill.util import as_float
+
+
+def test_a_rate_set_during_a_run_reaches_a_parameter_with_other_options(on):
+    w, b, c = param(1, "w"), param(1, "b"), param(1, "c")
+    optimizer = downhill.SGD(w + b + c)
+    own = {b: {"weight_decay": 0}, c: {"learning_rate": 0.25}}
+    epochs = optimizer.iterate(learning_rate=0.25, weight_decay=1, param_options=own, **on)
+    next(epochs)
+    assert values_of([w, b, c]).tolist() == [0.5, 0.75, 0.5]
+    optimizer.learning_rate.set_value(0)
+    next(epochs)
+    assert values_of([w, b, c]).tolist() == [0.5, 0.75, 0.125]
+
+
+def test_a_subclass_shares_its_numbers_among_parameters_and_is_never_copied():
+    seen = []
+
+    class Scaled(downhill.Optimizer, name=None):
+        def _prepare(self, scale=2, **kwargs):
+            super()._prepare(**kwargs)
+            self.scale = as_float(scale)
+            self.rate = self.scale * self.learning_rate
+
+        def _get_updates_for(self, param, grad):
+            seen.append(self)
+            yield param, self.rate * grad
+
+    w, b = param(0, "w"), param(0, "b")
+    optimizer = Scaled(w + b)
+    epochs = optimizer.iterate(learning_rate=1, param_options={b: {"scale": 3}}, **NATIVE)
+    next(epochs)
+    optimizer.learning_rate.set_value(10)
+    next(epochs)
+    assert values_of([w, b]).tolist() == [-22, -33]
+    assert seen == [optimizer, optimizer] and optimizer.scale.get_value() == 2
+
+
+def test_get_updates_leaves_a_run_alone():
+    w, loss = bowl((1,))
+    optimizer = downhill.SGD(loss)
+    called = []
+
+    def meddle(same):
+        called.append(same is optimizer)
+        optimizer.get_updates(learning_rate=7, momentum=0.5)
+        assert (optimizer.learning_rate.get_value(), optimizer.momentum, optimizer.validate_every) == (0.25, 0, 1)
+
+    optimizer.minimize(learning_rate=0.25, validate_every=1, max_updates=3, callback=meddle, **NATIVE)
+    assert called == [True] * 3 and optimizer.history.valid_epochs.tolist() == [0, 1, 2, 3]
+    assert w.get_value() == 0.125
+    optimizer.get_updates(learning_rate=7)
+    assert optimizer.learning_rate.get_value() == 7
+
+
+def test_two_runs_of_one_optimizer_keep_their_own_options_and_state():
+    w = param(0)
+    optimizer = downhill.SGD(1 * w)
+    first = optimizer.iterate(learning_rate=1, momentum=0.5, validate_every=1, **NATIVE)
+    second = optimizer.iterate(learning_rate=100, momentum=0.25, **NATIVE)
+    next(first)
+    history = optimizer.history
+    for run in (second, first, second):
+        next(run)
+    assert w.get_value() == -(1 + 100 + 1.5 + 125)
+    assert history.valid_epochs.tolist() == [0, 1]
+
+
+def test_a_callback_changes_the_options_of_its_run():
+    optimizer = downhill.SGD(bowl()[1])
+    optimizer.minimize(learning_rate=0, validate_every=1, callback=lambda o: setattr(o, "patience", 1), **NATIVE)
+    assert (optimizer.stop_reason, optimizer.epoch) == ("patience", 2)
+
+
+@pytest.mark.parametrize("fault", [{"keep": "first"}, {"train": [np.ones((4, 3))]}, {"resume": True, "batch_size": 7}])
+def test_a_refused_run_leaves_the_last_one_as_it_was(fault):
+    ends = []
+    for is_disturbed in (False, True):
+        params, loss, data = regression()
+        optimizer = downhill.Adam(loss)
+        optimizer.minimize(data, learning_rate=0.125, max_updates=2, rng=0, **NATIVE)
+        if is_disturbed:
+            with pytest.raises(ValueError):
+                optimizer.minimize(**{"train": data, "learning_rate": 3, "max_updates": 4, **NATIVE, **fault})
+        assert optimizer.learning_rate.get_value() == 0.125
+        optimizer.f_step(*data)
+        ends.append(values_of(params).tolist())
+    assert ends[0] == ends[1]
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))])
+@pytest.mark.parametrize("algo", ["adam", "esgd"])
+def test_a_copy_of_an_optimizer_that_has_run_goes_on_alike(duplicate, algo):
+    params, loss, data = regression()
+    optimizer = downhill.build(algo, loss)
+    rate = schedules.warmup(schedules.reduce_on_plateau(0.01), 3)
+
+    def train(each, **more):
+        own = {each._params[1]: {"momentum": 0.5, "learning_rate": lambda count: 0.1 / (count + 1)}}
+        each.minimize(data, learning_rate=rate, param_options=own, callback=lambda _: None, rng=0, **more, **NATIVE)
+
+    train(optimizer, max_updates=3)
+    before, resumed, stepped = values_of(params), duplicate(optimizer), duplicate(duplicate(optimizer))
+    assert (resumed.epoch, resumed.stop_reason, resumed.engine) == (3, "max_updates", "native")
+    np.testing.assert_array_equal(resumed.history.train["loss"], optimizer.history.train["loss"])
+    np.testing.assert_array_equal(resumed.batch_monitors["loss"], optimizer.batch_monitors["loss"])
+    train(resumed, max_updates=5, resume=True)
+    stepped.f_step(*data)
+    np.testing.assert_array_equal(values_of(params), before)
+
+    optimizer.f_step(*data)
+    np.testing.assert_array_equal(values_of(stepped._params), values_of(params))
+    optimizer.set_params([[0.1, -0.2, 0.3], 0])
+    train(optimizer, max_updates=5)
+    np.testing.assert_array_equal(values_of(resumed._params), values_of(params))
+
+
+def test_an_optimizer_of_any_engine_pickles(on):
+    w, loss = bowl((1,))
+    optimizer = downhill.SGD(loss)
+    optimizer.minimize(learning_rate=0.25, momentum=0.5, max_updates=1, **on)
+    other = pickle.loads(pickle.dumps(optimizer))
+    other.f_step()
+    assert (w.get_value(), other._params[0].get_value(), other.engine) == (0.5, 0, on["engine"])
