@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
+from targets import HOST, RUNNABLE, generate_for
 
 from downhill.symbolic import NAME, grad, log_softmax, shared, sign, softmax
 from downhill.symbolic import tensor as T
@@ -11,6 +12,11 @@ from downhill.symbolic.library import module
 
 special = module("tensor.special")
 sparse = module("sparse")
+
+
+@pytest.fixture(autouse=True, params=dict.fromkeys([HOST, RUNNABLE[0]]), ids=lambda each: f"{each.vector_bytes}B")
+def widest_and_narrowest_vectors(request, monkeypatch):
+    generate_for(request.param, monkeypatch)
 
 
 def given(*shapes, dtype="float64", low=-2, high=2):

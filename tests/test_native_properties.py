@@ -6,12 +6,20 @@ import numpy as np
 import pytest
 import random_graphs
 from support import assert_engines_agree
+from targets import RUNNABLE, generate_for
 
 from downhill.symbolic import grad, sign
 from downhill.symbolic import tensor as T
 
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_SEEDS", 30)))
 LENGTHS = [0, 1, 1, 2, 3, 5, 8, 17, 33, 70]
+
+
+@pytest.fixture(autouse=True)
+def vector_width(request, monkeypatch):
+    """The widths take turns, five seeds at a time, so that each meets every choice that a seed makes."""
+    if "seed" in request.fixturenames:
+        generate_for(RUNNABLE[request.getfixturevalue("seed") // 5 % len(RUNNABLE)], monkeypatch)
 
 
 class Grower:
