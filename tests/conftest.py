@@ -17,6 +17,30 @@ def no_c_compiler():
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def verified_passes():
+    """Whatever a test compiles is checked after each pass."""
+    from downhill.compiler import program
+    from downhill.compiler.ir.verifier import verify_primitives
+    from downhill.compiler.plan.auditing import verify_kernels, verify_stages
+
+    fuse, form_stages = program.fuse, program.form_stages
+
+    def verified_fuse(stores, checks):
+        verify_primitives(stores, checks)
+        verify_kernels(kernels := fuse(stores, checks))
+        return kernels
+
+    def verified_stages(kernels, value):
+        verify_stages(kernels, stages := form_stages(kernels, value))
+        return stages
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(program, "fuse", verified_fuse)
+        patch.setattr(program, "form_stages", verified_stages)
+        yield
+
+
 @pytest.fixture(params=["native", "graph", "jax"])
 def on(request):
     """The options that choose one engine and keep it quiet."""

@@ -1,27 +1,28 @@
 """A step as kernels: lowered once for a family of shapes, and scheduled for each shape in it."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..engines.native.runtime import layout
-from ..engines.protocol import Recent, Uncovered
+from ..recent import Recent
 from ..step import Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
 from ..symbolic.rewriting import simplify
-from .ir.nodes import Builder, Node
-from .ir.sizes import Dim, Pin, Sizes
+from .ir.builder import Builder
+from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
+from .ir.printer import primitives
+from .ir.sizes import Binding, Dim, Pin, Sizes
 from .lower import elementwise
-from .lower.lowering import RULES, Lowering, Value
-from .lower.products import SparseRows
-from .plan.fuse import Store, fuse
+from .lower.lowering import RULES, Lowering, Result, SparseRows
+from .plan.fuse import fuse
 from .plan.kernels import Kernel
 from .plan.schedule import Schedule, schedule
 from .plan.stages import form_stages
+from .refusals import Uncovered
 
-MOST_VARIANTS = 12
+_MOST_PLANS_KEPT = 64
 _DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 # Rewriting a graph with these can take many seconds, and would not remove them.
 _NEVER_COVERED = ("Scan", "AbstractConv", "Convolve", "Pool")
@@ -42,9 +43,11 @@ class Plan:
 
     sizes: Sizes
     pattern: list[Dim]  # The lengths of all inputs and shared variables, end to end.
+    stores: list[Store]
+    checks: list[Node]
     kernels: list[Kernel]
 
-    def bind(self, shapes: Shapes) -> Callable[[Dim], int] | None:
+    def bind(self, shapes: Shapes) -> Binding | None:
         return self.sizes.bind(self.pattern, [length for shape in shapes for length in shape])
 
 
@@ -59,9 +62,8 @@ def _refuse_uncovered(nodes: Sequence[Apply], is_final: bool) -> None:
         if kind.startswith(_NEVER_COVERED) or is_draw or (is_final and kind not in RULES):
             raise Uncovered("scan" if kind == "Scan" else str(node.op))
         if is_final:
-            name = op_name(getattr(node.op, "scalar_op", node.op))
-            if kind == "Elemwise" and name != "Composite" and name not in elementwise.COVERED:
-                raise Uncovered(name)
+            if kind == "Elemwise" and not elementwise.is_covered(scalar_op := getattr(node.op, "scalar_op", node.op)):
+                raise Uncovered(op_name(scalar_op))
             for each in (*node.inputs, *node.outputs):
                 if getattr(each.type, "dtype", "bool") not in _DTYPES:
                     raise Uncovered(f"the dtype {each.type.dtype}")
@@ -102,15 +104,17 @@ class Program:
 
         return self._schedules.get((shapes, form, threads), build)
 
-    def plan(self, shapes: Shapes, form: Form) -> tuple[Plan, Callable[[Dim], int]]:
+    def primitives(self, shapes: Shapes, form: Form) -> str:
+        plan = self.plan(shapes, form)[0]
+        return primitives(plan.stores, plan.checks)
+
+    def plan(self, shapes: Shapes, form: Form) -> tuple[Plan, Binding]:
         """Kernels that suit the shapes, and the value of each of their sizes."""
         for known_form, _, plan in self._plans:
             if known_form == form and (value := plan.bind(shapes)):
                 return plan, value
-        if len(self._plans) >= MOST_VARIANTS:
-            raise Uncovered("shapes that keep changing")
         plan = self._new_plan(shapes, form)
-        self._plans.append((form, shapes, plan))
+        self._plans = [*self._plans[1 - _MOST_PLANS_KEPT :], (form, shapes, plan)]
         value = plan.bind(shapes)
         assert value is not None
         return plan, value
@@ -126,21 +130,21 @@ class Program:
             try:
                 return self._lower(shapes, form, varying, pinned)
             except Pin as pin:
-                pinned |= pin.symbols
+                pinned |= pin.lengths
 
     def _lower(self, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]) -> Plan:
         build = Builder()
-        known: dict[Variable, Value] = {}
+        known: dict[Variable, Result] = {}
         slots: dict[Variable, Node] = {}
         pattern: list[Dim] = []
         index_dtypes = iter(form.index_dtypes)
-        slot = layout.FIRST_FREE_SLOT
+        slot = FIRST_FREE_SLOT
         for number, (variable, shape) in enumerate(zip([*self.inputs, *self.shared], shapes)):
             variable = self._keys.get(variable, variable)
             front = form.axes[number] if form.axes and number < len(self.inputs) else 0
             order = [*range(1, front + 1), 0, *range(front + 1, len(shape))] if shape else []
             dims = tuple(
-                build.length(build.sizes.symbol(length))
+                build.length(build.sizes.symbol(length, is_rows=axis == 0 and number < len(self.inputs)))
                 if (number, axis) in varying and length not in pinned and variable.type.shape[order.index(axis)] is None
                 else length
                 for axis, length in enumerate(shape)
@@ -148,28 +152,29 @@ class Program:
             pattern += dims
             if is_sparse(variable):
                 dtypes = [next(index_dtypes)] * 2 + [variable.dtype]
-                pointers, indices, data = (Node("slot", (), (), dtype, slot + i) for i, dtype in enumerate(dtypes))
+                pointers, indices, data = (Slot((), (), dtype, slot + i) for i, dtype in enumerate(dtypes))
                 known[variable] = SparseRows((pointers, indices, data), dims[0], dims[1], bool(front))
             else:
                 slots[variable] = build.slot(slot, dims, variable.type.dtype)
                 known[variable] = build.arrange(slots[variable], order)
             slot += slot_count(variable)
 
-        lowering = Lowering(build, self._reported)
-        known |= dict(zip(self._simplified, lowering.graph(list(self._simplified.values()), known)))
-        results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results, known), self._results)]
-        outputs = Node("slot", (), (self._output_count,), "float64", layout.OUTPUT_SLOT)
+        lowering = Lowering(build, known, self._reported)
+        known |= dict(zip(self._simplified, lowering.graph(list(self._simplified.values()))))
+        results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results), self._results)]
+        outputs = Slot((), (self._output_count,), "float64", OUTPUT_SLOT)
         stores = [
-            Store(outputs, build.cast(value, "float64"), offset, is_state=False)
+            Store(build.view(outputs, (), offset, ()), build.cast(value, "float64"), is_state=False)
             for offset, value in enumerate(results[: self._output_count])
         ]
         for target, value in zip(self._targets, results[self._output_count :]):
             old = slots[target]
-            if not all(build.sizes.assume(operator.eq, a, b) for a, b in zip(old.shape, value.shape)):
+            if not all(build.sizes.holds(operator.eq, a, b) for a, b in zip(old.shape, value.shape)):
                 raise Uncovered(f"an update that changes the shape of {target}")
             if value is not old:
                 stores.append(Store(old.base, build.reshape(value, old.base.shape)))
-        return Plan(build.sizes, pattern, fuse(stores, list(build.checks)))
+        checks = list(build.checks)
+        return Plan(build.sizes, pattern, stores, checks, fuse(stores, checks))
 
 
 _programs = Recent(32)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ..compiler.refusals import Uncovered
 from ..data.batches import Batches, FullBatch
 from ..locks import compile_lock
 from ..step import Step
@@ -12,7 +13,7 @@ from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
 from .choice import check_choice, jax_device, parse_device
 from .graph import GraphEngine
-from .protocol import Engine, Outcome, Uncovered
+from .protocol import Engine, Outcome
 
 __all__ = ["Engines", "Runner", "check_choice"]
 

@@ -10,11 +10,12 @@ import numpy as np
 
 from ..data.batches import Batches
 from ..locks import cached_property, compile_lock, register_at_fork
+from ..recent import Recent
 from ..step import HEALTHY, Step
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from .bad_labels import naming_the_row
-from .protocol import Outcome, Recent, misfit
+from .protocol import Outcome, misfit
 from .undo import Undo
 
 _compiled = Recent(16)

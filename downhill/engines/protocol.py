@@ -1,17 +1,13 @@
 """What all engines have in common."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from ..data.batches import Batches
-from ..locks import cache_lock, compile_lock
 from ..symbolic.graphs import label
 from ..symbolic.library import Variable
-
-Built = TypeVar("Built")
 
 # The updates that were finished, and the error that stopped the next one.
 Outcome = tuple[int, Exception | None]
@@ -28,14 +24,6 @@ class Engine(Protocol):
         """The code that runs."""
 
 
-class Uncovered(Exception):
-    """The native engine cannot compute this step."""
-
-
-class Misfit(Exception):
-    """Shapes that the graph cannot combine."""
-
-
 def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:
     """The error for a batch whose shapes the loss cannot use."""
     listed = ", ".join(f"{label(each, i)!r} {shape}" for i, (each, shape) in enumerate(zip(inputs, shapes)))
@@ -46,30 +34,3 @@ def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause:
         f"the data does not fit the loss: {reason}. The inputs got the shapes {listed}; "
         "reshape the data, or set the order of the arrays with inputs="
     )
-
-
-class Recent:
-    """Keeps the things that were last built, by key."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self._items: OrderedDict[Hashable, Any] = OrderedDict()
-
-    def get(self, key: Hashable, build: Callable[[], Built]) -> Built:
-        if (item := self._find(key)) is None:
-            with compile_lock:
-                if (item := self._find(key)) is None:
-                    self._add(key, item := build())
-        return item
-
-    def _find(self, key: Hashable) -> Any:
-        with cache_lock:
-            if (item := self._items.get(key)) is not None:
-                self._items.move_to_end(key)
-            return item
-
-    def _add(self, key: Hashable, item: Any) -> None:
-        with cache_lock:
-            self._items[key] = item
-            if len(self._items) > self._capacity:
-                self._items.popitem(last=False)

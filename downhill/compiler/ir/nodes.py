@@ -1,300 +1,208 @@
-"""The few primitives that every step is restated in, and the builder that keeps them in a normal form.
+"""The few primitives that every step is restated in.
 
-A computed node is an array in C order. A ``view`` reads one through an offset and strides, which is how
+A computed node is an array in C order. A ``View`` reads one through an offset and strides, which is how
 broadcasting, transposes, slices and reshapes cost nothing.
 """
 
-import math
-import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
-from ...engines.protocol import Misfit
-from .sizes import Dim, Size, Sizes, fixed, now, typical
+from .functions import Fn
+from .sizes import Dim, Shape, Size, count
 
-Shape = tuple[Dim, ...]
-
-# Leaves that occupy no memory. Element i of "iota" is i, so its views are index grids.
-VIRTUAL = ("literal", "size", "iota")
-IDENTITIES = {"add": 0, "multiply": 1, "and": True, "or": False, "maximum": -math.inf, "minimum": math.inf}
-# Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
-_SHORT_ROW, _SHORT_COLUMN = 256, 16
+# Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
+NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, FIRST_FREE_SLOT = range(4)
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Node:
-    """``op`` is one of:
+    """Nodes are equal only if they are one object, which the builder sees to."""
 
-    ``slot``, ``constant``, ``literal``, ``size``, ``iota``
-        Leaves. ``detail`` is the slot's number, the array, the value or the size.
-    ``view``
-        ``detail`` is the offset and the strides.
-    ``map``
-        The elementwise function named by ``detail``.
-    ``paste``
-        The first argument, placed at the starts in ``detail`` over the second.
-    ``gather``
-        The first argument has extra axes, which the others index.
-    ``reduce``, ``cumulate``
-        ``detail`` is the function and the axes.
-    ``scatter``
-        Values combined into zeros, at addresses gathered as above from the second argument.
-    ``check``
-        Stops the update with the error in ``detail`` unless all of its argument is true.
-    ``product``, ``sparse``
-        Matrix products: dense ones with or without a batch axis, and those of CSR rows.
-    """
-
-    op: str
     args: tuple["Node", ...]
     shape: Shape
     dtype: str
-    detail: Any = None
 
     @property
     def base(self) -> "Node":
-        return self.args[0] if self.op == "view" else self
+        return self
 
     @property
     def offset(self) -> Dim:
-        return self.detail[0] if self.op == "view" else 0
+        return 0
 
     @property
     def strides(self) -> Shape:
-        return self.detail[1] if self.op == "view" else dense_strides(self.shape)
+        return dense_strides(self.shape)
 
     @property
-    def number(self) -> Any:
+    def number(self) -> float | None:
         """The one value of all elements, if it is known."""
         base = self.base
-        return (
-            base.detail
-            if base.op == "literal"
-            else base.detail.item()
-            if base.op == "constant" and not base.shape
-            else None
-        )
+        if isinstance(base, Stored) and not base.shape:
+            return base.array.item()
+        return base.value if isinstance(base, Number) else None
+
+
+SomeNode = TypeVar("SomeNode", bound=Node)
+
+
+class Leaf(Node):
+    """A node that no kernel computes."""
+
+
+class Virtual(Leaf):
+    """A leaf that occupies no memory."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Number(Virtual):
+    value: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SizeValue(Virtual):
+    size: Size
+
+
+class Iota(Virtual):
+    """Element i is i, so its views are grids of indices."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Slot(Leaf):
+    """An input, a shared variable, or the outputs."""
+
+    slot: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Stored(Leaf):
+    """A constant that is read from memory, so that other values reuse the code."""
+
+    array: np.ndarray
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class View(Node):
+    start: Dim
+    pitches: Shape
+
+    @property
+    def base(self) -> Node:
+        return self.args[0]
+
+    @property
+    def offset(self) -> Dim:
+        return self.start
+
+    @property
+    def strides(self) -> Shape:
+        return self.pitches
+
+
+class Elementwise(Node):
+    """Each element is worked out alone, so it can be where it is needed and need not be stored."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Map(Elementwise):
+    function: Fn
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Paste(Elementwise):
+    """The first argument, placed at ``starts`` over the second."""
+
+    starts: Shape
+
+
+class Gather(Elementwise):
+    """The first argument has extra axes, which the others index."""
+
+
+class Effect(Node):
+    """A pass over the elements of the first argument, whose result is ready only at its end."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Effect):
+    function: Fn
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cumulate(Effect):
+    function: Fn
+    axis: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scatter(Effect):
+    """Values combined into zeros, at addresses that the other arguments gather from a view of ``Iota``."""
+
+    function: Fn
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Check(Effect):
+    """Stops the update unless all of its argument is true."""
+
+    error: type[Exception]
+    message: str
+
+
+class Whole(Node):
+    """A kernel of its own, which reads its arguments from memory. It may have several ``Output`` nodes."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Output(Node):
+    """One of the arrays that its argument writes."""
+
+    index: int
+
+
+class Product(Whole):
+    """Of two matrices, or of two stacks of them."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SparseProduct(Whole):
+    """Of CSR rows, given as pointers, indices and data, or of their transpose, with a dense matrix."""
+
+    rows: Dim
+    is_transposed: bool
+
+
+@dataclass(frozen=True)
+class Store:
+    """A result: ``value`` goes into ``target``, which is a slot or a view of one."""
+
+    target: Node
+    value: Node
+    is_state: bool = True
 
 
 def dense_strides(shape: Shape) -> Shape:
-    return tuple(0 if length == 1 else math.prod(shape[axis + 1 :]) for axis, length in enumerate(shape))
+    return tuple(0 if length == 1 else count(shape[axis + 1 :]) for axis, length in enumerate(shape))
 
 
-def identity_of(function: str, dtype: str) -> Any:
-    value = IDENTITIES[function]
-    if math.isinf(value) and np.dtype(dtype).kind != "f":
-        return value > 0 if dtype == "bool" else np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min
-    return value
+def is_map(node: Node, *functions: Fn) -> bool:
+    return isinstance(node, Map) and node.function in functions
 
 
-def in_order(roots: Iterable[Node]) -> list[Node]:
-    """The nodes behind ``roots``, each after its arguments."""
+def in_order(roots: Iterable[Node], stop: Container[Node] = ()) -> list[Node]:
+    """The nodes behind ``roots`` and not in ``stop``, each after its arguments."""
     done: dict[Node, None] = {}
     stack = [(root, False) for root in reversed(list(roots))]
     while stack:
         node, args_done = stack.pop()
         if args_done:
             done[node] = None
-        elif node not in done:
+        elif node not in done and node not in stop:
             stack.append((node, True))
             stack.extend((arg, False) for arg in reversed(node.args))
     return list(done)
-
-
-class Builder:
-    """Makes nodes, and returns the same node for the same computation."""
-
-    def __init__(self) -> None:
-        self.sizes = Sizes()
-        self.checks: dict[Node, None] = {}
-        self._nodes: dict[Hashable, Node] = {}
-
-    def node(self, op: str, args: Sequence[Node], shape: Sequence[Dim], dtype: str, detail: Any = None) -> Node:
-        if 0 in shape and op not in ("slot", "view"):
-            return self.full(0, shape, dtype)
-        # By repr, since 0.0 and -0.0 are equal but are not the same number.
-        key = op, tuple(args), tuple(shape), dtype, repr(detail) if op == "literal" else detail
-        return self._nodes.setdefault(key, Node(op, tuple(args), tuple(shape), dtype, detail))
-
-    # Lengths.
-
-    def length(self, dim: Dim) -> Dim:
-        """``dim`` as the length of an axis. One that can vary is never zero, so no kernel is empty."""
-        if now(dim) < 0:
-            raise Misfit(f"an axis would have the length {dim}")
-        return dim if self.sizes.assume(operator.gt, dim, 0) else fixed(dim)
-
-    def same(self, first: Dim, second: Dim, what: str) -> Dim:
-        if first == second:
-            return first
-        if not self.sizes.assume(operator.eq, first, second):
-            raise Misfit(f"{what} meets the lengths {first} and {second}")
-        return first if isinstance(first, Size) and isinstance(second, Size) else fixed(first) and fixed(second)
-
-    # Leaves.
-
-    def scalar(self, value: Dim, dtype: str) -> Node:
-        if isinstance(value, Size):
-            return self.cast(self.node("size", (), (), "int64", value), dtype)
-        return self.node("literal", (), (), dtype, np.array(value).astype(dtype).item())
-
-    def full(self, value: Dim, shape: Sequence[Dim], dtype: str) -> Node:
-        return self.view(self.scalar(value, dtype), shape, 0, (0,) * len(shape))
-
-    def constant(self, array: np.ndarray) -> Node:
-        """A constant of the graph. Most are read from memory, so that other values reuse the code."""
-        dtype = array.dtype.name
-        if array.size == 0:
-            return self.full(0, array.shape, dtype)
-        if array.size == 1:
-            value = array.item()
-            if array.dtype.kind != "f" or value in (0, 1, -1) or not math.isfinite(value):
-                return self.full(value, array.shape, dtype)
-            return self.view(
-                Node("constant", (), (), dtype, array.reshape(()).copy()), array.shape, 0, (0,) * array.ndim
-            )
-        return self.squeezed(Node("constant", (), array.shape, dtype, np.require(array, requirements=["C", "A"])))
-
-    def slot(self, number: int, shape: Shape, dtype: str) -> Node:
-        return self.squeezed(self.node("slot", (), shape, dtype, number))
-
-    def squeezed(self, leaf: Node) -> Node:
-        """A leaf without its axes of length one, as maps have none, and a view that puts them back."""
-        inner = Node(leaf.op, (), tuple(length for length in leaf.shape if length != 1), leaf.dtype, leaf.detail)
-        return self.view(inner, leaf.shape, 0, leaf.strides)
-
-    def iota(self, shape: Sequence[Dim], strides: Sequence[Dim], offset: Dim = 0) -> Node:
-        return self.view(self.node("iota", (), (), "int64"), shape, offset, strides)
-
-    def position(self, shape: Shape, axis: int) -> Node:
-        return self.iota(shape, [int(each == axis) for each in range(len(shape))])
-
-    # Views.
-
-    def view(self, base: Node, shape: Sequence[Dim], offset: Dim, strides: Sequence[Dim]) -> Node:
-        shape = tuple(shape)
-        strides = tuple(0 if length == 1 else stride for length, stride in zip(shape, strides))
-        if base.op != "iota" and shape == base.shape and offset == 0 and strides == base.strides:
-            return base
-        return self.node("view", (base,), shape, base.dtype, (offset, strides))
-
-    def arrange(self, x: Node, axes: Sequence[int | None], shape: Sequence[Dim] | None = None) -> Node:
-        """A view with the given axes of ``x``; None is a new axis, of length one or as ``shape`` says."""
-        shape = [1 if axis is None else x.shape[axis] for axis in axes] if shape is None else shape
-        return self.view(x.base, shape, x.offset, [0 if axis is None else x.strides[axis] for axis in axes])
-
-    def broadcast(self, x: Node, shape: Sequence[Dim]) -> Node:
-        extra = len(shape) - len(x.shape)
-        for ours, theirs in zip(x.shape[::-1], [*shape[::-1], *[1] * -extra]):
-            if ours != 1:
-                self.same(ours, theirs, "a broadcast") if now(ours) != 1 or now(theirs) == 1 else fixed(ours)
-        return self.arrange(x, [axis - extra if axis >= extra else None for axis in range(len(shape))], shape)
-
-    def common_shape(self, shapes: Sequence[Shape], what: str) -> Shape:
-        result = []
-        for back in range(max(map(len, shapes)), 0, -1):
-            lengths = [shape[-back] for shape in shapes if len(shape) >= back]
-            longest = max(lengths, key=lambda length: (now(length) != 1, length != 1))
-            for length in lengths:
-                if now(length) == 1 and now(longest) != 1:
-                    fixed(length)
-                elif length != 1:
-                    longest = self.same(longest, length, what)
-            result.append(longest)
-        return tuple(result)
-
-    def dense(self, x: Node) -> Node:
-        """``x`` in memory and in C order."""
-        if x.base.op not in VIRTUAL and x.strides == dense_strides(x.shape):
-            return x
-        return self.node("map", (x,), x.shape, x.dtype, "copy")
-
-    def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
-        shape = tuple(shape)
-        self.same(math.prod(x.shape), math.prod(shape), "a reshape")
-        kept = [axis for axis, length in enumerate(x.shape) if length != 1]
-        if [x.shape[axis] for axis in kept] == [length for length in shape if length != 1]:
-            axes = iter(kept)
-            return self.arrange(x, [None if length == 1 else next(axes) for length in shape])
-        if not any(x.strides) or 0 in shape:
-            return self.view(x.base, shape, x.offset, (0,) * len(shape))
-        x = x if x.strides == dense_strides(x.shape) else self.dense(x)
-        return self.view(x.base, shape, x.offset, dense_strides(shape))
-
-    # Computations.
-
-    def _loop_order(self, args: Sequence[Node], axes: list[int]) -> list[int]:
-        """Follow memory where an argument allows; put an axis of rows first, so that it can be cut in blocks."""
-        orders = [
-            sorted(axes, key=lambda axis: -abs(typical(arg.strides[axis])))
-            for arg in args
-            if arg.base.op not in VIRTUAL and all(arg.strides[axis] != 0 for axis in axes)
-        ]
-        order = axes if not orders or axes in orders else orders[0]
-        rows = [axis for axis in order if isinstance(args[0].shape[axis], Size)][:1]
-        return rows + [axis for axis in order if axis not in rows]
-
-    def map(self, function: str, *args: Node, dtype: str | None = None) -> Node:
-        """An elementwise function, computed once along axes on which no argument varies."""
-        shape = self.common_shape([arg.shape for arg in args], "an elementwise operation")
-        dtype = dtype or args[-1].dtype
-        if 0 in shape:
-            return self.full(0, shape, dtype)
-        args = tuple(arg if arg.shape == shape else self.broadcast(arg, shape) for arg in args)
-        if function == "add" and 0 in (numbers := [arg.number for arg in args]):
-            return args[1 - numbers.index(0)]
-        order = self._loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
-        inner = [self.arrange(arg, order) for arg in args]
-        result = self.node("map", inner, inner[0].shape, dtype, function)
-        return self.arrange(result, [order.index(a) if a in order else None for a in range(len(shape))], shape)
-
-    def cast(self, x: Node, dtype: str) -> Node:
-        if x.dtype == dtype:
-            return x
-        if x.base.op == "literal":
-            with np.errstate(invalid="ignore", over="ignore"):
-                return self.broadcast(self.constant(np.array(x.number, x.dtype).astype(dtype)), x.shape)
-        return self.map("cast", x, dtype=dtype)
-
-    def compare(self, function: str, first: Node, second: Node) -> Node:
-        return self.map(function, first, second, dtype="bool")
-
-    def reduce(self, function: str, x: Node, axes: Sequence[int]) -> Node:
-        kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-        shape = [x.shape[axis] for axis in kept]
-        if 0 in x.shape:
-            return self.full(identity_of(function, x.dtype), shape, x.dtype)
-        order = self._loop_order([x], [axis for axis, length in enumerate(x.shape) if length != 1])
-        reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
-        if not reduced:
-            return self.arrange(x, kept)
-        inner = self.arrange(x, order)
-        terms = typical(math.prod(inner.shape[place] for place in reduced))
-        is_long = terms > (_SHORT_ROW if reduced == (len(order) - 1,) else _SHORT_COLUMN)
-        widens = x.dtype == "float32" and (function == "multiply" or (function == "add" and is_long))
-        left = [axis for axis in order if axis not in axes]
-        total = self.node(
-            "reduce", (inner,), [x.shape[a] for a in left], "float64" if widens else x.dtype, (function, reduced)
-        )
-        return self.arrange(self.cast(total, x.dtype), [left.index(a) if a in left else None for a in kept])
-
-    def cumulate(self, function: str, x: Node, axis: int) -> Node:
-        return x if x.shape[axis] == 1 else self.node("cumulate", (x,), x.shape, x.dtype, (function, (axis,)))
-
-    def paste(self, piece: Node, starts: Sequence[Dim], background: Node) -> Node:
-        if 0 in piece.shape or piece.shape == background.shape:
-            return background if 0 in piece.shape else piece
-        kept = [axis for axis, length in enumerate(background.shape) if length != 1]
-        args = [self.arrange(each, kept) for each in (piece, background)]
-        pasted = self.node("paste", args, args[1].shape, piece.dtype, tuple(starts[axis] for axis in kept))
-        return self.reshape(pasted, background.shape)
-
-    def check(self, condition: Node, error: type[Exception], message: str) -> None:
-        if not condition.shape and condition.base.op == "reduce" and condition.base.detail[0] == "and":
-            condition = condition if condition.base.shape else condition.base.args[0]  # Needs no total over the rows.
-        if 0 not in condition.shape and condition.number is not True:
-            varying = [axis for axis, stride in enumerate(condition.strides) if stride != 0]
-            self.checks[self.node("check", (self.arrange(condition, varying),), (), "bool", (error, message))] = None

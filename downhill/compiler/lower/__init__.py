@@ -1,1 +1,5 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
+
+from . import elementwise, indexing, joining, passing, products, reductions, shapes
+
+__all__ = ["elementwise", "indexing", "joining", "passing", "products", "reductions", "shapes"]

@@ -1,36 +1,71 @@
-"""Works out integers that pass through arrays on their way to being a shape, an axis or a slice."""
+"""Works out integers on their way to being a shape, an axis or a slice, before any kernel runs."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
-from ...engines.protocol import Uncovered
-from ..ir.nodes import Node
-from ..ir.sizes import Dim, compute, fixed
-from .elementwise import ON_SIZES
+from ..ir.functions import Fn
+from ..ir.nodes import Iota, Map, Node, Number, Paste, SizeValue, Stored, View
+from ..ir.sizes import Comparison, Dim, Sizes, fixed, floor_divide, now, total
+from ..refusals import Uncovered
 
 
-def size_at(node: Node, index: tuple[int, ...]) -> Dim:
-    if node.op == "view":
-        place = node.offset + sum(i * stride for i, stride in zip(index, node.strides) if i)
-        return place if node.base.op == "iota" else size_at(node.base, _unravel(fixed(place), node.base.shape))
-    if not node.dtype.startswith("float"):
-        if node.op in ("literal", "size"):
-            return node.detail
-        if node.op == "constant":
-            return int(node.detail.reshape(node.shape)[index])
-        if node.op == "paste":
-            piece, background = node.args
-            inner = tuple(i - fixed(start) for i, start in zip(index, node.detail))
-            is_inside = all(fixed(compute(_is_below, i, length)) for i, length in zip(inner, piece.shape))
-            return size_at(piece, inner) if is_inside else size_at(background, index)
-        if node.op == "map" and (node.detail == "copy" or (node.detail, node.dtype) == ("cast", "int64")):
-            return size_at(node.args[0], index)
-        if node.op == "map" and node.detail in ON_SIZES:
-            return compute(ON_SIZES[node.detail], *(size_at(arg, index) for arg in node.args))
+def _comparison(compare: Comparison) -> Callable[[Sizes, Dim, Dim], Dim]:
+    return lambda known, a, b: int(known.holds(compare, a, b))
+
+
+def _sign(known: Sizes, a: Dim) -> Dim:
+    return 1 if known.holds(operator.gt, a, 0) else -known.holds(operator.lt, a, 0)
+
+
+ON_SIZES: dict[Fn, Callable[..., Dim]] = {
+    Fn.ADD: lambda known, a, b: a + b,
+    Fn.SUBTRACT: lambda known, a, b: a - b,
+    Fn.MULTIPLY: lambda known, a, b: a * b,
+    Fn.FLOOR_DIVIDE: lambda known, a, b: floor_divide(a, b),
+    Fn.REMAINDER: lambda known, a, b: a - a // b * b if known.holds(operator.ne, b, 0) else 0,
+    Fn.NEGATIVE: lambda known, a: -a,
+    Fn.ABSOLUTE: lambda known, a: known.maximum(a, -a),
+    Fn.SIGN: _sign,
+    Fn.SQUARE: lambda known, a: a * a,
+    Fn.MAXIMUM: Sizes.maximum,
+    Fn.MINIMUM: Sizes.minimum,
+    Fn.AND: lambda known, a, b: fixed(a) & fixed(b),
+    Fn.OR: lambda known, a, b: fixed(a) | fixed(b),
+    Fn.LESS: _comparison(operator.lt),
+    Fn.LESS_EQUAL: _comparison(operator.le),
+    Fn.GREATER: _comparison(operator.gt),
+    Fn.GREATER_EQUAL: _comparison(operator.ge),
+    Fn.EQUAL: _comparison(operator.eq),
+    Fn.NOT_EQUAL: _comparison(operator.ne),
+    Fn.SWITCH: lambda known, test, a, b: a if known.holds(operator.ne, test, 0) else b,
+    Fn.CLIP: lambda known, a, low, high: low if known.holds(operator.lt, a, low) else known.minimum(a, high),
+}
+
+
+def size_at(known: Sizes, node: Node, index: tuple[int, ...]) -> Dim:
+    """An element of an array that was built from sizes."""
+    if isinstance(node, View):
+        place = node.offset + total(i * stride for i, stride in zip(index, node.strides))
+        base = node.base
+        return place if isinstance(base, Iota) else size_at(known, base, _unravel(fixed(place), base.shape))
+    match node:
+        case _ if node.dtype.startswith("float"):
+            pass
+        case Number(value=value):
+            return int(value)
+        case SizeValue(size=size):
+            return size
+        case Stored(array=array):
+            return int(array.reshape([now(length) for length in node.shape])[index])
+        case Paste(args=(piece, background), starts=starts):
+            inner = tuple(i - fixed(start) for i, start in zip(index, starts))
+            is_inside = all(i >= 0 and known.holds(operator.lt, i, length) for i, length in zip(inner, piece.shape))
+            return size_at(known, piece, inner) if is_inside else size_at(known, background, index)
+        case Map(function=Fn.COPY) | Map(function=Fn.CAST, dtype="int64"):
+            return size_at(known, node.args[0], index)
+        case Map(function=function) if function in ON_SIZES:
+            return ON_SIZES[function](known, *(size_at(known, arg, index) for arg in node.args))
     raise Uncovered("a shape, an axis or a slice that depends on the values of the data")
-
-
-def _is_below(index: int, length: int) -> bool:
-    return 0 <= index < length
 
 
 def _unravel(place: int, shape: Sequence[Dim]) -> tuple[int, ...]:

@@ -1,191 +1,68 @@
-"""NumPy's indexing, in terms of views, gathers and scatters."""
+"""The libraries' ops that read and write by an index."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from ...engines.protocol import Uncovered
-from ..ir.nodes import Builder, Node, dense_strides
-from ..ir.sizes import Dim, compute, fixed, now
-
-# An index is a sequence of slices of sizes, sizes, None for a new axis, and nodes.
-Index = Sequence[Any]
-
-
-def _slice_start(start: int | None, step: int, length: int) -> int:
-    return slice(start, None, step).indices(length)[0]
+from ...symbolic.library import AnyVariable, Apply, module
+from ..ir.functions import Fn
+from ..ir.nodes import Node
+from ..ir.sizes import fixed
+from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
+from .selecting import Entry, read, write
 
 
-def _slice_length(start: int | None, stop: int | None, step: int, length: int) -> int:
-    return len(range(*slice(start, stop, step).indices(length)))
+def _index(low: Lowering, node: Apply, values: Sequence[Array], first: int) -> list[Entry]:
+    """The index that an op takes from its inputs after ``first``."""
+    given = dict(zip(node.inputs[first:], values))
+    entries = node.inputs[first:]
+    if hasattr(node.op, "idx_list"):
+        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
+
+    def convert(entry: Any) -> Any:
+        if isinstance(entry, (np.integer, np.ndarray)):  # In a constant slice.
+            return int(entry)
+        value = given[entry] if isinstance(entry, AnyVariable) else entry
+        if isinstance(value, slice):
+            parts = [convert(part) for part in (value.start, value.stop, value.step)]
+            return slice(*(low.dim(part) if isinstance(part, Node) else part for part in parts))
+        if not isinstance(value, np.ndarray):
+            return value
+        return low.tensor(value, entry) if value.ndim or entry.type.dtype == "bool" else value.item()
+
+    return [convert(entry) for entry in entries]
 
 
-def _is_inside(index: int, length: int) -> bool:
-    return -length <= index < length
+@rule("MakeSlice")
+def _make_slice(low: Lowering, node: Apply, *parts: Array | None) -> Lowered:
+    return slice(*(None if part is None else low.dim(part) for part in parts))
 
 
-def _constant_mask(entry: Node) -> np.ndarray | None:
-    if entry.base.op == "literal" and set(entry.shape) == {1}:
-        return np.full(entry.shape, entry.number)
-    is_whole = entry.base.op == "constant" and entry.strides == dense_strides(entry.shape) and entry.offset == 0
-    return entry.base.detail.reshape(entry.shape) if is_whole else None
+@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+def _read(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
+    index = _index(low, node, args, 1)
+    if isinstance(x, np.ndarray) and all(isinstance(entry, int) for entry in index):
+        return sizes(x[tuple(fixed(entry) for entry in index if isinstance(entry, int))])
+    if isinstance(x, np.ndarray) and len(index) == 1 and x.ndim == 1:
+        (entry,) = index
+        if isinstance(entry, slice):
+            return x[slice(*(None if each is None else fixed(each) for each in (entry.start, entry.stop, entry.step)))]
+        if are_sizes(*args) and node.inputs[1].type.dtype != "bool":
+            return sizes(x[np.vectorize(fixed, otypes=[int])(args[0])])
+    return read(low.build, low.tensor(x, node.inputs[0]), index)
 
 
-def _without_masks(build: Builder, x: Node, index: Index) -> list[Any]:
-    entries: list[Any] = []
-    for entry in index:
-        if not isinstance(entry, Node) or entry.dtype != "bool":
-            entries.append(entry)
-        elif (mask := _constant_mask(entry)) is not None:
-            for length, masked in zip(x.shape[sum(each is not None for each in entries) :], entry.shape):
-                build.same(length, masked, "a boolean mask")
-            entries += map(build.constant, np.nonzero(mask))
-        else:
-            raise Uncovered("indexing by a boolean mask, which gives a shape that depends on the data")
-    return entries
-
-
-class Selection:
-    """What an index selects from ``x``: the view after slicing, and the arrays that index its axes."""
-
-    def __init__(self, build: Builder, x: Node, index: Index) -> None:
-        self._build = build
-        index = _without_masks(build, x, index)
-        offset, strides = x.offset, []
-        shape: list[Dim] = []
-        self.arrays: dict[int, Node] = {}
-        axes = iter(zip(x.shape, x.strides))
-        for entry in index:
-            length, stride = (1, 0) if entry is None else next(axes)
-            if isinstance(entry, slice):
-                step = 1 if entry.step is None else fixed(entry.step)
-                offset += compute(_slice_start, entry.start, step, length) * stride
-                length = build.length(compute(_slice_length, entry.start, entry.stop, step, length))
-                stride *= step
-            elif isinstance(entry, Node):
-                self.arrays[len(shape)] = build.cast(entry, "int64")
-            elif entry is not None:
-                if not build.sizes.assume(_is_inside, entry, length):
-                    raise IndexError(f"the index {entry} is out of bounds for an axis of length {length}")
-                offset += compute(operator.mod, entry, length) * stride
-                continue
-            shape.append(length)
-            strides.append(stride)
-        for length, stride in axes:
-            shape.append(length)
-            strides.append(stride)
-        self.sliced = build.view(x.base, shape, offset, strides)
-        self._plain = [axis for axis in range(len(shape)) if axis not in self.arrays]
-        self.index_shape = build.common_shape([(), *(each.shape for each in self.arrays.values())], "indexing")
-        # NumPy puts the indexed axes first, unless they and any integers stand together.
-        advanced = [i for i, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
-        together = self.arrays and advanced[-1] - advanced[0] + 1 == len(advanced)
-        self._place = min(self.arrays) if together else 0
-        self.shape = tuple(self._around([shape[axis] for axis in self._plain], self.index_shape))
-
-    def _around(self, plain: Sequence[Any], indexed: Sequence[Any]) -> list[Any]:
-        return [*plain[: self._place], *indexed, *plain[self._place :]]
-
-    def _counting_axis(self, axis: int) -> int | None:
-        """The axis of the indices along which one of them counts 0, 1, 2, ... as ``arange`` does."""
-        array = self._build.broadcast(self.arrays[axis], self.index_shape)
-        varying = [place for place, stride in enumerate(array.strides) if stride != 0]
-        if array.base.op == "iota" and array.offset == 0 and [array.strides[place] for place in varying] == [1]:
-            return varying[0] if array.shape[varying[0]] == self.sliced.shape[axis] else None
-        return None
-
-    def _checked(self, axis: int) -> Node:
-        """An index made non-negative. It is clamped too, as a kernel reports errors only when it ends."""
-        build, array, length = self._build, self.arrays[axis], self.sliced.shape[axis]
-        message = f"an index is out of bounds for an axis of length {now(length)}; check the labels or ids"
-        if length == 0 and 0 not in self.index_shape:
-            raise IndexError(message)
-        limit, zero = build.scalar(length, "int64"), build.scalar(0, "int64")
-        array = build.map("switch", build.compare("less", array, zero), build.map("add", array, limit), array)
-        inside = build.map("and", build.compare("greater_equal", array, zero), build.compare("less", array, limit))
-        if 0 not in self.index_shape:
-            build.check(inside, IndexError, message if isinstance(length, int) else "an index is out of bounds")
-        return build.broadcast(build.map("switch", inside, array, zero), self.index_shape)
-
-    def addressing(self) -> list[Node]:
-        """The arguments of a gather: a view with a further axis for each index that follows it."""
-        build, sliced = self._build, self.sliced
-        along: list[Dim] = [0] * len(self.index_shape)
-        indexed = []
-        for axis in self.arrays:
-            if (counted := self._counting_axis(axis)) is None:
-                indexed.append(axis)
-            else:
-                along[counted] += sliced.strides[axis]
-        strides = self._around([sliced.strides[axis] for axis in self._plain], along)
-        source = build.view(
-            sliced.base,
-            [*self.shape, *(sliced.shape[axis] for axis in indexed)],
-            sliced.offset,
-            [*strides, *(sliced.strides[axis] for axis in indexed)],
-        )
-        places = self._around([None] * len(self._plain), range(len(self.index_shape)))
-        return [source, *(build.arrange(self._checked(axis), places, self.shape) for axis in indexed)]
-
-    def as_mask(self, values: Node) -> tuple[Node, Node] | None:
-        """Where each element of the view is selected and with what value, if counting indices make that plain."""
-        build, shape = self._build, self.sliced.shape
-        counted = {axis: place for axis in self.arrays if (place := self._counting_axis(axis)) is not None}
-        if sorted(counted.values()) != list(range(len(self.index_shape))):
-            return None
-        places = [counted.get(axis) for axis in range(len(shape))]
-        mask = build.full(True, shape, "bool")
-        for axis in sorted(self.arrays.keys() - counted.keys()):
-            hit = build.compare("equal", build.position(shape, axis), build.arrange(self._checked(axis), places, shape))
-            mask = hit if mask.number is True else build.map("and", mask, hit)
-        sources = self._around(self._plain, sorted(counted, key=counted.__getitem__))
-        return mask, build.arrange(
-            values, [sources.index(a) if a in sources else None for a in range(len(shape))], shape
-        )
-
-
-def read(build: Builder, x: Node, index: Index) -> Node:
-    selection = Selection(build, x, index)
-    if not selection.arrays:
-        return selection.sliced
-    args = selection.addressing()
-    return args[0] if len(args) == 1 else build.node("gather", args, selection.shape, x.dtype)
-
-
-def _window(build: Builder, x: Node, index: Index) -> tuple[list[Dim], list[Dim]] | None:
-    """The starts and lengths of an index that selects one solid box."""
-    starts, lengths = [], []
-    for entry, length in zip([*index, *[slice(None)] * len(x.shape)], x.shape):
-        if entry is None or isinstance(entry, Node) or (isinstance(entry, slice) and entry.step not in (None, 1)):
-            return None
-        is_slice = isinstance(entry, slice)
-        starts.append(
-            compute(_slice_start, entry.start, 1, length) if is_slice else compute(operator.mod, entry, length)
-        )
-        lengths.append(compute(_slice_length, entry.start, entry.stop, 1, length) if is_slice else 1)
-    return starts, lengths
-
-
-def write(build: Builder, x: Node, index: Index, values: Node, adds: bool) -> Node:
-    """``x`` with ``values`` set or added at ``index``."""
-    addresses = build.iota(x.shape, dense_strides(x.shape))
-    selection = Selection(build, addresses, index)
-    values = build.broadcast(build.cast(values, x.dtype), selection.shape)
-    zeros = build.full(0, x.shape, x.dtype)
-    if 0 in selection.shape:
+@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+def _write(low: Lowering, node: Apply, x: Array, values: Array, *args: Array) -> Lowered:
+    index, adds = _index(low, node, args, 2), not node.op.set_instead_of_inc
+    is_one_size = isinstance(values, np.ndarray) and not adds and len(index) == 1
+    if isinstance(x, np.ndarray) and x.ndim == 1 and is_one_size and isinstance(index[0], int):
+        x = x.copy()
+        x[index[0]] = low.dim(values)
         return x
-    if not selection.arrays and (window := _window(build, x, index)):
-        pasted = build.paste(build.reshape(values, window[1]), window[0], zeros if adds else x)
-        return build.map("add", x, pasted) if adds else pasted
-    if selection.sliced is addresses and (masked := selection.as_mask(values)):
-        chosen = build.map("switch", *masked, zeros if adds else x)
-        return build.map("add", x, chosen) if adds else chosen
-
-    def scatter(function: str, scattered: Node) -> Node:
-        return build.node("scatter", [scattered, *selection.addressing()], x.shape, scattered.dtype, function)
-
-    if adds:
-        return build.map("add", x, scatter("add", values))
-    return build.map("switch", scatter("set", build.full(True, values.shape, "bool")), scatter("set", values), x)
+    x, values = low.tensors(node, [x, values])
+    if adds and getattr(node.op, "ignore_duplicates", False):
+        values = low.build.map(Fn.ADD, read(low.build, x, index), low.build.cast(values, x.dtype))
+        adds = False
+    return write(low.build, x, index, values, adds)

@@ -1,30 +1,17 @@
 """Matrix products, in terms of the primitive that suits their shapes."""
 
-import math
-from dataclasses import dataclass, replace
-
-from ..ir.nodes import VIRTUAL, Builder, Node
-from ..ir.sizes import Dim, Size
-
-
-@dataclass(frozen=True)
-class SparseRows:
-    """A CSR input, or its transpose."""
-
-    parts: tuple[Node, Node, Node]  # indptr, indices, data
-    rows: Dim
-    columns: Dim
-    is_transposed: bool = False
-
-    @property
-    def shape(self) -> tuple[Dim, Dim]:
-        return (self.columns, self.rows) if self.is_transposed else (self.rows, self.columns)
-
-    def transposed(self) -> "SparseRows":
-        return replace(self, is_transposed=not self.is_transposed)
+from ...symbolic.library import Apply, op_name
+from ..ir.builder import Builder
+from ..ir.functions import Fn
+from ..ir.nodes import Node, Product, SparseProduct, Virtual
+from ..ir.sizes import count, is_rows
+from ..refusals import Uncovered
+from .lowering import Array, Lowered, Lowering, SparseRows, rule
+from .selecting import read
+from .shapes import reshaped
 
 
-def _swapped(build: Builder, x: Node) -> Node:
+def swapped(build: Builder, x: Node) -> Node:
     *batch, rows, columns = range(len(x.shape))
     return build.arrange(x, [*batch, columns, rows])
 
@@ -38,20 +25,20 @@ def dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtype: str) 
     build.same(a.shape[-1], b.shape[-2], "a matrix product")
     if isinstance(b, SparseRows):
         assert isinstance(a, Node)
-        return _swapped(build, dot(build, b.transposed(), _swapped(build, a), dtype))
+        return swapped(build, dot(build, b.transposed(), swapped(build, a), dtype))
     if isinstance(a, SparseRows):
         args = (*a.parts, build.dense(build.cast(b, dtype)))
-        return build.node("sparse", args, (a.shape[0], b.shape[1]), dtype, (a.rows, a.is_transposed))
+        return build.add(SparseProduct(args, (a.shape[0], b.shape[1]), dtype, a.rows, a.is_transposed))
     batch = build.common_shape([a.shape[:-2], b.shape[:-2]], "a batched matrix product")
     a, b = (build.broadcast(build.cast(each, dtype), (*batch, *each.shape[-2:])) for each in (a, b))
     shape = (*batch, a.shape[-2], b.shape[-1])
     if 0 in a.shape or 0 in b.shape:
         return build.full(0, shape, dtype)
     if batch and not any(b.strides[:-2]):  # One right-hand matrix: the stack on the left is more rows.
-        rows = build.reshape(a, (math.prod(a.shape[:-1]), a.shape[-1]))
+        rows = build.reshape(a, (count(a.shape[:-1]), a.shape[-1]))
         return build.reshape(_multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
     if len(batch) > 1:
-        a, b = (build.reshape(each, (math.prod(batch), *each.shape[-2:])) for each in (a, b))
+        a, b = (build.reshape(each, (count(batch), *each.shape[-2:])) for each in (a, b))
     return build.reshape(_multiply(build, a, b), shape)
 
 
@@ -59,14 +46,49 @@ def _multiply(build: Builder, a: Node, b: Node) -> Node:
     *batch, rows, depth = a.shape
     columns = b.shape[-1]
     if columns == 1 and rows != 1 and a.strides[-2] == 1:
-        return _swapped(build, _multiply(build, _swapped(build, b), _swapped(build, a)))
+        return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
     has_dot_products = columns == 1 or (rows == 1 and b.strides[-1] != 1)
     if has_dot_products or depth == 1 or not a.dtype.startswith("float"):
         last = len(batch)
         left = build.arrange(a, [*range(last), last, last + 1, None])
         right = build.arrange(b, [*range(last), None, last, last + 1])
-        return build.reduce("add", build.map("multiply", left, right), [last + 1])
-    if isinstance(columns, Size) and not isinstance(rows, Size) and rows != 1 and not batch:  # Keep rows of data first.
-        return _swapped(build, _multiply(build, _swapped(build, b), _swapped(build, a)))
-    args = [build.dense(each) if each.base.op in VIRTUAL else each for each in (a, b)]
-    return build.node("product", args, (*batch, rows, columns), a.dtype)
+        return build.reduce(Fn.ADD, build.map(Fn.MULTIPLY, left, right), [last + 1])
+    if is_rows(columns) and not is_rows(rows) and rows != 1 and not batch:  # Keep rows of data first.
+        return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
+    args = tuple(build.dense(each) if isinstance(each.base, Virtual) else each for each in (a, b))
+    return build.add(Product(args, (*batch, rows, columns), a.dtype))
+
+
+@rule("Blockwise")
+def _over_batches(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
+    core, depth = op_name(node.op.core_op), node.op.batch_ndim(node)
+    if core == "Dot":
+        return _dot(low, node, x, *args)
+    if core == "Reshape":  # Every batch must get the same shape, so the first serves.
+        shape = read(low.build, low.tensor(args[0], node.inputs[1]), [0] * depth)
+        return reshaped(low, node, x, [*x.shape[:depth], *low.dims(shape)])
+    raise Uncovered(str(node.op))
+
+
+@rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot")
+def _dot(low: Lowering, node: Apply, *args: Array | SparseRows) -> Lowered:
+    if all(isinstance(arg, SparseRows) for arg in args):
+        raise Uncovered("a product of two sparse matrices")
+    a, b = (arg if isinstance(arg, SparseRows) else low.tensor(arg, each) for arg, each in zip(args, node.inputs))
+    if len(a.shape) != len(b.shape) and max(len(a.shape), len(b.shape)) > 2 and 1 in (len(a.shape), len(b.shape)):
+        raise Uncovered("matmul of a vector with a stack of matrices")
+    return dot(low.build, a, b, node.outputs[0].dtype)
+
+
+@rule("BatchedDot")
+def _batched_dot(low: Lowering, node: Apply, *args: Array) -> Lowered:
+    build, (a, b) = low.build, low.tensors(node, args)
+    rows = build.same(a.shape[0], b.shape[0], "a batched matrix product")
+    left = a if len(a.shape) == 3 else build.arrange(a, [0, None, 1])
+    right = b if len(b.shape) == 3 else build.arrange(b, [0, 1, None])
+    return build.reshape(dot(build, left, right, node.outputs[0].dtype), [rows, *a.shape[1:-1], *b.shape[2:]])
+
+
+@rule("sparse.Transpose")
+def _sparse_transpose(low: Lowering, node: Apply, x: SparseRows) -> Lowered:
+    return x.transposed()

@@ -5,79 +5,87 @@ read through a view, and the result of a reduction or a product, must be finishe
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Hashable, Iterator, Sequence
 
-from ..ir.nodes import VIRTUAL, Node, in_order
+from ..ir.functions import Fn
+from ..ir.nodes import (
+    Cumulate,
+    Elementwise,
+    Gather,
+    Leaf,
+    Map,
+    Node,
+    Output,
+    Paste,
+    Scatter,
+    Store,
+    View,
+    Virtual,
+    Whole,
+    in_order,
+)
 from ..ir.sizes import has_rows
-from .describe import describe_loop, describe_product, describe_sparse, loop_shape
+from .describe import describe_nest, loop_shape
 from .kernels import Kernel
+from .wholes import describe_whole
 
-ELEMENTWISE = ("map", "paste", "gather")
-_NOT_COMPUTED = (*VIRTUAL, "slot", "constant", "view")
-_PRODUCTS = {"product": describe_product, "sparse": describe_sparse}
-
-
-@dataclass(frozen=True)
-class Store:
-    """A result of the step: ``value`` goes into ``slot``, from ``offset`` on."""
-
-    slot: Node
-    value: Node
-    offset: int = 0
-    is_state: bool = True
+Levels = dict[Node, int]
 
 
 def _reads(node: Node) -> Iterator[tuple[Node, bool]]:
     """Each array that a node reads, and whether it reads only the element at its own position."""
-    addressed = {"paste": 0, "gather": 0, "scatter": 1}.get(node.op)
+    addressed = 0 if isinstance(node, (Paste, Gather)) else 1 if isinstance(node, Scatter) else None
     for place, arg in enumerate(node.args):
-        yield arg.base, arg.op != "view" and place != addressed and node.op not in _PRODUCTS
+        yield arg.base, not (isinstance(arg, View) or place == addressed or isinstance(node, Whole))
 
 
-def _waits(node: Node) -> Iterator[tuple[Node, int]]:
+def _waits(node: Node, levels: Levels) -> Iterator[tuple[Node, int]]:
     """Each computed array that a node reads, and by how many levels it must come first."""
     for source, is_in_step in _reads(node):
-        if source.op not in _NOT_COMPUTED:
-            can_fuse = is_in_step and source.op in ELEMENTWISE and node.op != "cumulate"
-            yield source, 0 if can_fuse else 1
+        if source in levels:
+            can_fuse = is_in_step and isinstance(source, Elementwise) and not isinstance(node, Cumulate)
+            yield source, 0 if can_fuse or isinstance(node, Output) else 1
 
 
-def _earliest(nodes: Sequence[Node], levels: dict[Node, int]) -> None:
+def _earliest(nodes: Sequence[Node], levels: Levels) -> None:
     for node in nodes:
-        levels[node] = max((levels[source] + gap for source, gap in _waits(node)), default=0)
+        levels[node] = max((levels[source] + gap for source, gap in _waits(node, levels)), default=0)
 
 
-def _delay_elementwise(nodes: Sequence[Node], levels: dict[Node, int]) -> None:
+def _delay_elementwise(nodes: Sequence[Node], levels: Levels) -> None:
     """Move each elementwise node to its first reader. Scalars stay early, lest rows wait for them."""
-    deadlines: dict[Node, int] = {}
+    deadlines: Levels = {}
     for node in reversed(nodes):
-        if node.op in ELEMENTWISE and node.shape and node in deadlines:
+        if isinstance(node, Elementwise) and node.shape and node in deadlines:
             levels[node] = deadlines[node]
-        for source, gap in _waits(node):
+        for source, gap in _waits(node, levels):
             deadlines[source] = min(deadlines.get(source, levels[node]), levels[node] - gap)
 
 
-def _levels(state: Sequence[Node], checks: Sequence[Node], outputs: Sequence[Node]) -> dict[Node, int]:
+def _levels(state: Sequence[Node], checks: Sequence[Node], outputs: Sequence[Node], given: Container[Node]) -> Levels:
     """State is written last, after every check, so that a failed update changes nothing."""
-    levels: dict[Node, int] = {}
-    needed = [node for node in in_order([*state, *checks]) if node.op not in _NOT_COMPUTED]
+    levels: Levels = {}
+
+    def unplaced(roots: Sequence[Node]) -> list[Node]:
+        return [node for node in in_order(roots, given) if not isinstance(node, (Leaf, View)) and node not in levels]
+
+    needed = unplaced([*state, *checks])
     _earliest(needed, levels)
     last = max([0, *(levels[node] for node in state), *(levels[node] + 1 for node in checks)])
     levels.update(dict.fromkeys(state, last))
     _delay_elementwise(needed, levels)
     # Monitors come afterwards, so that they join the kernels above and pull nothing out of them.
-    rest = [node for node in in_order(outputs) if node.op not in _NOT_COMPUTED and node not in levels]
+    rest = unplaced(outputs)
     _earliest(rest, levels)
     _delay_elementwise(rest, levels)
     return levels
 
 
-def _groups(levels: dict[Node, int], written: dict[Node, Store]) -> list[list[Node]]:
+def _groups(levels: Levels, written: dict[Node, Store], given: Container[Node]) -> list[list[Node]]:
     """Nodes of one level and shape that touch a common array element by element."""
     parents: dict[Hashable, Hashable] = {}
     # What rows read is kept out of kernels that read sums over rows, or rows would seem to need those sums.
-    before_rows = set(in_order(node for node in levels if has_rows(loop_shape(node))))
+    before_rows = set(in_order((node for node in levels if has_rows(loop_shape(node))), given))
 
     def root(item: Hashable) -> Hashable:
         while (parent := parents.setdefault(item, item)) != item:
@@ -85,28 +93,32 @@ def _groups(levels: dict[Node, int], written: dict[Node, Store]) -> list[list[No
         return item
 
     for node, level in levels.items():
-        if node.op in _PRODUCTS or node.op == "cumulate":
-            continue
-        shape = loop_shape(node)
-        touched = [source for source, is_in_step in _reads(node) if is_in_step and source.op not in VIRTUAL]
-        touched += [node, written[node].slot] if node in written else [node]
-        for array in touched if shape else [None]:
-            parents[root((level, shape, array, node in before_rows))] = root(node)
+        if isinstance(node, Output):
+            parents[node] = node.args[0]
+        elif not isinstance(node, (Whole, Cumulate)):
+            shape = loop_shape(node)
+            touched = [source for source, is_in_step in _reads(node) if is_in_step and not isinstance(source, Virtual)]
+            touched += [node, written[node].target.base] if node in written else [node]
+            for array in touched if shape else [None]:
+                parents[root((level, shape, array, node in before_rows))] = root(node)
     groups = defaultdict(list)
     for node in levels:
         groups[root(node)].append(node)
     return sorted(groups.values(), key=lambda group: (levels[group[0]], group[0] not in before_rows))
 
 
-def fuse(stores: Sequence[Store], checks: Sequence[Node]) -> list[Kernel]:
-    """The kernels that make ``stores``, in an order in which they can run."""
+def fuse(stores: Sequence[Store], checks: Sequence[Node], given: Container[Node] = ()) -> list[Kernel]:
+    """The kernels that make ``stores``, in an order in which they can run. What is ``given`` is in memory already.
+
+    ``checks`` are the nodes that can fail: they run whether or not they are read, and before any state is written.
+    """
     written = {_copy(store.value): store for store in stores if 0 not in store.value.shape}
     state = [node for node, store in written.items() if store.is_state]
-    levels = _levels(state, checks, [node for node, store in written.items() if not store.is_state])
-    groups = _groups(levels, written)
+    levels = _levels(state, checks, [node for node, store in written.items() if not store.is_state], given)
+    groups = _groups(levels, written, given)
     group_of = {node: number for number, group in enumerate(groups) for node in group}
 
-    writer_of = {written[node].slot: node for node in state}
+    writer_of = {written[node].target.base: node for node in state}
     in_memory = set()
     late_copies: dict[Node, None] = {}
     for node in levels:
@@ -121,13 +133,14 @@ def fuse(stores: Sequence[Store], checks: Sequence[Node]) -> list[Kernel]:
         groups.append([_copy(writer)])
         written[groups[-1][0]] = written.pop(writer)
 
-    targets = {node: (store.slot, store.offset) for node, store in written.items()}
-    targets |= {node: (node, 0) for node in in_memory}
+    targets = {node: store.target for node, store in written.items()} | {node: node for node in in_memory}
     return [
-        _PRODUCTS[group[0].op](group[0]) if group[0].op in _PRODUCTS else describe_loop(group, targets)
-        for group in groups
+        describe_whole(first, [each for each in rest if isinstance(each, Output)])
+        if isinstance(first, Whole)
+        else describe_nest([first, *rest], targets)
+        for first, *rest in groups
     ]
 
 
 def _copy(value: Node) -> Node:
-    return Node("map", (value,), value.shape, value.dtype, "copy")
+    return Map((value,), value.shape, value.dtype, Fn.COPY)

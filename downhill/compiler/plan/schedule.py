@@ -1,65 +1,71 @@
-"""Lays out one update for known shapes: blocks, threads and memory, as the table that the driver walks."""
+"""Lays out one update for known shapes: blocks, threads and memory."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...engines.native.runtime import layout, loading
-from ...engines.native.runtime.memory import address
-from ...locks import cached_property
-from ..ir.nodes import Node
-from ..ir.sizes import Dim
-from .kernels import Code, Instruction, Loop, Product, Ref
+from ..ir.functions import Fn
+from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Slot, Stored
+from ..ir.sizes import Binding
+from .kernels import Code, Instruction, Nest, Opcode, Ref, Tiles
 from .stages import Placed, Stage
 
+CACHE_LINE = 64
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
 _LEAST_PRODUCT_BLOCK = 96  # Rows that repay reading the other operand.
 _TASK_COST = 150_000  # In hundredths of a nanosecond: less work than this is not worth a thread.
 _MERGE_COST = 40  # For each byte of a partial result that crosses to another core.
 
 
-class StageOutline(NamedTuple):
-    position: int  # In the table.
+class Location(NamedTuple):
+    """A buffer is at the address in ``slot`` plus ``offset``, and moves with a call's first unit and its task."""
+
+    slot: int
+    offset: int | np.ndarray  # An array stands for its address.
+    per_unit: int = 0
+    per_task: int = 0
+
+
+class Call(NamedTuple):
+    code: Code
+    steps: int  # Of the outermost loop, for each unit.
+    first_error: int
+    sizes: list[int]
+    buffers: list[Location]
+
+
+class Sweep(NamedTuple):
+    """A stage as it runs: each task takes a ``span`` of the units, and makes the calls for one ``block`` at a time."""
+
     units: int
     block: int
-    tasks: int
-    codes: list[Code]
+    span: int
+    calls: list[Call]
+
+    @property
+    def tasks(self) -> int:
+        return -(-self.units // self.span)
 
 
-@dataclass
+@dataclass(eq=False)
 class Schedule:
     """It refers to no graph and to no address, so it can go to another machine."""
 
-    words: list[Any]  # Numbers, and kernels and constants that stand for their addresses.
+    sweeps: list[Sweep]
     memory: int
     errors: list[tuple[type[Exception], str]]
-    outline: list[StageOutline]
     kept: list[tuple[int, int, str]]  # The offset, length and dtype of each buffer that outlasts the update.
 
-    @cached_property
-    def tasks(self) -> int:
-        return max((stage.tasks for stage in self.outline), default=1)
 
-    @cached_property
-    def table(self) -> np.ndarray:
-        """The words for this process, with every kernel compiled."""
-        return np.array([*map(_linked, self.words), 0], "int64")
-
-
-def _linked(word: Any) -> int:
-    if isinstance(word, np.ndarray):
-        return address(word)
-    return loading.kernel_address(word) if isinstance(word, Code) else word
-
-
-def merge_code(function: str, dtype: str) -> Loop:
+def merge_code(function: Fn, dtype: str) -> Nest:
     """The kernel that merges one partial result into another."""
     into, other = Ref(0, 0, (1,)), Ref(1, 0, (1,))
-    loads = Instruction("load", dtype, ref=into), Instruction("load", dtype, ref=other)
-    return Loop((), (*loads, Instruction(function, dtype, (0, 1)), Instruction("store", dtype, (2,), into)))
+    loads = Instruction(Opcode.LOAD, dtype, ref=into), Instruction(Opcode.LOAD, dtype, ref=other)
+    merged = Instruction(Opcode.APPLY, dtype, (0, 1), function=function)
+    return Nest((), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
 
 
 def _round_up(number: int, multiple: int) -> int:
@@ -79,15 +85,13 @@ def _pack(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int],
                 break
             offset = end
         offsets[buffer] = offset
-        live.append((offset, offset + _round_up(size, layout.CACHE_LINE), last))
+        live.append((offset, offset + _round_up(size, CACHE_LINE), last))
         total = max(total, live[-1][1])
     return offsets, total
 
 
 class _Planner:
-    def __init__(
-        self, stages: Sequence[Stage], value: Callable[[Dim], int], threads: int, kept: Sequence[Node]
-    ) -> None:
+    def __init__(self, stages: Sequence[Stage], value: Binding, threads: int, kept: Sequence[Node]) -> None:
         self.stages, self.value, self.kept = stages, value, kept
         self.stages_of: dict[Node, list[int]] = {}
         for number, stage in enumerate(stages):
@@ -103,7 +107,7 @@ class _Planner:
         return math.prod(map(self.value, buffer.shape)) * np.dtype(buffer.dtype).itemsize
 
     @staticmethod
-    def partials(stage: Stage) -> dict[Node, str]:
+    def partials(stage: Stage) -> dict[Node, Fn]:
         return {buffer: merge for each in stage.kernels for buffer, merge in each.writes.items() if merge}
 
     def _cut(self, stage: Stage, threads: int) -> tuple[int, int, int]:
@@ -112,17 +116,18 @@ class _Planner:
         partials = self.partials(stage)
         cost = sum(self.value(each.kernel.cost) for each in stage.kernels)
         overhead = _TASK_COST + _MERGE_COST * sum(map(self.bytes_of, partials))
-        tasks = 1 if "set" in partials.values() else max(1, min(threads, units, cost // overhead))
+        tasks = 1 if Fn.SET in partials.values() else max(1, min(threads, units, cost // overhead))
         span = -(-units // tasks)
         span = min(units, _round_up(span, 16) if span >= 64 else span)
         streamed = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
         block = max(1, _BLOCK_BYTES * units // max(1, sum(map(self.bytes_of, streamed))))
         for each in stage.kernels:
-            if isinstance(each.kernel.code, Product) and not each.kernel.code.is_batched:
+            block = max(block, -(-each.kernel.least_block // each.steps))
+            if isinstance(each.kernel.code, Tiles) and not each.kernel.code.is_batched:
                 fixed_bytes = sum(self.bytes_of(buffer) for buffer, fits in each.by_block.items() if not fits)
                 least = _LEAST_PRODUCT_BLOCK if fixed_bytes > _BLOCK_BYTES else _LEAST_PRODUCT_BLOCK // 2
                 block = max(block, -(-least // each.steps))
-        if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, Loop):
+        if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, Nest):
             block = span
         block = -(-span // -(-span // block))  # Even blocks.
         return min(span, _round_up(block, 16) if block >= 32 else block), span, -(-units // span)
@@ -138,9 +143,9 @@ class _Planner:
     def _place_lasting(self) -> int:
         lifetimes, pitches = {}, {}
         for buffer, numbers in self.stages_of.items():
-            if buffer.op not in ("slot", "constant") and not self._is_passing(buffer):
+            if not isinstance(buffer, (Slot, Stored)) and not self._is_passing(buffer):
                 copies = self.cuts[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
-                pitches[buffer] = _round_up(self.bytes_of(buffer), layout.CACHE_LINE) if copies > 1 else 0
+                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE) if copies > 1 else 0
                 first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
                 lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
         offsets, total = _pack(lifetimes)
@@ -153,7 +158,7 @@ class _Planner:
         lifetimes: dict[Node, tuple[int, int, int]] = {}
         for place_in_stage, each in enumerate(kernels):
             for buffer in each.by_block:
-                if buffer.op not in ("slot", "constant") and self._is_passing(buffer):
+                if not isinstance(buffer, (Slot, Stored)) and self._is_passing(buffer):
                     first = lifetimes.get(buffer, (place_in_stage,))[0]
                     lifetimes[buffer] = (first, place_in_stage, self.bytes_of(buffer) // units * block)
         offsets, total = _pack(lifetimes)
@@ -163,43 +168,38 @@ class _Planner:
             self.homes[buffer] = (self.memory + offset, -self.bytes_of(buffer) // units, pitch)
         return tasks * pitch
 
-    def argument(self, buffer: Node, writer_of_partial: bool) -> list[Any]:
-        if buffer.op == "slot":
-            return [buffer.detail, 0, 0, 0]
-        if buffer.op == "constant":
-            return [layout.NULL_SLOT, buffer.detail, 0, 0]
+    def location(self, buffer: Node, writer_of_partial: bool) -> Location:
+        if isinstance(buffer, Slot):
+            return Location(buffer.slot, 0)
+        if isinstance(buffer, Stored):
+            return Location(NULL_SLOT, buffer.array)
         offset, per_unit, per_task = self.homes[buffer]
-        return [layout.MEMORY_SLOT, offset, per_unit, per_task if per_unit or writer_of_partial else 0]
+        return Location(MEMORY_SLOT, offset, per_unit, per_task if per_unit or writer_of_partial else 0)
 
 
-def schedule(stages: Sequence[Stage], value: Callable[[Dim], int], threads: int, kept: Sequence[Node] = ()) -> Schedule:
+def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequence[Node] = ()) -> Schedule:
     planner = _Planner(stages, value, threads, kept)
     places = [(planner.homes[each][0], math.prod(map(value, each.shape)), each.dtype) for each in kept]
-    result = Schedule([], planner.memory, [], [], places)
+    result = Schedule([], planner.memory, [], places)
 
-    def add_stage(units: int, block: int, span: int, calls: list[list[Any]]) -> None:
-        codes = [call[layout.CALL_CODE] for call in calls]
-        result.outline.append(StageOutline(len(result.words), units, block, -(-units // span), codes))
-        result.words += layout.stage_record(units, block, span, calls)
-
-    def call(each: Placed) -> list[Any]:
+    def call(each: Placed) -> Call:
         kernel, first_error = each.kernel, len(result.errors)
         result.errors += kernel.errors
         sizes = [value(size) for size in kernel.sizes]
-        if isinstance(kernel.code, Product):
+        if isinstance(kernel.code, Tiles):
             sizes[0] = each.axis
-        buffers = [planner.argument(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
-        return layout.call_record(kernel.code, each.steps, first_error, sizes, buffers)
+        buffers = [planner.location(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
+        return Call(kernel.code, each.steps, first_error, sizes, buffers)
 
     for stage, (block, span, tasks) in zip(stages, planner.cuts):
-        add_stage(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels])
+        result.sweeps.append(Sweep(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels]))
         merges = []
         for buffer, function in planner.partials(stage).items():
             offset, _, pitch = planner.homes[buffer]
             count = math.prod(map(value, buffer.shape))
             for task in range(1, tasks):
-                pair = [[layout.MEMORY_SLOT, offset + copy * pitch, 0, 0] for copy in (0, task)]
-                merges.append(layout.call_record(merge_code(function, buffer.dtype), count, 0, [], pair))
+                pair = [Location(MEMORY_SLOT, offset + copy * pitch) for copy in (0, task)]
+                merges.append(Call(merge_code(function, buffer.dtype), count, 0, [], pair))
         if merges:
-            add_stage(1, 1, 1, merges)
+            result.sweeps.append(Sweep(1, 1, 1, merges))
     return result

@@ -1,27 +1,27 @@
 """Splits the kernels of an update at its sums over rows, or says why that cannot be done exactly."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...engines.protocol import Uncovered
-from ..ir.nodes import Node, in_order
-from ..ir.sizes import Dim, Size, has_rows, unit_of
+from ..ir.functions import Fn
+from ..ir.nodes import Map, Node, Slot, in_order
+from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
+from ..refusals import Uncovered
 from .kernels import Kernel
 from .stages import Placed, Stage, form_stages, place
 
-_NAMES = {"add": "sum", "multiply": "product", "and": "all", "or": "any"}
-_BOOKKEEPING = {"cast", "copy", "negative"}
+_BOOKKEEPING = (Fn.CAST, Fn.COPY, Fn.NEGATIVE)
 
 
 @dataclass
-class Split:
+class AtTotals:
     over_rows: list[Stage]  # What rows need, and last the one stage that passes over them.
-    totals: dict[Node, str]  # What that stage leaves, and how the results of its blocks merge.
+    totals: dict[Node, Fn]  # What that stage leaves, and how the results of its blocks merge.
     finish: list[Stage]  # The rest of the update, which reads the totals.
 
 
-def split(kernels: Sequence[Kernel], rows: Dim, value: Callable[[Dim], int]) -> Split:
-    if not isinstance(rows, Size):
+def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
+    if not is_rows(rows):
         raise Uncovered("a parameter or a constant that has an entry for each row")
     by_rows = [place(kernel, value, must_follow_rows=True) for kernel in kernels if _touches_rows(kernel)]
     if not by_rows:
@@ -34,34 +34,34 @@ def split(kernels: Sequence[Kernel], rows: Dim, value: Callable[[Dim], int]) -> 
     if fed_back := [node for node in needed if node in totals]:
         raise Uncovered(_describe_feedback(fed_back[0], totals[fed_back[0]], needed))
     others = [kernel for kernel in kernels if not _touches_rows(kernel)]
-    computed = {node for node in needed if node.op != "slot"}
+    computed = {node for node in needed if not isinstance(node, Slot)}
     before = [kernel for kernel in others if any(each.writes and each.buffer in computed for each in kernel.accesses)]
-    return Split([*form_stages(before, value), Stage(by_rows)], totals, form_stages(others, value))
+    return AtTotals([*form_stages(before, value), Stage(by_rows)], totals, form_stages(others, value))
 
 
 def _touches_rows(kernel: Kernel) -> bool:
     return has_rows(kernel.shape) or any(has_rows(buffer.shape) for buffer in kernel.buffers)
 
 
-def _require_own_rows(placed: Placed, rows: Size) -> None:
+def _require_own_rows(placed: Placed, rows: Dim) -> None:
     """Each block must read and write only its own rows, apart from totals that can be merged."""
     kernel = placed.kernel
     if not kernel.is_divisible:
-        raise Uncovered("cumsum or cumprod along the rows")
-    if "set" in placed.writes.values():
+        raise Uncovered("cumsum, cumprod or another operation that runs along the rows")
+    if Fn.SET in placed.writes.values():
         raise Uncovered("set_subtensor with an index from each row")
-    follows_rows = unit_of(kernel.shape[placed.axis]) is rows and not has_rows(kernel.shape[placed.axis + 1 :])
+    follows_rows = unit_of(kernel.shape[placed.axis]) == rows and not has_rows(kernel.shape[placed.axis + 1 :])
     keeps_to_block = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
     leaves_totals = all(merge or has_rows(buffer.shape) for buffer, merge in placed.writes.items())
     if not (follows_rows and keeps_to_block and leaves_totals):
         raise Uncovered("a slice, an index, a join or a product that relates different rows")
 
 
-def _describe_feedback(total: Node, merge: str, needed: Sequence[Node]) -> str:
+def _describe_feedback(total: Node, merge: Fn, needed: Sequence[Node]) -> str:
     reached, functions = {total}, []
     for node in needed:
         if not has_rows(node.shape) and not reached.isdisjoint(node.args):
             reached.add(node)
-            functions += [node.detail] if node.op == "map" and node.detail not in _BOOKKEEPING else []
+            functions += [node.function.label] if isinstance(node, Map) and node.function not in _BOOKKEEPING else []
     through = f" through {', '.join(dict.fromkeys(functions))}" if functions else ""
-    return f"a {_NAMES.get(merge, merge)} or mean over the rows that flows{through} back into each row or its gradient"
+    return f"a {merge.traits.reduction} or mean over the rows that flows{through} back into each row or its gradient"

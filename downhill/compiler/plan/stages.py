@@ -5,13 +5,13 @@ between them then stays in cache and never has the size of the batch, and blocks
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ...engines.native.runtime import layout
-from ..ir.nodes import Node
-from ..ir.sizes import Dim, Size, unit_of
-from .kernels import Access, Kernel, Product
+from ..ir.functions import Fn
+from ..ir.nodes import OUTPUT_SLOT, Node, Slot
+from ..ir.sizes import Binding, is_rows, unit_of
+from .kernels import Access, Kernel, Tiles
 
 
 @dataclass(eq=False)
@@ -23,7 +23,7 @@ class Placed:
     units: int  # The number of pieces that it can be cut into.
     steps: int  # Steps of its outermost loop in each piece.
     by_block: dict[Node, bool]  # For each buffer, whether each piece touches only its own share.
-    writes: dict[Node, str | None]  # For each that it writes, how the results of pieces merge, if they must.
+    writes: dict[Node, Fn | None]  # For each that it writes, how the results of pieces merge, if they must.
 
 
 @dataclass(eq=False)
@@ -33,19 +33,19 @@ class Stage:
     needs: dict["Stage", bool] = field(default_factory=dict)
 
 
-def _is_cut_by_depth(kernel: Kernel, value: Callable[[Dim], int]) -> bool:
+def _is_cut_by_depth(kernel: Kernel, value: Binding) -> bool:
     """A product that sums over rows of data follows them, unless its result is larger than its operands."""
     rows, depth, columns = map(value, kernel.shape)
-    if isinstance(kernel.shape[0], Size):
+    if is_rows(kernel.shape[0]):
         return False
-    sums_rows = isinstance(kernel.shape[1], Size) or kernel.accesses[0].strides[1] != 1
+    sums_rows = is_rows(kernel.shape[1]) or kernel.accesses[0].strides[1] != 1
     return rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns)
 
 
-def place(kernel: Kernel, value: Callable[[Dim], int], must_follow_rows: bool = False) -> Placed:
+def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Placed:
     axis = 0
-    if isinstance(kernel.code, Product) and not kernel.code.is_batched:
-        axis = int(isinstance(kernel.shape[1], Size) if must_follow_rows else _is_cut_by_depth(kernel, value))
+    if isinstance(kernel.code, Tiles) and not kernel.code.is_batched:
+        axis = int(is_rows(kernel.shape[1]) if must_follow_rows else _is_cut_by_depth(kernel, value))
     length = value(kernel.shape[axis])
     units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1
 
@@ -69,10 +69,10 @@ def place(kernel: Kernel, value: Callable[[Dim], int], must_follow_rows: bool = 
 
 
 def _is_state(buffer: Node) -> bool:
-    return buffer.op == "slot" and buffer.detail != layout.OUTPUT_SLOT
+    return isinstance(buffer, Slot) and buffer.slot != OUTPUT_SLOT
 
 
-def form_stages(kernels: Sequence[Kernel], value: Callable[[Dim], int]) -> list[Stage]:
+def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
     """Stages in an order in which they can run. Those that write state wait for every check."""
     placed = [place(kernel, value) for kernel in kernels]
     stages = [Stage([each]) for each in placed]

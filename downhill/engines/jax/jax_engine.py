@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
 from ...step import HEALTHY, Step
-from ..protocol import Misfit, Outcome, Uncovered, misfit
+from ..protocol import Outcome, misfit
 from . import devices, epochs
 from .feeding import Feeder, Load
 from .residence import DeviceMemory

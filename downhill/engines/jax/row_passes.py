@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches
 from ...step import HEALTHY
-from ..protocol import Misfit, Outcome, Uncovered
+from ..protocol import Outcome
 from . import devices
 from .epochs import split_key
 from .feeding import Form

@@ -8,9 +8,9 @@ import jax.scipy.special
 import numpy as np
 from jax.experimental.sparse import BCOO
 
+from ...compiler.refusals import Uncovered
 from ...symbolic.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
-from ..protocol import Uncovered
 from .translation import MOST_KNOWN, NeedsValue, Translation, Value, cast, is_known, rule
 
 # PyTensor has no translation of these, or one that needs TensorFlow Probability.

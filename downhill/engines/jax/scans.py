@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ...compiler.refusals import Uncovered
+from ...recent import Recent
 from ...symbolic.library import Apply
-from ..protocol import Recent, Uncovered
 from .hoisting import Body
 from .translation import NeedsValue, Translation, Value, is_known, rule
 

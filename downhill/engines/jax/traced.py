@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ...compiler.refusals import Uncovered
+from ...recent import Recent
 from ...step import HEALTHY, Step
 from ...symbolic import graphs, streams
 from ...symbolic.jax_dispatch import import_translations
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.rewriting import simplify
-from ..protocol import Recent, Uncovered
 from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
 from .translation import Context, Translation, Value, cast, is_known
 

@@ -14,9 +14,9 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
+from ...compiler.refusals import Misfit, Uncovered
 from ...symbolic.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
-from ..protocol import Misfit, Uncovered
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
 Value = Any

@@ -1,39 +1,35 @@
 """Makes an update on a full batch that is never in memory at once: block by block here, or by Dask."""
 
-import copy
 import functools
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ...compiler.ir.functions import Fn
+from ...compiler.ir.nodes import Slot
 from ...compiler.plan.listing import listing
 from ...compiler.plan.schedule import Schedule, schedule
 from ...compiler.plan.split import split
 from ...compiler.program import Form
+from ...compiler.refusals import Misfit
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
+from ...recent import Recent
 from ...step import Step
 from ...symbolic.streams import draw_keys
 from ..bad_labels import naming_the_row
-from ..protocol import Misfit, Outcome, Recent, misfit
+from ..protocol import Outcome, misfit
 from .native_engine import NativeEngine
 from .runtime import layout
+from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
 
-_MERGES = {
-    "add": np.add,
-    "multiply": np.multiply,
-    "maximum": np.maximum,
-    "minimum": np.minimum,
-    "and": np.logical_and,
-    "or": np.logical_or,
-}
 # The totals of some rows, each with the way in which it merges; or the error that those rows met.
-Totals = list[tuple[str, np.ndarray]] | Exception
+Totals = list[tuple[Fn, np.ndarray]] | Exception
 
 _linked = Recent(32)
 
@@ -43,20 +39,18 @@ class RowPass:
     """The part of an update that passes over rows. It holds no graph and no address, so workers can run it."""
 
     schedule: Schedule
-    stage: int  # The one over rows, in the schedule's outline.
-    merges: list[str]
+    stage: int  # The one over rows, among the schedule's sweeps.
+    merges: list[Fn]
     slots: Slots
     name: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def run(self, machine: Machine, shared: dict[int, np.ndarray], start: int, arrays: Sequence[Any]) -> Totals:
         """Kernels count rows from the start of all data, so a mean or a random draw ignores the blocks."""
-        linked = _linked.get(self.name, lambda: replace(self.schedule))
-        outline, rows = linked.outline[self.stage], arrays[0].shape[0]
-        ours = copy.copy(linked)
-        ours.table = linked.table.copy()
-        stage = ours.table[outline.position :]
+        linked, rows = _linked.get(self.name, lambda: link(self.schedule)), arrays[0].shape[0]
+        ours = linked._replace(table=linked.table.copy())
+        stage = ours.table[linked.positions[self.stage] :]
         stage[layout.STAGE_START], stage[layout.STAGE_STOP] = start, start + rows
-        stage[layout.STAGE_SPAN] = -(-rows // outline.tasks)
+        stage[layout.STAGE_SPAN] = -(-rows // self.schedule.sweeps[self.stage].tasks)
         machine.use(ours)
         for slot, value in shared.items():
             if slot in self.slots.keys:
@@ -80,7 +74,7 @@ def _merge(first: Totals, second: Totals) -> Totals:
         return first if isinstance(first, Exception) else second
     with np.errstate(all="ignore"):
         return [
-            (merge, _MERGES[merge](a, b, dtype="float64" if a.dtype.kind == "f" else a.dtype))
+            (merge, merge.ufunc(a, b, dtype="float64" if a.dtype.kind == "f" else a.dtype))
             for (merge, a), (_, b) in zip(first, second)
         ]
 
@@ -121,12 +115,14 @@ class BlockwiseEngine(NativeEngine):
         def row_pass(threads: int) -> RowPass:
             over_rows = schedule(parts.over_rows, value, threads, totals)
             codes = [each.kernel.code for each in parts.over_rows[-1].kernels]
-            stage = max(number for number, each in enumerate(over_rows.outline) if each.codes == codes)
+            stage = max(
+                number for number, each in enumerate(over_rows.sweeps) if [call.code for call in each.calls] == codes
+            )
             return RowPass(over_rows, stage, list(parts.totals.values()), self._slots)
 
         self._alone, self._threaded = row_pass(1), row_pass(threads)
         buffers = (buffer for stage in parts.over_rows for each in stage.kernels for buffer in each.by_block)
-        self._read_slots = {buffer.detail for buffer in buffers if buffer.op == "slot"}
+        self._read_slots = {buffer.slot for buffer in buffers if isinstance(buffer, Slot)}
         self._shipped = self._batch.chunks.ship(self._alone) if self._batch.is_dask else None
 
     def sum_rows(self) -> None:
@@ -145,7 +141,7 @@ class BlockwiseEngine(NativeEngine):
 
     def _blocks(self, shared: dict[int, np.ndarray]) -> Iterable[Totals]:
         for start, stop in self._batch.blocks():
-            has_rows_for_all = stop - start >= self._threaded.schedule.tasks**2
+            has_rows_for_all = stop - start >= link(self._threaded.schedule).tasks ** 2
             row_pass = self._threaded if has_rows_for_all else self._alone
             yield row_pass.run(self._machine, shared, start, self._batch.read(start, stop).arrays)
 
@@ -153,7 +149,7 @@ class BlockwiseEngine(NativeEngine):
         if isinstance(self._totals, Exception):
             return 0, naming_the_row(self._totals, self._step, self._suspects())
         assert self._schedule is not None
-        self._machine.use(self._schedule)
+        self._machine.use(link(self._schedule))
         with np.errstate(over="ignore"):
             for place, (_, total) in zip(self._machine.kept(), self._totals):
                 place[:] = total
@@ -167,4 +163,6 @@ class BlockwiseEngine(NativeEngine):
         return ((self._batch.read(*block), 0) for block in self._batch.blocks())
 
     def listing(self) -> str:
-        return f"# For each block of rows\n{listing(self._alone.schedule)}\n\n# With their totals\n{super().listing()}"
+        assert self._schedule is not None
+        over_rows, finish = listing(self._alone.schedule), listing(self._schedule)
+        return f"# For each block of rows\n{over_rows}\n\n# With their totals\n{finish}"

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.ir.nodes import FIRST_FREE_SLOT
 from ...compiler.plan.listing import listing
 from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Form, Shapes, program_for, slot_count
+from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches
 from ...data.convert import packed
 from ...step import Step
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
 from ..bad_labels import naming_the_row
-from ..protocol import Misfit, Outcome, Uncovered, misfit
+from ..protocol import Outcome, misfit
 from ..undo import Undo
-from .runtime import layout
+from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address, aligned
 
@@ -95,7 +97,7 @@ class NativeEngine:
         self._step, self._inputs = step, step.inputs
         self.program = program_for(step)
         self.shared = SharedValues(step)
-        inputs = range(layout.FIRST_FREE_SLOT, layout.FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
+        inputs = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
         shared = range(inputs.stop, inputs.stop + len(step.shared))
         self._slots = Slots(inputs, shared, [shared[number] for number in self.shared.generators], len(step.outputs))
         self._machine = Machine(self._slots, threads)
@@ -106,6 +108,8 @@ class NativeEngine:
         self._parts: Any = None
         self._layout: Any = None
         self._schedule: Schedule | None = None
+        # The program keeps only the latest, and a run may come round to any number of shapes.
+        self._schedules: dict[tuple[Shapes, Form], Schedule] = {}
 
     def prepare(self) -> None:
         pass  # Kernels depend on the shapes of the data.
@@ -173,19 +177,26 @@ class NativeEngine:
 
             def schedule(rows: int | None) -> Schedule:
                 shapes = tuple(shape if rows is None else (rows, *shape[1:]) for shape in current[0])
-                return self.program.schedule(shapes + self.shared.shapes, form, machine.threads)
+                key = shapes + self.shared.shapes, form
+                if key not in self._schedules:
+                    self._schedules[key] = self.program.schedule(*key, machine.threads)
+                return self._schedules[key]
 
             if batches.starts is None:
                 self._schedule = schedule(None)
-                machine.use(self._schedule)
+                machine.use(link(self._schedule))
             else:
                 rows = arrays[0].shape[0]
                 self._schedule = schedule(min(rows, batches.size))
-                machine.use(self._schedule, schedule(rows % batches.size or batches.size), rows - batches.size)
+                short = schedule(rows % batches.size or batches.size)
+                machine.use(link(self._schedule), link(short), rows - batches.size)
                 machine.set_row_bytes(flatten(arrays)[1])
         self._parts = flatten(arrays)[0] if self._has_sparse else arrays
         machine.point_at(self._parts)
         self._arrays, self._layout = arrays, current
 
     def listing(self) -> str:
-        return listing(self._schedule) if self._schedule else "Its code is generated when the first batch arrives."
+        if self._schedule is None:
+            return "Its code is generated when the first batch arrives."
+        key = next(key for key, each in self._schedules.items() if each is self._schedule)
+        return f"{listing(self._schedule)}\n\n# From these primitives\n{self.program.primitives(*key)}"

@@ -1,19 +1,14 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
-from ....compiler.plan.kernels import Code, Loop, Product
-from .frame import Frame
-from .nests import emit_loop
-from .sparse import emit_sparse
+from ....compiler.plan.kernels import Code
+from . import nests, sparse, tiles
+from .frame import Frame, emit_code
 from .target import Target
-from .tiles import emit_product
+
+__all__ = ["emit", "nests", "sparse", "tiles"]  # Importing an emitter registers it.
 
 
 def emit(code: Code, name: str, target: Target) -> str:
     frame = Frame(name, target)
-    if isinstance(code, Loop):
-        emit_loop(frame, code)
-    elif isinstance(code, Product):
-        emit_product(frame, code)
-    else:
-        emit_sparse(frame, code)
+    emit_code(code, frame)
     return frame.finish()

@@ -9,6 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
+from ....compiler.ir.nodes import OUTPUT_SLOT
 from ..runtime import layout as at
 from .frame import Routine, Variable
 from .target import Target
@@ -201,7 +202,7 @@ def _run_job(code: _Part, job: _Record) -> Value:
         with code.records(stages, lambda each: each[at.STAGE_WORDS] != 0, lambda each: each[at.STAGE_WORDS]) as stage:
             error = code.call(_run_stage, stage, slots, board)
             stop_if(error != 0, error, update)
-        health = slots.follow(at.OUTPUT_SLOT)[job[at.JOB_HEALTH]]
+        health = slots.follow(OUTPUT_SLOT)[job[at.JOB_HEALTH]]
         stop_if(health != _HEALTHY_BITS, code.number(at.UNHEALTHY), update + 1)
     return job[at.JOB_UPDATES]
 

@@ -1,5 +1,6 @@
 """The function of one kernel: its arguments, loops, variables and memory."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from ....compiler.plan.kernels import Length
+from ....compiler.plan.kernels import Code, Length
+from ....compiler.plan.schedule import CACHE_LINE
 from ..runtime import layout
 from .target import Target
 from .vector import INT32, Value, declared, llvm_type, type_suffix
@@ -44,6 +46,14 @@ class Buffer:
         index = index if isinstance(index, Value) else self._frame.number(index)
         return self._frame.builder.gep(self._pointer, [index.llvm], source_etype=llvm_type(self._stored))
 
+    def address(self) -> Value:
+        builder = self._frame.builder
+        return Value(builder, builder.ptrtoint(self._pointer, _WORD), "int64")
+
+    def _pointers(self, indices: Value) -> Any:
+        addresses = self.address() + indices * self._alignment
+        return self._frame.builder.inttoptr(addresses.llvm, ir.VectorType(_POINTER, indices.lanes))
+
     def shifted(self, index: Any) -> "Buffer":
         return Buffer(self._frame, self._at(index), self.dtype)
 
@@ -57,9 +67,7 @@ class Buffer:
         count = index.lanes if is_gather else lanes or 1
         where, kind, pointers = self._at(0 if is_gather else index), "load", "p0"
         if is_gather:
-            start = Value(builder, builder.ptrtoint(where, _WORD), "int64")
-            where = builder.inttoptr((start + index * self._alignment).llvm, ir.VectorType(_POINTER, count))
-            kind, pointers = "gather", f"v{count}p0"
+            where, kind, pointers = self._pointers(index), "gather", f"v{count}p0"
         mask = (self._frame.number(True, "bool") if mask is None else mask).spread(count)
         vector = llvm_type(self._stored, count)
         name = f"llvm.masked.{kind}.{type_suffix(self._stored, count)}.{pointers}"
@@ -68,8 +76,15 @@ class Buffer:
         return value if lanes or is_gather else value.lane(0)
 
     def store(self, index: Any, value: Value, mask: Value | None = None) -> None:
+        """To consecutive elements from a scalar index, or to a vector of indices."""
         builder, value = self._frame.builder, value.cast(self._stored)
-        if mask is None:
+        if isinstance(index, Value) and index.lanes:
+            mask = (self._frame.number(True, "bool") if mask is None else mask).spread(index.lanes)
+            name = f"llvm.masked.scatter.{type_suffix(self._stored, index.lanes)}.v{index.lanes}p0"
+            declared(
+                builder, name, ir.VoidType(), [value.llvm, self._pointers(index), INT32(self._alignment), mask.llvm]
+            )
+        elif mask is None:
             builder.store(value.llvm, self._at(index), align=self._alignment)
         else:
             name = f"llvm.masked.store.{type_suffix(self._stored, value.lanes)}.p0"
@@ -176,7 +191,7 @@ class Frame(Routine):
     def scratch(self, count: int, dtype: str) -> Buffer:
         with self.at_entry():
             cell = self.builder.alloca(ir.ArrayType(ir.IntType(8), count * np.dtype(dtype).itemsize))
-            cell.align = layout.CACHE_LINE
+            cell.align = CACHE_LINE
             return self.memory_at(Value(self.builder, self.builder.ptrtoint(cell, _WORD), "int64"), dtype)
 
     def mask(self, count: Any, lanes: int) -> Value | None:
@@ -200,3 +215,9 @@ class Frame(Routine):
             yield index, None
         with self.when(left != 0):
             yield stop - left, self.mask(left, lanes)
+
+
+@functools.singledispatch
+def emit_code(code: Code, frame: Frame) -> None:
+    """Write a kernel into a frame. Each kind of code registers its emitter here."""
+    raise NotImplementedError(type(code).__name__)

@@ -4,17 +4,15 @@ import functools
 import operator
 from typing import Any
 
-from ....compiler.ir.nodes import identity_of
-from ....compiler.plan.kernels import Instruction, Loop, Ref
-from .frame import Buffer, Frame, Variable
+from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
+from .frame import Buffer, Frame, Variable, emit_code
 from .math import functions
 from .vector import Value
 
-_EFFECTS = ("store", "reduce", "scatter", "cumulate", "check")
 
-
-def emit_loop(frame: Frame, code: Loop) -> None:
-    _Nest(frame, code).emit()
+@emit_code.register
+def _emit(code: Nest, frame: Frame) -> None:
+    _NestEmitter(frame, code).emit()
 
 
 def _all(conditions: list[Value | None]) -> Value | None:
@@ -22,8 +20,8 @@ def _all(conditions: list[Value | None]) -> Value | None:
     return functools.reduce(operator.and_, given) if given else None
 
 
-class _Nest:
-    def __init__(self, frame: Frame, code: Loop) -> None:
+class _NestEmitter:
+    def __init__(self, frame: Frame, code: Nest) -> None:
         self.frame, self.code, self.body = frame, code, code.body
         self.innermost = len(code.inner)
         self.lanes = self._choose_lanes()
@@ -34,14 +32,16 @@ class _Nest:
         # The deepest loop that each value changes with, and so where it is computed.
         self.depths: list[int] = []
         for each in code.body:
-            axes = [] if each.ref is None else [*self._varying(each.ref), *(axis for axis, _, _ in each.ref.window)]
+            axes = [] if each.ref == NOWHERE else [*self._varying(each.ref), *(axis for axis, _, _ in each.ref.window)]
             self.depths.append(max([-1, *axes, *(self.depths[arg] for arg in each.args)]))
 
     def _varying(self, ref: Ref) -> list[int]:
         return [axis for axis in range(self.innermost + 1) if ref.strides[axis] != 0]
 
     def _choose_lanes(self) -> int:
-        if self.code.is_scalar or any(each.op == "cumulate" and each.detail[1] == self.innermost for each in self.body):
+        if self.code.is_scalar or any(
+            each.opcode is Opcode.CUMULATE and each.number == self.innermost for each in self.body
+        ):
             return 0
         lanes = self.frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
         length = self.code.inner[-1] if self.code.inner else None
@@ -49,20 +49,22 @@ class _Nest:
 
     def _total_depth(self, each: Instruction) -> int:
         """The outermost loop across which a reduction or a check can stay in a register."""
-        return 0 if each.ref is None else max([-1, *self._varying(each.ref)]) + 1
+        return 0 if each.ref == NOWHERE else max([-1, *self._varying(each.ref)]) + 1
 
     def emit(self) -> None:
         for each in self.body:
-            if each.op == "scatter":
+            if each.opcode is Opcode.SCATTER:
                 with self.frame.when(self.frame.is_fresh):
-                    self._buffer(each).clear(self.frame.length(each.detail[1]))
+                    self._buffer(each).clear(self.frame.length(each.length))
         self._compute(-1)
         self._level(0)
 
     def _level(self, depth: int) -> None:
         frame = self.frame
         totals = [
-            n for n, each in enumerate(self.body) if each.op in ("reduce", "check") and self._total_depth(each) == depth
+            n
+            for n, each in enumerate(self.body)
+            if each.opcode in (Opcode.REDUCE, Opcode.CHECK) and self._total_depth(each) == depth
         ]
         for number in totals:
             self.totals[number] = Variable(frame, self._identity(self.body[number]).spread(self.lanes))
@@ -80,8 +82,8 @@ class _Nest:
         for number in reversed(totals):
             each = self.body[number]
             total = self.totals[number].get().across(self._combiner(each))
-            if each.op == "check":
-                frame.error.set(total.select(frame.error.get(), each.detail))
+            if each.opcode is Opcode.CHECK:
+                frame.error.set(total.select(frame.error.get(), each.number))
             else:
                 self._merge(each, total)
 
@@ -92,27 +94,31 @@ class _Nest:
             self._level(depth + 1)
         else:
             for number, each in enumerate(self.body):
-                if each.op in _EFFECTS:
+                if each.opcode in EFFECTS:
                     self._effect(number, each)
         self.counters.pop()
 
     def _compute(self, depth: int) -> None:
         for number, each in enumerate(self.body):
-            if self.depths[number] == depth and each.op not in _EFFECTS:
+            if self.depths[number] == depth and each.opcode not in EFFECTS:
                 self.values[number] = self._value(each, [self.values[arg] for arg in each.args])
 
     def _value(self, each: Instruction, args: list[Value]) -> Value:
-        if each.op == "literal":
-            return self.frame.number(each.detail, each.dtype)
-        if each.op == "size":
-            return self.frame.length(each.detail)
-        if each.ref is None:
-            return functions.apply(self.frame, each.op, args, each.dtype)
+        if each.opcode is Opcode.NUMBER:
+            return self.frame.number(each.number, each.dtype)
+        if each.opcode is Opcode.SIZE:
+            return self.frame.length(each.length)
+        if each.opcode is Opcode.APPLY:
+            return functions.apply(self.frame, each.function.label, args, each.dtype)
         if not each.ref.window:
             return self._load(each, args, None)
         outer, inner = self._inside(each.ref)
         is_spread = each.ref.strides[self.innermost] == 0
-        loaded = args[0] if each.op == "within" else self._load(each, [], outer if is_spread else _all([outer, inner]))
+        loaded = (
+            args[0]
+            if each.opcode is Opcode.WITHIN
+            else self._load(each, [], outer if is_spread else _all([outer, inner]))
+        )
         return Value.select(_all([outer, inner]), loaded, args[-1])  # type: ignore[arg-type]
 
     def _inside(self, ref: Ref) -> tuple[Value | None, Value | None]:
@@ -131,7 +137,7 @@ class _Nest:
         return self.frame.mask((count < 0).select(0, count), self.lanes)  # type: ignore[return-value]
 
     def _buffer(self, each: Instruction) -> Buffer:
-        assert each.ref is not None and each.ref.buffer is not None
+        assert each.ref.buffer is not None
         return self.frame.buffer(each.ref.buffer, each.dtype)
 
     def _address(self, ref: Ref, indices: list[Value], contiguous: bool = True) -> tuple[Value, int]:
@@ -149,18 +155,17 @@ class _Nest:
         return (address + frame.number(range(self.lanes)) * frame.length(step) if step != 0 else address), 0
 
     def _load(self, each: Instruction, indices: list[Value], inside: Value | None) -> Value:
-        assert each.ref is not None
         address, lanes = self._address(each.ref, indices, contiguous=each.ref.buffer is not None)
         if each.ref.buffer is None:
             return address
         return self._buffer(each).load(address, lanes, _all([inside, self.mask if lanes or address.lanes else None]))
 
     def _identity(self, each: Instruction) -> Value:
-        return self.frame.number(identity_of("and" if each.op == "check" else each.detail[0], each.dtype), each.dtype)
+        return self.frame.number(each.function.identity(each.dtype), each.dtype)
 
     @staticmethod
     def _combiner(each: Instruction) -> Any:
-        return functions.PURE["and" if each.op == "check" else each.detail[0]]
+        return functions.PURE[each.function.label]
 
     def _effect(self, number: int, each: Instruction) -> None:
         value, *indices = (self.values[arg] for arg in each.args)
@@ -170,14 +175,13 @@ class _Nest:
             new = self._combiner(each)(old, value)
             self.totals[number].set(new if self.mask is None else self.mask.select(new, old))
             return
-        assert each.ref is not None
         buffer, (address, lanes) = self._buffer(each), self._address(each.ref, indices)
-        if each.op == "store":
+        if each.opcode is Opcode.STORE:
             buffer.store(address, value, self.mask)
-        elif each.op == "reduce":
+        elif each.opcode is Opcode.REDUCE:
             self._merge(each, value)
-        elif each.op == "cumulate":
-            axis = each.detail[1]
+        elif each.opcode is Opcode.CUMULATE:
+            axis = int(each.number)
             has_previous = self.counters[axis] > 0
             previous = buffer.load(
                 address - self.frame.length(each.ref.strides[axis]), lanes, _all([has_previous, self.mask])
@@ -201,7 +205,6 @@ class _Nest:
 
     def _merge(self, each: Instruction, value: Value) -> None:
         """Combine with what earlier rows or blocks have left in memory, unless this is the first."""
-        assert each.ref is not None
         frame, buffer = self.frame, self._buffer(each)
         address, lanes = self._address(each.ref, [])
         reduced = [axis for axis in range(len(self.counters)) if each.ref.strides[axis] == 0]

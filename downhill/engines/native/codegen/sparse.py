@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from ....compiler.plan.kernels import SparseProduct
-from .frame import Frame, Variable
+from ....compiler.plan.kernels import SparseLines
+from .frame import Frame, Variable, emit_code
 
 
-def emit_sparse(frame: Frame, code: SparseProduct) -> None:
+@emit_code.register
+def _emit(code: SparseLines, frame: Frame) -> None:
     pointers, indices = (frame.buffer(number, code.index_dtype) for number in (0, 1))
     data, result = frame.buffer(2, code.data_dtype), frame.buffer(4, code.dtype)
     dense = frame.buffer(3, code.dtype).shifted(frame.length(code.dense_offset))

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from ....compiler.plan.kernels import Product
-from .frame import Buffer, Frame, Variable
+from ....compiler.plan.kernels import Tiles
+from .frame import Buffer, Frame, Variable, emit_code
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
 _MOST_TILE_ROWS = 8
 
 
-def emit_product(frame: Frame, code: Product) -> None:
-    _Emitter(frame, code).emit()
+@emit_code.register
+def _emit(code: Tiles, frame: Frame) -> None:
+    _TileEmitter(frame, code).emit()
 
 
 def _at_most(value: Value, limit: Any) -> Value:
@@ -37,8 +38,8 @@ def _transposed(rows: list[Value]) -> list[Value]:
     return rows
 
 
-class _Emitter:
-    def __init__(self, frame: Frame, code: Product) -> None:
+class _TileEmitter:
+    def __init__(self, frame: Frame, code: Tiles) -> None:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
         self.lanes = frame.target.vector_bytes // itemsize

@@ -1,13 +1,8 @@
 """The tables of 64-bit integers through which Python, the driver and the kernels talk."""
 
 from collections.abc import Sequence
-from typing import Any
 
-CACHE_LINE = 64
 WORD = 8
-
-# Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
-NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, FIRST_FREE_SLOT = range(4)
 
 # A schedule is its stages, and then a zero. A stage is this header, and then its calls.
 STAGE_WORDS, STAGE_START, STAGE_STOP, STAGE_BLOCK, STAGE_SPAN, STAGE_TASKS, STAGE_HEADER = range(7)
@@ -42,12 +37,12 @@ IDLE, OFFERED, TAKEN = range(3)
 
 
 def call_record(
-    code: Any, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[Any]]
-) -> list[Any]:
+    code: int, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[int]]
+) -> list[int]:
     rest = [code, steps, first_error, *(word for buffer in buffers for word in buffer), *reversed(sizes)]
     return [1 + len(rest), *rest]
 
 
-def stage_record(units: int, block: int, span: int, calls: Sequence[Sequence[Any]]) -> list[Any]:
+def stage_record(units: int, block: int, span: int, calls: Sequence[Sequence[int]]) -> list[int]:
     rest = [0, units, block, span, -(-units // span), *(word for call in calls for word in call)]
     return [1 + len(rest), *rest]

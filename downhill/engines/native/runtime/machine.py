@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....compiler.plan.schedule import Schedule
+from ....compiler.ir.nodes import MEMORY_SLOT, OUTPUT_SLOT
 from ...protocol import Outcome
 from . import layout, loading
 from .cores import usable_cores
+from .linking import Linked
 from .memory import address, aligned
 from .team import Team
 
@@ -33,27 +34,27 @@ class Machine:
         self._drive = loading.driver_function()
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
-        self._schedules: tuple[Schedule, Schedule]
+        self._schedules: tuple[Linked, Linked]
         self._tasks = 1
         self.has_stopped = 0  # Whether the last run ended on an error or on an update that was not healthy.
         self.slots = (ctypes.c_int64 * slots.shared.stop)()
-        moving = [layout.OUTPUT_SLOT, *slots.inputs, *slots.keys]
+        moving = [OUTPUT_SLOT, *slots.inputs, *slots.keys]
         self.job = job = (ctypes.c_int64 * (layout.JOB_HEADER + layout.MOVER_WORDS * len(moving)))()
         self.mover_of = {slot: layout.JOB_HEADER + layout.MOVER_WORDS * number for number, slot in enumerate(moving)}
         for slot, mover in self.mover_of.items():
             job[mover + layout.MOVER_SLOT] = slot
-        job[self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_PER_UPDATE] = slots.outputs * layout.WORD
+        job[self.mover_of[OUTPUT_SLOT] + layout.MOVER_PER_UPDATE] = slots.outputs * layout.WORD
         job[layout.JOB_SLOTS], job[layout.JOB_BOARD] = ctypes.addressof(self.slots), address(self._team.board)
         job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), slots.outputs - 1
         self._job_address = ctypes.addressof(job)
-        self._output_base = self.mover_of[layout.OUTPUT_SLOT] + layout.MOVER_BASE
+        self._output_base = self.mover_of[OUTPUT_SLOT] + layout.MOVER_BASE
         self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in slots.inputs]
 
-    def use(self, full: Schedule, short: Schedule | None = None, last_full_start: int = _NO_SHORT_BATCH) -> None:
+    def use(self, full: Linked, short: Linked | None = None, last_full_start: int = _NO_SHORT_BATCH) -> None:
         self._schedules = full, short = full, short or full
         if (needed := max(full.memory, short.memory)) > len(self._memory):
             self._memory = aligned((needed,), "uint8")
-            self.slots[layout.MEMORY_SLOT] = address(self._memory)
+            self.slots[MEMORY_SLOT] = address(self._memory)
         self._tasks = max(full.tasks, short.tasks)
         self.job[layout.JOB_SCHEDULE], self.job[layout.JOB_SHORT_SCHEDULE] = address(full.table), address(short.table)
         self.job[layout.JOB_LAST_FULL_START] = last_full_start

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from .layout import CACHE_LINE
+from ....compiler.plan.schedule import CACHE_LINE
 
 _DATA_FIELD = object.__basicsize__
 _pointer_at = ctypes.c_int64.from_address

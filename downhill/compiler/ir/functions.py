@@ -1,0 +1,129 @@
+"""The table of elementwise functions, among which are those that reduce."""
+
+import math
+import operator
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Traits:
+    ops: str = ""  # The names of the libraries' scalar ops that it stands for, where Aesara's may differ.
+    cost: int = 20  # Hundredths of a nanosecond for a float32, roughly. They decide whether threads are worth waking.
+    is_test: bool = False  # The result is boolean. Otherwise the arguments have the dtype of the result.
+    identity: float | None = None  # Of one that reduces.
+    reduction: str = ""  # What a user calls that.
+    ufunc: np.ufunc | None = None  # NumPy's form, for merging totals.
+
+
+class Fn(Enum):
+    ADD = Traits("Add", 1, identity=0, reduction="sum", ufunc=np.add)
+    MULTIPLY = Traits("Mul", 1, identity=1, reduction="product", ufunc=np.multiply)
+    MAXIMUM = Traits("Maximum ScalarMaximum", 1, identity=-math.inf, reduction="maximum", ufunc=np.maximum)
+    MINIMUM = Traits("Minimum ScalarMinimum", 1, identity=math.inf, reduction="minimum", ufunc=np.minimum)
+    AND = Traits("AND", 1, identity=True, reduction="all", ufunc=np.logical_and)
+    OR = Traits("OR", 1, identity=False, reduction="any", ufunc=np.logical_or)
+
+    CAST = Traits("Cast", 1)
+    COPY = Traits("Identity", 1)
+    SET = Traits(cost=1)  # The later of two values, for a scatter.
+    SWITCH = Traits("Switch", 1)
+
+    LESS = Traits("LT", 1, is_test=True)
+    LESS_EQUAL = Traits("LE", 1, is_test=True)
+    GREATER = Traits("GT", 1, is_test=True)
+    GREATER_EQUAL = Traits("GE", 1, is_test=True)
+    EQUAL = Traits("EQ", 1, is_test=True)
+    NOT_EQUAL = Traits("NEQ", 1, is_test=True)
+    ISNAN = Traits("IsNan", 1, is_test=True)
+    ISINF = Traits("IsInf", 1, is_test=True)
+
+    SUBTRACT = Traits("Sub", 1)
+    NEGATIVE = Traits("Neg", 1)
+    ABSOLUTE = Traits("Abs", 1)
+    SIGN = Traits("Sign Sgn", 1)
+    SQUARE = Traits("Sqr", 1)
+    XOR = Traits("XOR", 1)
+    INVERT = Traits("Invert", 1)
+    CLIP = Traits("Clip", 1)
+    CEIL = Traits("Ceil", 1)
+    FLOOR = Traits("Floor", 1)
+    TRUNC = Traits("Trunc", 1)
+    RINT = Traits("RoundHalfToEven", 1)
+    DEG2RAD = Traits("Deg2Rad", 1)
+    RAD2DEG = Traits("Rad2Deg", 1)
+    DIVIDE = Traits("TrueDiv TrueDivide", 6)
+    RECIPROCAL = Traits("Reciprocal", 6)
+    SQRT = Traits("Sqrt", 8)
+    FLOOR_DIVIDE = Traits("IntDiv FloorDivide")
+    REMAINDER = Traits("Mod")
+    ROUND = Traits("RoundHalfAwayFromZero")
+    POWER = Traits("Pow")
+
+    EXP = Traits("Exp")
+    EXP2 = Traits("Exp2")
+    EXPM1 = Traits("Expm1")
+    LOG = Traits("Log")
+    LOG2 = Traits("Log2")
+    LOG10 = Traits("Log10")
+    LOG1P = Traits("Log1p")
+    LOG1MEXP = Traits("Log1mexp")
+    SIGMOID = Traits("Sigmoid")
+    SOFTPLUS = Traits("Softplus")
+    XLOGX = Traits("XlogX")
+    XLOGY = Traits("XlogY0")
+    SIN = Traits("Sin")
+    COS = Traits("Cos")
+    TAN = Traits("Tan")
+    SINH = Traits("Sinh")
+    COSH = Traits("Cosh")
+    TANH = Traits("Tanh")
+    ASIN = Traits("ArcSin")
+    ACOS = Traits("ArcCos")
+    ATAN = Traits("ArcTan")
+    ATAN2 = Traits("ArcTan2")
+    ASINH = Traits("ArcSinh")
+    ACOSH = Traits("ArcCosh")
+    ATANH = Traits("ArcTanh")
+
+    ERF = Traits("Erf")
+    ERFC = Traits("Erfc")
+    ERFCX = Traits("Erfcx")
+    ERFINV = Traits("Erfinv")
+    ERFCINV = Traits("Erfcinv")
+    GAMMA = Traits("Gamma")
+    GAMMALN = Traits("GammaLn")
+    PSI = Traits("Psi")
+    I0 = Traits("I0")
+    I1 = Traits("I1")
+    J0 = Traits("J0")
+    J1 = Traits("J1")
+
+    def __init__(self, traits: Traits) -> None:
+        self.traits, self.label = traits, self.name.lower()
+
+    def __repr__(self) -> str:
+        return self.label
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return operator.getitem, (Fn, self.name)
+
+    __hash__ = object.__hash__
+
+    @property
+    def ufunc(self) -> np.ufunc:
+        assert self.traits.ufunc is not None
+        return self.traits.ufunc
+
+    def identity(self, dtype: str) -> float:
+        """The result of reducing nothing."""
+        value = self.traits.identity
+        assert value is not None
+        if math.isinf(value) and np.dtype(dtype).kind != "f":
+            return value > 0 if dtype == "bool" else np.iinfo(dtype).max if value > 0 else np.iinfo(dtype).min
+        return value
+
+
+OF_SCALAR_OP = {name: function for function in Fn for name in function.traits.ops.split()}

@@ -1,0 +1,73 @@
+"""Making, joining and splitting arrays."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...symbolic.library import Apply, op_name
+from ..ir.builder import Builder
+from ..ir.functions import Fn
+from ..ir.nodes import Node
+from ..ir.sizes import Dim, fixed, total
+from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
+from .selecting import range_length, read
+
+
+@rule("ARange")
+def _arange(low: Lowering, node: Apply, *bounds: Array) -> Lowered:
+    start, stop, step = (low.dim(each) for each in bounds)
+    length = low.build.length(range_length(low.build.sizes, start, stop, fixed(step)))
+    return low.build.cast(low.build.iota([length], [step], start), node.op.dtype)
+
+
+@rule("Eye", "Tri")
+def _eye(low: Lowering, node: Apply, rows: Array, columns: Array, diagonal: Array) -> Lowered:
+    build = low.build
+    above = build.iota(low.shape([rows, columns]), [-1, 1])
+    test = Fn.EQUAL if op_name(node.op) == "Eye" else Fn.LESS_EQUAL
+    offset = build.cast(low.tensor(diagonal, node.inputs[2]), "int64")
+    return build.cast(build.compare(test, above, offset), node.op.dtype)
+
+
+def concatenate(build: Builder, pieces: Sequence[Node], axis: int, dtype: str) -> Node:
+    shape = list(pieces[0].shape)
+    for piece in pieces:
+        shape = [a if i == axis else build.same(a, b, "a join") for i, (a, b) in enumerate(zip(shape, piece.shape))]
+    if len(pieces) > 4:  # Each element tests every piece that is pasted over it, so many are joined as a tree.
+        quarter = -(-len(pieces) // 4)
+        groups = [pieces[start : start + quarter] for start in range(0, len(pieces), quarter)]
+        pieces = [concatenate(build, group, axis, dtype) for group in groups]
+    shape[axis] = total(piece.shape[axis] for piece in pieces)
+    result = build.full(0, shape, dtype)
+    starts: list[Dim] = [0] * len(shape)
+    for piece in pieces:
+        fitted = build.broadcast(piece, [*shape[:axis], piece.shape[axis], *shape[axis + 1 :]])
+        result = build.paste(build.cast(fitted, dtype), starts, result)
+        starts[axis] += piece.shape[axis]
+    return result
+
+
+@rule("MakeVector")
+def _make_vector(low: Lowering, node: Apply, *items: Array) -> Lowered:
+    if are_sizes(*items) and not node.op.dtype.startswith("float"):
+        return sizes([low.dim(item) for item in items])
+    pieces = [low.build.reshape(item, [1]) for item in low.tensors(node, items)]
+    return concatenate(low.build, pieces or [low.build.full(0, [0], node.op.dtype)], 0, node.op.dtype)
+
+
+@rule("Join")
+def _join(low: Lowering, node: Apply, *args: Array) -> Lowered:
+    first, result = int(not hasattr(node.op, "axis")), node.outputs[0]  # An input, in Aesara and older PyTensor.
+    axis = low.axis(args[0], result.ndim) if first else node.op.axis
+    if are_sizes(*args[first:]):
+        return np.concatenate([np.asarray(each) for each in args[first:]], axis)
+    return concatenate(low.build, low.tensors(node, args[first:], first), axis, result.dtype)
+
+
+@rule("Split")
+def _split(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
+    x, lengths = low.tensor(x, node.inputs[0]), [low.build.length(each) for each in low.dims(args[-1])]
+    axis = node.op.axis if hasattr(node.op, "axis") else low.axis(args[0], len(x.shape))
+    low.build.same(total(lengths), x.shape[axis], "a split")
+    spans = [slice(total(lengths[:i]), total(lengths[: i + 1])) for i in range(len(lengths))]
+    return [read(low.build, x, [*[slice(None)] * axis, span]) for span in spans]

@@ -1,0 +1,41 @@
+"""Ops whose value is one of their inputs, or that hold a graph."""
+
+import operator
+
+import numpy as np
+
+from ...symbolic.library import Apply
+from ..refusals import Uncovered
+from .lowering import Array, Lowered, Lowering, rule
+
+
+@rule(
+    "ConsiderConstant", "CpuContiguous", "DeepCopyOp", "DisconnectedGrad", "GradClip", "GradScale", "OutputGuard",
+    "ScalarFromTensor", "SpecifyAssumptions", "TensorFromScalar", "Unbroadcast", "UndefinedGrad", "ViewOp", "ZeroGrad",
+)  # fmt: skip
+def _unchanged(low: Lowering, node: Apply, x: Array) -> Lowered:
+    return x
+
+
+@rule("OpFromGraph")
+def _inline(low: Lowering, node: Apply, *args: Array) -> Lowered:
+    return low.inner(node.op.inner_inputs, args).graph(node.op.inner_outputs)
+
+
+@rule("CheckAndRaise")
+def _check(low: Lowering, node: Apply, x: Array, *conditions: Array) -> Lowered:
+    for condition, variable in zip(conditions, node.inputs[1:]):
+        # One that fails on the shapes alone is compiled too, and fails when it runs.
+        if not (isinstance(condition, np.ndarray) and low.build.sizes.holds(operator.ne, low.dim(condition), 0)):
+            holds = low.build.cast(low.tensor(condition, variable), "bool")
+            low.build.check(holds, node.op.exc_type, node.op.msg)
+    return x
+
+
+@rule("IfElse", is_lazy=True)
+def _if_else(low: Lowering, node: Apply) -> Lowered:
+    (condition,), branches = low.graph(node.inputs[:1]), node.inputs[1:]
+    if not isinstance(condition, np.ndarray):
+        raise Uncovered("ifelse, which evaluates one branch only")
+    half = len(branches) // 2
+    return low.graph(branches[:half] if low.build.sizes.holds(operator.ne, low.dim(condition), 0) else branches[half:])

@@ -1,0 +1,59 @@
+"""Describes the primitives that are kernels of their own."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..ir.functions import Fn
+from ..ir.nodes import Output, Product, SparseProduct, Whole, dense_strides
+from ..ir.sizes import count
+from .kernels import Access, Kernel, Parameters, Ref, SparseLines, Tiles
+
+_MULTIPLY_ADDS_IN_A_NANOSECOND = 80
+
+
+@functools.singledispatch
+def describe_whole(node: Whole, outputs: Sequence[Output]) -> Kernel:
+    """``outputs`` are those of the node's that are read. Each such primitive registers its description here."""
+    raise NotImplementedError(type(node).__name__)
+
+
+@describe_whole.register(Product)
+def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
+    a, b = node.args
+    *batch, rows, depth = a.shape
+    columns = b.shape[-1]
+    shape = (*batch, rows, depth, columns)
+    arguments = Parameters(reserved=1)
+    arguments.buffers = [a.base, b.base, node]
+    name = arguments.length
+    refs = [Ref(i, name(each.offset), tuple(map(name, each.strides))) for i, each in enumerate(node.args)]
+    result = dense_strides(node.shape)
+    accesses = [
+        Access(a.base, a.offset, (*a.strides, 0), shape),
+        Access(b.base, b.offset, (*b.strides[:-2], 0, *b.strides[-2:]), shape),
+        Access(node, 0, (*result[:-1], 0, result[-1]), shape, writes=True, combine=Fn.ADD),
+    ]
+    code = Tiles(node.dtype, name(rows), name(depth), name(columns), refs[0], refs[1], bool(batch))
+    padded = count(shape[:-1]) * ((columns + 15) // 16 * 16)
+    cost = padded * 25 * np.dtype(node.dtype).itemsize // _MULTIPLY_ADDS_IN_A_NANOSECOND
+    return Kernel(code, shape, arguments.buffers, accesses, arguments.sizes, cost)
+
+
+@describe_whole.register(SparseProduct)
+def _sparse(node: SparseProduct, outputs: Sequence[Output]) -> Kernel:
+    pointers, indices, data, dense = node.args
+    rows, is_transposed, columns = node.rows, node.is_transposed, node.shape[1]
+    shape = (rows, columns)
+    arguments = Parameters()
+    name = arguments.length
+    by_row, anywhere = (columns, 1), (0, 1)
+    accesses = [
+        Access(dense.base, dense.offset, by_row if is_transposed else anywhere, shape),
+        Access(node, 0, anywhere if is_transposed else by_row, shape, writes=True, combine=Fn.ADD),
+    ]
+    size = name(count(node.shape)) if is_transposed else 0
+    code = SparseLines(node.dtype, indices.dtype, data.dtype, name(columns), name(dense.offset), size, is_transposed)
+    buffers = [pointers, indices, data, dense.base, node]
+    return Kernel(code, shape, buffers, accesses, arguments.sizes, cost=rows * (2000 + 100 * columns))

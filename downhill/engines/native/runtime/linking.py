@@ -1,0 +1,48 @@
+"""Turns a schedule into the table that the driver walks, with the addresses of this process."""
+
+import weakref
+from typing import NamedTuple
+
+import numpy as np
+
+from ....compiler.plan.schedule import Call, Schedule
+from . import layout, loading
+from .memory import address
+
+
+class Linked(NamedTuple):
+    table: np.ndarray
+    positions: list[int]  # Of each sweep in the table.
+    tasks: int
+    memory: int
+    errors: list[tuple[type[Exception], str]]
+    kept: list[tuple[int, int, str]]
+    constants: list[np.ndarray]  # Those that the table points at.
+
+
+_linked: weakref.WeakKeyDictionary[Schedule, Linked] = weakref.WeakKeyDictionary()
+
+
+def link(schedule: Schedule) -> Linked:
+    """Compiles every kernel that is not yet loaded."""
+    return _linked.get(schedule) or _linked.setdefault(schedule, _new_link(schedule))
+
+
+def _new_link(schedule: Schedule) -> Linked:
+    words: list[int] = []
+    positions, constants = [], []
+
+    def record(call: Call) -> list[int]:
+        buffers = []
+        for slot, offset, per_unit, per_task in call.buffers:
+            if isinstance(offset, np.ndarray):
+                constants.append(offset)
+                offset = address(offset)
+            buffers.append([slot, offset, per_unit, per_task])
+        return layout.call_record(loading.kernel_address(call.code), call.steps, call.first_error, call.sizes, buffers)
+
+    for sweep in schedule.sweeps:
+        positions.append(len(words))
+        words += layout.stage_record(sweep.units, sweep.block, sweep.span, [record(call) for call in sweep.calls])
+    table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.sweeps), default=1)
+    return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants)
