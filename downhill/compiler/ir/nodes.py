@@ -85,6 +85,10 @@ class Stored(Leaf):
     array: np.ndarray
 
 
+class Scratch(Leaf):
+    """Working memory of one kernel, of which each task has its own. It is among its buffers, but has no access."""
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class View(Node):
     start: Dim

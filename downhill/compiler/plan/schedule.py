@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.functions import Fn
-from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Slot, Stored
+from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
 from .kernels import Code, Instruction, Nest, Opcode, Ref, Tiles
 from .stages import Placed, Stage
@@ -161,11 +161,15 @@ class _Planner:
                 if not isinstance(buffer, (Slot, Stored)) and self._is_passing(buffer):
                     first = lifetimes.get(buffer, (place_in_stage,))[0]
                     lifetimes[buffer] = (first, place_in_stage, self.bytes_of(buffer) // units * block)
+            for buffer in each.kernel.buffers:
+                if isinstance(buffer, Scratch):
+                    lifetimes[buffer] = (place_in_stage, place_in_stage, self.bytes_of(buffer))
         offsets, total = _pack(lifetimes)
         # Whole pages apart, so that one core's prefetching leaves another's lines alone.
         pitch = _round_up(total, 4096) + 4096
         for buffer, offset in offsets.items():
-            self.homes[buffer] = (self.memory + offset, -self.bytes_of(buffer) // units, pitch)
+            per_unit = 0 if isinstance(buffer, Scratch) else -self.bytes_of(buffer) // units
+            self.homes[buffer] = (self.memory + offset, per_unit, pitch)
         return tasks * pitch
 
     def location(self, buffer: Node, writer_of_partial: bool) -> Location:
@@ -174,7 +178,8 @@ class _Planner:
         if isinstance(buffer, Stored):
             return Location(NULL_SLOT, buffer.array)
         offset, per_unit, per_task = self.homes[buffer]
-        return Location(MEMORY_SLOT, offset, per_unit, per_task if per_unit or writer_of_partial else 0)
+        is_private = per_unit or writer_of_partial or isinstance(buffer, Scratch)
+        return Location(MEMORY_SLOT, offset, per_unit, per_task if is_private else 0)
 
 
 def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequence[Node] = ()) -> Schedule:
