@@ -4,8 +4,9 @@ Every element hashes its own position, so a draw vectorizes, splits over threads
 both engines. A key is a pair of ``uint32`` scalars.
 """
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -31,10 +32,17 @@ def derive(key: Key, branch: int) -> Key:
     return first, _scramble(first ^ key[1])
 
 
-def _bits(key: Key, shape: Sequence[Variable], count: int) -> Variable:
+def _hashed_positions(salt: Variable, shape: Sequence[Variable]) -> Variable:
     positions = tensor.arange(math.prod(shape), dtype="int64").reshape(shape, ndim=len(shape)) if shape else 0
-    words = _scramble(_scramble(tensor.cast(positions, "uint32") ^ key[0]) + key[1])
-    return (words // _word(2 ** (32 - count))).astype("int32")
+    return _scramble(tensor.cast(positions, "uint32") ^ salt)
+
+
+def _leading_bits(words: Variable, count: int) -> Variable:
+    return (_scramble(words) // _word(2 ** (32 - count))).astype("int32")
+
+
+def _bits(key: Key, shape: Sequence[Variable], count: int) -> Variable:
+    return _leading_bits(_hashed_positions(key[0], shape) + key[1], count)
 
 
 def uniform(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
@@ -47,6 +55,38 @@ def uniform(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
 
 def normal(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
     """Standard normal numbers, by the Box-Muller transform."""
-    number = np.dtype(dtype).type
-    radius = tensor.sqrt(number(-2) * tensor.log(number(1) - uniform(derive(key, 0), shape, dtype)))
-    return radius * tensor.cos(number(2 * math.pi) * uniform(derive(key, 1), shape, dtype))
+    return _box_muller(1 - uniform(derive(key, 0), shape, dtype), uniform(derive(key, 1), shape, dtype))
+
+
+def _box_muller(above_zero: Variable, turns: Variable) -> Variable:
+    number = np.dtype(turns.dtype).type
+    return tensor.sqrt(number(-2) * tensor.log(above_zero)) * tensor.cos(number(2 * math.pi) * turns)
+
+
+class Noise:
+    """Any number of independent arrays of one shape from one key, for draws that need several."""
+
+    def __init__(self, key: Key, shape: Sequence[Variable], dtype: str, branches: Iterator[int] | None = None) -> None:
+        self._key, self._shape, self.dtype = key, shape, dtype
+        self._is_coarse, self._branches = branches is not None, branches or itertools.count(1)
+        self._positions = _hashed_positions(key[0], shape)
+
+    def beside(self, attempts: int) -> "Noise":
+        """Noise with a last axis of attempts. To halve its cost, a uniform number has only 31 random bits."""
+        return Noise(self._key, [*self._shape, attempts], self.dtype, self._branches)
+
+    def word(self, bits: int) -> Variable:
+        salt = _scramble(self._key[1] + _word(next(self._branches) * 0x9E3779B9 % 2**32))
+        return _leading_bits(self._positions + salt, bits)
+
+    def uniform(self) -> Variable:
+        """Strictly between 0 and 1."""
+        number = np.dtype(self.dtype).type
+        widths = [23] if self.dtype == "float32" else [31] if self._is_coarse else [26, 26]
+        result = number(0.5)
+        for bits in widths:
+            result = (self.word(bits).astype(self.dtype) + result) * number(2.0**-bits)
+        return result
+
+    def normal(self) -> Variable:
+        return _box_muller(self.uniform(), self.uniform())

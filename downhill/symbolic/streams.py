@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from . import noise
+from .distributions import DISTRIBUTIONS, ORDERED
 from .graphs import constant_scalar, rebuild, shared_leaves, walk
 from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, producer, tensor
 
-KEYED_DRAWS = ("BernoulliRV", "BinomialRV", "NormalRV", "UniformRV")
-MAX_TRIALS = 256
+KEYED_DRAWS = {"BernoulliRV", "MultinomialRV", "NormalRV", "UniformRV", *DISTRIBUTIONS}
+MAX_TRIALS = 256  # Up to this constant number, each trial is drawn.
 
 
 def implicit_updates(outputs: Sequence[Variable], explicit: Collection[Variable]) -> dict[Variable, Variable]:
@@ -55,9 +56,13 @@ def _parameters(node: Apply) -> list[Variable]:
 
 
 def has_keyed_form(node: Apply) -> bool:
-    if op_name(node.op) == "BinomialRV":
-        return constant_scalar(_parameters(node)[0]) in range(1, MAX_TRIALS + 1)
-    return op_name(node.op) in KEYED_DRAWS
+    kind = op_name(node.op)
+    return _few_trials(node) is not None if kind == "MultinomialRV" else kind in KEYED_DRAWS
+
+
+def _few_trials(node: Apply) -> int | None:
+    trials = 1 if op_name(node.op) == "BernoulliRV" else constant_scalar(_parameters(node)[0])
+    return int(trials) if trials is not None and trials in range(1, MAX_TRIALS + 1) else None
 
 
 def draw_keys(generator: np.random.Generator, count: int, is_frozen: bool = False) -> np.ndarray:
@@ -86,7 +91,7 @@ def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variab
 
     def redraw(variable: Variable) -> Variable:
         node = variable.owner
-        if op_name(node.op) not in KEYED_DRAWS:
+        if not has_keyed_form(node):
             return variable
         key = key_of[node.inputs[0]]
         if is_random(variable):
@@ -97,20 +102,50 @@ def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variab
     return rebuild(outputs, {}, redraw) if keys else list(outputs)
 
 
-def _draw(node: Apply, key: noise.Key) -> Variable:
-    kind, size, drawn = op_name(node.op), node.inputs[1], node.outputs[1]
-    parameters = _parameters(node)
+def _shape_of(node: Apply) -> list[Variable]:
+    size, op = node.inputs[1], node.op
     if not isinstance(size.type, tensor.TensorType) or tensor.get_vector_length(size) == 0:
-        size = tensor.add(*parameters, 0).shape
-    shape = [size[axis] for axis in range(drawn.ndim)]
+        pairs = zip(_parameters(node), op.ndims_params)
+        size = tensor.add(*(each[..., 0] if core else each for each, core in pairs), 0).shape
+    batch = [size[axis] for axis in range(node.outputs[1].ndim - op.ndim_supp)]
+    return [*batch, _parameters(node)[-1].shape[-1]] if op.ndim_supp else batch
+
+
+def _draw(node: Apply, key: noise.Key) -> Variable:
+    kind, dtype, parameters, shape = op_name(node.op), node.outputs[1].dtype, _parameters(node), _shape_of(node)
     if kind == "NormalRV":
-        mean, deviation = (each.astype(drawn.dtype) for each in parameters)
-        return mean + deviation * noise.normal(key, shape, drawn.dtype)
+        mean, deviation = (each.astype(dtype) for each in parameters)
+        return mean + deviation * noise.normal(key, shape, dtype)
     if kind == "UniformRV":
-        low, high = (each.astype(drawn.dtype) for each in parameters)
-        return low + (high - low) * noise.uniform(key, shape, drawn.dtype)
-    chance = parameters[-1].astype("float32")
-    trials = 1 if kind == "BernoulliRV" else constant_scalar(parameters[0])
-    if trials == 1:
-        return noise.uniform(key, shape, "float32") < chance
-    return (noise.uniform(key, [*shape, trials], "float32") < tensor.shape_padright(chance)).sum(axis=-1)
+        low, high = (each.astype(dtype) for each in parameters)
+        return low + (high - low) * noise.uniform(key, shape, dtype)
+    if kind in ("BernoulliRV", "BinomialRV") and (trials := _few_trials(node)):
+        chance = parameters[-1].astype("float32")
+        if trials == 1:
+            return noise.uniform(key, shape, "float32") < chance
+        return (noise.uniform(key, [*shape, trials], "float32") < tensor.shape_padright(chance)).sum(axis=-1)
+    if kind == "MultinomialRV":
+        others = parameters[1][..., :-1]  # As in NumPy, the last outcome takes whatever chance is left.
+        rest = tensor.maximum(1 - others.sum(axis=-1, keepdims=True), 0)
+        chances = tensor.shape_padaxis(tensor.concatenate([others, rest], axis=-1), -2)
+        outcomes = _from_table("CategoricalRV", node, key, [*shape[:-1], _few_trials(node)], [chances])
+        return tensor.eq(tensor.shape_padright(outcomes), tensor.arange(shape[-1])).sum(axis=-2, dtype="int64")
+    return _from_table(kind, node, key, shape, parameters)
+
+
+def _from_table(kind: str, node: Apply, key: noise.Key, shape: list[Variable], given: list[Variable]) -> Variable:
+    conditions, draw, dtype = DISTRIBUTIONS[kind]
+    dtype = dtype or ("float32" if node.outputs[1].dtype == "float32" else "float64")
+    parameters, subject = [each.astype(dtype) for each in given], f"the distribution {node.op.name!r}"
+    for place, condition in enumerate(conditions):
+        if condition is not None:
+            message = f"a parameter of {subject} must be {condition.wording}"
+            parameters[place] = _checked(parameters[place], condition.holds(parameters[place]), message)
+    if kind in ORDERED:
+        message = f"the lower end of {subject} must be below its upper end"
+        parameters[0] = _checked(parameters[0], parameters[0] < parameters[-1], message)
+    return draw(noise.Noise(noise.derive(key, 3), shape, dtype), *parameters)
+
+
+def _checked(parameter: Variable, holds: Variable, message: str) -> Variable:
+    return module("raise_op").CheckAndRaise(ValueError, message)(parameter, holds.all())

@@ -1,0 +1,133 @@
+"""Keyed draws against SciPy's distributions."""
+
+import numpy as np
+import pytest
+import scipy.stats as st
+from support import by_native_engine, only_pytensor
+
+from downhill.symbolic import shared
+from downhill.symbolic import tensor as T
+from downhill.symbolic.library import module, undeprecated
+
+COUNT = 40_000
+LEAST_P = 1e-4
+KINDS = module("tensor.random.basic")
+
+# Several sets of parameters for each op, which one draw takes side by side, and the distribution of a set.
+CONTINUOUS = {
+    "BetaRV": ([(0.5, 0.7), (2, 300), (1, 1), (0.02, 3)], st.beta),
+    "CauchyRV": ([(1, 2)], st.cauchy),
+    "ChiSquareRV": ([(1,), (7,)], st.chi2),
+    "ExponentialRV": ([(3,), (1e-9,)], lambda scale: st.expon(0, scale)),
+    "FRV": ([(3, 8)], st.f),
+    "GammaRV": ([(0.03, 1), (0.999, 2), (1, 3), (4.5, 1e-3), (1e8, 1)], lambda a, scale: st.gamma(a, 0, scale)),
+    "GenGammaRV": ([(3, 2, 0.5)], lambda a, p, scale: st.gengamma(a / p, p, 0, scale)),
+    "GumbelRV": ([(1, 2)], st.gumbel_r),
+    "HalfCauchyRV": ([(1, 2)], st.halfcauchy),
+    "HalfNormalRV": ([(1, 2)], st.halfnorm),
+    "InvGammaRV": ([(3, 2)], lambda a, scale: st.invgamma(a, 0, scale)),
+    "LaplaceRV": ([(1, 2)], st.laplace),
+    "LogisticRV": ([(1, 2)], st.logistic),
+    "LogNormalRV": ([(1, 2)], lambda m, s: st.lognorm(s, 0, np.exp(m))),
+    "ParetoRV": ([(3, 2)], lambda b, scale: st.pareto(b, 0, scale)),
+    "PowerRV": ([(3,)], st.powerlaw),
+    "RayleighRV": ([(3,)], lambda scale: st.rayleigh(0, scale)),
+    "StudentTRV": ([(0.7, 1, 2), (30, 0, 1)], st.t),
+    "TriangularRV": ([(1, 2, 5), (0, 0, 1)], lambda a, m, b: st.triang((m - a) / (b - a), a, b - a)),
+    "TruncExponentialRV": ([(1.5, 1, 2)], st.truncexpon),
+    "WaldRV": ([(2, 3), (1, 1e-3)], lambda mean, scale: st.invgauss(mean / scale, 0, scale)),
+    "WeibullRV": ([(0.6,)], st.weibull_min),
+}
+DISCRETE = {
+    "BetaBinomialRV": ([(70, 2, 3)], st.betabinom),
+    "BinomialRV": (
+        [(0, 0.3), (5, 0), (5, 1), (7, 0.6), (19, 0.5), (20, 0.5), (1000, 0.011), (400, 0.98), (10**12, 3e-12)],
+        st.binom,
+    ),
+    "GeometricRV": ([(0.2,), (1,), (1e-4,)], st.geom),
+    "IntegersRV": ([(-3, 4), (5, 6), (0, 10**12)], st.randint),
+    "NegBinomialRV": ([(2.5, 0.1), (3, 0.9)], st.nbinom),
+    "PoissonRV": ([(0,), (0.01,), (3,), (9.99,), (10,), (47.3,), (1e9,)], st.poisson),
+}
+
+
+def drawn(op, parameters, size, engine="native", shape=None, **options):
+    inputs = [T.TensorType(each.dtype.name, [None] * each.ndim)() for each in parameters]
+    call = undeprecated(module("tensor.random.op").RandomVariable.__call__)
+    draw = call(op, *inputs, size=size, rng=shared(np.random.default_rng(0)), **options)
+    return by_native_engine([draw], dict(zip(inputs, parameters)), [shape or size], simplify=False, engine=engine)[0]
+
+
+def assert_follows(sample, distribution):
+    """Spreads each count over its step of the distribution function, which makes any sample uniform."""
+    upper = distribution.cdf(sample)
+    lower = distribution.cdf(sample - 1) if sample.dtype.kind == "i" else upper
+    assert sample.dtype.kind != "i" or (upper > lower).all()
+    uniform = lower + (upper - lower) * np.random.default_rng(1).random(len(sample))
+    assert st.kstest(uniform, "uniform").pvalue > LEAST_P
+    tails = np.histogram(uniform, [0, 0.001, 0.01, 0.99, 0.999, 1])[0]
+    assert st.chisquare(tails, len(sample) * np.array([0.001, 0.009, 0.98, 0.009, 0.001])).pvalue > LEAST_P
+    assert abs(np.corrcoef(uniform[1:], uniform[:-1])[0, 1]) < 4 / np.sqrt(len(sample))
+
+
+def check(name, engine="native", **options):
+    cases, distribution = (CONTINUOUS | DISCRETE)[name]
+    parameters = [np.array(column) for column in zip(*cases)]
+    samples = drawn(getattr(KINDS, name)(), parameters, (COUNT, len(cases)), engine, **options)
+    for sample, case in zip(samples.T, cases):
+        assert_follows(sample, distribution(*case))
+
+
+@pytest.mark.parametrize("name", [name for name in CONTINUOUS | DISCRETE if hasattr(KINDS, name)])
+def test_distribution(name):
+    check(name)
+
+
+@pytest.mark.parametrize("name", ["CauchyRV", "GumbelRV", "LogisticRV", "WaldRV"])
+def test_float32(name):
+    check(name, dtype="float32")
+
+
+@only_pytensor
+@pytest.mark.parametrize("name", ["GammaRV", "PoissonRV"])
+def test_jax_draws_the_same_numbers(name):
+    cases = (CONTINUOUS | DISCRETE)[name][0]
+    arguments = getattr(KINDS, name)(), [np.array(column) for column in zip(*cases)], (50, len(cases))
+    np.testing.assert_allclose(drawn(*arguments, "jax"), drawn(*arguments), rtol=1e-11)
+
+
+def test_categorical_takes_its_shape_from_the_chances():
+    chances = np.array([[0.2, 0, 0.5, 0.3, 0], [0, 0, 0, 0, 1]], "float32")
+    samples = drawn(KINDS.categorical, [np.tile(chances, (COUNT, 1, 1))], None, shape=(COUNT, 2))
+    for sample, row in zip(samples.T, chances):
+        assert_follows(sample, st.rv_discrete(values=(range(5), row)))
+
+
+def test_dirichlet():
+    concentrations = np.array([0.3, 2, 5])
+    samples = drawn(KINDS.dirichlet, [concentrations], (COUNT,), shape=(COUNT, 3))
+    np.testing.assert_allclose(samples.sum(axis=1), 1, rtol=1e-14)
+    for sample, own in zip(samples.T, concentrations):
+        assert_follows(sample, st.beta(own, concentrations.sum() - own))
+
+
+def test_multinomial():
+    chances = T.dmatrix()
+    draw = undeprecated(KINDS.multinomial)(6, chances, rng=shared(np.random.default_rng(0)))
+    (samples,) = by_native_engine([draw], {chances: np.tile([0.1, 0.6, 0.3], (COUNT, 1))}, [(COUNT, 3)], simplify=False)
+    assert (samples.sum(axis=1) == 6).all()
+    for sample, chance in zip(samples.T, [0.1, 0.6, 0.3]):
+        assert_follows(sample, st.binom(6, chance))
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "message"),
+    [
+        ("PoissonRV", [[1, np.nan]], "'poisson' must be from 0 to 1e15"),
+        ("LaplaceRV", [[0, 0], [1, -1]], "'laplace' must be zero or more"),
+        ("IntegersRV", [[0, 3], [1, 3]], "'integers' must be below its upper end"),
+    ],
+)
+def test_impossible_parameter_is_refused(name, parameters, message):
+    with pytest.raises(ValueError, match=message):
+        drawn(getattr(KINDS, name)(), list(map(np.array, parameters)), (2,))
