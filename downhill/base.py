@@ -9,8 +9,8 @@ import numpy as np
 from . import options as known
 from . import trace, transforms
 from .data import opening
-from .data.order import as_rng
-from .dataset import DEFAULT_BATCH_SIZE
+from .data.contents import DEFAULT_BATCH_SIZE
+from .data.generators import as_rng
 from .engines import Engines, check_choice
 from .objective import Objective, Prepared, check_loss
 from .options import Options

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset import DEFAULT_BATCH_SIZE, Dataset
+from ..dataset import Dataset
 from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
+from .contents import DEFAULT_BATCH_SIZE
 from .convert import Port, depth, in_port_order, is_one_array
 from .mixing import Mix, MixedOrder
-from .order import Order
+from .order import FixedOrder, Order, SavedOrder
 
 GATHER_BYTES = 2**19
 DEVICE_BLOCK_BYTES = 2**26
@@ -28,7 +29,7 @@ class Feed:
 
     may_wait = False  # For the user's code or for a full batch of stored data, which Ctrl-C must cut short.
     runs_user_code = False
-    order: Order | None = None
+    is_fixed = True  # Whether every epoch has the same batches in the same order.
     description: str | None = None  # For the console.
 
     def __init__(self, length: int = 1) -> None:
@@ -46,7 +47,13 @@ class Feed:
         listener([], [])
 
     def skip(self, batches: int) -> None:
-        """Move into an epoch that is resumed, unless ``order`` holds the position."""
+        """Move into an epoch that is resumed, unless what was saved holds the position."""
+
+    def saved(self) -> SavedOrder:
+        return None
+
+    def restore(self, saved: SavedOrder) -> None:
+        pass
 
     def rewind(self) -> None:
         """Go back to the start of an epoch that was cut short."""
@@ -66,14 +73,15 @@ class Feed:
 class ArrayFeed(Feed):
     """The batches of a data set of arrays."""
 
-    order: Order
+    is_fixed = False
 
     def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
         super().__init__(dataset.iteration_size)
-        self.order = dataset._order
+        contents = dataset.contents
+        self.order: Order = contents.order
         self._rows, self._size = self.order.rows, self.order.size
-        arrays = in_port_order(dict(zip(dataset._keys, dataset._arrays)) if dataset._keys else dataset._arrays, ports)
-        self._columns = [Column(array, dataset._axis_of(array), port, self._size) for array, port in zip(arrays, ports)]
+        arrays = in_port_order(contents.as_given(contents.arrays), ports)
+        self._columns = [Column(array, contents.axis_of(array), port, self._size) for array, port in zip(arrays, ports)]
         self._shared = [column for column in self._columns if column.is_shared]
         axes = tuple(column.axis for column in self._columns)
         self._axes = axes if any(axes) else None
@@ -115,7 +123,7 @@ class ArrayFeed(Feed):
 
     @property
     def batch_count(self) -> int:
-        return len(self.order.starts)
+        return self.order.batch_count
 
     def take(self, most: int) -> Batches | FullBatch:
         if self._shared:
@@ -137,7 +145,7 @@ class ArrayFeed(Feed):
                 return self._in_place(arrays, order.take_across_passes(most), mix.rows)
         if self._whole:
             return self._whole
-        row_order = order.row_order
+        row_order = order.place.row_order
         if self._serves_device and self._is_resident:
             return self._in_place(self._resident, order.take(most), row_order=row_order)
         if (self._serves_device or self._is_resident) and not order.shuffles_rows:
@@ -160,14 +168,20 @@ class ArrayFeed(Feed):
     def _take_joined(self, most: int) -> Batches:
         """Several batches read into one block, which a short batch ends."""
         order, size = self.order, self._size
-        short = np.flatnonzero(order.starts[order.position : order.position + most] + size > self._rows)
+        short = np.flatnonzero(order.upcoming(most) + size > self._rows)
         starts = order.take(int(short[0]) + 1 if len(short) else most)
         rows = (starts[:, None] + np.arange(size)).ravel()
         return self._read(rows[rows < self._rows], starts)
 
     def rewind(self) -> None:
-        if isinstance(self.order, FixedOrder):
-            self.order.position = 0
+        self.order.rewind()
+
+    def saved(self) -> SavedOrder:
+        return self.order.saved()
+
+    def restore(self, saved: SavedOrder) -> None:
+        if saved is not None:
+            self.order.restore(saved)
 
     def _weights(self, starts: np.ndarray) -> Any:
         return np.minimum(self._rows - starts, self._size) if self._rows % self._size else self._size
@@ -175,20 +189,8 @@ class ArrayFeed(Feed):
     def for_evaluation(self, length: int | None = None) -> Feed:
         other = copy.copy(self)
         other.length = min(length or self.length, self.batch_count)
-        other.order = FixedOrder(self._rows, self._size, other.length)
+        other.order, other.is_fixed = FixedOrder(self._rows, self._size, other.length), True
         return other
-
-
-class FixedOrder(Order):
-    """Evenly spaced batches, front to back and the same each time."""
-
-    def __init__(self, rows: int, size: int, count: int) -> None:
-        self.rows, self.size, self.shuffles_rows, self.position = rows, size, False, 0
-        self.starts = np.arange(count, dtype="int64") * -(-rows // size) // count * size
-        self.row_order, self.rng = self.starts[:0], None
-
-    def shuffle(self) -> None:
-        pass
 
 
 class _BatchFeed(Feed):
@@ -214,6 +216,7 @@ class _BatchFeed(Feed):
 
 class CallableFeed(_BatchFeed):
     may_wait = runs_user_code = True
+    is_fixed = False
 
     def __init__(self, dataset: Dataset, ports: Sequence[Port]) -> None:
         super().__init__(dataset.iteration_size, ports, dataset.axis)
@@ -260,6 +263,7 @@ class ListFeed(_BatchFeed):
 
 class IterableFeed(_BatchFeed):
     may_wait = runs_user_code = True
+    is_fixed = False
 
     def __init__(self, batches: Iterable[Any], ports: Sequence[Port]) -> None:
         super().__init__(0, ports)

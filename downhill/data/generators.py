@@ -1,8 +1,32 @@
-"""The state of NumPy's random generators as plain data."""
+"""NumPy's random generators: making them, and their state as plain data."""
 
+import numbers
 from typing import Any
 
 import numpy as np
+
+
+class _NoSeed(np.random.bit_generator.ISeedSequence):
+    def generate_state(self, n_words: int, dtype: Any = None) -> Any:
+        return [0] * n_words
+
+
+def random_state(seed: int) -> np.random.RandomState:
+    """``RandomState(seed)``, which takes twenty times as long, as it first seeds itself from the system."""
+    rng = np.random.RandomState(np.random.MT19937(_NoSeed()))  # type: ignore[arg-type]
+    rng.seed(seed)
+    return rng
+
+
+def as_rng(rng: Any) -> np.random.RandomState | np.random.Generator:
+    """A generator from a seed; with None, one seeded by NumPy's global generator."""
+    if rng is None:
+        rng = np.random.randint(2**32, dtype="uint32")
+    if isinstance(rng, numbers.Integral):
+        return random_state(int(rng))
+    if not isinstance(rng, (np.random.RandomState, np.random.Generator)):
+        raise TypeError(f"rng must be an integer, a RandomState or a Generator, not {rng!r}")
+    return rng
 
 
 def plain(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """Mixes the rows of a data set once for a run, so that a batch of sorted data is a fair sample."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from ..locks import cached_property
 from . import sources
+from .generators import plain, random_state, set_generator
 from .order import Order
 
 # Stored data without chunks is read in pieces of about this size.
@@ -23,7 +23,7 @@ class Mix:
 
     def __init__(self, seed: int, rows: int, batch_size: int, arrays: Sequence[tuple[Any, int]]) -> None:
         self.seed, self._count, self._batch_size = seed, rows, batch_size
-        self._rng = np.random.RandomState(seed)  # Its stream never changes, so a checkpoint needs only the seed.
+        self._rng = random_state(seed)  # Its stream never changes, so a checkpoint needs only the seed.
         self._chunks: list[tuple[int, int]] = [(0, rows)]
         self.windows: np.ndarray | None = None
         if large := [(array, axis) for array, axis in arrays if sources.outgrows_cache(array, axis)]:
@@ -50,19 +50,24 @@ class Mix:
 class MixedOrder(Order):
     """One run's view of a data set's order, in which the starts of batches are places in a ``mix``.
 
-    The position and the generator remain the data set's own, as all that is not in a slot is shared with it.
+    It moves the data set's own ``place``, so the position carries over to whatever reads that next.
     """
 
-    __slots__ = ("_arrays", "_unmixed_windows", "_windows", "mix")
-
     def __init__(self, order: Order, arrays: Sequence[tuple[Any, int]]) -> None:
-        self.__dict__ = order.__dict__
-        self._arrays, self._unmixed_windows, self.mix = arrays, order._windows, None
-        self.remix(int.from_bytes(copy.deepcopy(self.rng).bytes(4), "little"))
-        if self._windows is not None:
-            self.starts = np.r_[self.starts[: self.position], self._shuffled(self.starts[self.position :])]
+        self.rows, self.size, self.shuffles_rows, self.place = order.rows, order.size, order.shuffles_rows, order.place
+        self._arrays, self._unmixed_windows = arrays, order.windows
+        place, before = self.place, plain(order.place.rng)
+        seed = int.from_bytes(place.rng.bytes(4), "little")
+        set_generator(place.rng, before)  # The batches come in the same order whether or not the rows are mixed.
+        self._remix(seed)
+        if self.windows is not None:
+            place.starts = np.r_[place.starts[: place.position], self._shuffled(place.starts[place.position :])]
 
-    def remix(self, seed: int | None) -> None:
+    def _remix(self, seed: int | None) -> None:
         if self.mix is None or seed != self.mix.seed:
             self.mix = None if seed is None else Mix(seed, self.rows, self.size, self._arrays)
-        self._windows = self._unmixed_windows if self.mix is None else self.mix.windows
+        self.windows = self._unmixed_windows if self.mix is None else self.mix.windows
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self._remix(saved.get("mix"))  # Version 1 of the checkpoint has none.

@@ -48,7 +48,7 @@ def require_arrays(data: Sequence[Any], ports: Sequence[Port]) -> None:
     """Raise unless a list holds an array for each input, and so is not one of batches."""
     if not feeds.is_raw(data, ports):
         in_port_order(data, ports)
-        for port, array in zip(ports, Dataset(data, "the data", 0, rng=0)._arrays):
+        for port, array in zip(ports, Dataset(data, "the data", 0, rng=0).contents.arrays):
             port.check_shape(sources.held_by(array).shape)
 
 
@@ -64,15 +64,14 @@ def _open(
 def _wrapped(data: Any, argument: str, rng: Any, ports: Sequence[Port], options: RunOptions, default_size: int) -> Any:
     """Arrays or a callable as a data set, and anything else as it is."""
     if isinstance(data, Dataset):
-        if rng is not None and not data._is_seeded:
-            data._order.restart(rng)
+        data.contents.seed_by_default(rng)
     elif feeds.is_raw(data, ports):
         arrays = [data] if isinstance(data, (list, tuple)) and is_one_array(data, ports) else data
         size = default_size if options.batch_size is None else options.batch_size
         data = Dataset(
             arrays, argument, size, rng=rng, shuffle_rows=options.shuffle_rows if argument == "train" else None
         )
-        data._is_size_chosen = options.batch_size is not None
+        data.contents.is_size_chosen = options.batch_size is not None
     return data
 
 
@@ -90,7 +89,7 @@ def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, option: bo
 
 
 def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: Survey, objective: Objective) -> None:
-    if not data._is_size_chosen and feed.batch_count > 1 and found.adds_prior_to_total:
+    if not data.contents.is_size_chosen and feed.batch_count > 1 and found.adds_prior_to_total:
         objective.warn_once(
             "prior",
             f"the loss adds a prior or penalty to a sum over rows, and with the default batch_size={feed.order.size} "

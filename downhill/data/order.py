@@ -1,26 +1,27 @@
 """The order in which a data set hands out its batches."""
 
-import numbers
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .generators import generator_kind, plain, set_generator
+from .generators import as_rng, generator_kind, plain, set_generator
+
+SavedOrder = dict[str, Any] | None
 
 
-def as_rng(rng: Any) -> np.random.RandomState | np.random.Generator:
-    """A generator from a seed; with None, one seeded by NumPy's global generator."""
-    if rng is None:
-        rng = np.random.randint(2**32, dtype="uint32")
-    if isinstance(rng, numbers.Integral):
-        return np.random.RandomState(int(rng))
-    if not isinstance(rng, (np.random.RandomState, np.random.Generator)):
-        raise TypeError(f"rng must be an integer, a RandomState or a Generator, not {rng!r}")
-    return rng
+@dataclass
+class Place:
+    """How far a data set has been read. Batches are known by the rows at which they start."""
+
+    rng: Any
+    starts: np.ndarray
+    row_order: np.ndarray
+    position: int = 0
 
 
 class Order:
-    """A position in a shuffled list of batches, each known by the row at which it starts.
+    """Moves a ``place`` through a shuffled list of batches.
 
     With ``shuffle_rows`` the rows are permuted instead, and batches are cut from ``row_order`` in turn.
     With ``windows``, the first rows of some ranges, a shuffle visits one whole range after another.
@@ -29,80 +30,106 @@ class Order:
     mix: Any = None  # See MixedOrder.
 
     def __init__(self, rows: int, size: int, shuffle_rows: bool, windows: np.ndarray | None, rng: Any) -> None:
-        self.rows, self.size = rows, size
+        self.rows, self.size, self.windows = rows, size, windows
         self.shuffles_rows = shuffle_rows and size < rows
-        self._windows = windows
+        self.place = Place(None, np.empty(0, "int64"), np.empty(0, "int64"))
         self.restart(rng)
 
+    @property
+    def batch_count(self) -> int:
+        return len(self.place.starts)
+
     def restart(self, rng: Any) -> None:
-        self.rng: Any = as_rng(rng)
-        self.starts = np.arange(0, self.rows, self.size, dtype="int64")
-        self.row_order = np.arange(self.rows if self.shuffles_rows else 0, dtype="int64")
-        self.position = 0
+        place = self.place
+        place.rng, place.position = as_rng(rng), 0
+        place.starts = np.arange(0, self.rows, self.size, dtype="int64")
+        place.row_order = np.arange(self.rows if self.shuffles_rows else 0, dtype="int64")
         self.shuffle()
 
-    def remix(self, seed: int | None) -> None:
-        """Take up the mix that a checkpoint names, if this order is one that mixes."""
+    def rewind(self) -> None:
+        """Go back to the start of an epoch, if epochs have a fixed one."""
 
     def shuffle(self) -> None:
+        place = self.place
         if self.shuffles_rows:
-            self.row_order = self._shuffled(self.row_order)
-        elif len(self.starts) > 1:
-            self.starts = self._shuffled(self.starts)
+            place.row_order = self._shuffled(place.row_order)
+        elif len(place.starts) > 1:
+            place.starts = self._shuffled(place.starts)
 
     def _shuffled(self, rows: np.ndarray) -> np.ndarray:
         rows = rows.copy()  # Batches already handed out still refer to the old order.
-        self.rng.shuffle(rows)
-        if self._windows is None:
+        self.place.rng.shuffle(rows)
+        if self.windows is None:
             return rows
-        ranks = self.rng.permutation(len(self._windows))
-        return rows[np.argsort(ranks[np.searchsorted(self._windows, rows, side="right") - 1], kind="stable")]
+        ranks = self.place.rng.permutation(len(self.windows))
+        return rows[np.argsort(ranks[np.searchsorted(self.windows, rows, side="right") - 1], kind="stable")]
+
+    def upcoming(self, most: int) -> np.ndarray:
+        """The starts of up to ``most`` batches, from one pass over the data."""
+        place = self.place
+        return place.starts[place.position : place.position + most]
 
     def take(self, most: int, shuffle: bool = True) -> np.ndarray:
-        """The starts of up to ``most`` batches, from one pass over the data."""
-        taken = self.starts[self.position : self.position + most]
-        self.position += len(taken)
-        if self.position == len(self.starts):
-            self.position = 0
+        """Like ``upcoming``, and move past them."""
+        place, taken = self.place, self.upcoming(most)
+        place.position += len(taken)
+        if place.position == len(place.starts):
+            place.position = 0
             if shuffle:
                 self.shuffle()
         return taken
 
     def take_across_passes(self, count: int) -> np.ndarray:
-        if len(self.starts) == 1:
+        if self.batch_count == 1:
             return np.zeros(count, "int64")
         pieces = [self.take(count)]
         while count := count - len(pieces[-1]):
             pieces.append(self.take(count))
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
-    def rows_of(self, start: int) -> slice | np.ndarray:
+    def next_rows(self, shuffle: bool) -> slice | np.ndarray:
+        """Take one batch, and give its rows."""
+        row_order, start = self.place.row_order, int(self.take(1, shuffle)[0])
         span = slice(start, min(start + self.size, self.rows))
-        return self.row_order[span] if self.shuffles_rows else span
+        return row_order[span] if self.shuffles_rows else span
+
+    def saved(self) -> SavedOrder:
+        place = self.place
+        return {
+            "rows": self.rows,
+            "batch_size": self.size,
+            "position": place.position,
+            "starts": place.starts,
+            "row_order": place.row_order,
+            "rng": plain(place.rng),
+            "mix": self.mix and self.mix.seed,
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        place = self.place
+        place.position, place.starts, place.row_order = saved["position"], saved["starts"], saved["row_order"]
+        set_generator(place.rng, saved["rng"])
 
 
-def order_state(order: Order | None) -> dict[str, Any] | None:
-    if order is None or order.rng is None:
+class FixedOrder(Order):
+    """Evenly spaced batches, front to back and the same each time, so there is nothing to save."""
+
+    def __init__(self, rows: int, size: int, count: int) -> None:
+        self.rows, self.size, self.shuffles_rows = rows, size, False
+        starts = np.arange(count, dtype="int64") * -(-rows // size) // count * size
+        self.place = Place(None, starts, starts[:0])
+
+    def rewind(self) -> None:
+        self.place.position = 0
+
+    def shuffle(self) -> None:
+        pass
+
+    def saved(self) -> SavedOrder:
         return None
-    return {
-        "rows": order.rows,
-        "batch_size": order.size,
-        "position": order.position,
-        "starts": order.starts,
-        "row_order": order.row_order,
-        "rng": plain(order.rng),
-        "mix": order.mix and order.mix.seed,
-    }
 
 
-def restore_order(order: Order | None, state: dict[str, Any] | None) -> None:
-    if order is not None and state is not None:
-        order.position, order.starts, order.row_order = state["position"], state["starts"], state["row_order"]
-        set_generator(order.rng, state["rng"])
-        order.remix(state.get("mix"))  # Release 1.0.0 did not mix.
-
-
-def describe_order(state: dict[str, Any] | None) -> str | None:
+def describe_order(state: SavedOrder) -> str | None:
     """What must agree between a saved order and the one that resumes it."""
     if state is None:
         return None

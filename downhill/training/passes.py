@@ -8,7 +8,6 @@ import numpy as np
 
 from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
-from ..data.order import order_state, restore_order
 from ..engines import Runner
 from ..engines.protocol import Outcome
 from ..step import HEALTHY
@@ -126,13 +125,13 @@ class Passes:
 
     def saved(self) -> Snapshot:
         values, weights = self.unfinished()
-        return {"unfinished": {"values": values, "weights": weights}, "train_order": order_state(self.feed.order)}
+        return {"unfinished": {"values": values, "weights": weights}, "train_order": self.feed.saved()}
 
     def restore(self, saved: Snapshot) -> None:
         self.values, self.weights = saved["unfinished"]["values"].copy(), saved["unfinished"]["weights"].copy()
         self.filled = len(self.weights)
         self.feed.skip(self.filled)
-        restore_order(self.feed.order, saved["train_order"])
+        self.feed.restore(saved["train_order"])
 
     def close_early(self) -> np.ndarray:
         """End the epoch where it stands."""

@@ -4,13 +4,12 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
-from ..data.order import order_state, restore_order
+from ..data.order import SavedOrder
 from ..engines import Runner
 from .comparison import Comparison, Effort, Samples
 from .interrupts import InterruptGuard
@@ -61,20 +60,20 @@ class Validator:
     def __init__(self, model: Model, feed: Feed, guard: InterruptGuard) -> None:
         self._model, self.feed, self._guard = model, feed, guard
         self._passes = _SampledPasses(model.evaluation.runner, feed, guard)
-        self._has_fixed_data = not feed.runs_user_code and order_state(feed.order) is None
+        self._has_fixed_data = feed.is_fixed
         self.is_noisy = model.evaluation.is_random or not self._has_fixed_data
-        self._order_before: dict[str, Any] | None = None
+        self._order_before: SavedOrder = None
 
-    def saved(self) -> dict[str, Any] | None:
+    def saved(self) -> SavedOrder:
         """The position in the data, as if a validation that is under way had not begun."""
-        return self._order_before or order_state(self.feed.order)
+        return self._order_before or self.feed.saved()
 
-    def restore(self, saved: dict[str, Any] | None) -> None:
-        restore_order(self.feed.order, saved)
+    def restore(self, saved: SavedOrder) -> None:
+        self.feed.restore(saved)
 
     @contextmanager
     def _reading(self, runner: Runner, rival: Runner | None = None, moves_on: bool = True) -> Iterator[_SampledPasses]:
-        passes, self._order_before = self._passes, order_state(self.feed.order)
+        passes, self._order_before = self._passes, self.feed.saved()
         passes.runner, passes.rival, passes.samples = runner, rival, None
         passes.rewind()
         try:
@@ -83,7 +82,7 @@ class Validator:
             if moves_on:
                 self._order_before = None
         finally:
-            restore_order(self.feed.order, self._order_before)
+            self.feed.restore(self._order_before)
             self._order_before = None
 
     def measure(self, best: Best | None) -> Validation:
