@@ -1,1 +1,1 @@
-"""The search of L-BFGS, in plain NumPy: rounds of SciPy's method, each in units that it has measured."""
+"""Searches of the full batch, by L-BFGS and by least squares, and the fits that are built on them."""

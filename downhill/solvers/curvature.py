@@ -63,13 +63,13 @@ def first_guess(landscape: Landscape, point: Point) -> Curvature:
     if sizes.all():
         return guess
     if len(sizes) <= _MOST_FOR_A_FIRST_MATRIX:
-        return _measure_matrix(landscape, point, guess)
+        return measure_matrix(landscape, point, guess)
     return _equilibrate(landscape, point, guess, len(sizes) > _MOST_FOR_A_MATRIX)
 
 
 def measure(landscape: Landscape, point: Point, guess: Curvature) -> Curvature:
     if len(point.x) <= _MOST_FOR_A_MATRIX:
-        return _measure_matrix(landscape, point, guess)
+        return measure_matrix(landscape, point, guess)
     found = _equilibrate(landscape, point, guess, False)
     slope = point.gradient * found.units * is_free(landscape, point)
     direction = slope / scipy.linalg.norm(slope, check_finite=False)
@@ -143,7 +143,7 @@ def _is_rough(gradient: np.ndarray, change: np.ndarray, bend: np.ndarray) -> np.
     return abs(bend) >= np.maximum(abs(change), abs(gradient)) / 4
 
 
-def _measure_matrix(landscape: Landscape, point: Point, guess: Curvature) -> Curvature:
+def measure_matrix(landscape: Landscape, point: Point, guess: Curvature) -> Curvature:
     """Probe each weight, and again until the probe has about the length that its own result asks for."""
     count, gradient = len(point.x), point.gradient
     found, hessian = Curvature(guess.units.copy()), np.zeros((count, count))
