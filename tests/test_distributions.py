@@ -103,6 +103,15 @@ def test_categorical_takes_its_shape_from_the_chances():
         assert_follows(sample, st.rv_discrete(values=(range(5), row)))
 
 
+@only_pytensor
+def test_truncated_normal_of_pymc_far_from_its_mean():
+    op = pytest.importorskip("pymc.distributions.continuous").truncated_normal
+    limits = np.array([(-1, 4), (-np.inf, 0.5), (101, np.inf), (-200.1, -200), (-np.inf, np.inf)])
+    samples = drawn(op, [np.array(1.0), np.array(2.0), *limits.T], (COUNT, len(limits)))
+    for sample, pair in zip(samples.T, limits):
+        assert_follows(sample, st.truncnorm(*(pair - 1) / 2, 1, 2))
+
+
 def test_dirichlet():
     concentrations = np.array([0.3, 2, 5])
     samples = drawn(KINDS.dirichlet, [concentrations], (COUNT,), shape=(COUNT, 3))

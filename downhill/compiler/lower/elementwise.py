@@ -16,12 +16,17 @@ from ..ir.sizes import Sizes, now
 from ..refusals import Misfit, Uncovered
 from .folding import ON_SIZES
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
+from .scalar_loops import iterate
 
 Item = TypeVar("Item")
 
+_LOOPS = ("ScalarLoop", "Grad2F1Loop")
+# Bessel functions of the orders 0 and 1, which are ten times as fast as those of any order.
+_BY_ORDER = {Fn.IV: (Fn.I0, Fn.I1), Fn.IVE: (Fn.I0E, Fn.I1E)}
+
 
 def is_covered(scalar_op: object) -> bool:
-    return op_name(scalar_op) in OF_SCALAR_OP or op_name(scalar_op) in ("Composite", "Second")
+    return op_name(scalar_op) in OF_SCALAR_OP or op_name(scalar_op) in ("Composite", "Second", *_LOOPS)
 
 
 def _fold(function: Fn, apply: Callable[..., Item], args: Sequence[Item]) -> Item:
@@ -45,6 +50,8 @@ def _elementwise(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, tensors = low.build, low.tensors(node, args)
     if not IS_AESARA:
         _refuse_undeclared_broadcast(node, tensors)
+    if name in _LOOPS:
+        return iterate(low, node, tensors)
     if name == "Second":
         shape = build.common_shape([each.shape for each in tensors], "fill")
         return build.broadcast(build.cast(tensors[1], dtype), shape)
@@ -83,6 +90,9 @@ def apply(build: Builder, function: Fn, args: Sequence[Node], dtype: str) -> Nod
         shape = build.common_shape([arg.shape for arg in args], "a power")
         return build.broadcast(_power(build, build.cast(args[0], dtype), args[1]), shape)
     args = [build.cast(arg, dtype) for arg in args]
+    if function in _BY_ORDER and args[0].number in (-1, 0, 1):
+        shape = build.common_shape([arg.shape for arg in args], "a Bessel function")
+        return build.broadcast(build.map(_BY_ORDER[function][args[0].number != 0], args[1]), shape)
     return args[0] if function in (Fn.CAST, Fn.COPY) else _fold(function, functools.partial(build.map, function), args)
 
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 
 PREFIX = "downhill_scipy_"
-_REAL_SIGNATURE = b"double (double, int __pyx_skip_dispatch)"
+_REAL_SIGNATURE = rb"double \((double, )+int __pyx_skip_dispatch\)"
 
 
 def needed_by(machine_code: bytes) -> Iterator[tuple[str, int]]:
     """The symbol and the address of each function that an object file refers to."""
-    for name in set(re.findall(rb"%b([a-z0-9]+)" % PREFIX.encode(), machine_code)):
+    for name in set(re.findall(rb"%b([a-z0-9_]+)" % PREFIX.encode(), machine_code)):
         yield PREFIX + name.decode(), _address(name.decode())
 
 
@@ -24,6 +24,6 @@ def _address(name: str) -> int:
     (capsule,) = (
         capsule
         for key, capsule in cython_special.__pyx_capi__.items()
-        if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key) and signature_of(capsule) == _REAL_SIGNATURE
+        if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key) and re.fullmatch(_REAL_SIGNATURE, signature_of(capsule))
     )
-    return pointer_in(capsule, _REAL_SIGNATURE)
+    return pointer_in(capsule, signature_of(capsule))

@@ -1,4 +1,4 @@
-"""Branch-free ``erf`` and ``erfc`` for vectors, from polynomials that are fitted when a kernel is written."""
+"""Branch-free error functions for vectors, from polynomials that are fitted when a kernel is written."""
 
 import functools
 from collections.abc import Callable
@@ -44,10 +44,15 @@ def _tail_coefficients(dtype: str) -> list[float]:
     return _fit(flattened, _TAIL_TERMS[dtype])
 
 
+def _excess(size: Value) -> Value:
+    """``erfcx(size) * (1 + 2 * size) - 1``, for a finite size."""
+    return polynomial((size - _CENTRE) / (size + _CENTRE), _tail_coefficients(size.dtype))
+
+
 def _tail(x: Value) -> Value:
     """``erfc(abs(x))``."""
     size = clamp(abs(x), None, _LARGEST)
-    excess = polynomial((size - _CENTRE) / (size + _CENTRE), _tail_coefficients(x.dtype))
+    excess = _excess(size)
     square = size * size
     lost = size.intrinsic("fma", -size, square)  # What rounding added to the square, which exp would magnify.
     rough = exp(-square) / size.multiply_add(2, 1)
@@ -62,6 +67,14 @@ def _small(x: Value) -> Value:
 def erfc(x: Value) -> Value:
     tail = _tail(x)
     return (abs(x) < 0.5).select(1 - _small(x), (x < 0).select(2 - tail, tail))
+
+
+def erfcx(x: Value) -> Value:
+    positive = _excess(clamp(abs(x), None, 1e30)).multiply_add(0.5, 0.5) / (abs(x) + 0.5)
+    size = clamp(abs(x), None, _LARGEST)
+    square = size * size
+    growth = exp(square) * size.intrinsic("fma", size, -square).multiply_add(2, 2)
+    return (x < 0).select(growth - positive, positive)
 
 
 def erf(x: Value) -> Value:

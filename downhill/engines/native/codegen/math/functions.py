@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...runtime import externals
-from ..frame import Frame, Variable
-from ..vector import INT32, Value, declared, llvm_type
-from . import error_function, transcendental
+from ..frame import Frame
+from ..vector import Value
+from . import error_function, gamma_function, incomplete, transcendental
+from .lanes import in_scipy, lane_by_lane, mostly
 from .transcendental import exp, expm1, log, log1p
 
 
@@ -43,7 +43,7 @@ def _divide_whole(a: Value, b: Value) -> tuple[Value, Value]:
 def _remainder(frame: Frame, a: Value, b: Value) -> Value:
     if not a.is_float:
         return _divide_whole(a, b)[1]
-    truncated = _lane_by_lane("fmod", frame, a, b)
+    truncated = lane_by_lane("fmod", frame, a, b)
     return _wraps(truncated, b).select(truncated + b, truncated).intrinsic("copysign", b)
 
 
@@ -56,7 +56,7 @@ def _floor_divide(frame: Frame, a: Value, b: Value) -> Value:
     if not a.is_float:
         return _divide_whole(a, b)[0]
     # From the exact remainder, since the quotient may round up to a whole number, as 1.0 / 0.1 does.
-    truncated = _lane_by_lane("fmod", frame, a, b)
+    truncated = lane_by_lane("fmod", frame, a, b)
     whole = ((a - truncated) / b).intrinsic("rint")
     whole = _wraps(truncated, b).select(whole - 1, whole)
     return (b == 0).select(a / b, whole.intrinsic("copysign", a / b))
@@ -66,54 +66,25 @@ def _rounding(name: str) -> Callable[[Value], Value]:
     return lambda x: x.intrinsic(name) if x.is_float else x
 
 
-def _lane_by_lane(symbol: str, frame: Frame, *args: Value) -> Value:
-    """A function of the C library or of SciPy, in float64."""
-    dtype, builder = args[0].dtype, frame.builder
-    wide = [arg.cast("float64") for arg in args[0].match(*args[1:])]
-    extra = [INT32(0)] if symbol.startswith(externals.PREFIX) else []
-
-    def call(values: list[Value]) -> Value:
-        return values[0].like(
-            declared(builder, symbol, llvm_type("float64"), [*(each.llvm for each in values), *extra])
-        )
-
-    if not (lanes := wide[0].lanes):
-        return call(wide).cast(dtype)
-    spilled = [frame.scratch(lanes, "float64") for _ in wide]
-    for memory, value in zip(spilled, wide):
-        memory.store(0, value)
-    with frame.loop(0, lanes) as lane:
-        spilled[0].store(lane, call([memory.load(lane) for memory in spilled]))
-    return spilled[0].load(0, lanes).cast(dtype)
-
-
-def _mostly(frame: Frame, applies: Value, fast: Value, symbol: str, *args: Value) -> Value:
-    """``fast`` where it ``applies``; the rare vector with other lanes gets those from a scalar function."""
-    result = Variable(frame, fast)
-    with frame.when((~applies).across(operator.or_), likely=False):
-        result.set(applies.select(fast, _lane_by_lane(symbol, frame, *args)))
-    return result.get()
-
-
 def _sine(frame: Frame, x: Value, symbol: str) -> Value:
     fast = transcendental.sine(x, symbol == "cos")
-    return _mostly(frame, ~(abs(x) > transcendental.SINE_LIMIT), fast, symbol, x)
+    return mostly(frame, ~(abs(x) > transcendental.SINE_LIMIT), fast, symbol, x)
 
 
 def _logarithm(frame: Frame, x: Value, base: int) -> Value:
     """Exact at the powers of the base, where a floor or a ceiling would make much of the last digit."""
     fast = log(x) * (1 / math.log(base))
     is_near_whole = abs(fast - fast.intrinsic("rint")) < abs(fast) * (8 * float(np.finfo(x.dtype).eps))
-    return _mostly(frame, ~is_near_whole, fast, f"log{base}", x)
+    return mostly(frame, ~is_near_whole, fast, f"log{base}", x)
 
 
 def _power(frame: Frame, base: Value, exponent: Value) -> Value:
     if base.dtype == "float64" or not (base.lanes or exponent.lanes):
-        return _lane_by_lane("pow", frame, base, exponent)
+        return lane_by_lane("pow", frame, base, exponent)
     base, exponent = base.match(exponent)
     fast = exp(exponent.cast("float64") * log(base.cast("float64"))).cast(base.dtype)
     applies = (base >= 0) & (fast == fast) & ((base > 0) | (exponent > 0))
-    return _mostly(frame, applies, fast, "pow", base, exponent)
+    return mostly(frame, applies, fast, "pow", base, exponent)
 
 
 def _log1mexp(x: Value) -> Value:
@@ -131,6 +102,7 @@ PURE: dict[str, Callable[..., Value]] = {
     "equal": operator.eq,
     "erf": error_function.erf,
     "erfc": error_function.erfc,
+    "erfcx": error_function.erfcx,
     "exp": exp,
     "expm1": expm1,
     "floor": _rounding("floor"),
@@ -169,22 +141,33 @@ PURE: dict[str, Callable[..., Value]] = {
     "xor": operator.xor,
 }
 _FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "exp2", "sinh", "tan")
-_FROM_SCIPY = ("erfcinv", "erfcx", "erfinv", "gamma", "gammaln", "i0", "i1", "j0", "j1", "psi")
 # These may branch or call out, so they need the frame.
 FRAMED: dict[str, Callable[..., Value]] = {
-    **{name: functools.partial(_lane_by_lane, name) for name in _FROM_C},
-    **{name: functools.partial(_lane_by_lane, externals.PREFIX + name) for name in _FROM_SCIPY},
+    **{name: functools.partial(lane_by_lane, name) for name in _FROM_C},
+    "betainc": incomplete.betainc,
+    "betainc_slope": incomplete.betainc_slope,
+    "chi2sf": lambda frame, x, freedom: incomplete.gammainc(frame, freedom / 2, (x < 0).select(0, x / 2), True),
     "cos": functools.partial(_sine, symbol="cos"),
     "floor_divide": _floor_divide,
+    "gammainc": incomplete.gammainc,
+    "gammainc_slope": incomplete.gammainc_slope,
+    "gammaincc": functools.partial(incomplete.gammainc, is_upper=True),
+    "gammaincc_slope": lambda frame, shape, x: -incomplete.gammainc_slope(frame, shape, x),
+    "gammaln": gamma_function.gammaln,
     "log10": functools.partial(_logarithm, base=10),
     "log2": functools.partial(_logarithm, base=2),
     "power": _power,
+    "psi": gamma_function.psi,
     "remainder": _remainder,
     "sin": functools.partial(_sine, symbol="sin"),
+    "trigamma": gamma_function.trigamma,
 }
 
 
 def apply(frame: Frame, function: str, args: list[Value], dtype: str) -> Value:
+    """A function that has no entry above is the one of that name in ``scipy.special``."""
     if function == "cast":
         return args[0].cast(dtype)
-    return PURE[function](*args) if function in PURE else FRAMED[function](frame, *args)
+    if function in PURE:
+        return PURE[function](*args)
+    return FRAMED[function](frame, *args) if function in FRAMED else lane_by_lane(in_scipy(function), frame, *args)

@@ -1,0 +1,32 @@
+"""A loop that each element runs by itself, as a series or a continued fraction is summed."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .functions import Fn
+from .nodes import Whole
+
+
+class Operation(NamedTuple):
+    """One value of a round. Values are numbered: the states, the constants, and then the operations."""
+
+    function: Fn
+    dtype: str
+    args: tuple[int, ...]  # Without any, the value is ``number``.
+    number: float = 0
+
+
+class Round(NamedTuple):
+    operations: tuple[Operation, ...]
+    states: tuple[int, ...]  # The values that the states take next.
+    until: int | None  # The value that ends an element's loop.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Iteration(Whole):
+    """The arguments are vectors: the most rounds, the first states, and the constants.
+
+    The outputs are the last states, and with ``until`` whether that ended the loop.
+    """
+
+    round: Round

@@ -1,0 +1,53 @@
+"""PyTensor's ``ScalarLoop``, in which it writes the gradients of the incomplete and hypergeometric functions."""
+
+from collections.abc import Sequence
+
+from ...symbolic.library import Apply
+from ..ir.builder import Builder
+from ..ir.functions import Fn
+from ..ir.iteration import Iteration, Operation, Round
+from ..ir.nodes import Map, Node, Output, Slot, Virtual, in_order
+from ..ir.sizes import count
+from ..refusals import Uncovered
+from .lowering import Lowering
+
+
+def _round_of(low: Lowering, loop: Apply) -> Round:
+    op = getattr(loop.op, "scalar_op", loop.op)
+    given = [Slot((), (), each.type.dtype, place) for place, each in enumerate(op.inputs)]
+    lowered = low.inner(op.inputs, given).graph(op.outputs)
+    results = [low.tensor(value, variable).base for value, variable in zip(lowered, op.outputs)]
+    numbers: dict[Node, int] = {node: place for place, node in enumerate(given)}
+    operations = []
+    for node in in_order(results, numbers):
+        if isinstance(node, Map):
+            operations.append(Operation(node.function, node.dtype, tuple(numbers[arg] for arg in node.args)))
+        elif node.number is not None:
+            operations.append(Operation(Fn.COPY, node.dtype, (), node.number))
+        else:
+            raise Uncovered(f"a loop within {op}")
+        numbers[node] = len(numbers)
+    states = [numbers[each] for each in results]
+    until = states.pop() if op.is_while else None
+    return Round(tuple(operations), tuple(states), until)
+
+
+def _in_memory(build: Builder, x: Node) -> Node:
+    """A vector that is either dense or one stored value."""
+    if not any(x.strides):
+        return build.broadcast(build.dense(build.arrange(x, [])), x.shape)
+    return build.dense(x) if isinstance(x.base, Virtual) or x.strides != (1,) else x
+
+
+def iterate(low: Lowering, loop: Apply, args: Sequence[Node]) -> list[Node]:
+    build = low.build
+    shape = build.common_shape([arg.shape for arg in args], "an elementwise operation")
+    dtypes = [each.type.dtype for each in loop.outputs]
+    if 0 in shape:
+        return [build.full(0, shape, dtype) for dtype in dtypes]
+    flat = (count(shape),)
+    inner = getattr(loop.op, "scalar_op", loop.op).inputs
+    typed = [build.cast(arg, dtype) for arg, dtype in zip(args, ["int64", *(each.type.dtype for each in inner)])]
+    vectors = tuple(_in_memory(build, build.reshape(build.broadcast(arg, shape), flat)) for arg in typed)
+    whole = build.add(Iteration(vectors, flat, dtypes[0], _round_of(low, loop)))
+    return [build.reshape(build.add(Output((whole,), flat, dtype, n)), shape) for n, dtype in enumerate(dtypes)]

@@ -1,0 +1,39 @@
+"""Emits a loop that each lane of a vector runs until its own result has converged."""
+
+import operator
+
+from ....compiler.plan.element_rounds import Rounds
+from .frame import Frame, Variable, emit_code
+from .math import functions
+
+
+@emit_code.register
+def _emit(code: Rounds, frame: Frame) -> None:
+    lanes, (operations, next_states, until) = frame.target.vector_bytes // 8, code.round
+    with frame.loop(frame.first, frame.end, lanes) as start:
+        mask = frame.mask(frame.end - start, lanes)  # Also for full vectors, so that the long body is written once.
+        loaded = []
+        for ref, dtype in code.inputs:
+            assert ref.buffer is not None
+            buffer = frame.buffer(ref.buffer, dtype).shifted(frame.length(ref.offset))
+            loaded.append(buffer.load(start, lanes, mask) if ref.strides[0] else buffer.load(0))
+        most, *values = loaded
+        states = [Variable(frame, each.spread(lanes)) for each in values[: len(next_states)]]
+        has_converged = Variable(frame, frame.number([False] * lanes, "bool"))
+        is_open, rounds = Variable(frame, (most > 0).spread(lanes) & mask), Variable(frame, frame.number(0))
+        with frame.repeat_while(lambda: is_open.get().across(operator.or_)):
+            values[: len(states)] = [state.get() for state in states]
+            for function, dtype, args, number in operations:
+                given = [values[arg] for arg in args]
+                values.append(
+                    functions.apply(frame, function.label, given, dtype) if args else frame.number(number, dtype)
+                )
+            for state, place in zip(states, next_states):
+                state.set(is_open.get().select(values[place], state.get()))
+            if until is not None:
+                has_converged.set(has_converged.get() | (is_open.get() & values[until]))
+            rounds.set(rounds.get() + 1)
+            is_open.set(is_open.get() & ~has_converged.get() & (rounds.get() < most))
+        for index, ref, dtype in code.outputs:
+            assert ref.buffer is not None
+            frame.buffer(ref.buffer, dtype).store(start, [*states, has_converged][index].get(), mask)
