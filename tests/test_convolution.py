@@ -188,3 +188,11 @@ def test_images_that_do_not_fit_are_named(shape, message, on):
 def test_bad_settings_are_refused(misuse):
     with pytest.raises(ValueError, match=r"must|needs"):
         misuse(T.dtensor4())
+
+
+def test_gradient_through_added_axes():
+    signal, taps = T.dvector(), T.dvector()
+    result = conv2d(signal[None, None, None], taps[None, None, None])[0, 0, 0]
+    loss = pool_2d(T.shape_padright(result), (2, 1), mode="sum").sum()
+    found = by_library(grad(loss, [signal, taps]), {signal: np.arange(4.0), taps: np.array([1.0, 10])})
+    assert [each.tolist() for each in found] == [[10, 11, 11, 1], [6, 3]]

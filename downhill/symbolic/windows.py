@@ -3,11 +3,12 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from .library import Apply, Variable, module, tensor
+from .library import IS_AESARA, Apply, Variable, module, tensor
 
 Op: Any = module("graph.op").Op
 
@@ -86,7 +87,7 @@ class ArrayOp(Op):
     def make_node(self, *inputs: Any) -> Apply:
         arrays = [tensor.as_tensor_variable(each) for each in inputs[: self.arrays]]
         dtype = module("scalar").upcast(*(each.dtype for each in arrays))
-        lengths = [tensor.as_tensor_variable(each).astype("int64") for each in inputs[self.arrays :]]
+        lengths = [_as_length(each) for each in inputs[self.arrays :]]
         known = [[np.nan if length is None else length for length in each.type.shape] for each in arrays]
         shape = self.result_shape(known, [getattr(each, "data", np.nan) for each in lengths])
         result = tensor.TensorType(dtype, [int(length) if length >= 1 else None for length in shape])()
@@ -105,9 +106,22 @@ class ArrayOp(Op):
 
     def pullback(self, inputs: Sequence[Variable], outputs: Any, gradients: Sequence[Variable]) -> list[Variable]:
         disconnected = [module("gradient").DisconnectedType()() for _ in inputs[self.arrays :]]
-        return [*self.gradients(gradients[0], *inputs[: self.arrays]), *disconnected]
+        arrays = inputs[: self.arrays]
+        return [*map(_with_ones_of, arrays, self.gradients(gradients[0], *arrays)), *disconnected]
 
     L_op = pullback
+
+
+def _as_length(length: Any) -> Variable:
+    """A number stays a constant, from which the static shape of the result follows."""
+    return tensor.as_tensor_variable(np.int64(length) if isinstance(length, Integral) else length).astype("int64")
+
+
+def _with_ones_of(x: Variable, gradient: Variable) -> Variable:
+    """Aesara drops an axis that was added to ``x`` only if its gradient is known to have length one there too."""
+    pairs = enumerate(zip(x.type.shape, gradient.type.shape))
+    unknown = [axis for axis, (length, found) in pairs if length == 1 and found is None]
+    return module("tensor.shape").specify_broadcastable(gradient, *unknown) if IS_AESARA and unknown else gradient
 
 
 def last_lengths(x: Variable, count: int) -> list[Any]:
