@@ -59,3 +59,13 @@ def compilations(monkeypatch):
     seen, lower = [], Program._new_plan
     monkeypatch.setattr(Program, "_new_plan", lambda *args: seen.append(args) or lower(*args))
     return seen
+
+
+@pytest.fixture(scope="session")
+def theano():
+    import downhill
+
+    downhill.use_theano_names()
+    import theano
+
+    return theano

@@ -1,15 +1,13 @@
-"""Theano's names, and programs that use them."""
+"""Theano's names for tensors, graphs and settings."""
 
-import importlib
 import os
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
-from support import JAX, bowl, by_library, run_python
+from support import INTERPRETED, JAX, bowl, by_library, run_python
 
 import downhill
 from downhill.symbolic import NAME, tensor
@@ -17,14 +15,9 @@ from downhill.theano.table import MODULES
 
 A = np.array([[1.0, -2, 0.5], [-0.25, 4, 3]])
 P = scipy.special.softmax(A, axis=1)
+R = np.random.default_rng(0)
+B, C, TALL, SQUARE = (R.normal(size=shape) for shape in [(2, 3, 4, 5), (2, 6, 5, 3), (5, 2), (3, 3)])
 pytestmark = pytest.mark.filterwarnings("error")
-
-
-@pytest.fixture(scope="module")
-def theano():
-    downhill.use_theano_names()
-    return importlib.import_module("theano")
-
 
 MEANINGS = {
     "softmax": (lambda T, a: T.nnet.softmax(a), P),
@@ -45,6 +38,53 @@ MEANINGS = {
     "batched_dot": (lambda T, a: T.batched_dot(a[:, :, None] * a[:, None], a), A * (A**2).sum(1, keepdims=True)),
     "Rop": (lambda T, a: T.Rop(a**2, a, a), 2 * A**2),
     "nlinalg": (lambda T, a: T.nlinalg.trace(T.nlinalg.matrix_inverse(a[:, :2])), np.trace(np.linalg.inv(A[:, :2]))),
+    "batched_dot, 1 and 1": (lambda T, a: T.batched_dot(a[0], a[1]), A[0] * A[1]),
+    "batched_dot, 1 and 4": (lambda T, a: T.batched_dot(a[:, 0], B), np.einsum("b,bijk->bijk", A[:, 0], B)),
+    "batched_dot, 2 and 1": (lambda T, a: T.batched_dot(a, a[:, 0]), A * A[:, :1]),
+    "batched_dot, 2 and 2": (lambda T, a: T.batched_dot(a, P), (A * P).sum(1)),
+    "batched_dot, 4 and 2": (lambda T, a: T.batched_dot(C, a), np.einsum("bijk,bk->bij", C, A)),
+    "batched_dot, 4 and 4": (lambda T, a: T.batched_dot(B, C), np.einsum("bijk,blkm->bijlm", B, C)),
+    "batched_tensordot": (
+        lambda T, a: T.batched_tensordot(B, C, [[1, -1], [3, 2]]),
+        np.einsum("bijk,blki->bjl", B, C),
+    ),
+    "batched_tensordot, a count": (lambda T, a: T.batched_tensordot(C, a, 1), np.einsum("bijk,bk->bij", C, A)),
+    "batched_tensordot, none": (lambda T, a: T.batched_tensordot(a, a, 0), A[:, :, None] * A[:, None]),
+    "no axes": (lambda T, a: T.stack([f(a, axis=[]) for f in (T.max, T.min, T.argmax, T.argmin)]), [4, -2, 4, 1]),
+    "one axis": (lambda T, a: T.max(a, 1, keepdims=True) + T.max_and_argmax(a, ())[1], [[5], [8]]),
+    "tile": (lambda T, a: T.tile(a, (2, 3), ndim=3), np.tile(A, (1, 2, 3))),
+    "tile by a vector": (lambda T, a: T.tile(a, a[1, 1:].astype("int64"), ndim=3), np.tile(A, (1, 4, 3))),
+    "Elemwise": (lambda T, a: T.Elemwise(T.mul.scalar_op)(a, a), A**2),
+    "DimShuffle": (lambda T, a: T.DimShuffle((0, 0), (1, "x", 0))(a), A.T[:, None]),
+    "Assert": (lambda T, a: T.opt.Assert("too low")(a, a.min() > -3), A),
+    "selu": (lambda T, a: T.nnet.selu(a), 1.0507009873554805 * np.where(A > 0, A, 1.6732632423543772 * np.expm1(A))),
+    "ultra_fast_sigmoid": (
+        lambda T, a: T.nnet.ultra_fast_sigmoid(a[0] * [0, -1, -8] + [-7, 0, 0]),
+        [(1 - 0.99505475368673) / 2, 0.875, (1 - 0.935409070603099 - 0.3 * 0.0458812946797165) / 2],
+    ),
+    "sigmoid_binary_crossentropy": (
+        lambda T, a: T.nnet.sigmoid_binary_crossentropy(300 * a, P),
+        -P * scipy.special.log_expit(300 * A) - (1 - P) * scipy.special.log_expit(-300 * A),
+    ),
+    "its gradient at zero": (
+        lambda T, a: T.grad(T.nnet.sigmoid_binary_crossentropy(a - 1, P).sum(), a),
+        scipy.special.expit(A - 1) - P,
+    ),
+    "1hot": (lambda T, a: T.nnet.crossentropy_categorical_1hot(T.nnet.softmax(a), [2, 0]), -np.log([P[0, 2], P[1, 0]])),
+    "softmax_1hot": (lambda T, a: T.nnet.crossentropy_softmax_1hot(a, [0, 1])[0], -np.log(np.diag(P))),
+    "extract_diag": (lambda T, a: T.nlinalg.alloc_diag(T.nlinalg.extract_diag(a)), np.diag([1, 4])),
+    "qr": (lambda T, a: T.concatenate(T.nlinalg.qr(TALL)), np.concatenate(np.linalg.qr(TALL))),
+    "qr, r": (lambda T, a: T.nlinalg.qr(TALL, "r"), np.linalg.qr(TALL, "r")),
+    "qr, complete": (lambda T, a: T.nlinalg.qr(TALL, "complete")[0], np.linalg.qr(TALL, "complete")[0]),
+    "eigh": (lambda T, a: T.nlinalg.eigh(SQUARE)[0], np.linalg.eigvalsh(SQUARE, "L")),
+    "eigh, U": (lambda T, a: T.nlinalg.eigh(SQUARE, "U")[0], np.linalg.eigvalsh(SQUARE, "U")),
+    "lower": (lambda T, a: T.slinalg.solve_lower_triangular(SQUARE, a.T), np.linalg.solve(np.tril(SQUARE), A.T)),
+    "upper": (
+        lambda T, a: T.slinalg.Solve(A_structure="upper_triangular")(SQUARE, a[0]),
+        np.linalg.solve(np.triu(SQUARE), A[0]),
+    ),
+    "Solve": (lambda T, a: T.slinalg.Solve(lower=True)(SQUARE, a[0]), np.linalg.solve(SQUARE, A[0])),
+    "Cholesky": (lambda T, a: T.slinalg.Cholesky(lower=False)(a @ a.T), scipy.linalg.cholesky(A @ A.T)),
 }
 
 
@@ -52,7 +92,133 @@ MEANINGS = {
 def test_meaning(name, theano):
     build, expected = MEANINGS[name]
     a = theano.tensor.dmatrix()
-    np.testing.assert_allclose(by_library([build(theano.tensor, a)], {a: A})[0], expected, rtol=1e-12)
+    (found,) = by_library([build(theano.tensor, a)], {a: A})
+    assert found.shape == np.shape(expected)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["selu", "ultra_fast_sigmoid", "elu", "hard_sigmoid", "softsign"])
+def test_activation_keeps_float32(name, theano):
+    assert getattr(theano.tensor.nnet, name)(theano.tensor.fvector()).dtype == "float32"
+
+
+def test_relu_of_an_array_is_an_array(theano):
+    found = theano.tensor.nnet.relu(A.astype("float32"))
+    assert found.dtype == "float32" and found.tolist() == np.maximum(A, 0).tolist()
+
+
+def test_hierarchical_softmax(theano):
+    w1, b1, w2, b2 = (R.normal(size=shape) for shape in [(3, 2), (2,), (2, 3, 4), (2, 4)])
+    within = scipy.special.softmax(np.einsum("bi,cio->bco", A, w2) + b2, axis=2)
+    expected = (scipy.special.softmax(A @ w1 + b1, axis=1)[:, :, None] * within).reshape(2, 8)[:, :7]
+    a, target = theano.tensor.dmatrix(), theano.tensor.lcol()
+    outputs = [theano.tensor.nnet.h_softmax(a, 2, 7, 2, 4, w1, b1, w2, b2, each) for each in (None, target)]
+    whole, picked = by_library(outputs, {a: A, target: np.array([[6], [1]])})
+    np.testing.assert_allclose(whole, expected, rtol=1e-12)
+    np.testing.assert_allclose(picked, expected[[0, 1], [6, 1]], rtol=1e-12)
+
+
+@pytest.mark.parametrize(("axes", "over"), [("per-activation", (0,)), ("spatial", (0, 2, 3)), ((3, 0), (0, 3))])
+@pytest.mark.parametrize("keepdims", [False, True])
+def test_batch_normalization(axes, over, keepdims, theano):
+    bn, x = theano.tensor.nnet.bn, theano.tensor.dtensor4()
+    mean, variance, unbiased = (B.mean(over, keepdims=True), *(B.var(over, ddof=i, keepdims=True) for i in (0, 1)))
+    gamma, beta, old_mean, old_variance = R.uniform(1, 2, (4, *mean.shape))
+    shape = mean.shape if keepdims else mean.squeeze().shape
+    given = [theano.shared(each.reshape(shape)) for each in (gamma, beta, old_mean, old_variance)]
+    outputs = [*bn.batch_normalization_train(x, *given[:2], axes, 0.01, 0.25, *given[2:])]
+    result, *statistics, tested = by_library([*outputs, bn.batch_normalization_test(x, *given, axes, 0.01)], {x: B})
+    np.testing.assert_allclose(result, (B - mean) / np.sqrt(variance + 0.01) * gamma + beta, rtol=1e-12)
+    np.testing.assert_allclose(tested, (B - old_mean) / np.sqrt(old_variance + 0.01) * gamma + beta, rtol=1e-12)
+    expected = [mean, (variance + 0.01) ** -0.5, 0.75 * old_mean + mean / 4, 0.75 * old_variance + unbiased / 4]
+    np.testing.assert_allclose(statistics, np.reshape(expected, (4, *shape)), rtol=1e-12)
+
+
+def test_failed_checks_raise(theano):
+    T, a = theano.tensor, theano.tensor.dmatrix()
+    with pytest.raises(AssertionError, match="too low"):
+        by_library([T.opt.Assert("too low")(a, a.min() > 0)], {a: A})
+    with pytest.raises(np.linalg.LinAlgError):
+        by_library([T.slinalg.cholesky(-a @ a.T)], {a: A})
+    with pytest.raises(ValueError, match="the batch"):
+        T.batched_tensordot(a, a, [[0], [0]])
+    with pytest.raises(ValueError, match="ndim=1"):
+        T.tile(a, (2,), ndim=1)
+
+
+def test_variables_are_true_but_for_comparisons(theano):
+    a = theano.tensor.dmatrix()
+    assert a and a + 1 and theano.shared(np.zeros(2)) and theano.tensor.constant(0) and theano.tensor.gt(a, 0)
+    assert theano.sparse.csr_matrix()
+    for comparison in (a < 0, a <= 0, a > 0, a >= 0):
+        with pytest.raises(TypeError):
+            bool(comparison)
+
+
+def test_types_take_broadcast_flags(theano):
+    T = theano.tensor
+    assert T.TensorType("float32", (0, 1)) == T.fcol == T.tensor("float32", broadcastable=[False, True]).type
+    assert T.tensor("int32", (0,), name="labels").name == "labels"
+    assert isinstance(T.matrix().type, T.TensorType) and not isinstance(T.matrix(), T.TensorType)
+    assert isinstance(T.matrix().T.owner.op, T.DimShuffle)
+
+
+def test_parameters_and_constants_are_not_tensor_variables(theano):
+    T = theano.tensor
+
+    class Own(T.TensorVariable):
+        pass
+
+    variables = [T.matrix() + 1, T.TensorVariable(T.dvector), Own(T.dvector, None), theano.shared(A), T.constant(A)]
+    assert [isinstance(each, T.TensorVariable) for each in variables] == [True, True, True, False, False]
+    assert [isinstance(each, Own) for each in variables] == [False, False, True, False, False]
+    assert all(isinstance(each, theano.Variable) for each in variables)
+
+
+def test_default_update_of_a_static_shape(theano):
+    count, fixed = theano.shared(np.zeros(3)), theano.shared(np.zeros(1))
+    alias = theano.clone(count, share_inputs=False)
+    alias.default_update, fixed.default_update = alias + np.arange(3), np.ones(1)
+    step = theano.function([], alias.sum() + fixed.sum(), mode=INTERPRETED)
+    assert [step(), step(), count.get_value().tolist()] == [0, 4, [0, 2, 4]]
+    w = theano.shared(np.ones(3))
+    next(downhill.build("sgd", (w**2).sum() + 0 * alias.sum()).iterate(engine="native", verbose=0))
+    assert count.get_value().tolist() == [0, 3, 6]
+
+
+def test_inputs_are_in_theanos_order(theano):
+    a, b, c, d = theano.tensor.scalars(*"abcd")
+    graph, product = theano.gof.graph, b * c
+    assert graph.inputs([product + a]) == [b, c, a]
+    assert graph.inputs([a + b, d * product]) == [d, b, c, a]
+    assert graph.inputs([product + a], blockers=[product]) == [a]
+    assert graph.is_same_graph(a * c, product, givens={a: b}) and not graph.is_same_graph(a * c, product)
+    assert theano.pprint(product + a) == "((b * c) + a)"
+
+
+def test_users_ops(theano):
+    T = theano.tensor
+    a, b = T.dmatrices("a", "b")
+    flip = theano.as_op([T.dmatrix], [T.TensorType("float64", (0, 0))])(np.flipud)
+    overrides = [
+        lambda inputs, gradients: [2 * gradients[0], inputs[0] * gradients[0]],
+        [lambda inputs, gradients: 2 * gradients[0], "default"],
+    ]
+    products = [theano.OpFromGraph([a, b], [a * b], grad_overrides=each)(a, b) for each in overrides]
+    gradients = [each for product in products for each in T.grad(product.sum(), [a, b])]
+    found = by_library([flip(a), theano.OpFromGraph([a], [a**2])(a), *gradients], {a: A, b: P})
+    np.testing.assert_allclose(found, [A[::-1], A**2, *[np.full_like(A, 2), A] * 2], rtol=1e-12)
+
+
+def test_change_flags(theano):
+    @theano.configparser.change_flags({"warn.round": False}, floatX="float32", compute_test_value="raise")
+    def fail():
+        raise KeyError(theano.tensor.vector().dtype, theano.config.compute_test_value, theano.config.warn.round)
+
+    for _ in range(2):
+        with pytest.raises(KeyError, match="'float32', 'raise', False"):
+            fail()
+    assert (theano.config.floatX, theano.config.compute_test_value) == ("float64", "off")
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -60,21 +226,6 @@ def test_module_imports_whole(name, theano):
     names = {}
     exec(f"from {name} import *", names)
     assert set(MODULES[name][1]) - {"__version__"} <= set(names)
-
-
-@pytest.mark.parametrize("module", ["sandbox.rng_mrg.MRG_RandomStreams", "tensor.shared_randomstreams.RandomStreams"])
-def test_random_streams(module, theano):
-    path, _, name = f"theano.{module}".rpartition(".")
-    streams = getattr(importlib.import_module(path), name)(3)
-    shape = (200, 100)
-    draws = [streams.normal(shape), streams.normal(shape, avg=5, std=0.1), streams.uniform(shape, -1, 3)]
-    draws += [streams.binomial(shape, p=0.25, dtype="float32"), streams.random_integers(shape, 0, 2)]
-    values = by_library(draws, {})
-    assert [each.dtype for each in values] == ["float64"] * 3 + ["float32", "int64"]
-    np.testing.assert_allclose([each.mean() for each in values], [0, 5, 1, 0.25, 1], atol=0.03)
-    np.testing.assert_allclose([each.std() for each in values], np.sqrt([1, 0.01, 4 / 3, 3 / 16, 2 / 3]), rtol=0.03)
-    order, picks = by_library([streams.permutation(n=6), streams.multinomial(pvals=np.eye(3, dtype="float32"))], {})
-    assert (sorted(order), picks.tolist()) == (list(range(6)), np.eye(3).tolist())
 
 
 def test_scan_clone_ifelse_and_sparse(theano):
@@ -86,17 +237,6 @@ def test_scan_clone_ifelse_and_sparse(theano):
     np.testing.assert_allclose(by_library([chosen], {a: A})[0], 2 * A.sum(1))
     assert updates + [] == {}  # noqa: RUF005
     assert isinstance(theano.sparse.csr_matrix("x"), theano.sparse.SparseVariable)
-
-
-def test_convolution_and_pooling(theano):
-    from theano.tensor.signal import conv, downsample
-
-    images = theano.tensor.dtensor4()
-    differences = theano.tensor.nnet.conv2d(images, np.array([[[[1.0, -1]]]]), image_shape=(1, 1, 1, 4))
-    pooled = downsample.max_pool_2d(input=differences, ds=(1, 2))
-    assert by_library([pooled], {images: np.array([[[[0.0, 1, 4, 9]]]])})[0].ravel().tolist() == [3, 5]
-    with pytest.raises(NotImplementedError, match="older convolution"):
-        conv.conv2d(images, images)
 
 
 def test_library_is_unchanged(theano):
@@ -116,15 +256,6 @@ def test_off_unless_asked_for_and_flags_are_honoured():
         "None",
         "float32",
     ]
-
-
-@pytest.mark.parametrize("name", ["mlp", "autoencoder", "embedding", "recurrent"])
-def test_program(name):
-    script = Path(__file__).with_name("theano_programs") / f"{name}.py"
-    command = [sys.executable, "-m", "downhill", "run", script, "--help", "3"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    assert f"engine: {'graph' if name == 'recurrent' else 'native'}" in result.stdout
 
 
 def test_device_setting_uses_a_gpu_or_says_why_not():

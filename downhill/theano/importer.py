@@ -11,13 +11,15 @@ from typing import Any
 
 from ..symbolic.library import config
 from ..symbolic.theano_settings import settings
+from .truth import make_variables_true
 
 
 def use_theano_names() -> None:
     """Make ``import theano`` work, with each name in its Theano meaning.
 
-    Nothing inside Aesara or PyTensor is changed, except that importing ``theano`` sets ``floatX`` if
-    ``THEANO_FLAGS`` or ``~/.theanorc`` names it. Their ``device`` chooses a GPU for downhill's runs, if there is one.
+    Importing ``theano`` changes two things inside the library: it sets ``floatX`` if ``THEANO_FLAGS`` or
+    ``~/.theanorc`` names it, and it gives PyTensor's variables a truth value. Their ``device`` chooses a GPU for
+    downhill's runs, if there is one.
     """
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         if "theano" in sys.modules:
@@ -55,6 +57,7 @@ class _Importer:
         sources, own = self._modules[name]
         if name == "theano":  # Now and no sooner: scripts set THEANO_FLAGS just before this import.
             _honour_settings()
+            make_variables_true()
 
         def look_up(attribute: str) -> Any:
             if f"{name}.{attribute}" in self._modules:

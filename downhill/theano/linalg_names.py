@@ -1,0 +1,57 @@
+"""The names of ``nlinalg`` and ``slinalg`` that the libraries dropped or changed."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ..symbolic.library import IS_AESARA, Variable, module, tensor, undeprecated
+
+_numpy_like, _scipy_like = (module(f"tensor.{name if IS_AESARA else 'linalg'}") for name in ("nlinalg", "slinalg"))
+_STRUCTURES = ("general", "symmetric", "hermitian", "banded", "diagonal", "toeplitz")
+_TRIANGLES = ("lower_triangular", "upper_triangular")
+
+
+def _solver(
+    A_structure: str = "general", lower: bool = False, overwrite_A: bool = False, overwrite_b: bool = False
+) -> Callable[..., Variable]:
+    """Theano reads one triangle where the structure is triangular, and otherwise the whole matrix."""
+    if A_structure in _TRIANGLES:
+        return partial(_scipy_like.solve_triangular, lower=A_structure == "lower_triangular")
+    if A_structure not in _STRUCTURES:
+        raise ValueError(f"A_structure must be one of {_STRUCTURES + _TRIANGLES}, not {A_structure!r}")
+    return _scipy_like.solve
+
+
+def _factorizer(lower: bool = True, on_error: str = "raise") -> Callable[..., Variable]:
+    if IS_AESARA:
+        return _scipy_like.Cholesky(lower=lower, on_error=on_error)
+    return partial(undeprecated(_scipy_like.cholesky), lower=lower, on_error=on_error)
+
+
+def _eigh(a: Any, UPLO: str = "L") -> list[Variable]:
+    if UPLO not in ("L", "U"):
+        raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
+    return _numpy_like.eigh(a, UPLO) if IS_AESARA else _numpy_like.eigh(a, lower=UPLO == "L")
+
+
+def _qr(a: Any, mode: str = "reduced") -> Any:
+    """The modes are NumPy's, whose ``'r'`` is the reduced factor; PyTensor's is SciPy's full one."""
+    return _numpy_like.qr(a, "reduced")[1] if mode == "r" else _numpy_like.qr(a, mode)
+
+
+SOURCES = [_numpy_like, _scipy_like]
+NLINALG = {
+    "alloc_diag": tensor.diag,
+    "diag": tensor.diag,
+    "eigh": _eigh,
+    "extract_diag": tensor.diagonal,
+    "matrix_inverse": module("tensor.linalg").inv,
+    "qr": _qr,
+    "trace": lambda x: tensor.diagonal(x).sum(),
+}
+SLINALG = {
+    "Cholesky": _factorizer,
+    "cholesky": _factorizer(),
+    "Solve": _solver,
+    **{f"solve_{structure}": _solver(structure) for structure in ("symmetric", *_TRIANGLES)},
+}
