@@ -37,6 +37,17 @@ class _Kept(dict):
     def __reduce__(self) -> tuple[type, tuple]:
         return dict, ()
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if len(self) >= _MOST_KEPT:
+            self.clear()
+        super().__setitem__(key, value)
+
+
+def kept_with(loss: Variable) -> dict[Any, Any]:
+    if type(kept := vars(loss.tag).get("downhill")) is not _Kept:  # A copy of the loss has a plain dict.
+        kept = loss.tag.downhill = _Kept()
+    return kept
+
 
 class Objective:
     """The arguments of an optimizer's constructor, complete and known to be usable."""
@@ -50,8 +61,7 @@ class Objective:
         self.monitors = [monitor for _, monitor in named]
         self._conventions = conventions_of([self.loss, *self.monitors])
         self.params = self._check_params(params)
-        unnamed = itertools.count()
-        self.param_names = _distinct(param.name or graphs.label(param, next(unnamed)) for param in self.params)
+        self.param_names = distinct_labels(self.params)
         self.inputs = self._check_inputs(inputs)
         self.column_names: dict[Variable, Any] = {}  # Those of the frames that each input was last trained on.
         self._warned: set[str] = set()
@@ -73,10 +83,8 @@ class Objective:
         shapes = {param: np.shape(param.get_value(borrow=True)) for param in self.params}
         graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
         key = graph, is_trained, careful, self.monitor_gradients, config.floatX
-        kept = vars(loss.tag).setdefault("downhill", _Kept())
+        kept = kept_with(loss)
         if (prepared := kept.get(key)) is None:
-            if len(kept) >= _MOST_KEPT:
-                kept.clear()
             with without_stack_traces():
                 restate = self._conventions.for_training if is_trained else self._conventions.for_prediction
                 outputs, updates = restate(outputs, self.updates)
@@ -258,6 +266,11 @@ def _as_list(given: Any) -> list[Any]:
     if isinstance(given, (AnyVariable, np.ndarray)):
         return [given]
     return list(given.values() if isinstance(given, Mapping) else given)
+
+
+def distinct_labels(variables: Iterable[Variable]) -> list[str]:
+    unnamed = itertools.count()
+    return _distinct(each.name or graphs.label(each, next(unnamed)) for each in variables)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

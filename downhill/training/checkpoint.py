@@ -3,7 +3,7 @@
 import contextlib
 import json
 import os
-import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from ..engines.on_device import OnDevice
 from ..warning import warn
+from .archive import write_archive
 
 FORMAT = "downhill checkpoint"
 VERSION = 2
 _DOCUMENT = "document"
 _ARRAY = "$array"
-_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)
 
 
 def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
@@ -26,13 +26,25 @@ def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
     return saved | {"is_careful": False}
 
 
-def _replace(new: Path, old: Path) -> None:
-    """Windows refuses while any program has either file open, as a virus scanner or a backup does for a moment."""
-    for pause in _PAUSES:
-        with contextlib.suppress(PermissionError):
-            return os.replace(new, old)
-        time.sleep(pause)
-    os.replace(new, old)
+def is_checkpoint(arrays: Mapping[str, np.ndarray]) -> bool:
+    return _DOCUMENT in arrays and FORMAT.encode() in arrays[_DOCUMENT].tobytes()
+
+
+def read_checkpoint(path: Path, name: str) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            text = archive[_DOCUMENT].tobytes()
+            header = json.loads(text)
+            kind, version = header["format"], int(header["version"])
+            if kind == FORMAT and 1 <= version <= VERSION:
+                saved = json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
+                return _from_version_1(saved) if version == 1 else saved
+    except Exception as error:  # Damage surfaces as nearly any error, from zipfile, NumPy or json.
+        raise ValueError(f"the checkpoint {name!r} is damaged or is no checkpoint: {error}") from error
+    raise ValueError(
+        f"the checkpoint {name!r} has format version {version}, and this release reads up to "
+        f"version {VERSION}; a newer downhill wrote it, so upgrade"
+    )
 
 
 class CheckpointFile:
@@ -65,22 +77,7 @@ class CheckpointFile:
         return self._current_stamp() not in (None, self._stamp)
 
     def read(self) -> dict[str, Any] | None:
-        if not self._path.exists():
-            return None
-        try:
-            with self._path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                text = archive[_DOCUMENT].tobytes()
-                header = json.loads(text)
-                kind, version = header["format"], int(header["version"])
-                if kind == FORMAT and 1 <= version <= VERSION:
-                    saved = json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
-                    return _from_version_1(saved) if version == 1 else saved
-        except Exception as error:  # Damage surfaces as nearly any error, from zipfile, NumPy or json.
-            raise ValueError(f"the checkpoint {self.name!r} is damaged or is no checkpoint: {error}") from error
-        raise ValueError(
-            f"the checkpoint {self.name!r} has format version {version}, and this release reads up to "
-            f"version {VERSION}; a newer downhill wrote it, so upgrade"
-        )
+        return read_checkpoint(self._path, self.name) if self._path.exists() else None
 
     def read_own(self) -> dict[str, Any] | None:
         """What this run has written or resumed, if that is still there."""
@@ -101,13 +98,7 @@ class CheckpointFile:
         document = json.dumps({"format": FORMAT, "version": VERSION, **snapshot}, default=set_aside)
         arrays[_DOCUMENT] = np.frombuffer(document.encode(), "uint8")
         try:
-            with self._partial.open("wb") as file:
-                np.savez(file, **arrays)
-                file.flush()
-                os.fsync(file.fileno())
-            _replace(self._partial, self._path)
+            write_archive(self._path, self._partial, arrays)
             self._stamp = self._current_stamp()
         except OSError as error:
-            with contextlib.suppress(OSError):
-                self._partial.unlink()
             warn(f"the checkpoint {self.name!r} was not saved, and training goes on: {error}")
