@@ -1,0 +1,176 @@
+"""Reads how a loss is added up: whether it is a sum of squares, and whether it is a mean."""
+
+import functools
+import operator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .graphs import constant_scalar, walk
+from .library import Variable, is_float, module, producer, tensor
+from .tangents import is_product, moved_by, pull_back
+
+_DIVISIONS = ("TrueDiv", "TrueDivide")
+_LINEAR = {
+    "Add", "AdvancedSubtensor", "AdvancedSubtensor1", "Cast", "DimShuffle", "Identity", "Join", "JoinDims",
+    "MakeVector", "Neg", "Reshape", "SpecifyShape", "Sub", "Subtensor", "Sum",
+}  # fmt: skip
+_LONGEST_QUOTE = 120
+
+
+class NotSquares(ValueError):
+    def __str__(self) -> str:
+        return f"lm needs a sum of squares for its loss, but {self.args[0]}; use algo='lbfgs'"
+
+
+class Square(NamedTuple):
+    """It adds ``(weight * residual**2).sum()`` to the loss. Both have one shape."""
+
+    weight: Variable
+    residual: Variable
+
+
+def squares_in(loss: Variable, params: Sequence[Variable]) -> list[Square]:
+    """The squares that make up ``loss``, apart from terms that the parameters do not change."""
+    moved, found = moved_by(params, [loss]), []
+    waiting = [(loss, tensor.constant(np.float64(1)))] if loss in moved else []
+    while waiting:
+        term, weight = waiting.pop()
+        if (restated := _restated(term)) is not None:
+            moved |= moved_by(params, [restated])
+            waiting.append((restated, weight))
+        elif places := _linear_in(term, moved):
+            node, passed = term.owner, weight.astype(term.dtype)
+            waiting += [(node.inputs[place], pull_back(node, place, passed)) for place in reversed(places)]
+        else:
+            factor, residual = _as_square(term, moved)
+            found.append(Square(tensor.second(term, weight * factor), tensor.second(term, residual)))
+    if not found:
+        raise NotSquares("the parameters do not change it")
+    return found
+
+
+def _unshuffled(variable: Variable) -> Variable:
+    while producer(variable) == "DimShuffle":
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _power(variable: Variable) -> tuple[Variable, float | None]:
+    """The base and the constant exponent; the variable itself and 1 if it is no power."""
+    kind = producer(variable)
+    if kind not in ("Pow", "Sqr", "Square", "Sqrt"):
+        return variable, 1
+    base, *rest = variable.owner.inputs
+    return base, constant_scalar(rest[0]) if rest else 0.5 if kind == "Sqrt" else 2
+
+
+def _restated(term: Variable) -> Variable | None:
+    """An inner product as a sum, and the square of a norm without its root."""
+    base, exponent = _power(term)
+    if exponent == 2 and _power(base)[1] == 0.5:
+        return _power(base)[0]
+    if producer(term) == "Abs" and _power(term.owner.inputs[0])[1] == 2:
+        return term.owner.inputs[0]
+    if term.owner and is_product(term.owner) and all(term.broadcastable):
+        a, b = map(_unshuffled, term.owner.inputs)
+        if a.ndim == b.ndim == 1:
+            return (a * b).sum().dimshuffle(["x"] * term.ndim)
+    return None
+
+
+def _linear_in(term: Variable, moved: set[Variable]) -> list[int]:
+    """The positions of the inputs that move, if the last op is linear in them."""
+    if term.owner is None or not is_float(term):
+        return []
+    kind, places = producer(term), [place for place, each in enumerate(term.owner.inputs) if each in moved]
+    is_linear = (
+        kind in _LINEAR
+        or (kind == "Switch" and 0 not in places)
+        or (kind in _DIVISIONS and places == [0])
+        or ((kind == "Mul" or is_product(term.owner)) and len(places) == 1)
+    )
+    return places if is_linear and all(is_float(term.owner.inputs[place]) for place in places) else []
+
+
+def _factors(term: Variable, moved: set[Variable], sign: int = 1) -> Iterator[tuple[Variable, int]]:
+    """Each with 1, or with -1 if it divides."""
+    kind = producer(term)
+    if term in moved and (kind == "Mul" or kind in _DIVISIONS):
+        for place, each in enumerate(term.owner.inputs):
+            yield from _factors(each, moved, -sign if place and kind != "Mul" else sign)
+    else:
+        yield term, sign
+
+
+def _as_square(term: Variable, moved: set[Variable]) -> tuple[Variable, Variable]:
+    """A product of even powers, as a weight and a residual."""
+    is_same, one = module("graph.basic").equal_computations, tensor.constant(np.float64(1))
+    weight, powers = one, {}
+    for factor, sign in _factors(term, moved):
+        base, exponent = _power(factor)
+        if factor not in moved:
+            weight = weight * factor if sign > 0 else weight / factor
+        elif exponent is None:
+            raise NotSquares(f"its term {_quoted(term)} is no square")
+        else:
+            base = next((each for each in powers if is_same([each], [base])), base)
+            powers[base] = powers.get(base, 0) + sign * exponent
+    if any(exponent % 2 for exponent in powers.values()):
+        raise NotSquares(f"its term {_quoted(term)} is no square")
+    bases = [each.owner.inputs[0] if producer(each) == "Abs" else each for each in powers]  # Its kink is no matter.
+    roots = [base if exponent == 2 else base ** int(exponent // 2) for base, exponent in zip(bases, powers.values())]
+    return weight, functools.reduce(operator.mul, roots)
+
+
+def _quoted(term: Variable, depth: int = 3) -> str:
+    while not term.name and producer(term) in ("DimShuffle", "SpecifyShape"):
+        term = term.owner.inputs[0]
+    if (number := constant_scalar(term)) is not None:
+        return f"{number:g}"
+    if term.name or term.owner is None or not depth:
+        return repr(term.name) if term.name else "..."
+    arguments = ", ".join(_quoted(each, depth - 1) for each in term.owner.inputs)
+    return f"{str(producer(term)).lower()}({arguments if len(arguments) <= _LONGEST_QUOTE else '...'})"
+
+
+def mean_divisor(loss: Variable, params: Sequence[Variable], inputs: Sequence[Variable]) -> Variable:
+    """The count by which ``loss`` divides its sum over the data, or 1 if it is a total.
+
+    That sum is the largest of those that read the inputs, or of all if there are no inputs.
+    """
+    moved, one = moved_by(params, [loss]), tensor.constant(np.float64(1))
+    of_data = moved_by(inputs, [loss]) if inputs else moved
+    most, divisor = 0 * one, one
+    waiting: list[tuple[Variable, tuple[tuple[Variable, int], ...], bool]] = [(loss, (), False)]
+    seen = set()
+    while waiting:
+        term, factors, is_summed = item = waiting.pop()
+        if item in seen or term.owner is None or term not in of_data:
+            continue
+        seen.add(item)
+        kind, operands = producer(term), term.owner.inputs
+        moving = [each for each in operands if each in moved]
+        if kind == "Mul" or kind in _DIVISIONS:
+            fixed = [(_unshuffled(each), sign) for each, sign in _factors(term, moved) if each not in moved]
+            factors += tuple(pair for pair in fixed if not pair[0].ndim)
+            moving = [each for each, _ in _factors(term, moved) if each in moved]
+        if is_summed and term.ndim:
+            count = functools.reduce(operator.mul, (_as_count(*pair, term) for pair in factors), one)
+            divisor, most = tensor.switch(term.size >= most, count, divisor), tensor.maximum(most, term.size)
+        is_sum = kind == "Sum" or is_product(term.owner)
+        is_scaling = len(moving) == 1 and (kind in ("Cast", "Mul", "Neg", *_DIVISIONS))
+        if all(getattr(term, "broadcastable", ())) or kind == "Sum" or is_scaling:
+            waiting += [(each, factors, is_summed or is_sum) for each in moving]
+    return tensor.maximum(divisor, one)
+
+
+def _as_count(factor: Variable, sign: int, summed: Variable) -> Variable:
+    """By what count a factor divides: one that the graph works out, or a number that equals a length."""
+    divisor = factor.astype("float64") ** -sign
+    if any(producer(node.outputs[0]) in ("Shape", "Shape_i", "Sum") for node in walk([factor])[1]):
+        return divisor
+    size = tensor.maximum(divisor, 1 / divisor)
+    matches = [(abs(size - length) < 1e-6 * length) & (length > 2) for length in (summed.size, *summed.shape)]
+    return tensor.switch(functools.reduce(operator.or_, matches), divisor, 1)
