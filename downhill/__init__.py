@@ -24,6 +24,10 @@ from .data.opening import require_arrays
 from .dataset import Dataset
 from .first_order import NAG, SGD
 from .lbfgs import LBFGS
+from .saving import load, save
+from .solvers.fitting import fit
+from .solvers.levenberg import LM
+from .solvers.result import Fit
 from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors
@@ -34,12 +38,14 @@ __all__ = [
     "ADAGRAD",
     "ESGD",
     "LBFGS",
+    "LM",
     "NAG",
     "SGD",
     "Adam",
     "AdamW",
     "Adamax",
     "Dataset",
+    "Fit",
     "IRPropMinus",
     "IRPropPlus",
     "Optimizer",
@@ -53,7 +59,10 @@ __all__ = [
     "build",
     "dataset",
     "first_order",
+    "fit",
+    "load",
     "minimize",
+    "save",
     "schedules",
     "symbolic",
     "use_theano_names",
@@ -89,7 +98,7 @@ def minimize(
     algo
         The name of an algorithm.
     batch_size
-        Rows in a batch: by default 32, or all for ``lbfgs`` and the four named RProp variants.
+        Rows in a batch: by default 32, or all for ``lbfgs``, ``lm`` and the four named RProp variants.
     train_batches, valid_batches
         Batches in an epoch and in a validation; all by default.
     options

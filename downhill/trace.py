@@ -98,10 +98,10 @@ def set_up(algorithm: Algorithm, prepared: Prepared, given: Mapping[str, Any]) -
     with without_stack_traces():
         algorithm._loss, algorithm._count = prepared.loss, shared(np.zeros((), "int64"), name="updates")
         options = _take(algorithm, given)
-        algorithm._limits = transforms.check_bounds(_by_param(options.bounds, "bounds", params))
+        algorithm._limits = transforms.check_bounds(by_param(options.bounds, "bounds", params))
         algorithm._bounds = transforms.symbolic_bounds(algorithm._limits)
         setup = Setup(options, dict(vars(algorithm)), transforms.shaping_for(options), {})
-        for param, changes in _by_param(options.param_options, "param_options", params).items():
+        for param, changes in by_param(options.param_options, "param_options", params).items():
             setup.overrides[param] = _override(algorithm, setup, given, changes)
     return setup
 
@@ -112,7 +112,7 @@ def _take(algorithm: Algorithm, given: Mapping[str, Any]) -> Options:
     return algorithm._options
 
 
-def _by_param(given: Any, option: str, params: Sequence[Variable]) -> Mapping[Variable, Any]:
+def by_param(given: Any, option: str, params: Sequence[Variable]) -> Mapping[Variable, Any]:
     if given and (not isinstance(given, Mapping) or not set(given) <= set(params)):
         raise ValueError(f"{option} must be a dict whose keys are among the parameters {params}")
     return given or {}

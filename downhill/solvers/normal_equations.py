@@ -1,0 +1,69 @@
+"""The sums over rows that a least-squares step needs, as expressions for an engine."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from ..symbolic.library import Variable, shared, tensor
+from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.tangents import push_forward
+from ..symbolic.terms import NotSquares, squares_in
+from .weights import Weights
+
+MOST_WEIGHTS = 5000  # A matrix then has 200 MB, and a step takes several.
+
+
+class Sums(NamedTuple):
+    """Of the weighted squares. The derivatives are along the columns of a basis."""
+
+    hessian: Variable
+    gradient: Variable
+    total: Variable
+    count: Variable  # Of those that have a weight.
+    negatives: Variable  # Those whose weight is below zero.
+
+
+def new_basis(weights: Weights) -> Variable:
+    if weights.count > MOST_WEIGHTS:
+        raise ValueError(
+            f"least squares takes up to {MOST_WEIGHTS:,} values in its parameters, and these have {weights.count:,}; "
+            "use algo='lbfgs', with no covariance"
+        )
+    return shared(np.eye(weights.count), name="basis", borrow=True, shape=(weights.count,) * 2)
+
+
+def sums_of_squares(loss: Variable, weights: Weights, basis: Variable) -> Sums:
+    with without_stack_traces():
+        squares, zero = squares_in(loss, weights.params), np.float64(0)
+        seeds = dict(zip(weights.params, weights.pieces(basis)))
+        tangents = push_forward([square.residual for square in squares], seeds, weights.count)
+        parts: list[Sequence[Variable]] = []
+        for (weight, residual), tangent in zip(squares, tangents):
+            # What has no weight is left out even if it is NaN, as for a missing value.
+            is_absent, root = tensor.eq(weight, 0), tensor.sqrt(abs(weight).astype("float64"))
+            residuals = tensor.switch(is_absent, zero, root * residual).flatten()
+            tangent = tensor.second(residual[..., None], tensor.zeros_like(basis[0])) if tangent is None else tangent
+            jacobian = tensor.switch(is_absent[..., None], zero, root[..., None] * tangent)
+            if residual.ndim != 1:
+                jacobian = jacobian.reshape((residual.size, weights.count))
+            products = 2 * tensor.dot(jacobian.T, jacobian), 2 * tensor.dot(residuals, jacobian)
+            counts = (each.sum().astype("float64") for each in (weight > 0, weight < 0))
+            parts.append([*products, tensor.square(residuals).sum(), *counts])
+        return Sums(*(sum(column[1:], column[0]) for column in zip(*parts)))
+
+
+def refuse_negatives(count: float) -> None:
+    if count:
+        raise NotSquares(f"{count:,.0f} of its squares are subtracted or have negative weights")
+
+
+@contextmanager
+def turned(basis: Variable, directions: np.ndarray) -> Iterator[None]:
+    """Take derivatives along ``directions`` for a while, instead of along the weights."""
+    basis.get_value(borrow=True)[:] = directions
+    try:
+        yield
+    finally:
+        basis.get_value(borrow=True)[:] = np.eye(len(directions))
