@@ -15,12 +15,13 @@ from .engines import Engines, check_choice
 from .objective import Objective, Prepared, check_loss
 from .options import Options
 from .symbolic.library import Variable
-from .trace import Derive, Rule, Setup
+from .trace import Derive, Rule, Setup, Trace
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
 from .training.snapshot import PastRun, Snapshot
 from .util import as_float
+from .waiting import Watch, waits_for
 
 __all__ = ["Optimizer", "Rule", "build"]
 
@@ -190,9 +191,10 @@ class Optimizer:
 
     def get_updates(self, **options: Any) -> list[tuple[Variable, Variable]]:
         """The ``(shared variable, expression)`` pairs of one update, for your own ``function``."""
-        prepared = self._objective.prepared()
-        with trace.put_back(self, only_on_error=self._run is None or not self._run.is_live):
-            rule = trace.trace(self, prepared, trace.set_up(self, prepared, options)).rule
+        is_idle = self._run is None or not self._run.is_live
+        with Watch(options.get("verbose", 1)), trace.put_back(self, only_on_error=is_idle):
+            prepared = self._prepared()
+            rule = self._trace(prepared, trace.set_up(self, prepared, options)).rule
         implied = {
             state: value
             for state, value in prepared.updates.items()
@@ -202,18 +204,23 @@ class Optimizer:
 
     def evaluate(self, dataset: Any = None) -> Monitors:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""
-        model = self._current_model()
-        assert self._setup is not None
-        feed = opening.open_for_evaluation(dataset, self._objective, self._setup.options, self._default_batch_size)
-        return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
+        with Watch(self._options.verbose):
+            model = self._current_model()
+            assert self._setup is not None
+            feed = opening.open_for_evaluation(dataset, self._objective, self._setup.options, self._default_batch_size)
+            return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
 
     def f_step(self, *batch: Any) -> list[float]:
         """Make one update, with the last run's options and state; return the monitors from before it."""
-        return self._current_model().call(batch, trains=True)
+        return self._call(batch, trains=True)
 
     def f_eval(self, *batch: Any) -> list[float]:
         """The monitors of one batch."""
-        return self._current_model().call(batch, trains=False)
+        return self._call(batch, trains=False)
+
+    def _call(self, batch: Sequence[Any], trains: bool) -> list[float]:
+        with Watch(self._options.verbose):
+            return self._current_model().call(batch, trains)
 
     def set_params(self, targets: Any = None) -> None:
         """Set the parameters to a list of array-likes, or with None or ``'best'`` to the best seen."""
@@ -271,17 +278,26 @@ class Optimizer:
 
     # From options to a run.
 
+    @waits_for("differentiating the loss")
+    def _prepared(self) -> Prepared:
+        return self._objective.prepared()
+
+    @waits_for("building the updates")
+    def _trace(self, prepared: Prepared, setup: Setup) -> Trace:
+        return trace.trace(self, prepared, setup)
+
+    @waits_for("building the updates")
     def _new_model(self, prepared: Prepared, setup: Setup) -> Model:
         options = setup.options
         if options.valid_loss is not None:
             self._objective.require_inputs([check_loss(options.valid_loss, "valid_loss")], "valid_loss", self._inputs)
         engines = Engines(options.engine, options.mode, options.threads, options.device, options.precision)
-        return Model(self._objective, trace.trace(self, prepared, setup), options.valid_loss, engines)
+        return Model(self._objective, self._trace(prepared, setup), options.valid_loss, engines)
 
     def _current_model(self) -> Model:
         """The last run's, or one with the default options."""
         if self._model is None:
-            prepared = self._objective.prepared()
+            prepared = self._prepared()
             with trace.put_back(self, only_on_error=self._setup is None):
                 setup = self._setup or trace.set_up(self, prepared, {})
                 trace.show(self, setup.attributes)
@@ -294,8 +310,8 @@ class Optimizer:
     def _start(self, train: Any, valid: Any, max_updates: float | None, given: Mapping[str, Any]) -> Run:
         """A new run. If it is refused, the last one is as it was."""
         max_epochs = known.UNLIMITED if max_updates is None else known.count("max_updates", max_updates, 0)
-        prepared = self._objective.prepared()
-        with trace.put_back(self, only_on_error=True):
+        with Watch(given.get("verbose", 1)), trace.put_back(self, only_on_error=True):
+            prepared = self._prepared()
             setup = trace.set_up(self, prepared, given)
             options, model = setup.options, self._new_model(prepared, setup)
             feeds = opening.open_for_run(

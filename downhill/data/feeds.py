@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset import Dataset
+from ..waiting import waits_for
 from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
@@ -110,6 +111,7 @@ class ArrayFeed(Feed):
         """Cut the batches from a mix of the rows. None is moved before the first batch, as a checkpoint has a say."""
         self.order = self._mixer = MixedOrder(self.order, [(column.array, column.axis) for column in self._columns])
 
+    @waits_for("mixing the rows")
     def _arrange(self, mix: Mix | None) -> None:
         self._fits_copy = sum(column.copy_bytes for column in self._columns) <= MIXED_COPY_BYTES
         self._is_copied = self._fits_copy and not self._shared  # Their arrays may be changed in place.
@@ -222,6 +224,7 @@ class CallableFeed(_BatchFeed):
         super().__init__(dataset.iteration_size, ports, dataset.axis)
         self._source = dataset.inputs
 
+    @waits_for("waiting for the data")
     def take(self, most: int) -> Batches:
         return self._convert(self._source())
 
@@ -270,6 +273,7 @@ class IterableFeed(_BatchFeed):
         self._batches = batches
         self._iterator: Iterator[Any] | None = None
 
+    @waits_for("waiting for the data")
     def take(self, most: int) -> Batches | None:
         is_first = self._iterator is None
         self._iterator = iter(self._batches) if self._iterator is None else self._iterator

@@ -7,11 +7,13 @@ from typing import Any
 from ..dataset import Dataset
 from ..objective import Objective, Prepared
 from ..options import RunOptions
+from ..waiting import waits_for
 from . import feeds, sources
 from .convert import Port, in_port_order, is_one_array, ports_for
 from .survey import Survey, survey
 
 
+@waits_for("preparing the data")
 def open_for_run(
     train: Any, valid: Any, objective: Objective, options: RunOptions, default_size: int, draw_seed: Callable[[], int]
 ) -> tuple[feeds.Feed, feeds.Feed]:
@@ -39,6 +41,7 @@ def open_for_run(
     return train_feed, valid_feed
 
 
+@waits_for("preparing the data")
 def open_for_evaluation(data: Any, objective: Objective, options: RunOptions, default_size: int) -> feeds.Feed:
     rng = None if isinstance(data, Dataset) else 0
     return feeds.evaluation_feed(_open(data, "dataset", rng, objective, options, default_size))

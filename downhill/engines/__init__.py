@@ -1,19 +1,21 @@
-"""Engines compute a step for batches of data; this module chooses between them."""
+"""Engines compute a step for batches of data; this module chooses between them, and loads each when it is needed."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from ..compiler.refusals import Uncovered
 from ..data.batches import Batches, FullBatch
+from ..interrupts import interruptible
 from ..locks import compile_lock
 from ..step import Step
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
+from ..waiting import waits_for
 from .choice import check_choice, jax_device, parse_device
-from .graph import GraphEngine
-from .protocol import Engine, Outcome
+from .protocol import Blocks, Engine, Outcome, Residence
 
 __all__ = ["Engines", "Runner", "check_choice"]
 
@@ -27,8 +29,9 @@ class Engines:
     def __init__(
         self, choice: str, mode: Any = None, threads: int | None = None, device: Any = None, precision: str = "highest"
     ) -> None:
-        self.choice, self.mode, self.threads, self.precision = choice, mode, threads, precision
-        self.memory: Any = None
+        self.choice, self.mode, self._precision = choice, mode, precision
+        self.memory: Residence | None = None
+        self.preferred: Callable[[Step], Engine] = functools.partial(_native_engine, threads=threads)
         self.device_request = self.aside = ""
         if choice == "jax" or parse_device(device)[0] == "gpu":
             self.choice, self.device_request = "jax", "engine='jax'" if choice == "jax" else f"device={device!r}"
@@ -41,12 +44,16 @@ class Engines:
             except ValueError as reason:
                 self.aside = f"; it stays on the CPU in spite of {self.device_request}: {reason}"
 
+    @waits_for("starting JAX")
     def _use(self, device: Any) -> None:
         with compile_lock:
             found = jax_device(device)
+            from .jax.jax_engine import JaxEngine
             from .jax.residence import DeviceMemory
 
-        self.memory = DeviceMemory(found)
+        self.memory = memory = DeviceMemory(found)
+        self.preferred = functools.partial(JaxEngine, memory=memory, precision=self._precision)
+        self.aside = f", on {found.device_kind}"
 
     def runner(self, step: Step) -> "Runner":
         return Runner(step, self)
@@ -67,44 +74,51 @@ class Engines:
             self.memory.release()
 
 
+def _native_engine(step: Step, threads: int | None) -> Engine:
+    with compile_lock:  # A fork during an import would leave the child waiting for it.
+        from .native.blockwise import SplittableEngine
+
+    return SplittableEngine(step, threads)
+
+
+def _graph_engine(step: Step, mode: Any) -> Engine:
+    with compile_lock:
+        from .graph import GraphEngine
+
+    return GraphEngine(step, mode)
+
+
 class Runner:
     """Runs a step on the engine that was asked for, or by default on the native one where that covers it."""
 
     def __init__(self, step: Step, engines: Engines) -> None:
         self.step, self._engines = step, engines
+        self.memory = engines.memory  # Of the device, if the engine has one.
         self._full_batch: FullBatch | None = None
-        self._in_blocks: Any = None
+        self._in_blocks: Blocks | None = None
         self._whole: Batches | None = None
         self._engine: Engine
-        self._aside = engines.aside
-        self.memory = engines.memory  # Of the device, if the engine has one.
+        self._choose()
+
+    @waits_for("simplifying the graph")
+    def _choose(self) -> None:
+        engines = self._engines
+        self._aside, self._has_met_uncovered_data = engines.aside, False
         if engines.choice == "graph":
             self._use_graph_engine("engine='graph' asked for it")
         elif engines.choice == "auto" and engines.mode is not None:
             self._use_graph_engine("mode= applies to it alone")
         else:
             self.name = "native" if self.memory is None else "jax"
+            self.reason = f"{engines.device_request} asked for it" if self.memory else "it covers every operation"
             try:
-                self._use_native_engine() if self.memory is None else self._use_jax_engine()
+                with interruptible():
+                    self._engine = engines.preferred(self.step)
             except Uncovered as uncovered:
                 self._fall_back(uncovered)
 
-    def _use_native_engine(self) -> None:
-        with compile_lock:  # A fork during an import would leave the child waiting for it.
-            from .native.native_engine import NativeEngine  # Loads LLVM, which `import downhill` should not.
-
-        self._engine, self.reason = NativeEngine(self.step, self._engines.threads), "it covers every operation"
-
-    def _use_jax_engine(self) -> None:
-        with compile_lock:
-            from .jax.jax_engine import JaxEngine
-
-        self._engine = JaxEngine(self.step, self.memory, self._engines.precision)
-        self.reason = f"{self._engines.device_request} asked for it"
-        self._aside = f", on {self.memory.device.device_kind}"
-
     def _use_graph_engine(self, reason: str) -> None:
-        self._engine = GraphEngine(self.step, self._engines.mode)
+        self._engine = _graph_engine(self.step, self._engines.mode)
         self.name, self.reason = "graph", reason
 
     def _fall_back(self, uncovered: Uncovered) -> None:
@@ -124,10 +138,18 @@ class Runner:
     def prepare(self) -> None:
         self._engine.prepare()
 
+    def start_afresh(self) -> None:
+        """Forget the data, and keep the code for another run."""
+        self._full_batch = self._in_blocks = self._whole = None
+        if self._has_met_uncovered_data:
+            self._choose()
+        self._engine.start_afresh()
+
+    @waits_for("passing over all rows")
     def take_in(self, batch: FullBatch) -> Batches | FullBatch:
         """Do the long part of an update on a full batch, which changes nothing; return what ``run`` needs."""
         if batch is not self._full_batch:
-            self._in_blocks, self._full_batch = self._blockwise_engine(batch), batch
+            self._in_blocks, self._full_batch = self._split(batch), batch
             self._whole = None
         if self._in_blocks is None:
             whole = self._whole or batch.read(0, batch.rows)
@@ -137,27 +159,22 @@ class Runner:
         self._in_blocks.sum_rows()
         return batch
 
-    def _blockwise_engine(self, batch: FullBatch) -> Any:
+    def _split(self, batch: FullBatch) -> Blocks | None:
         is_small = batch.rows * batch.row_bytes <= WHOLE_READ_BYTES
         try:
-            if self.name == "jax":
-                return None if is_small else self._engine.in_blocks(batch)  # type: ignore[attr-defined]
-            if self.name != "native":
-                raise Uncovered(f"the graph engine, which runs because {self.reason}")
-            with compile_lock:
-                from .native.blockwise import BlockwiseEngine
-
-            return BlockwiseEngine(self.step, batch, self._engines.threads)
+            return None if is_small and self.name == "jax" else self._engine.in_blocks(batch)
         except Uncovered as uncovered:
             if not batch.is_dask and is_small:
                 return None
+            cause = f"{uncovered}, which runs because {self.reason}" if self.name == "graph" else uncovered
             raise ValueError(
-                f"a full batch of this data is summed block by block, which cannot be done exactly with {uncovered}; "
+                f"a full batch of this data is summed block by block, which cannot be done exactly with {cause}; "
                 "use mini-batches, or load the data into memory"
             ) from None
 
     def run(self, batches: Batches | FullBatch, values: np.ndarray) -> Outcome:
         if isinstance(batches, FullBatch):
+            assert self._in_blocks is not None
             return self._in_blocks.finish(values)
         if self.memory is not None and self.name != "jax":
             self.memory.publish(with_private=True)
@@ -165,6 +182,7 @@ class Runner:
             return self._engine.run(batches, values)
         except Uncovered as uncovered:  # Some cases show only with the shapes of a batch.
             self._fall_back(uncovered)
+            self._has_met_uncovered_data = True
             return self.run(batches, values)
 
     def explain(self) -> str:

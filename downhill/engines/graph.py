@@ -8,15 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from ..data.batches import Batches
+from ..compiler.refusals import Uncovered
+from ..data.batches import Batches, FullBatch
+from ..interrupts import interruptible
 from ..locks import cached_property, compile_lock, register_at_fork
 from ..recent import Recent
 from ..step import HEALTHY, Step
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
+from ..symbolic.misfits import is_misfit
+from ..waiting import waits_for
 from .bad_labels import naming_the_row
-from .protocol import Outcome, misfit
+from .protocol import Blocks, Outcome, misfit
 from .undo import Undo
+
+_COMPILING = "compiling with the library's own back end, which can take a minute"
 
 _compiled = Recent(16)
 _all_compiled: weakref.WeakSet["_Compiled"] = weakref.WeakSet()
@@ -58,14 +64,20 @@ class GraphEngine:
         self._shared = [each.container.storage for each in step.shared]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
         self._saved: list[Any] = []
+        self._compiled_for: tuple[int, ...] | None = None
         self._left: list[Any] = [None] * len(self._shared)  # The values after the last call.
 
+    def _vector_lengths(self) -> tuple[int, ...]:
+        """A rewrite may build on the length of a shared vector."""
+        return tuple(len(each.get_value(borrow=True)) for each in self._step.shared if getattr(each, "ndim", 0) == 1)
+
     @cached_property
+    @waits_for(_COMPILING)
     def _compiled(self) -> _Compiled:
         step, mode = self._step, self._mode
-        # A rewrite may build on the length of a shared vector.
-        lengths = tuple(len(each.get_value(borrow=True)) for each in step.shared if getattr(each, "ndim", 0) == 1)
-        return _compiled.get((step.signature, lengths, mode), lambda: _Compiled(step, mode))
+        self._compiled_for = self._vector_lengths()
+        with interruptible():
+            return _compiled.get((step.signature, self._compiled_for, mode), lambda: _Compiled(step, mode))
 
     @cached_property
     def _cells(self) -> list[tuple[list, list]]:
@@ -73,6 +85,16 @@ class GraphEngine:
 
     def prepare(self) -> None:
         _ = self._cells
+
+    def in_blocks(self, batch: FullBatch) -> Blocks:
+        raise Uncovered("the graph engine")
+
+    def start_afresh(self) -> None:
+        if self._undo:
+            self._undo.start_afresh()
+        if self._compiled_for != self._vector_lengths():
+            for name in ("_compiled", "_cells"):
+                vars(self).pop(name, None)
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         if self._undo is None:
@@ -90,12 +112,21 @@ class GraphEngine:
     def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
         if saves:
             self._saved = [copy.copy(cell[0]) for cell in self._state]
-        if self._compiled.has_run:
-            return self._run_on_our_values(batches, values)
-        with compile_lock:  # Numba compiles in the first call.
-            outcome = self._run_on_our_values(batches, values)
-            self._compiled.has_run = True
-            return outcome
+        return self._run_on_our_values(batches, values) if self._compiled.has_run else self._run_first(batches, values)
+
+    @waits_for(_COMPILING)
+    def _run_first(self, batches: Batches, values: np.ndarray) -> Outcome:
+        """Numba compiles in the first call, so Ctrl-C may cut that short. The state is then put back."""
+        before = [copy.deepcopy(each.get_value(borrow=True)) for each in self._step.updates]
+        try:
+            with interruptible(), compile_lock:
+                outcome = self._run_on_our_values(batches, values)
+        except KeyboardInterrupt:
+            for variable, value in zip(self._step.updates, before):
+                variable.set_value(value, borrow=True)
+            raise
+        self._compiled.has_run = True
+        return outcome
 
     def _run_on_our_values(self, batches: Batches, values: np.ndarray) -> Outcome:
         with self._compiled.lock:
@@ -122,10 +153,7 @@ class GraphEngine:
         return batches.count, None
 
     def _explained(self, error: Exception, batch: Any) -> Exception:
-        first_line = str(error).partition("\n")[0].lower()
-        is_users_check = any(node.op.msg in str(error) for node in self._step.nodes if hasattr(node.op, "exc_type"))
-        about_shapes = any(word in first_line for word in ("shape", "dimension", "broadcast", "size", "aligned"))
-        if is_users_check or not about_shapes or not isinstance(error, (AssertionError, TypeError, ValueError)):
+        if not is_misfit(error, self._step.nodes, dict(zip(self._step.inputs, batch))):
             return error
         explained = misfit(self._step.inputs, [each.shape for each in batch], error)
         explained.__cause__ = error

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ..data.batches import Batches
+from ..data.batches import Batches, FullBatch
 from ..symbolic.graphs import label
 from ..symbolic.library import Variable
 
@@ -13,15 +13,46 @@ from ..symbolic.library import Variable
 Outcome = tuple[int, Exception | None]
 
 
+class Blocks(Protocol):
+    """Makes an update on a full batch in two parts."""
+
+    def sum_rows(self) -> None:
+        """The long part, which changes nothing."""
+
+    def finish(self, values: np.ndarray) -> Outcome: ...
+
+    def listing(self) -> str: ...
+
+
 class Engine(Protocol):
+    """Computes one step. It compiles inside ``interruptible()``, before it has changed anything."""
+
     def prepare(self) -> None:
         """Compile now what needs no data and would otherwise wait for the first batch."""
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         """Make an update for each batch, writing its outputs to the next row of ``values``."""
 
+    def in_blocks(self, batch: FullBatch) -> Blocks:
+        """The same step for a full batch that is never in memory at once. Raises ``Uncovered`` if there is none."""
+
+    def start_afresh(self) -> None:
+        """Forget the data, and keep the code for another run."""
+
     def listing(self) -> str:
         """The code that runs."""
+
+
+class Residence(Protocol):
+    """Where shared variables are between the calls of an engine that has a device."""
+
+    private: set[Variable]
+
+    def publish(self, with_private: bool = False) -> None:
+        """Give the updated variables NumPy arrays again, and expect that the user changes any."""
+
+    def release(self) -> None:
+        """Publish, and free the copies of the data."""
 
 
 def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:

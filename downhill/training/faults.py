@@ -2,10 +2,12 @@
 
 from ..data.batches import FullBatch
 from ..symbolic.library import Variable
+from ..waiting import waits_for
 from .model import Model
 from .passes import Fault
 
 
+@waits_for("looking for the cause of a value that is not finite")
 def cause_of(fault: Fault, model: Model, loss: Variable = None) -> tuple[str | None, bool]:
     """What first went wrong, if that can be found, and whether it is the data.
 

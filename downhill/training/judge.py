@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from ..options import RunOptions
+from ..waiting import waits_for
 from ..warning import warn
 from . import faults, stopping
 from .console import Console
@@ -30,6 +31,7 @@ class Judge:
         self._latest: Validation | None = None
         self._kept_last: list[float] | None = None  # The monitors of the last parameters, once those are to stay.
 
+    @waits_for("validating")
     def validate(self, is_closing: bool = False, has_failed: bool = False) -> Exception | None:
         """Validate the present parameters. Return the parameter check that they fail, if any."""
         is_first = self.record.validated_epoch is None
@@ -100,6 +102,7 @@ class Judge:
         if monitors[0] + margin < self.record.lowest_loss and self._note(Validation(monitors), epoch):
             self.best.params, self.best.carried = candidate.params, candidate.carried
 
+    @waits_for("validating")
     def check_resumed_record(self) -> None:
         """A lowest loss from other data, or from another loss, would stand against all new training."""
         monitors, margin = self.validator.measure_other(self.best)

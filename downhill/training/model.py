@@ -14,6 +14,7 @@ from ..data.generators import plain, set_generator
 from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
+from ..interrupts import InterruptGuard
 from ..locks import cached_property
 from ..objective import Objective, Prepared
 from ..step import Step
@@ -22,7 +23,6 @@ from ..symbolic.library import Variable, is_random
 from ..symbolic.numbers import filled
 from ..trace import Trace
 from .evaluation import Evaluation
-from .interrupts import InterruptGuard
 from .passes import EvaluationPasses
 from .snapshot import Snapshot
 

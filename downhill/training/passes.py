@@ -10,8 +10,9 @@ from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..engines import Runner
 from ..engines.protocol import Outcome
+from ..interrupts import InterruptGuard
 from ..step import HEALTHY
-from .interrupts import InterruptGuard
+from ..waiting import waits_for
 from .snapshot import Snapshot
 
 # One call of an engine is kept this short, so that Ctrl-C and progress work.
@@ -47,6 +48,8 @@ class Passes:
         self.runner, self.feed, self._guard, self._redo = runner, feed, guard, redo
         self._width = len(runner.step.outputs)
         self._pace = 1
+        # Once training is under way, batches that were taken and not trained on would be missing from a resumed run.
+        self._is_firm, self._has_place = False, redo is not None and getattr(feed, "batch_count", 1) > 1
         self._seconds = CALL_SECONDS if runner.memory is None else DEVICE_CALL_SECONDS
         if runner.memory is not None:
             feed.serve_device()
@@ -55,13 +58,14 @@ class Passes:
         self.values, self.weights = np.empty((0, self._width)), np.empty(0)
         self.last_epoch = self.values
 
+    @waits_for("working on a batch")
     def advance(self, epochs: int, one_update: bool = False) -> np.ndarray | None:
         """Work briefly towards the end of ``epochs`` epochs; return the means of those that ended.
 
         The guard is left holding, for the caller to release once it has recorded the result.
         """
         feed, guard, run = self.feed, self._guard, self.runner.run
-        length, first = feed.length, self.filled
+        length, first, guard.is_firm = feed.length, self.filled, self._is_firm
         goal = first + (1 if one_update else self._pace)
         if length and goal > length:
             goal = length if feed.may_wait else min(goal // length, epochs) * length
@@ -85,7 +89,7 @@ class Passes:
             else:
                 weights[filled : filled + batches.count] = batches.weights
             is_healthy = not error and values[filled + done - 1, -1] == HEALTHY
-            if not (is_healthy or error) and self._redo and (redone := self._redo(batches, done, values[filled:])):
+            if not (is_healthy or error) and (redone := self._redone(batches, done, values[filled:])):
                 self.runner, (done, error) = redone
                 run, is_healthy = self.runner.run, not error and values[filled + done - 1, -1] == HEALTHY
             self.filled = filled = filled + done
@@ -94,10 +98,15 @@ class Passes:
                 self._note_fault(batches, done, error)
                 break
             self._inspect(batches, done)
+        self._is_firm = self._has_place
         if goal - first >= self._pace or now - started > self._seconds:
             affordable = int((filled - first) * self._seconds / (now - started + 1e-9))
             self._pace = max(1, min(affordable, 32 * self._pace, MOST_UPDATES_IN_A_CALL))
         return self._close(length, self.filled // length) if length and self.filled >= length else None
+
+    def _redone(self, batches: Batches | FullBatch, done: int, values: np.ndarray) -> tuple[Runner, Outcome] | None:
+        self._guard.is_firm |= done > 1  # The healthy updates are not yet recorded.
+        return self._redo(batches, done, values) if self._redo else None
 
     def _inspect(self, batches: Batches | FullBatch, done: int) -> None:
         pass

@@ -11,13 +11,14 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.feeds import Feed
+from ..interrupts import InterruptGuard
 from ..options import RunOptions
+from ..waiting import Watch, waits_for
 from ..warning import warn
 from . import faults, restarts
 from .checkpoint import CheckpointFile
 from .console import Console
 from .former_params import without_former_params
-from .interrupts import InterruptGuard
 from .judge import Judge
 from .model import Best, Model
 from .passes import Fault, Passes, weighted_means
@@ -51,6 +52,7 @@ class Run:
         self._has_trained, self._has_sound_state = False, True
         self._saved_position = self._position()
 
+    @waits_for("reading the checkpoint")
     def resume(self, previous: PastRun | None) -> None:
         """Continue the checkpoint if there is one, or ``previous`` if no file is named."""
         if self._file is not None:
@@ -217,13 +219,13 @@ class Run:
     def active(self) -> Iterator[None]:
         """The lifetime of the run: however the block ends, what was learned is kept."""
         self._console.start(self.model.trainer, self.passes.feed.description, len(self.history))
-        # The graph engine may compile for long: after the console has said why, and before Ctrl-C is held back.
-        self.model.trainer.prepare()
-        self.model.evaluation.runner.prepare()
-        with self.guard, ExitStack() as closing:
+        with Watch(self.options.verbose, self._console.note, self._position), self.guard, ExitStack() as closing:
             self.is_live = True
             closing.callback(setattr, self, "is_live", False)
             closing.callback(self.model.engines.release)
+            # The graph engine may compile for long, so this comes after the console has said why.
+            self.model.trainer.prepare()
+            self.model.evaluation.runner.prepare()
             try:
                 if self.judge.record.best_monitors is not None:
                     self.judge.check_resumed_record()
@@ -246,7 +248,7 @@ class Run:
         self.guard.holding = True
         self._final = self._snapshot()
         if self._file is not None:
-            self._file.write(self._final)
+            self._write(self._final)
         try:
             self.guard.release()
             if not self._is_validated() and self.stop_reason != "non-finite":
@@ -285,8 +287,13 @@ class Run:
     def _save_unless_over(self) -> None:
         has_news = self._final is None and self._position() != self._saved_position
         if self._file is not None and has_news and not self._file.was_replaced():
-            self._file.write(self._snapshot())
+            self._write(self._snapshot())
             self._saved_position = self._position()
+
+    @waits_for("saving the checkpoint")
+    def _write(self, snapshot: Snapshot) -> None:
+        assert self._file is not None
+        self._file.write(snapshot)
 
     def _plan_next_save(self, last_began: float, last_ended: float) -> None:
         if self._file is not None:

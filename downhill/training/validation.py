@@ -11,8 +11,8 @@ from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..data.order import SavedOrder
 from ..engines import Runner
+from ..interrupts import InterruptGuard
 from .comparison import Comparison, Effort, Samples
-from .interrupts import InterruptGuard
 from .model import Best, Model
 from .passes import EvaluationPasses, Fault
 

@@ -1,6 +1,7 @@
 """The compiled loop, which makes an update for each batch of a plan."""
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -62,7 +63,15 @@ class Loop:
         plan = make_plan(nothing, nothing, [nothing] * len(program.generators), program.width)
         with devices.tracing(precision):
             self._lowered = jax.jit(self._run).lower(*example, plan)
-        self.call = self._lowered.compile(self._tuning.compiler_options)
+        # In another thread, since Python takes no Ctrl-C while XLA works. If one comes, the result is dropped.
+        helper = ThreadPoolExecutor(1, "downhill")
+        compiled = helper.submit(self._compile)
+        helper.shutdown(wait=False)
+        self.call = compiled.result()
+
+    def _compile(self) -> Any:
+        with jax.enable_x64(True):
+            return self._lowered.compile(self._tuning.compiler_options)
 
     def listing(self) -> str:
         return self._lowered.as_text()

@@ -1,5 +1,6 @@
 """The JAX engine: runs the compiled loop, and finds the update that failed, if one did."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,12 +10,14 @@ import numpy as np
 
 from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
+from ...interrupts import interruptible
 from ...step import HEALTHY, Step
+from ...waiting import waits_for
 from ..protocol import Outcome, misfit
 from . import devices, epochs
 from .feeding import Feeder, Load
 from .residence import DeviceMemory
-from .row_passes import BlockwiseEngine
+from .row_passes import RowPasses
 from .state import State, failure
 from .traced import Arguments, Known
 
@@ -24,13 +27,17 @@ class JaxEngine:
         self._state = State(step, memory, precision)
         self._capacity = epochs.capacity(len(step.outputs))
         self._feeder = Feeder(memory, self._capacity)
-        self._listed: epochs.Loop | BlockwiseEngine | None = None
+        self._listed: epochs.Loop | RowPasses | None = None
         self._fitting_shapes: set[tuple] = set()
-        self._too_large: tuple[Sequence[Any], BlockwiseEngine] | None = None
+        self._too_large: tuple[Sequence[Any], RowPasses] | None = None
         self._done = 0
 
     def prepare(self) -> None:
         pass  # The code depends on the shapes of the data.
+
+    def start_afresh(self) -> None:
+        self._too_large = self._listed = None
+        self._fitting_shapes.clear()
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         self._done = 0
@@ -81,21 +88,26 @@ class JaxEngine:
         setting = load.form, self._state.memory.device, self._state.precision
         shapes = tuple((each.shape, each.dtype) for each in jax.tree.leaves(given))
 
+        @waits_for("compiling with JAX")
+        def compiled(known: Known) -> epochs.Loop:
+            with contextlib.nullcontext() if self._done else interruptible():
+                return epochs.Loop(program, *setting, known, given)
+
         def build(known: Known) -> epochs.Loop:
             key = setting, shapes, tuple(each.tobytes() for each in known.values())
-            return program.loops.get(key, lambda: epochs.Loop(program, *setting, known, given))
+            return program.loops.get(key, lambda: compiled(known))
 
         return self._state.with_known(build)
 
-    def in_blocks(self, batch: FullBatch) -> BlockwiseEngine:
-        blocks = BlockwiseEngine(self._state, batch.read, batch.rows, batch.axes, False)
+    def in_blocks(self, batch: FullBatch) -> RowPasses:
+        blocks = RowPasses(self._state, batch.read, batch.rows, batch.axes, False)
         try:
             blocks.plan()
         except Misfit as cause:
             raise misfit(self._state.step.inputs, [column.shape for column in batch.columns], cause) from None
         return blocks
 
-    def _blocks_if_too_large(self, batches: Batches) -> BlockwiseEngine | None:
+    def _blocks_if_too_large(self, batches: Batches) -> RowPasses | None:
         """For a whole batch in memory that is more than the device can work on at once, if it can be split."""
         arrays, memory = batches.arrays, self._state.memory
         shapes = tuple(each.shape for each in arrays)
@@ -111,7 +123,7 @@ class JaxEngine:
                 return Batches([each[rows] for each in arrays], stop - start, axes=batches.axes, origin=rows)
 
             try:
-                blocks = BlockwiseEngine(self._state, read, batches.weights, batches.axes, batches.source == "shared")
+                blocks = RowPasses(self._state, read, batches.weights, batches.axes, batches.source == "shared")
                 if blocks.bytes_if_whole() > free:
                     blocks.plan()
                     self._too_large, self._listed = (arrays, blocks), blocks
@@ -121,7 +133,7 @@ class JaxEngine:
         self._fitting_shapes.add(shapes)
         return None
 
-    def _run_in_blocks(self, blocks: BlockwiseEngine, count: int, values: np.ndarray) -> Outcome:
+    def _run_in_blocks(self, blocks: RowPasses, count: int, values: np.ndarray) -> Outcome:
         while self._done < count:
             blocks.sum_rows()
             done, error = blocks.finish(values[self._done :])

@@ -27,7 +27,7 @@ _LARGEST_AT_ONCE = 4
 Read = Callable[[int, int], Batches]
 
 
-class BlockwiseEngine:
+class RowPasses:
     """``sum_rows`` changes nothing, and ``finish`` then makes the update.
 
     ``read(start, stop)`` gives those rows. Unless they ``may_change``, as many blocks as there is

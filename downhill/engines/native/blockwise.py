@@ -20,6 +20,7 @@ from ...data.convert import packed
 from ...recent import Recent
 from ...step import Step
 from ...symbolic.streams import draw_keys
+from ...waiting import waits_for
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from .native_engine import NativeEngine
@@ -83,6 +84,11 @@ def _merge_all(*results: Totals) -> Totals:
     return functools.reduce(_merge, results)
 
 
+class SplittableEngine(NativeEngine):
+    def in_blocks(self, batch: FullBatch) -> "BlockwiseEngine":
+        return BlockwiseEngine(self._step, batch, self._machine.threads)
+
+
 class BlockwiseEngine(NativeEngine):
     """``sum_rows`` changes nothing, and ``finish`` then makes the update."""
 
@@ -103,6 +109,7 @@ class BlockwiseEngine(NativeEngine):
             self._plan()
             self._planned_for = self.shared.shapes
 
+    @waits_for("compiling kernels")
     def _plan(self) -> None:
         try:
             plan, value = self.program.plan(self._shapes + self.shared.shapes, self._form)

@@ -12,9 +12,11 @@ from ...compiler.program import Form, Shapes, program_for, slot_count
 from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches
 from ...data.convert import packed
+from ...interrupts import interruptible
 from ...step import Step
 from ...symbolic.library import is_random, is_sparse
 from ...symbolic.streams import draw_keys, is_frozen
+from ...waiting import waits_for
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from ..undo import Undo
@@ -114,6 +116,13 @@ class NativeEngine:
     def prepare(self) -> None:
         pass  # Kernels depend on the shapes of the data.
 
+    def start_afresh(self) -> None:
+        self._arrays = self._parts = self._layout = None
+        self._schedules = {key: each for key, each in self._schedules.items() if each is self._schedule}
+        self._machine.free_memory()
+        if self._undo:
+            self._undo.start_afresh()
+
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         if self.shared.refresh():
             self._point_at_shared()
@@ -179,7 +188,7 @@ class NativeEngine:
                 shapes = tuple(shape if rows is None else (rows, *shape[1:]) for shape in current[0])
                 key = shapes + self.shared.shapes, form
                 if key not in self._schedules:
-                    self._schedules[key] = self.program.schedule(*key, machine.threads)
+                    self._schedules[key] = self._compile(*key)
                 return self._schedules[key]
 
             if batches.starts is None:
@@ -194,6 +203,12 @@ class NativeEngine:
         self._parts = flatten(arrays)[0] if self._has_sparse else arrays
         machine.point_at(self._parts)
         self._arrays, self._layout = arrays, current
+
+    @waits_for("compiling kernels")
+    def _compile(self, shapes: Shapes, form: Form) -> Schedule:
+        with interruptible():
+            link(schedule := self.program.schedule(shapes, form, self._machine.threads))
+        return schedule
 
     def listing(self) -> str:
         if self._schedule is None:

@@ -15,6 +15,7 @@ from .memory import address, aligned
 from .team import Team
 
 _NO_SHORT_BATCH = 2**62
+_LITTLE_MEMORY = 2**20
 
 
 class Slots(NamedTuple):
@@ -58,6 +59,11 @@ class Machine:
         self._tasks = max(full.tasks, short.tasks)
         self.job[layout.JOB_SCHEDULE], self.job[layout.JOB_SHORT_SCHEDULE] = address(full.table), address(short.table)
         self.job[layout.JOB_LAST_FULL_START] = last_full_start
+
+    def free_memory(self) -> None:
+        """Give back the working memory, unless it is little. ``use`` must come before the next run."""
+        if len(self._memory) > _LITTLE_MEMORY:
+            self._memory = aligned((0,), "uint8")
 
     def point_at(self, arrays: Sequence[np.ndarray]) -> None:
         job = self.job

@@ -3,7 +3,8 @@
 import os
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -21,6 +22,7 @@ class InterruptGuard:
 
     def __init__(self, before_termination: Callable[[], None] | None = None) -> None:
         self.holding = False
+        self.is_firm = False  # Whether it holds even while an engine compiles.
         self.pending: list[int] = []
         self._before_termination = before_termination
         self._previous: dict[int, Any] = {}
@@ -85,3 +87,29 @@ class InterruptGuard:
         self.holding = False
         while self.pending:
             self._deliver(self.pending.pop(0), None)
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """For long work that changes nothing, such as compiling: the guards that hold let go for so long."""
+    relaxed = []
+    guard = signal.getsignal(signal.SIGINT) if InterruptGuard._can_install() else None
+    while isinstance(guard, InterruptGuard):
+        relaxed += [guard] if guard.holding and not guard.is_firm else []
+        guard = guard._previous[signal.SIGINT]
+    try:
+        for each in relaxed:
+            each.release()
+        yield
+    finally:
+        for each in relaxed:
+            each.holding = True
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For a moment's work that must be finished: Ctrl-C comes after it."""
+    with InterruptGuard() as guard:
+        guard.holding = True
+        yield
+        guard.release()

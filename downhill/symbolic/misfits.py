@@ -1,0 +1,62 @@
+"""Tells whether a graph fails on a batch because of its shapes, by interpreting it up to the operation that fails."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .graphs import walk
+from .library import NAME, Apply, Constant, SharedVariable, Variable, is_random, kind_of
+
+_SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
+_KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
+
+
+def is_misfit(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
+    """Whether the first of ``nodes`` to fail is no check and no op of the user's, and fails on other values too."""
+    if not _may_be_about_shapes(error):
+        return False
+    values = dict(batch)
+    for node in nodes:
+        arguments = [values[each] if each in values else _held_by(each) for each in node.inputs]
+        try:
+            values.update(zip(node.outputs, _perform(node, arguments)))
+        except Exception:
+            return _only_computes(node) and _fails_on_ones(node, arguments)
+    return False
+
+
+def _may_be_about_shapes(error: Exception) -> bool:
+    return isinstance(error, _SHAPE_ERRORS) and not isinstance(error, np.linalg.LinAlgError)
+
+
+def _held_by(leaf: Variable) -> Any:
+    assert isinstance(leaf, (Constant, SharedVariable))
+    return leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
+
+
+def _perform(node: Apply, arguments: Sequence[Any]) -> list[Any]:
+    cells = {each: [value] for each, value in zip(node.inputs, arguments)} | {each: [None] for each in node.outputs}
+    with np.errstate(all="ignore"):
+        node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
+    return [cells[each][0] for each in node.outputs]
+
+
+def _only_computes(node: Apply) -> bool:
+    """Checks, draws and the user's ops may refuse any value."""
+    is_known = type(node.op).__module__.partition(".")[0] in _KNOWN_PACKAGES
+    if not is_known or kind_of(node.op) in ("CheckAndRaise", "FromFunctionOp") or any(map(is_random, node.inputs)):
+        return False
+    return all(map(_only_computes, walk(getattr(node.op, "inner_outputs", ()))[1]))
+
+
+def _fails_on_ones(node: Apply, arguments: Sequence[Any]) -> bool:
+    kinds = "biuf" if kind_of(node.op) == "Elemwise" else "f"  # Other ops take lengths as integers.
+    ones = [
+        np.ones_like(a) if isinstance(a, (np.ndarray, np.generic)) and a.dtype.kind in kinds else a for a in arguments
+    ]
+    try:
+        _perform(node, ones)
+    except Exception as error:
+        return _may_be_about_shapes(error)
+    return False
