@@ -25,7 +25,7 @@ from .refusals import Uncovered
 _MOST_PLANS_KEPT = 64
 _DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
 # Rewriting a graph with these can take many seconds, and would not remove them.
-_NEVER_COVERED = ("Scan", "AbstractConv", "Convolve", "Pool")
+_NEVER_COVERED = ("AbstractConv", "Convolve", "Pool")
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -60,7 +60,7 @@ def _refuse_uncovered(nodes: Sequence[Apply], is_final: bool) -> None:
         kind = kind_of(node.op)
         is_draw = any(map(is_random, node.inputs)) and not streams.has_keyed_form(node)
         if kind.startswith(_NEVER_COVERED) or is_draw or (is_final and kind not in RULES):
-            raise Uncovered("scan" if kind == "Scan" else str(node.op))
+            raise Uncovered(str(node.op))
         if is_final:
             if kind == "Elemwise" and not elementwise.is_covered(scalar_op := getattr(node.op, "scalar_op", node.op)):
                 raise Uncovered(op_name(scalar_op))

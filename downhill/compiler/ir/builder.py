@@ -2,12 +2,14 @@
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
 
 from ..refusals import Misfit
+from .bodies import Motion
 from .functions import Fn
 from .nodes import (
     Check,
@@ -25,7 +27,7 @@ from .nodes import (
     Virtual,
     dense_strides,
 )
-from .sizes import Dim, Shape, Size, Sizes, count, fixed, is_rows, now, steps_in, typical
+from .sizes import Dim, Shape, Size, Sizes, Symbol, count, fixed, is_rows, now, steps_in, typical
 
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16
@@ -35,7 +37,7 @@ class Builder:
     """It returns the same node for the same computation."""
 
     def __init__(self) -> None:
-        self.sizes = Sizes()
+        self.sizes, self.motion = Sizes(), Motion()
         self.checks: dict[Node, None] = {}
         self._nodes: dict[tuple[type, tuple[Hashable, ...]], Node] = {}
 
@@ -46,6 +48,24 @@ class Builder:
         # By repr, since 0.0 and -0.0 are equal but are not the same number.
         fields = (node.dtype, repr(node.value)) if isinstance(node, Number) else tuple(vars(node).values())
         return self._nodes.setdefault((type(node), fields), node)
+
+    def equate(self, view: Node, same: Node) -> None:
+        """Give ``same`` to whoever asks for a view from now on."""
+        if isinstance(view, View):
+            self._nodes[View, tuple(vars(view).values())] = same
+
+    @contextmanager
+    def body_of(self, step: Symbol) -> Iterator[list[Node]]:
+        """For lowering the body of a loop. The list gets the checks that move with it, which are the loop's."""
+        known, own = len(self.checks), list[Node]()
+        self.motion.open.append(step)
+        try:
+            yield own
+        finally:
+            self.motion.open.pop()
+            own += [check for check in list(self.checks)[known:] if self.motion.moves(check, step)]
+            for check in own:
+                del self.checks[check]
 
     # Lengths.
 
@@ -154,7 +174,7 @@ class Builder:
 
     # Computations.
 
-    def _loop_order(self, args: Sequence[Node], axes: list[int]) -> list[int]:
+    def loop_order(self, args: Sequence[Node], axes: list[int]) -> list[int]:
         """Follow memory where an argument allows; put an axis of rows first, so that it can be cut in blocks."""
         orders = [
             sorted(axes, key=lambda axis: -abs(typical(arg.strides[axis])))
@@ -174,7 +194,7 @@ class Builder:
         args = tuple(arg if arg.shape == shape else self.broadcast(arg, shape) for arg in args)
         if function is Fn.ADD and 0 in (numbers := [arg.number for arg in args]):
             return args[1 - numbers.index(0)]
-        order = self._loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
+        order = self.loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
         inner = tuple(self.arrange(arg, order) for arg in args)
         result = self.add(Map(inner, inner[0].shape, dtype, function))
         return self.arrange(result, [order.index(a) if a in order else None for a in range(len(shape))], shape)
@@ -195,7 +215,7 @@ class Builder:
         shape = [x.shape[axis] for axis in kept]
         if 0 in x.shape:
             return self.full(function.identity(x.dtype), shape, x.dtype)
-        order = self._loop_order([x], [axis for axis, length in enumerate(x.shape) if length != 1])
+        order = self.loop_order([x], [axis for axis, length in enumerate(x.shape) if length != 1])
         reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
         if not reduced:
             return self.arrange(x, kept)
@@ -214,10 +234,10 @@ class Builder:
     def paste(self, piece: Node, starts: Sequence[Dim], background: Node) -> Node:
         if 0 in piece.shape or piece.shape == background.shape:
             return background if 0 in piece.shape else piece
-        kept = [axis for axis, length in enumerate(background.shape) if length != 1]
-        args = self.arrange(piece, kept), self.arrange(background, kept)
-        pasted = self.add(Paste(args, args[1].shape, piece.dtype, tuple(starts[axis] for axis in kept)))
-        return self.reshape(pasted, background.shape)
+        order = self.loop_order([background, piece], [a for a, length in enumerate(background.shape) if length != 1])
+        args = self.arrange(piece, order), self.arrange(background, order)
+        pasted = self.add(Paste(args, args[1].shape, piece.dtype, tuple(starts[axis] for axis in order)))
+        return self.arrange(pasted, [order.index(a) if a in order else None for a in range(len(background.shape))])
 
     def check(self, condition: Node, error: type[Exception], message: str) -> None:
         if not condition.shape and isinstance(condition.base, Reduce) and condition.base.function is Fn.AND:

@@ -167,7 +167,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     lead, factor = max(_terms(divisor).items(), key=_by_degree)
     whole: Dim = 0
     rest = dividend
-    while now(divisor) and (multiple := _multiple_in(rest, lead, factor)) != 0:
+    while (now(divisor) or steps_in(divisor)) and (multiple := _multiple_in(rest, lead, factor)) != 0:
         whole, rest = whole + multiple, rest - multiple * divisor
     if rest == 0 or (isinstance(rest, int) and isinstance(divisor, int)):
         return whole + now(rest) // (now(divisor) or 1)

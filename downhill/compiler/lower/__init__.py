@@ -1,5 +1,5 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
-from . import elementwise, indexing, joining, passing, products, reductions, shapes
+from . import elementwise, indexing, joining, loops, passing, products, reductions, shapes
 
-__all__ = ["elementwise", "indexing", "joining", "passing", "products", "reductions", "shapes"]
+__all__ = ["elementwise", "indexing", "joining", "loops", "passing", "products", "reductions", "shapes"]

@@ -1,14 +1,18 @@
 """Matrix products, in terms of the primitive that suits their shapes."""
 
+import numpy as np
+
 from ...symbolic.library import Apply, op_name
 from ..ir.builder import Builder
 from ..ir.functions import Fn
-from ..ir.nodes import Node, Product, SparseProduct, Virtual
+from ..ir.nodes import Node, Paste, Product, SparseProduct, Virtual
 from ..ir.sizes import count, is_rows
 from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 from .selecting import read
 from .shapes import reshaped
+
+_CLASHING_BYTES = 512
 
 
 def swapped(build: Builder, x: Node) -> Node:
@@ -56,7 +60,20 @@ def _multiply(build: Builder, a: Node, b: Node) -> Node:
     if is_rows(columns) and not is_rows(rows) and rows != 1 and not batch:  # Keep rows of data first.
         return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
     args = tuple(build.dense(each) if isinstance(each.base, Virtual) else each for each in (a, b))
+    if not batch and any(build.motion.moves(a, s) and not build.motion.moves(b, s) for s in build.motion.open):
+        args = args[0], _laid_out(build, args[1])
     return build.add(Product(args, (*batch, rows, columns), a.dtype))
+
+
+def _laid_out(build: Builder, b: Node) -> Node:
+    """A matrix that each step of a loop reads in place: by rows, and with those not on the same sets of the cache."""
+    depth, columns = b.shape
+    row_bytes = columns * np.dtype(b.dtype).itemsize
+    if not isinstance(row_bytes, int) or row_bytes % _CLASHING_BYTES:
+        return b if b.strides[-1] == 1 else build.dense(b)
+    shape = depth, columns + 64 // np.dtype(b.dtype).itemsize
+    padded = build.add(Paste((b, build.full(0, shape, b.dtype)), shape, b.dtype, (0, 0)))
+    return build.view(padded, b.shape, 0, padded.strides)
 
 
 @rule("Blockwise")

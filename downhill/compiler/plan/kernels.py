@@ -123,6 +123,7 @@ class Tiles(Code):
     a: Ref
     b: Ref
     is_batched: bool
+    is_laid_out: bool = False  # Whether ``b`` is best read in place.
 
     def lines(self) -> Iterator[str]:
         shapes = f"({self.rows}, {self.depth}) @ ({self.depth}, {self.columns})"

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from ..ir.functions import Fn
 from ..ir.nodes import OUTPUT_SLOT, Node, Slot
-from ..ir.sizes import Binding, is_rows, unit_of
+from ..ir.sizes import Binding, Dim, is_rows, unit_of
 from .kernels import Access, Kernel, Tiles
 
 
@@ -42,6 +42,17 @@ def _is_cut_by_depth(kernel: Kernel, value: Binding) -> bool:
     return rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns)
 
 
+def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bool:
+    """Whether each index along an axis of a kernel touches only its own share of a buffer."""
+    if value(access.extents[axis]) != value(length):
+        return False
+    stride = value(access.strides[axis])
+    spans = [value(s) * (value(n) - 1) for i, (s, n) in enumerate(zip(access.strides, access.extents)) if i != axis]
+    lowest = value(access.offset) + sum(span for span in spans if span < 0)
+    highest = value(access.offset) + sum(span for span in spans if span > 0)
+    return stride * value(length) == math.prod(map(value, access.buffer.shape)) and lowest >= 0 and highest < stride
+
+
 def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Placed:
     axis = 0
     if isinstance(kernel.code, Tiles) and not kernel.code.is_batched:
@@ -49,19 +60,10 @@ def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Pla
     length = value(kernel.shape[axis])
     units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1
 
-    def is_by_block(access: Access) -> bool:
-        if not kernel.is_divisible or value(access.extents[axis]) != length:
-            return False
-        stride = value(access.strides[axis])
-        spans = [value(s) * (value(n) - 1) for i, (s, n) in enumerate(zip(access.strides, access.extents)) if i != axis]
-        lowest = value(access.offset) + sum(span for span in spans if span < 0)
-        highest = value(access.offset) + sum(span for span in spans if span > 0)
-        return stride * length == math.prod(map(value, access.buffer.shape)) and lowest >= 0 and highest < stride
-
     by_block: dict[Node, bool] = {}
     writes = {}
     for access in kernel.accesses:
-        fits = is_by_block(access)
+        fits = kernel.is_divisible and keeps_to_block(access, axis, kernel.shape[axis], value)
         by_block[access.buffer] = by_block.get(access.buffer, True) and fits
         if access.writes:
             writes[access.buffer] = None if fits else access.combine

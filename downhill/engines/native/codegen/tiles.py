@@ -59,7 +59,7 @@ class _TileEmitter:
 
         is_small = isinstance(code.columns, int) and at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
         reads_in_place = at_most(code.columns, self.width) or at_most(code.rows, 2 * self.height) or is_small
-        self.packs = code.b.strides[-1] != 1 or not reads_in_place
+        self.packs = code.b.strides[-1] != 1 or not (reads_in_place or code.is_laid_out)
 
     def emit(self) -> None:
         frame, code = self.frame, self.code

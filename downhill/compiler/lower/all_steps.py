@@ -1,0 +1,165 @@
+"""Restates a node of a loop's body for all steps at once, so that it can run before or after the loop."""
+
+from collections.abc import Callable, Sequence
+
+from ..ir.builder import Builder
+from ..ir.composing import view_of
+from ..ir.functions import Fn
+from ..ir.nodes import Check, Cumulate, Gather, Map, Node, Paste, Product, Reduce, Scatter, View, in_order, is_map
+from ..ir.sizes import Dim, Symbol, along, count, size_of, symbols_of, typical
+from .products import dot, swapped
+
+_LEAST_PRODUCT_SIDE = 4
+
+
+def has_form_for_all_steps(node: Node, step: Symbol) -> bool:
+    if isinstance(node, Paste):
+        return not any(step in symbols_of(start) for start in node.starts)
+    return isinstance(node, (View, Map, Gather, Scatter, Reduce, Cumulate, Product, Check))
+
+
+def at_step(build: Builder, x: Node, step: Symbol, shift: int = 0) -> Node:
+    """The entry of an array whose first axis is the steps."""
+    return build.view(x.base, x.shape[1:], x.offset + (size_of(step) + shift) * x.strides[0], x.strides[1:])
+
+
+def entries(build: Builder, x: Node, start: Dim, length: Dim) -> Node:
+    return build.view(x.base, (length, *x.shape[1:]), x.offset + start * x.strides[0], x.strides)
+
+
+def flipped(build: Builder, x: Node) -> Node:
+    return build.view(x.base, x.shape, x.offset + (x.shape[0] - 1) * x.strides[0], (-x.strides[0], *x.strides[1:]))
+
+
+class AllSteps:
+    """``kept`` gives the array of a node that stays in the loop, or None for one that is to be restated."""
+
+    def __init__(self, build: Builder, step: Symbol, steps: Dim, kept: Callable[[Node], Node | None]) -> None:
+        self.build, self.step, self.steps, self._kept = build, step, steps, kept
+        self.done: dict[Node, Node] = {}
+        self.sums: dict[Node, Node] = {}
+
+    def __contains__(self, node: object) -> bool:
+        """Whether the arguments of a node are of no concern."""
+        assert isinstance(node, Node)
+        if node not in self.done:
+            if not self.build.motion.moves(node, self.step):
+                self.done[node] = self.build.broadcast(node, (self.steps, *node.shape))
+            elif (kept := self._kept(node)) is not None:
+                self.done[node] = kept
+        return node in self.done
+
+    def each(self, node: Node) -> Node:
+        """The values of a node, with the steps as a first axis."""
+        for behind in in_order([node], self):
+            restated = self.restated(behind)
+            self.done[behind] = self.build.motion.recorded.get(restated, restated)
+        return self.done[node]
+
+    def restated(self, node: Node) -> Node:
+        build = self.build
+        if isinstance(node, View):
+            return self._view(node)
+        args = [self.each(arg) for arg in node.args]
+        match node:
+            case Map(function=function):
+                return args[0] if function is Fn.COPY else build.map(function, *args, dtype=node.dtype)
+            case Paste(starts=starts):
+                return build.paste(args[0], (0, *starts), args[1])
+            case Reduce(function=function, axes=axes):
+                return build.cast(self._reduced(function, node.args[0], [axis + 1 for axis in axes]), node.dtype)
+            case Cumulate(function=function, axis=axis):
+                return build.cumulate(function, args[0], axis + 1)
+            case Product():
+                return self._product(*args)
+            case Gather():
+                order = build.loop_order(args[1:], list(range(len(node.shape) + 1)))
+                args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]
+                gathered = build.add(Gather(tuple(args), args[1].shape, node.dtype))
+                return build.arrange(gathered, [order.index(axis) for axis in range(len(order))])
+        assert isinstance(node, Scatter)
+        values, where, *indices = args
+        where = build.view(
+            where.base, where.shape, where.offset, (where.strides[0] + count(node.shape), *where.strides[1:])
+        )
+        return build.add(Scatter((values, where, *indices), (self.steps, *node.shape), node.dtype, node.function))
+
+    def _view(self, view: View) -> Node:
+        start, slope = along(view.offset, self.step)
+        shape = (self.steps, *view.shape)
+        if not self.build.motion.moves(view.base, self.step):
+            return self.build.view(view.base, shape, start, (slope, *view.strides))
+        return view_of(self.build, self.each(view.base), shape, start, (slope + count(view.base.shape), *view.strides))
+
+    def _product(self, a: Node, b: Node) -> Node:
+        build = self.build
+        if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] != 0:
+            return swapped(build, self._product(swapped(build, b), swapped(build, a)))
+        if len(a.shape) != 3 or b.strides[0] != 0:
+            return dot(build, a, b, a.dtype)
+        order = [*build.loop_order([a], [0, 1]), 2]  # The steps are more rows, in whichever order needs no copy.
+        return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), a.dtype), order)
+
+    def _reduced(self, function: Fn, terms: Node, axes: Sequence[int]) -> Node:
+        """A product with a vector is a sum of an elementwise one. Over all steps it may be a product of matrices."""
+        if function is Fn.ADD and is_map(terms.base, Fn.MULTIPLY) and terms.dtype.startswith("float"):
+            moved = [view_of(self.build, arg, terms.shape, terms.offset, terms.strides) for arg in terms.base.args]
+            if (product := _contraction(self.build, *map(self.each, moved), axes=axes)) is not None:
+                return product
+        return self.build.reduce(function, self.each(terms), axes)
+
+    def summed(self, node: Node) -> Node:
+        """The sum over all steps. Where a node is linear, its arguments are summed, or it becomes one larger node."""
+        if node not in self.sums:
+            self.sums[node] = self._summed(node)
+        return self.sums[node]
+
+    def _summed(self, node: Node) -> Node:
+        build = self.build
+        if not build.motion.moves(node, self.step):
+            return node if node.number == 0 else build.map(Fn.MULTIPLY, node, build.scalar(self.steps, node.dtype))
+        match None if self._kept(node) else node:
+            case View() if is_linear(node, self.step):
+                return view_of(build, self.summed(node.base), node.shape, node.offset, node.strides)
+            case Map(function=function) if is_linear(node, self.step):
+                return build.map(function, *map(self.summed, node.args))
+            case Paste(args=(piece, background), starts=starts):
+                return build.paste(self.summed(piece), starts, self.summed(background))
+            case Scatter(function=Fn.ADD):
+                args = [self.each(arg) for arg in node.args]
+                order = build.loop_order(args[:1], list(range(len(args[0].shape))))
+                args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]
+                return build.add(Scatter(tuple(args), node.shape, node.dtype, Fn.ADD))
+            case Product(args=(a, b)) if len(node.shape) == 2:
+                left, right = swapped(build, self.each(a)), self.each(b)
+                order = [*build.loop_order([right], [0, 1]), 2]
+                left, right = (build.arrange(each, order) for each in (left, right))
+                left, right = (build.reshape(each, (count(each.shape[:2]), each.shape[2])) for each in (left, right))
+                return dot(build, swapped(build, left), right, node.dtype)
+            case Map(function=Fn.MULTIPLY):
+                return self._reduced(Fn.ADD, node, [0])
+        return build.reduce(Fn.ADD, self.each(node), [0])
+
+
+def is_linear(node: Node, step: Symbol) -> bool:
+    """Whether the sum of a node over the steps is the same node of the sums of its arguments."""
+    if isinstance(node, View):
+        return step not in symbols_of(node.offset)
+    is_paste = isinstance(node, Paste) and has_form_for_all_steps(node, step)
+    return is_paste or is_map(node, Fn.ADD, Fn.SUBTRACT, Fn.NEGATIVE, Fn.COPY)
+
+
+def _contraction(build: Builder, *factors: Node, axes: Sequence[int]) -> Node | None:
+    """The sum of ``a * b`` over some axes as a matrix product, if each other axis belongs to one of the two."""
+    a, b = factors
+    kept = [axis for axis in range(len(a.shape)) if axis not in axes]
+    ours = build.loop_order([a], [axis for axis in kept if b.strides[axis] == 0])
+    theirs = build.loop_order([b], [axis for axis in kept if b.strides[axis] != 0])
+    rows, depth, columns = (count(a.shape[axis] for axis in group) for group in (ours, axes, theirs))
+    if any(a.strides[axis] != 0 for axis in theirs) or min(typical(rows), typical(columns)) < _LEAST_PRODUCT_SIDE:
+        return None
+    summed = build.loop_order([a], list(axes))
+    left = build.reshape(build.arrange(a, [*ours, *summed]), (rows, depth))
+    right = build.reshape(build.arrange(b, [*summed, *theirs]), (depth, columns))
+    product = build.reshape(dot(build, left, right, a.dtype), [a.shape[axis] for axis in (*ours, *theirs)])
+    return build.arrange(product, [[*ours, *theirs].index(axis) for axis in kept])
