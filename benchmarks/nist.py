@@ -14,7 +14,7 @@ import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 
-RIGHT_DIGITS = 4
+RIGHT_DIGITS, RIGHT_ERROR_DIGITS = 4, 3
 # A fit is away from a stationary point if a Gauss-Newton step in one parameter would gain this share of the loss.
 STATIONARY = 1e-8
 
@@ -59,7 +59,7 @@ MODELS = {
 
 
 @dataclass
-class Fit:
+class Case:
     """A problem from one start. Its parameters and its residuals are multiplied by ``units`` and ``unit``."""
 
     name: str
@@ -68,6 +68,7 @@ class Fit:
     y: np.ndarray
     start: np.ndarray
     certified: np.ndarray
+    certified_errors: np.ndarray
     units: np.ndarray
     unit: float
 
@@ -79,8 +80,9 @@ class Fit:
         steps = 1e-30 * np.where(b, abs(b), self.units)
         return np.transpose([self.residuals(b + 1j * move).imag for move in np.diag(steps)]) / steps
 
-    def digits(self, b):
-        return float(np.clip(-np.log10(abs(b / self.units / self.certified - 1).max()), 0, 11))
+    def digits(self, found, certified):
+        """Of the worst parameter, up to the 11 that NIST gives."""
+        return float(np.nan_to_num(-np.log10(np.clip(abs(found / self.units / certified - 1).max(), 1e-11, 1))))
 
     def is_stationary(self, b):
         residuals, jacobian = self.residuals(b), self.jacobian(b)
@@ -89,62 +91,90 @@ class Fit:
         return gains.max() <= STATIONARY * (residuals @ residuals) + rounding
 
 
-def read_fits(folder, rng=None):
+def read_cases(folder, rng=None):
     for name, model in sorted((name, model) for names, model in MODELS.items() for name in names.split()):
         text = (folder / f"{name}.dat").read_text()
-        *starts, certified, _ = np.loadtxt(re.findall(r"^ +b\d+ =(.*)$", text, re.MULTILINE)).T
+        *starts, certified, errors = np.loadtxt(re.findall(r"^ +b\d+ =(.*)$", text, re.MULTILINE)).T
         table = np.loadtxt(text.splitlines()[60:])
         x, y = (table[:, 1:], np.log(table[:, 0])) if name == "Nelson" else (table[:, 1], table[:, 0])
         for number, start in enumerate(starts, 1):
             powers = np.zeros(len(start) + 1) if rng is None else rng.integers(-6, 7, len(start) + 1)
             *units, unit = 10.0**powers
-            yield Fit(f"{name} {number}", model, x, y, start * units, certified, np.array(units), unit)
+            yield Case(f"{name} {number}", model, x, y, start * units, certified, errors, np.array(units), unit)
 
 
-def by_downhill(fit, algo, **options):
-    b, units, unit = shared(fit.start.copy(), name="b"), shared(fit.units), shared(fit.unit)
-    x, y = T.dmatrix("x") if fit.x.ndim == 2 else T.dvector("x"), T.dvector("y")
-    optimizer = downhill.build(algo, (((fit.model(b / units, x, T) - y) * unit) ** 2).sum(), params=[b])
-    optimizer.minimize([fit.x, fit.y], verbose=0, **options)
-    return b.get_value(), optimizer.stop_reason
+def symbolic(case):
+    b, units, unit = shared(case.start.copy(), name="b"), shared(case.units), shared(case.unit)
+    x, y = T.dmatrix("x") if case.x.ndim == 2 else T.dvector("x"), T.dvector("y")
+    return b, (((case.model(b / units, x, T) - y) * unit) ** 2).sum()
 
 
-def by_scipy(fit):
-    result = scipy.optimize.least_squares(fit.residuals, fit.start, fit.jacobian)
-    return result.x, "converged" if result.success else "failed"
+def by_fit(case):
+    b, loss = symbolic(case)
+    fit = downhill.fit(loss, [case.x, case.y], params=[b])
+    return fit.params["b"], fit.stop_reason, fit.stderr["b"]
+
+
+def by_optimizer(case, algo, **options):
+    b, loss = symbolic(case)
+    optimizer = downhill.build(algo, loss, params=[b])
+    optimizer.minimize([case.x, case.y], verbose=0, **options)
+    return b.get_value(), optimizer.stop_reason, None
+
+
+def by_scipy(case):
+    result = scipy.optimize.least_squares(case.residuals, case.start, case.jacobian)
+    return result.x, "converged" if result.success else "failed", None
+
+
+SOLVERS = {
+    "fit": by_fit,
+    "lm": lambda case: by_optimizer(case, "lm"),
+    "lbfgs": lambda case: by_optimizer(case, "lbfgs"),
+    "irprop+": lambda case: by_optimizer(case, "irprop+", max_updates=100_000),  # It can creep on for millions.
+    "least_squares": by_scipy,
+}
 
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("solvers", nargs=-1, type=click.Choice(list(SOLVERS)))
 @click.option("--seed", default=0, show_default=True, help="Draws the powers of ten, from -6 to 6.")
-@click.option("--rprop-epochs", default=100_000, show_default=True, help="RProp can creep on for millions.")
-def main(folder, seed, rprop_epochs):
+def main(folder, solvers, seed):
     warnings.simplefilter("ignore", RuntimeWarning)
-    solvers = {
-        "lbfgs": lambda fit: by_downhill(fit, "lbfgs"),
-        "irprop+": lambda fit: by_downhill(fit, "irprop+", max_updates=rprop_epochs),
-        "least_squares": by_scipy,
-    }
-    totals = {}
+    solvers, totals = solvers or list(SOLVERS), {}
     for units, rng in (("published", None), ("rescaled", np.random.default_rng(seed))):
-        click.echo(f"\n| Right digits in {units} units | {' | '.join(solvers)} |\n" + "|---" * 4 + "|")
-        for fit in read_fits(folder, rng):
+        click.echo(f"\n| Right digits in {units} units | {' | '.join(solvers)} |\n|---" + "|---" * len(solvers) + "|")
+        for case in read_cases(folder, rng):
             cells = []
-            for solver, solve in solvers.items():
-                b, reason = solve(fit)
-                totals.setdefault((solver, units), Counter()).update(
-                    right=int(fit.digits(b) >= RIGHT_DIGITS),
-                    false=int(reason == "converged" and not fit.is_stationary(b)),
-                    unmoved=int(np.array_equal(b, fit.start)),
+            for solver in solvers:
+                b, reason, errors = SOLVERS[solver](case)
+                digits, counts = case.digits(b, case.certified), totals.setdefault((solver, units), Counter())
+                counts.update(
+                    right=int(digits >= RIGHT_DIGITS),
+                    digits=digits,
+                    false=int(reason == "converged" and not case.is_stationary(b)),
+                    unmoved=int(np.array_equal(b, case.start)),
                 )
-                cells.append(f"{fit.digits(b):.1f}, {reason}")
-            click.echo(f"| {fit.name} | {' | '.join(cells)} |")
+                cells.append(f"{digits:.1f}, {reason}")
+                if errors is not None:
+                    digits = case.digits(errors, case.certified_errors)
+                    counts.update(errors=int(digits >= RIGHT_ERROR_DIGITS))
+                    cells[-1] += f", errors {digits:.1f}"
+            click.echo(f"| {case.name} | {' | '.join(cells)} |")
     click.echo(
-        f"\n| Of 54 fits | Units | Right to {RIGHT_DIGITS} digits | Converged, not stationary | Start returned |"
+        f"\n| Of 54 fits | Units | Right to {RIGHT_DIGITS} digits | Mean digits | Errors right to {RIGHT_ERROR_DIGITS} "
+        "| Converged, not stationary | Start returned |\n" + "|---" * 7 + "|"
     )
-    click.echo("|---" * 5 + "|")
     for (solver, units), counts in sorted(totals.items()):
-        click.echo(f"| {solver} | {units} | {counts['right']} | {counts['false']} | {counts['unmoved']} |")
+        cells = (
+            counts["right"],
+            f"{counts['digits'] / 54:.1f}",
+            counts.get("errors", ""),
+            counts["false"],
+            counts["unmoved"],
+        )
+        click.echo(f"| {solver} | {units} | {' | '.join(map(str, cells))} |")
 
 
 if __name__ == "__main__":
