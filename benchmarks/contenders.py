@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import workloads
+from loop_models import last_of_lstm
 
 # downhill's defaults, in the peers' terms.
 BETA1, BETA2, RHO, EPSILON = 2 ** (-1 / 7), 2 ** (-1 / 69), 2 ** (-1 / 14), 1e-8
@@ -27,16 +28,19 @@ def symbolic_model(work, static_shapes=False):
     from downhill import symbolic
     from downhill.symbolic import tensor as T
 
+    def trace(step, sequence, starts):
+        return symbolic.scan(step, sequence, starts, return_list=True)[0]
+
     def recur(step, x, starts):
-        traces, _ = symbolic.scan(step, x.swapaxes(0, 1), starts, return_list=True)
-        return [each[-1] for each in traces]
+        return [each[-1] for each in trace(step, x.swapaxes(0, 1), starts)]
 
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
         conv=lambda x, filters: symbolic.conv2d(x, filters, filter_flip=False),
-        lstm=lambda x, params: workloads.last_of_lstm(xp, x, params),
+        lstm=lambda x, params: last_of_lstm(xp, x, params),
         pool=lambda x: symbolic.pool_2d(x, (2, 2), ignore_border=True),
         recur=recur,
+        trace=trace,
         zeros=T.zeros,
         bmm=T.batched_dot if symbolic.NAME == "aesara" else T.matmul,
         log_softmax=symbolic.log_softmax,
@@ -149,13 +153,17 @@ def with_jax(work, scan, unroll=1):
             lambda states, item: ([*step(item, *states)], None), starts, x.swapaxes(0, 1), unroll=unroll
         )[0]
 
+    def trace(step, sequence, starts):
+        return jax.lax.scan(lambda states, item: ([*step(item, *states)],) * 2, starts, sequence, unroll=unroll)[1]
+
     xp = SimpleNamespace(
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
         conv=lambda x, filters: jax.lax.conv(x, filters, (1, 1), "VALID"),
-        lstm=lambda x, params: workloads.last_of_lstm(xp, x, params),
+        lstm=lambda x, params: last_of_lstm(xp, x, params),
         pool=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
         recur=recur,
+        trace=trace,
         zeros=jnp.zeros,
         bmm=jnp.matmul,
         erf=jax.lax.erf,
@@ -210,7 +218,7 @@ def with_jax(work, scan, unroll=1):
     return train
 
 
-def with_torch(work, device="cpu"):
+def with_torch(work, device="cpu", compiles=False):
     import torch
 
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
@@ -219,6 +227,10 @@ def with_torch(work, device="cpu"):
         for item in x.unbind(1):
             states = step(item, *states)
         return states
+
+    def trace(step, sequence, states):
+        after = [states := step(item, *states) for item in sequence.unbind(0)]
+        return [torch.stack(each) for each in zip(*after)]
 
     def fused_lstm(x, params):
         start = x.new_zeros(1, len(x), params[1].shape[1])
@@ -230,6 +242,7 @@ def with_torch(work, device="cpu"):
         lstm=fused_lstm,
         pool=lambda x: torch.max_pool2d(x, 2),
         recur=recur,
+        trace=trace,
         zeros=lambda shape, dtype: torch.zeros(shape, dtype=dtype, device=device),
         gammaln=torch.lgamma,
         log_softmax=lambda x: torch.log_softmax(x, -1),
@@ -253,6 +266,7 @@ def with_torch(work, device="cpu"):
     work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
     work.data = [each.to(device) for each in work.data]
     model = SimpleNamespace()
+    forward = torch.compile(work.loss) if compiles else work.loss
 
     def reset():
         model.params = [torch.tensor(each, device=device, requires_grad=True) for each in work.params]
@@ -260,7 +274,7 @@ def with_torch(work, device="cpu"):
 
     def step(*batch):
         model.optimizer.zero_grad()
-        loss = work.loss(xp, model.params, *batch)
+        loss = forward(xp, model.params, *batch)
         loss.backward()
         model.optimizer.step()
         return loss.detach()
@@ -277,6 +291,7 @@ CONTENDERS = {
     "jax-scan": lambda work: with_jax(work, scan=True),
     "jax-unrolled": lambda work: with_jax(work, scan=True, unroll=20),
     "torch": with_torch,
+    "torch-compile": lambda work: with_torch(work, compiles=True),
     "torch-gpu": lambda work: with_torch(work, "cuda"),
     "minimize-jax": lambda work: with_downhill(work, engine="jax"),
     "iterate-jax": lambda work: with_downhill(work, through_iterate=True, engine="jax"),

@@ -87,7 +87,7 @@ def measure(workload, contenders, arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*", help="names from workloads.py; all by default")
+    parser.add_argument("workloads", nargs="*", help="workloads or families from workloads.py; all by default")
     parser.add_argument("--ours", nargs="+", default=OURS, metavar="ENVIRONMENT:CONTENDER")
     parser.add_argument("--peers", nargs="+", default=PEERS, metavar="ENVIRONMENT:CONTENDER")
     parser.add_argument("--seconds", type=float, default=1, help="length of each timed run")
@@ -99,13 +99,11 @@ def main():
 
     labels = arguments.ours + arguments.peers
     contenders = {label: Contender(python_for(label.split(":")[0], arguments), label.split(":")[1]) for label in labels}
-    lister = "import json, workloads; print(json.dumps([[*workloads.CORE], [*workloads.FURTHER]]))"
+    lister = "import json, workloads; print(json.dumps({name: [*each] for name, each in workloads.FAMILIES.items()}))"
     python = python_for(labels[0].split(":")[0], arguments)
-    groups = (
-        [arguments.workloads]
-        if arguments.workloads
-        else json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
-    )
+    families = json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
+    groups = [families[name] for name in arguments.workloads or families if name in families]
+    groups += filter(None, [[name for name in arguments.workloads if name not in families]])
     for group in groups:
         columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours)]
         columns += ["loss differs by", "in optax"]  # Whose rprop applies each update one step late.

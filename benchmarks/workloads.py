@@ -1,48 +1,8 @@
 """The models that are timed, each written once over ``xp``, a few array functions that every contender has."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from itertools import pairwise
-
 import numpy as np
-
-
-@dataclass
-class Workload:
-    loss: Callable  # (xp, params, *batch) -> scalar
-    params: list
-    data: list
-    batch: int = 0  # Zero is all rows.
-    algo: str = "irprop-"
-    options: dict = field(default_factory=lambda: {"learning_rate": 1e-3})
-
-    @property
-    def updates_per_epoch(self):
-        return len(self.data[0]) // self.batch if self.batch else 1
-
-
-class Draw:
-    def __init__(self, dtype="float32"):
-        self.rng, self.dtype = np.random.default_rng(0), dtype
-
-    def normal(self, *shape, scale=1.0):
-        return (scale * self.rng.normal(size=shape)).astype(self.dtype)
-
-    def layers(self, *sizes):
-        pairs = pairwise(sizes)
-        return [each for a, b in pairs for each in (self.normal(a, b, scale=a**-0.5), np.zeros(b, self.dtype))]
-
-    def labels(self, rows, classes):
-        return self.rng.integers(classes, size=rows).astype("int32")
-
-    def one_hot(self, rows, classes):
-        return np.eye(classes, dtype=self.dtype)[self.labels(rows, classes)]
-
-
-def network(xp, params, x, activation):
-    for w, b in zip(params[:-2:2], params[1:-2:2]):
-        x = activation(x @ w + b)
-    return x @ params[-2] + params[-1]
+from loop_models import LOOPS
+from parts import Draw, Workload, network
 
 
 def rosenbrock(size):
@@ -185,41 +145,6 @@ def attention():
     return Workload(loss, params, [draw.normal(2000, 15, 22), draw.normal(2000)], 40, "adamax")
 
 
-def lstm():
-    def loss(xp, params, x, y):
-        return xp.mean((xp.lstm(x, params[:4]) @ params[4] - y) ** 2)
-
-    draw = Draw()
-    params = [draw.normal(*shape, scale=0.1) for shape in [(256, 16), (256, 64), (256,), (256,), (64,)]]
-    return Workload(loss, params, [draw.normal(3200, 20, 16), draw.normal(3200)], 32)
-
-
-def last_of_lstm(xp, x, params):
-    """The last output for sequences of shape (rows, steps, inputs), with PyTorch's layout of the weights."""
-    w, u, *biases = params
-    units = 64
-
-    def step(item, output, cell):
-        z = item @ w.T + output @ u.T + sum(biases)
-        admit, keep, new, emit = (z[:, i * units : (i + 1) * units] for i in range(4))
-        cell = xp.sigmoid(keep) * cell + xp.sigmoid(admit) * xp.tanh(new)
-        return xp.sigmoid(emit) * xp.tanh(cell), cell
-
-    return xp.recur(step, x, [xp.zeros((x.shape[0], units), x.dtype)] * 2)[0]
-
-
-def elman():
-    def loss(xp, params, x, y):
-        w, u, bias, readout = params
-        start = xp.zeros((x.shape[0], 16), x.dtype)
-        (state,) = xp.recur(lambda item, state: [xp.tanh(item @ w + state @ u + bias)], x, [start])
-        return xp.mean((state @ readout - y) ** 2)
-
-    draw = Draw()
-    params = [draw.normal(*shape, scale=0.2) for shape in [(4, 16), (16, 16), (16,), (16,)]]
-    return Workload(loss, params, [draw.normal(160, 200, 4), draw.normal(160)], 8)
-
-
 def lenet():
     def loss(xp, params, x, y):
         for filters, bias in (params[0:2], params[2:4]):
@@ -269,5 +194,12 @@ FURTHER = {
     "layer-norm": layer_norm,
     "attention": attention,
 }
-ON_GPU = {"mlp-128": CORE["mlp-128"], "mlp-4096": large_mlp, "lstm": lstm, "lenet": lenet, "10m-rows": many_rows}
-ALL = CORE | FURTHER | ON_GPU | {"elman": elman}
+ON_GPU = {
+    "mlp-128": CORE["mlp-128"],
+    "mlp-4096": large_mlp,
+    "lstm": LOOPS["lstm"],
+    "lenet": lenet,
+    "10m-rows": many_rows,
+}
+FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS}
+ALL = ON_GPU | {name: make for family in FAMILIES.values() for name, make in family.items()}

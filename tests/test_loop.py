@@ -207,14 +207,12 @@ def test_minimize_equals_iterate(on):
     assert results[0] == results[1]
 
 
-def test_scan_with_its_updates():
+def test_scan_with_its_updates(on):
     w, count = param(2), shared(np.array(0))
     powers, updates = scan(lambda p: (p * w, {count: count + 1}), outputs_info=[T.ones((), "float64")], n_steps=3)
     optimizer = downhill.SGD(powers[-1], updates=updates)
-    run_epochs(optimizer, 1, learning_rate=0.125, **GRAPH)
+    run_epochs(optimizer, 1, learning_rate=0.125, **on)
     assert (w.get_value(), count.get_value()) == (0.5, 3)
-    with pytest.raises(ValueError, match="does not cover scan"):
-        optimizer.minimize(**NATIVE)
 
 
 def test_uncovered_loss_runs_on_the_graph_engine_and_says_why():
