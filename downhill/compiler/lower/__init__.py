@@ -1,5 +1,16 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
-from . import elementwise, indexing, joining, loops, passing, products, reductions, shapes
+from . import correlations, elementwise, indexing, joining, loops, passing, products, reductions, shapes, sliding
 
-__all__ = ["elementwise", "indexing", "joining", "loops", "passing", "products", "reductions", "shapes"]
+__all__ = [
+    "correlations",
+    "elementwise",
+    "indexing",
+    "joining",
+    "loops",
+    "passing",
+    "products",
+    "reductions",
+    "shapes",
+    "sliding",
+]

@@ -1,11 +1,19 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
-from . import converging, inlining, nests, sparse, tiles
+from . import converging, inlining, nests, product_sums, sparse, tiles
 from .frame import Frame, emit_code
 from .target import Target
 
-__all__ = ["converging", "emit", "inlining", "nests", "sparse", "tiles"]  # Importing an emitter registers it.
+__all__ = [
+    "converging",
+    "emit",
+    "inlining",
+    "nests",
+    "product_sums",
+    "sparse",
+    "tiles",
+]  # Importing an emitter registers it.
 
 
 def emit(code: Code, name: str, target: Target) -> str:

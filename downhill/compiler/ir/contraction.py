@@ -1,0 +1,31 @@
+"""The primitive that convolutions, and their gradients, are instances of."""
+
+from dataclasses import dataclass
+
+from .nodes import Virtual, Whole
+from .sizes import Shape, count, now
+from .verifier import require, verify_node
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Contraction(Whole):
+    """The products of two views of one shape, each added to the element of the result that ``pitches`` lead to.
+
+    Windows are axes that overlap in memory, in a view or in the result. The axes are in the order of their loops.
+    Each index of the axis ``batch`` has its own part of the result, or else that axis is summed.
+    """
+
+    pitches: Shape
+    batch: int
+
+
+@verify_node.register
+def _contraction(node: Contraction) -> None:
+    a, b = node.args
+    require(a.shape == b.shape and len(a.shape) == len(node.pitches), node, "its factors and pitches have one shape")
+    require(a.dtype == b.dtype == node.dtype, node, "its factors have its dtype")
+    require(not any(isinstance(arg.base, Virtual) for arg in node.args), node, "its factors are in memory")
+    last = sum(now(pitch * (length - 1)) for pitch, length in zip(node.pitches, a.shape))
+    require(min(map(now, node.pitches)) >= 0 and last < now(count(node.shape)), node, "it stays inside its result")
+    covered = now(node.pitches[node.batch] * a.shape[node.batch])
+    require(covered in (0, now(count(node.shape))), node, "its batch is summed or comes first in the result")
