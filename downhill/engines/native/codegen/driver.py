@@ -111,7 +111,6 @@ class _Part(Routine):
 
 def _run_task(code: _Part, stage: _Record, slots: _Record, task: Value) -> int:
     """Run every kernel of a stage on one task's blocks. Returns the number of a failed check, or zero."""
-    code.function.attributes.add("noinline")  # Three copies would take longer to compile.
     span, block = stage[at.STAGE_SPAN], stage[at.STAGE_BLOCK]
     start = stage[at.STAGE_START] + task * span
     stop = (start + span).intrinsic("smin", stage[at.STAGE_STOP])
@@ -200,7 +199,7 @@ def _run_job(code: _Part, job: _Record) -> Value:
         _move_slots(code, job, slots, row, update)
         stages = (row > job[at.JOB_LAST_FULL_START]).select(job[at.JOB_SHORT_SCHEDULE], job[at.JOB_SCHEDULE])
         with code.records(stages, lambda each: each[at.STAGE_WORDS] != 0, lambda each: each[at.STAGE_WORDS]) as stage:
-            error = code.call(_run_stage, stage, slots, board)
+            error = _run_stage(code, stage, slots, board)
             stop_if(error != 0, error, update)
         health = slots.follow(OUTPUT_SLOT)[job[at.JOB_HEALTH]]
         stop_if(health != _HEALTHY_BITS, code.number(at.UNHEALTHY), update + 1)
