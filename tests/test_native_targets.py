@@ -2,13 +2,12 @@
 
 import os
 import struct
-import typing
 
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import scipy.sparse
-from support import NATIVE, param
+from support import NATIVE, only_pytensor, param
 from targets import FOREIGN, RUNNABLE, generate_for
 
 import downhill
@@ -31,7 +30,7 @@ def weights(*shape, dtype="float32"):
 
 
 def functions(x):
-    return T.erf(x) + T.sin(x) + T.gammaln(x) + T.tan(x) + T.round(x) * (x * 9).astype("int32") // 2 + x**x
+    return T.erf(x) + T.sin(x) + T.gammainc(x, 2.5) + T.tan(x) + T.round(x) * (x * 9).astype("int32") // 2 + x**x
 
 
 def recurrence(x, w):
@@ -63,8 +62,9 @@ def kernels():
     return list(codes)
 
 
+@only_pytensor  # Aesara has no loops over scalars.
 def test_losses_have_every_kind_of_kernel(kernels):
-    assert {type(each) for each in kernels} == set(typing.get_args(Code) or Code.__subclasses__())
+    assert {type(each) for each in kernels} == set(Code.__subclasses__())
 
 
 def cpu_of(machine_code):
