@@ -10,6 +10,7 @@ import sys
 from time import perf_counter
 from types import SimpleNamespace
 
+import image_layers
 import numpy as np
 import workloads
 from loop_models import last_of_lstm
@@ -36,9 +37,8 @@ def symbolic_model(work, static_shapes=False):
 
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
-        conv=lambda x, filters: symbolic.conv2d(x, filters, filter_flip=False),
+        **image_layers.of_downhill(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
-        pool=lambda x: symbolic.pool_2d(x, (2, 2), ignore_border=True),
         recur=recur,
         trace=trace,
         zeros=T.zeros,
@@ -159,9 +159,8 @@ def with_jax(work, scan, unroll=1):
     xp = SimpleNamespace(
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
-        conv=lambda x, filters: jax.lax.conv(x, filters, (1, 1), "VALID"),
+        **image_layers.of_jax(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
-        pool=lambda x: jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID"),
         recur=recur,
         trace=trace,
         zeros=jnp.zeros,
@@ -218,7 +217,7 @@ def with_jax(work, scan, unroll=1):
     return train
 
 
-def with_torch(work, device="cpu", compiles=False):
+def with_torch(work, device="cpu", compiles=False, channels_last=False):
     import torch
 
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
@@ -232,15 +231,18 @@ def with_torch(work, device="cpu", compiles=False):
         after = [states := step(item, *states) for item in sequence.unbind(0)]
         return [torch.stack(each) for each in zip(*after)]
 
+    def placed(x):
+        layouts = {4: torch.channels_last, 5: torch.channels_last_3d} if channels_last else {}
+        return x.to(device, memory_format=layouts.get(x.ndim, torch.preserve_format))
+
     def fused_lstm(x, params):
         start = x.new_zeros(1, len(x), params[1].shape[1])
         return torch.lstm(x, (start, start), params, True, 1, 0.0, True, False, True)[1][0]
 
     xp = SimpleNamespace(
         **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
-        conv=torch.conv2d,
+        **image_layers.of_torch(),
         lstm=fused_lstm,
-        pool=lambda x: torch.max_pool2d(x, 2),
         recur=recur,
         trace=trace,
         zeros=lambda shape, dtype: torch.zeros(shape, dtype=dtype, device=device),
@@ -264,12 +266,12 @@ def with_torch(work, device="cpu", compiles=False):
         "sgd": ("SGD", {"momentum": momentum}),
     }[work.algo]
     work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
-    work.data = [each.to(device) for each in work.data]
+    work.data = [placed(each) for each in work.data]
     model = SimpleNamespace()
     forward = torch.compile(work.loss) if compiles else work.loss
 
     def reset():
-        model.params = [torch.tensor(each, device=device, requires_grad=True) for each in work.params]
+        model.params = [placed(torch.tensor(each)).requires_grad_() for each in work.params]
         model.optimizer = getattr(torch.optim, kind)(model.params, **{"lr": rate, "foreach": True, **settings})
 
     def step(*batch):
@@ -292,6 +294,7 @@ CONTENDERS = {
     "jax-unrolled": lambda work: with_jax(work, scan=True, unroll=20),
     "torch": with_torch,
     "torch-compile": lambda work: with_torch(work, compiles=True),
+    "torch-channels-last": lambda work: with_torch(work, channels_last=True),
     "torch-gpu": lambda work: with_torch(work, "cuda"),
     "minimize-jax": lambda work: with_downhill(work, engine="jax"),
     "iterate-jax": lambda work: with_downhill(work, through_iterate=True, engine="jax"),

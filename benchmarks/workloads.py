@@ -1,6 +1,7 @@
 """The models that are timed, each written once over ``xp``, a few array functions that every contender has."""
 
 import numpy as np
+from image_models import IMAGES
 from loop_models import LOOPS
 from parts import Draw, Workload, network
 
@@ -145,17 +146,6 @@ def attention():
     return Workload(loss, params, [draw.normal(2000, 15, 22), draw.normal(2000)], 40, "adamax")
 
 
-def lenet():
-    def loss(xp, params, x, y):
-        for filters, bias in (params[0:2], params[2:4]):
-            x = xp.pool(xp.relu(xp.conv(x, filters) + bias[:, None, None]))
-        return -xp.mean(xp.pick(xp.log_softmax(x.reshape((-1, 256)) @ params[4] + params[5]), y))
-
-    draw = Draw()
-    params = [draw.normal(*shape, scale=0.1) for shape in [(8, 1, 5, 5), (8,), (16, 8, 5, 5), (16,)]]
-    return Workload(loss, params + draw.layers(256, 10), [draw.normal(3200, 1, 28, 28), draw.labels(3200, 10)], 32)
-
-
 def many_rows():
     def loss(xp, params, x, y):
         return xp.mean((network(xp, params, x, xp.tanh)[:, 0] - y) ** 2)
@@ -198,8 +188,8 @@ ON_GPU = {
     "mlp-128": CORE["mlp-128"],
     "mlp-4096": large_mlp,
     "lstm": LOOPS["lstm"],
-    "lenet": lenet,
+    "lenet": IMAGES["lenet"],
     "10m-rows": many_rows,
 }
-FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS}
+FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES}
 ALL = ON_GPU | {name: make for family in FAMILIES.values() for name, make in family.items()}
