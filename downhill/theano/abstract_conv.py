@@ -55,6 +55,9 @@ class GradWeights(_Settings):
         return tensor.specify_shape(result[(..., *map(slice, lengths))], [None, None, *lengths])
 
 
+_OPS: dict[str, Any] = {"": AbstractConv, "_gradInputs": GradInputs, "_gradWeights": GradWeights}
+
+
 def _grad_wrt_inputs(
     ndim: int, output_grad: Any, filters: Any, input_shape: Any, filter_shape: Any = None, *args: Any, **kwargs: Any
 ) -> Variable:
@@ -190,7 +193,7 @@ ABSTRACT_CONV = {
     **CONVOLUTION,
     **{
         f"AbstractConv{axes}{suffix}": partial(kind, *convdim)
-        for suffix, kind in {"": AbstractConv, "_gradInputs": GradInputs, "_gradWeights": GradWeights}.items()
+        for suffix, kind in _OPS.items()
         for axes, convdim in {"": (), "2d": (2,), "3d": (3,)}.items()
     },
     "bilinear_kernel_1D": _bilinear_kernel_1d,

@@ -26,7 +26,7 @@ def _softmax(c: Any) -> Variable:
 
 def _relu(x: Any, alpha: Any = 0) -> Any:
     if isinstance(x, (np.ndarray, np.number, int, float)) and alpha == 0:
-        return 0.5 * (x + abs(x))
+        return 0.5 * (x + np.abs(x))
     return nnet.relu(x, alpha)
 
 

@@ -35,7 +35,7 @@ def _stack(*tensors: Any, axis: int = 0) -> Variable:
 def _batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
     """``tensordot`` of each pair of rows. The axes count the first, which is the batch."""
     x, y = tensor.as_tensor_variable(x), tensor.as_tensor_variable(y)
-    if np.isscalar(axes):
+    if isinstance(axes, (int, np.integer)):
         axes = np.arange(x.ndim - axes, x.ndim), np.arange(1, axes + 1)
     x_summed, y_summed = (np.arange(each.ndim)[np.array(side, int, ndmin=1)] for each, side in zip((x, y), axes))
     if len(x_summed) != len(y_summed) or 0 in (*x_summed, *y_summed):
