@@ -24,6 +24,7 @@ class UpdateOptions:
     weight_decay: float = 0
     max_gradient_norm: float = 0
     max_gradient_elem: float = 0
+    lazy_rows: bool = False
     max_global_gradient_norm: float = 0
     bounds: Mapping[Variable, tuple[Any, Any]] | None = None
     param_options: Mapping[Variable, Mapping[str, Any]] | None = None
@@ -121,6 +122,7 @@ _OPTION_SYNONYMS = {
         "beta2_halflife": "beta2",
         "callback": "callbacks",
         "keep": "restore_best_weights",
+        "lazy_rows": "lazy sparse sparse_updates",
         "lbfgs_ftol": "ftol",
         "lbfgs_gtol": "gtol",
         "lbfgs_memory": "maxcor history_size",

@@ -100,9 +100,10 @@ def set_up(algorithm: Algorithm, prepared: Prepared, given: Mapping[str, Any]) -
         options = _take(algorithm, given)
         algorithm._limits = transforms.check_bounds(by_param(options.bounds, "bounds", params))
         algorithm._bounds = transforms.symbolic_bounds(algorithm._limits)
-        setup = Setup(options, dict(vars(algorithm)), transforms.shaping_for(options), {})
+        tables = transforms.tables_among(params, prepared.loss) if options.lazy_rows else frozenset()
+        setup = Setup(options, dict(vars(algorithm)), transforms.shaping_for(options, tables), {})
         for param, changes in by_param(options.param_options, "param_options", params).items():
-            setup.overrides[param] = _override(algorithm, setup, given, changes)
+            setup.overrides[param] = _override(algorithm, setup, given, param, changes)
     return setup
 
 
@@ -118,11 +119,14 @@ def by_param(given: Any, option: str, params: Sequence[Variable]) -> Mapping[Var
     return given or {}
 
 
-def _override(algorithm: Algorithm, setup: Setup, given: Mapping[str, Any], changes: Mapping[str, Any]) -> Override:
+def _override(
+    algorithm: Algorithm, setup: Setup, given: Mapping[str, Any], param: Variable, changes: Mapping[str, Any]
+) -> Override:
     if misplaced := sorted(WHOLE_MODEL_OPTIONS & set(changes)):
         raise ValueError(f"{misplaced} apply to the whole run; move them out of param_options")
     with put_back(algorithm):
-        shaping = transforms.shaping_for(_take(algorithm, {**given, **changes}))
+        lazy = frozenset([param]) if "lazy_rows" in changes else setup.shaping.lazy
+        shaping = transforms.shaping_for(_take(algorithm, {**given, **changes}), lazy)
         changed = {
             name: value for name, value in vars(algorithm).items() if value is not setup.attributes.get(name, ...)
         }
@@ -162,7 +166,7 @@ def trace(algorithm: Algorithm, prepared: Prepared, setup: Setup) -> Trace:
 
 def _updates_of(algorithm: Algorithm, param: Variable, gradient: Variable, shaping: Shaping) -> Updates:
     transforms.check_rate(algorithm.learning_rate, param)
-    gradient = transforms.clip(gradient, shaping)
+    unclipped, gradient = gradient, transforms.clip(gradient, shaping)
     updates = {
         target: tensor.as_tensor_variable(value) for target, value in algorithm._get_updates_for(param, gradient)
     }
@@ -172,4 +176,4 @@ def _updates_of(algorithm: Algorithm, param: Variable, gradient: Variable, shapi
     updates = transforms.follow_dtype(updates, param.dtype, [gradient, *algorithm._derived], rate)
     if param in updates and param in algorithm._bounds:
         updates[param] = tensor.clip(updates[param].astype(param.dtype), *algorithm._bounds[param])
-    return updates
+    return transforms.only_rows_with_gradient(updates, param, unclipped) if param in shaping.lazy else updates

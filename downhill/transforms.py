@@ -8,6 +8,7 @@ import numpy as np
 from .options import UpdateOptions
 from .symbolic import graphs
 from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
+from .symbolic.lookups import tables_in
 from .symbolic.numbers import in_dtype, is_number, number
 from .util import as_float, shared_like
 
@@ -34,9 +35,10 @@ class Shaping(NamedTuple):
     weight_decay: Variable
     momentum: Variable
     nesterov: bool
+    lazy: frozenset[Variable]  # The parameters whose rows wait for a gradient.
 
 
-def shaping_for(options: UpdateOptions) -> Shaping:
+def shaping_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Shaping:
     def norm_limit(limit: Any) -> Variable:
         return limit if isinstance(limit, AnyVariable) else number(limit, "float64") if _is_limit(limit) else None
 
@@ -47,7 +49,17 @@ def shaping_for(options: UpdateOptions) -> Shaping:
         as_float(options.weight_decay) if is_on(options.weight_decay) else None,
         as_float(options.momentum) if is_on(options.momentum) else None,
         bool(options.nesterov),
+        lazy if options.lazy_rows else frozenset(),
     )
+
+
+def tables_among(params: Sequence[Variable], loss: Variable) -> frozenset[Variable]:
+    if not (tables := frozenset(tables_in([loss]).intersection(params))):
+        raise ValueError(
+            "lazy_rows=True applies to parameters that are indexed by an array of ids or multiplied by a sparse input, "
+            "and this loss has none; leave it out, or set it for a parameter in param_options"
+        )
+    return tables
 
 
 def clip_together(gradients: Sequence[Variable], limit: Variable) -> list[Variable]:
@@ -70,7 +82,7 @@ def clip(gradient: Variable, shaping: Shaping) -> Variable:
 
 def check_rate(rate: Variable, param: Variable) -> None:
     if rate.ndim and isinstance(rate, SharedVariable):
-        ours, theirs = (np.shape(each.get_value(borrow=True)) for each in (rate, param))
+        ours, theirs = _shape_of(rate), _shape_of(param)
         if len(ours) > len(theirs) or any(a not in (1, b) for a, b in zip(ours[::-1], theirs[::-1])):
             raise ValueError(
                 f"learning_rate has the shape {ours}, which does not fit {param}, of shape {theirs}; "
@@ -89,10 +101,29 @@ def move(param: Variable, delta: Variable, rate: Variable, shaping: Shaping) -> 
     return {velocity: new_velocity, param: start + change}
 
 
+def only_rows_with_gradient(updates: Updates, param: Variable, gradient: Variable) -> Updates:
+    """Leave a row as it is, with its state, if all of its gradient is zero. Other state, such as a count, goes on."""
+    has_gradient, shape = tensor.neq(gradient, 0), _shape_of(param)
+    if param.ndim > 1:
+        has_gradient = has_gradient.any(axis=tuple(range(1, param.ndim)))
+
+    def by_row(target: Variable, value: Variable) -> Variable:
+        if not target.ndim or _shape_of(target)[:1] != shape[:1]:
+            return value
+        mask = tensor.shape_padright(has_gradient, target.ndim - 1)
+        return tensor.switch(mask, value.astype(target.dtype), target)
+
+    return {target: by_row(target, value) for target, value in updates.items()}
+
+
+def _shape_of(variable: Variable) -> tuple[int, ...]:
+    return np.shape(variable.get_value(borrow=True))
+
+
 def check_bounds(bounds: Mapping[Variable, Any]) -> Bounds:
     checked = {}
     for param, pair in bounds.items():
-        shape = np.shape(param.get_value(borrow=True))
+        shape = _shape_of(param)
         try:
             low, high = (
                 np.asarray(default if given is None else given, dtype=param.dtype)
