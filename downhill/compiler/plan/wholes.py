@@ -53,6 +53,7 @@ def _sparse(node: SparseProduct, outputs: Sequence[Output]) -> Kernel:
         Access(dense.base, dense.offset, by_row if is_transposed else anywhere, shape),
         Access(node, 0, anywhere if is_transposed else by_row, shape, writes=True, combine=Fn.ADD),
     ]
+    accesses += [Access(part, 0, (0, 0), shape) for part in (pointers, indices, data) if isinstance(part, Output)]
     size = name(count(node.shape)) if is_transposed else 0
     code = SparseLines(node.dtype, indices.dtype, data.dtype, name(columns), name(dense.offset), size, is_transposed)
     buffers = [pointers, indices, data, dense.base, node]

@@ -38,7 +38,7 @@ class Machine:
         self._schedules: tuple[Linked, Linked]
         self._tasks = 1
         self.has_stopped = 0  # Whether the last run ended on an error or on an update that was not healthy.
-        self.slots = (ctypes.c_int64 * slots.shared.stop)()
+        self.slots = (ctypes.c_int64 * (slots.shared.stop + len(slots.shared)))()  # The last are for marks of rows.
         moving = [OUTPUT_SLOT, *slots.inputs, *slots.keys]
         self.job = job = (ctypes.c_int64 * (layout.JOB_HEADER + layout.MOVER_WORDS * len(moving)))()
         self.mover_of = {slot: layout.JOB_HEADER + layout.MOVER_WORDS * number for number, slot in enumerate(moving)}
