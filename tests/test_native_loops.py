@@ -5,7 +5,7 @@ import pytest
 from support import NATIVE, assert_engines_agree, by_native_engine, param
 
 import downhill
-from downhill.symbolic import grad, log_softmax, scan
+from downhill.symbolic import grad, log_softmax, random_stream, scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
@@ -157,3 +157,20 @@ def test_sequences_of_changing_length_compile_twice_at_most(compilations):
     moved = sum(2 * (2 - 0.5 ** (length - 1)) for length in range(3, 40))
     np.testing.assert_allclose(w.get_value(), np.array([0.5, -0.5]) - moved, rtol=1e-13)
     assert len(compilations) <= 4
+
+
+def test_draws_inside_a_loop(on):
+    import scipy.stats
+
+    stream, w = random_stream(0), param(0)
+    walks, updates = scan(lambda at: at + w + stream.normal(0, 1, size=(50,)), None, T.zeros(50, "float64"), n_steps=80)
+    moves, later = param(np.zeros((79, 50))), param(np.zeros(50))
+    updates |= {moves: walks[1:] - walks[:-1], later: stream.normal(0, 1, size=(50,))}
+    optimizer = downhill.SGD(walks[-1].mean() + 0 * w**2, [w], updates=updates)
+    steps = optimizer.iterate(learning_rate=2**-20, **on)
+    first, second = ((moves.get_value(), later.get_value()) for _ in zip(range(2), steps))
+    assert w.get_value() == pytest.approx(-2 * 80 * 2**-20, rel=1e-12)
+    assert scipy.stats.kstest(first[0].ravel(), "norm").pvalue > 1e-3
+    series = [first[0], second[0], np.roll(first[0], 1, axis=0), np.roll(first[0], 1, axis=1)]
+    assert abs(np.corrcoef([each.ravel() for each in series]) - np.eye(4)).max() < 0.06
+    assert not np.isin(first[1].round(9), first[0].round(9)).any()

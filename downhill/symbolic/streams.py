@@ -1,6 +1,7 @@
 """Finds how the random states in a graph advance, and restates their draws as keyed noise."""
 
 import copy
+import functools
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from . import noise
 from .distributions import DISTRIBUTIONS, ORDERED
 from .graphs import constant_scalar, rebuild, shared_leaves, walk
+from .inner import graph_of
 from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, producer, tensor
 
 KEYED_DRAWS = {"BernoulliRV", "MultinomialRV", "NormalRV", "UniformRV", *DISTRIBUTIONS}
+KEY = tensor.TensorType("uint32", (2,))
 MAX_TRIALS = 256  # Up to this constant number, each trial is drawn.
 
 
@@ -57,6 +60,8 @@ def _parameters(node: Apply) -> list[Variable]:
 
 def has_keyed_form(node: Apply) -> bool:
     kind = op_name(node.op)
+    if kind == "Scan":
+        return all(has_keyed_form(each) for each in walk(node.op.inner_outputs)[1] if any(map(is_random, each.inputs)))
     return _few_trials(node) is not None if kind == "MultinomialRV" else kind in KEYED_DRAWS
 
 
@@ -80,18 +85,30 @@ def is_frozen(generator: Variable, updates: Mapping[Variable, Variable]) -> bool
 def follows_own_draws(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
     """Whether a generator stays or moves on by drawing, as keys can; it might be given another's state."""
     state = updates.get(generator, generator)
-    while state.owner is not None and op_name(state.owner.op) in KEYED_DRAWS:
-        state = state.owner.inputs[0]
+    while (node := state.owner) is not None and op_name(node.op) in (*KEYED_DRAWS, "Scan"):
+        state = dict(zip(filter(is_random, node.outputs), filter(is_random, node.inputs)))[state]
     return state is generator
 
 
 def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variable]) -> list[Variable]:
     """``outputs`` with each draw computed from its generator's key, a ``uint32`` vector of two."""
     key_of = {generator: (key[0], key[1]) for generator, key in keys.items()}
+    return _redrawn(outputs, key_of) if keys else list(outputs)
+
+
+def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.Key]) -> list[Variable]:
+    """Adds the key of each later state of a generator to ``key_of``."""
+    keyed_loop = functools.cache(functools.partial(_keyed_loop, key_of=key_of))
 
     def redraw(variable: Variable) -> Variable:
         node = variable.owner
-        if not has_keyed_form(node):
+        if not (any(map(is_random, node.inputs)) and has_keyed_form(node)):
+            return variable
+        if op_name(node.op) == "Scan":
+            result = keyed_loop(node).outputs[variable.index]
+            if not is_random(variable):
+                return result
+            key_of[variable] = result[0], result[1]
             return variable
         key = key_of[node.inputs[0]]
         if is_random(variable):
@@ -99,7 +116,22 @@ def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variab
             return variable
         return tensor.specify_shape(_draw(node, key).astype(variable.dtype), variable.type.shape)
 
-    return rebuild(outputs, {}, redraw) if keys else list(outputs)
+    return rebuild(outputs, {}, redraw)
+
+
+def _keyed_loop(node: Apply, key_of: Mapping[Variable, noise.Key]) -> Apply:
+    """The same loop, with keys in place of its generators."""
+    op, body = node.op, graph_of(node.op)
+
+    def packed(variables: Sequence[Variable], keys: Mapping[Variable, noise.Key]) -> list[Variable]:
+        return [KEY.filter_variable(tensor.stack(keys[each])) if is_random(each) else each for each in variables]
+
+    inputs = [KEY() if is_random(each) else each for each in body.inputs]
+    inner = {old: (new[0], new[1]) for old, new in zip(body.inputs, inputs) if is_random(old)}
+    results = packed(_redrawn(body.outputs, inner), inner)
+    results = [old.type.filter_variable(new) if not is_random(old) else new for old, new in zip(body.outputs, results)]
+    keyed = type(op)(inputs, results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
+    return keyed.make_node(*packed(node.inputs, key_of))
 
 
 def _shape_of(node: Apply) -> list[Variable]:
