@@ -1,6 +1,7 @@
 """The Gauss-Newton model of a sum of squares, as exact as from a QR factorization but without keeping any rows."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -50,7 +51,8 @@ def spectrum(landscape: Squares, point: Point, free: np.ndarray) -> Spectrum:
     return Spectrum(norms, values * is_real, directions, residuals @ left * is_real)
 
 
-class Quadratic(NamedTuple):
+@dataclass(slots=True)
+class Quadratic:
     """Subtracting a step changes the loss by ``|root @ (newton - step)|**2 / 2 - gain``."""
 
     root: np.ndarray
@@ -69,15 +71,17 @@ def quadratic(landscape: Squares, point: Point) -> Quadratic:
     block = np.ix_(free, free)
     found = by_cholesky(point.hessian[block], point.gradient[free]) or _by_spectrum(landscape, point, free)
     root[block], newton[free] = found.root, found.newton
-    return found._replace(root=root, newton=newton)
+    return Quadratic(root, newton, found.gain, found.is_singular)
 
 
 def by_cholesky(hessian: np.ndarray, gradient: np.ndarray) -> Quadratic | None:
     """With a triangular root; or None if that would not be accurate."""
     root, failed = lapack.dpotrf(hessian)
-    pivots = root.diagonal()
-    if failed or min((pivots * pivots / hessian.diagonal()).tolist()) < _LEAST_PIVOT:
+    if failed:
         return None
+    for pivot, whole in zip(root.diagonal().tolist(), hessian.diagonal().tolist()):  # Quicker than NumPy for few.
+        if pivot * pivot < _LEAST_PIVOT * whole:
+            return None
     newton = lapack.dpotrs(root, gradient)[0]
     return Quadratic(root, newton, float(gradient.dot(newton)) / 2)
 

@@ -34,27 +34,31 @@ class Reading:
     def __init__(self, problem: "Problem", numbers: Sequence[Variable], arrays: Sequence[Variable]) -> None:
         weights, self._engines = problem.weights, problem.engines
         with without_stack_traces():
-            self._x = shared(np.zeros(weights.count), name="weights", shape=(weights.count,))
-            pieces = {param: piece.astype(param.dtype) for param, piece in zip(weights.params, weights.pieces(self._x))}
+            joined = shared(np.zeros(weights.count), name="weights", shape=(weights.count,))
+            pieces = {param: piece.astype(param.dtype) for param, piece in zip(weights.params, weights.pieces(joined))}
             draws = {state: value for state, value in problem.prepared.updates.items() if is_random(state)}
             results = graphs.rebuild([*numbers, *arrays, *draws.values()], pieces)
-            self._arrays = [shared(np.zeros((weights.count,) * each.ndim)) for each in arrays]
-            pairs = zip([*self._arrays, *draws], results[len(numbers) :])
+            rooms = [shared(np.zeros((weights.count,) * each.ndim)) for each in arrays]
+            pairs = zip([*rooms, *draws], results[len(numbers) :])
             updates = {target: fit_update(target, value) for target, value in pairs}
             step = Step(problem.objective.inputs, results[: len(numbers)], updates, (), results)
+        self._cells = [each.container.storage for each in (joined, *rooms)]
         self._runner, self._values = self._engines.runner(step), np.empty((1, len(step.outputs)))
 
     def __call__(self, batch: Batches | FullBatch, x: np.ndarray) -> list[Any] | None:
         """The numbers and then the arrays, or None if ``x`` is outside the domain of a distribution."""
-        self._x.get_value(True)[:] = x
+        self._cells[0][0][:] = x
         _, error = self._runner.run(self._runner.take_in(batch) if type(batch) is FullBatch else batch, self._values)
-        self._engines.publish()
+        if self._engines.memory is not None:
+            self._engines.publish()
         if error is not None:
             if is_parameter_check(error):
                 return None
             raise error
         results = self._values.tolist()[0]
-        results[-1:] = [each.get_value(True).copy() for each in self._arrays]
+        del results[-1]  # The step's health.
+        for cell in self._cells[1:]:
+            results.append(cell[0].copy())
         return results
 
 
@@ -162,7 +166,7 @@ class Terrain:
     def __init__(self, problem: Problem, batch: Batches | FullBatch, limits: transforms.Bounds) -> None:
         self._problem, self._batch, self._weights = problem, batch, problem.weights
         self.lengths, self.precision = problem.weights.lengths, problem.precision
-        self.is_bounded = bool(limits)
+        self.is_bounded, self.has_natural_units = bool(limits), problem.weights.have_natural_units
         self.low, self.high = problem.weights.sides(limits) if limits else problem.no_bounds
         self.accepted: Point | None = None
         self.iterations = 0

@@ -1,6 +1,7 @@
 """Levenberg and Marquardt's method: Gauss-Newton steps within a region that grows and shrinks."""
 
 import math
+import operator
 
 import numpy as np
 
@@ -100,11 +101,14 @@ class TrustRegion:
 
     def _polish(self, point: Point, model: Quadratic, error: float) -> None:
         """The loss can no longer tell a better point, but the gradient can: take full steps while they shrink."""
-        best, least, failures = None, model.gain, 0
-        highest = point.loss + error
-        while failures < 3 and any((abs(model.newton) > _ENOUGH * abs(point.x)).tolist()):
-            if (trial := self._landscape.at(point.x - model.newton)) is None:
+        best, least, highest, failures, stretch = None, model.gain, point.loss + error, 0, 1.0
+        enough = (_ENOUGH * abs(point.x)).tolist()
+        while failures < 3 and model.gain > 0 and any(map(operator.gt, map(abs, model.newton.tolist()), enough)):
+            if (trial := self._landscape.at(point.x - stretch * model.newton)) is None:
                 break
+            # The slope that is left shows by how much the model's curvature is off, so the next step allows for it.
+            used = 1 - trial.gradient.dot(model.newton) / (2 * model.gain)
+            stretch = stretch / used if stretch / 10 < used < stretch * 10 else 1
             point, model, failures = trial, quadratic(self._landscape, trial), failures + 1
             if model.gain < 0.9 * least and point.loss <= highest:
                 best, least, failures = point, model.gain, 0
