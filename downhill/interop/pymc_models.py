@@ -34,6 +34,8 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
             value: shared(np.array(start[value.name], value.dtype), name=value.name, shape=value.type.shape)
             for value in model.value_vars
         }
+        for param in params.values():  # The search then sets out as find_MAP does, and so towards the same mode.
+            param.tag.has_natural_units = True
         named = [*model.free_RVs, *model.deterministics]
         density, *outputs = graphs.rebuild(
             [model.logp(jacobian=False), *model.replace_rvs_by_values(named)], params, _without_check

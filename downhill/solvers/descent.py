@@ -35,7 +35,11 @@ class Descent:
         landscape, iterations = self._landscape, _FIRST_ROUND
         curvature = curvatures.first_guess(landscape, self.point)
         # Far from a minimum the curvature misleads, so the first round goes by the sizes of the weights.
-        is_settled, idle_rounds = self._round_by_size(curvature, iterations), 0
+        if landscape.has_natural_units:
+            is_settled = self._round(Frame(np.ones_like(self.point.x)), 1, iterations)
+        else:
+            is_settled = self._round_by_size(curvature, iterations)
+        idle_rounds = 0
         while not self._is_flat():
             is_repeatable = self._repeats() or self._repeats()  # A callback may have changed the loss, but only once.
             curvature = curvatures.measure(landscape, self.point, curvature)

@@ -25,6 +25,7 @@ class Landscape(Protocol):
     high: np.ndarray
     lengths: list[int]  # Of the arrays that the vector joins.
     precision: np.finfo  # Of the coarsest floating-point type in use.
+    has_natural_units: bool  # As logarithms and log-odds have, whose sizes say nothing.
 
     def at(self, x: np.ndarray) -> Point | None:
         """The point that ``x`` rounds to, or None if the loss or the gradient is not finite there."""

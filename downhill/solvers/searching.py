@@ -98,7 +98,7 @@ class RunLandscape:
         self._weights = Weights(self._params)
         self.lengths, self.is_bounded = self._weights.lengths, bool(limits)
         self.low, self.high = self._weights.sides(limits)
-        self.precision = run.model.precision
+        self.precision, self.has_natural_units = run.model.precision, self._weights.have_natural_units
         self.has_met_fault = False
         self._fault: Fault | None = None
 
