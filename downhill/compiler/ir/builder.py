@@ -10,6 +10,7 @@ import numpy as np
 
 from ..refusals import Misfit
 from .bodies import Motion
+from .calls import Outside
 from .functions import Fn
 from .nodes import (
     Check,
@@ -37,7 +38,7 @@ class Builder:
     """It returns the same node for the same computation."""
 
     def __init__(self) -> None:
-        self.sizes, self.motion = Sizes(), Motion()
+        self.sizes, self.motion, self.outside = Sizes(), Motion(), Outside()
         self.checks: dict[Node, None] = {}
         self._nodes: dict[tuple[type, tuple[Hashable, ...]], Node] = {}
 

@@ -14,7 +14,7 @@ from .functions import Fn
 from .sizes import Dim, Shape, Size, count
 
 # Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
-NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, FIRST_FREE_SLOT = range(4)
+NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, CALLER_SLOT, FIRST_FREE_SLOT = range(5)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -8,6 +8,8 @@ from ..ir.nodes import Iota, Map, Node, Number, Paste, SizeValue, Stored, View
 from ..ir.sizes import Comparison, Dim, Sizes, fixed, floor_divide, now, total
 from ..refusals import Uncovered
 
+Measure = Callable[[Node, tuple[int, ...]], Dim]
+
 
 def _comparison(compare: Comparison) -> Callable[[Sizes, Dim, Dim], Dim]:
     return lambda known, a, b: int(known.holds(compare, a, b))
@@ -42,12 +44,24 @@ ON_SIZES: dict[Fn, Callable[..., Dim]] = {
 }
 
 
-def size_at(known: Sizes, node: Node, index: tuple[int, ...]) -> Dim:
-    """An element of an array that was built from sizes."""
+def size_at(known: Sizes, node: Node, index: tuple[int, ...], measure: Measure | None = None) -> Dim:
+    """An element of an array that was built from sizes. What depends on values is left to ``measure``, if there is one.
+
+    It gets the terms and factors, so that ``x[i * 32 : (i + 1) * 32]`` measures only ``i`` and has a known length.
+    """
+    try:
+        return _size_at(known, node, index, measure)
+    except Uncovered:
+        if measure is None or node.dtype.startswith("float"):
+            raise
+        return measure(node, index)
+
+
+def _size_at(known: Sizes, node: Node, index: tuple[int, ...], measure: Measure | None) -> Dim:
     if isinstance(node, View):
         place = node.offset + total(i * stride for i, stride in zip(index, node.strides))
         base = node.base
-        return place if isinstance(base, Iota) else size_at(known, base, _unravel(fixed(place), base.shape))
+        return place if isinstance(base, Iota) else size_at(known, base, _unravel(fixed(place), base.shape), measure)
     match node:
         case _ if node.dtype.startswith("float"):
             pass
@@ -60,11 +74,12 @@ def size_at(known: Sizes, node: Node, index: tuple[int, ...]) -> Dim:
         case Paste(args=(piece, background), starts=starts):
             inner = tuple(i - fixed(start) for i, start in zip(index, starts))
             is_inside = all(i >= 0 and known.holds(operator.lt, i, length) for i, length in zip(inner, piece.shape))
-            return size_at(known, piece, inner) if is_inside else size_at(known, background, index)
+            return size_at(known, piece, inner, measure) if is_inside else size_at(known, background, index, measure)
         case Map(function=Fn.COPY) | Map(function=Fn.CAST, dtype="int64"):
-            return size_at(known, node.args[0], index)
+            return size_at(known, node.args[0], index, measure)
         case Map(function=function) if function in ON_SIZES:
-            return ON_SIZES[function](known, *(size_at(known, arg, index) for arg in node.args))
+            measure = measure if function in (Fn.ADD, Fn.SUBTRACT, Fn.MULTIPLY, Fn.NEGATIVE) else None
+            return ON_SIZES[function](known, *(size_at(known, arg, index, measure) for arg in node.args))
     raise Uncovered("a shape, an axis or a slice that depends on the values of the data")
 
 

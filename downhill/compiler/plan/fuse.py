@@ -7,6 +7,7 @@ read through a view, and the result of a reduction or a product, must be finishe
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 
+from ..ir.calls import is_measure
 from ..ir.functions import Fn
 from ..ir.nodes import (
     Cumulate,
@@ -47,9 +48,10 @@ def _waits(node: Node, levels: Levels) -> Iterator[tuple[Node, int]]:
             yield source, 0 if can_fuse or isinstance(node, Output) else 1
 
 
-def _earliest(nodes: Sequence[Node], levels: Levels) -> None:
+def _earliest(nodes: Sequence[Node], levels: Levels, floor: int) -> None:
     for node in nodes:
-        levels[node] = max((levels[source] + gap for source, gap in _waits(node, levels)), default=0)
+        level = max((levels[source] + gap for source, gap in _waits(node, levels)), default=0)
+        levels[node] = level if isinstance(node, Output) else max(level, floor)
 
 
 def _delay_elementwise(nodes: Sequence[Node], levels: Levels) -> None:
@@ -63,20 +65,28 @@ def _delay_elementwise(nodes: Sequence[Node], levels: Levels) -> None:
 
 
 def _levels(state: Sequence[Node], checks: Sequence[Node], outputs: Sequence[Node], given: Container[Node]) -> Levels:
-    """State is written last, after every check, so that a failed update changes nothing."""
+    """State is written last, after every check, so that a failed update changes nothing.
+
+    Each measure comes first with all that it needs, so that nothing runs, or fails, on a length that is out of date.
+    """
     levels: Levels = {}
 
     def unplaced(roots: Sequence[Node]) -> list[Node]:
         return [node for node in in_order(roots, given) if not isinstance(node, (Leaf, View)) and node not in levels]
 
+    floor = 0
+    for measure in filter(is_measure, checks):
+        _earliest(needed := unplaced([measure]), levels, floor)
+        _delay_elementwise(needed, levels)
+        floor = levels[measure] + 1
     needed = unplaced([*state, *checks])
-    _earliest(needed, levels)
+    _earliest(needed, levels, floor)
     last = max([0, *(levels[node] for node in state), *(levels[node] + 1 for node in checks)])
     levels.update(dict.fromkeys(state, last))
     _delay_elementwise(needed, levels)
     # Monitors come afterwards, so that they join the kernels above and pull nothing out of them.
     rest = unplaced(outputs)
-    _earliest(rest, levels)
+    _earliest(rest, levels, floor)
     _delay_elementwise(rest, levels)
     return levels
 

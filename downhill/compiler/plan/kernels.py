@@ -172,6 +172,7 @@ class Kernel:
     is_divisible: bool = True
     least_block: int = 1  # Indices of the first axis that a call needs in order to be efficient.
     errors: list[tuple[type[Exception], str]] = field(default_factory=list)
+    is_measure: bool = False  # It checks a length that later kernels take for granted.
 
 
 class Parameters:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..ir.calls import Site
 from ..ir.functions import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
@@ -52,12 +53,14 @@ class Sweep(NamedTuple):
 
 @dataclass(eq=False)
 class Schedule:
-    """It refers to no graph and to no address, so it can go to another machine."""
+    """It refers to no address, and without ``sites`` to no graph, so it can go to another machine."""
 
     sweeps: list[Sweep]
     memory: int
     errors: list[tuple[type[Exception], str]]
     kept: list[tuple[int, int, str]]  # The offset, length and dtype of each buffer that outlasts the update.
+    sites: Sequence[Site] = ()  # Of its calls back to Python.
+    found: tuple[int, ...] = ()  # The measured lengths that it is made for.
 
 
 def merge_code(function: Fn, dtype: str) -> Nest:

@@ -75,13 +75,16 @@ def _is_state(buffer: Node) -> bool:
 
 
 def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
-    """Stages in an order in which they can run. Those that write state wait for every check."""
+    """Stages in an order in which they can run. None passes a measure, and state is written after every check."""
     placed = [place(kernel, value) for kernel in kernels]
     stages = [Stage([each]) for each in placed]
     users: dict[Node, list[Stage]] = {}
     checks = [stage for stage in stages if stage.kernels[0].kernel.errors]
+    measure: list[Stage] = []
     for stage in stages:
         (later,) = stage.kernels
+        stage.needs.update(dict.fromkeys(measure, False))
+        measure = [stage] if later.kernel.is_measure else measure
         for buffer, is_by_block in later.by_block.items():
             for other in users.setdefault(buffer, []):
                 (earlier,) = other.kernels

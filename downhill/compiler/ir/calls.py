@@ -1,0 +1,81 @@
+"""Calls from an update back to Python, and the lengths that are measured while it runs.
+
+A schedule is made for one value of each measured length. The call that finds another stops the update before
+anything has used the old one, and the update is made again on the schedule for what was found.
+"""
+
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .nodes import CALLER_SLOT, Node, Slot, Whole
+from .sizes import Dim, Shape, Symbol, size_of
+
+NOT_MEASURED = -(2**63)
+
+
+class Unmeasured(Exception):
+    """Lowering has come to a length that no update has measured yet."""
+
+
+class Argument(NamedTuple):
+    """``make`` gets the objects that calls have left, and views of this many arrays, and gives a value of its own."""
+
+    arrays: int
+    make: Callable[..., Any]
+
+
+@dataclass(eq=False, repr=False)
+class Site:
+    """What Python does for one call. Its ``id`` is how the kernel names it."""
+
+    title: str
+    arguments: Sequence[Argument]
+    new_function: Callable[[], Callable[[Sequence[Any]], Sequence[Any]]] | None = None
+    arrays: Sequence[tuple[str, int]] = ()  # The dtype and the number of axes of each that is read.
+    # The same for each result. One that stays an object is None, and its array is its key among the objects.
+    results: Sequence[tuple[str, int] | None] = ()
+    first_measure: int | None = None  # Its place among the measured lengths.
+    measured: Sequence[tuple[int, int]] = ()  # Results and axes. Without a function, the argument itself is measured.
+    target: int | None = None  # The shared variable that gets the argument, once the update has succeeded.
+
+    def __repr__(self) -> str:
+        return self.title
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Perform(Whole):
+    """The first argument is the function that leads to Python. ``shapes`` are of the others and of the results."""
+
+    site: Site
+    shapes: tuple[Shape, ...]
+    unless: Dim | None = None  # The call is left out if its one argument has this value.
+
+
+@dataclass
+class Outside:
+    """The calls of one lowering, and what it takes the measured lengths to be."""
+
+    found: Sequence[int] = ()
+    pinned: Container[int] = (0,)
+    lengths: list[Dim] = field(default_factory=list)
+    measures: dict[Node, None] = field(default_factory=dict)  # The calls that check those, in their order.
+    sites: list[Site] = field(default_factory=list)
+    within: list[str] = field(default_factory=list)  # The kinds of the ops whose rules are running.
+    made: dict[Hashable, Any] = field(default_factory=dict)
+    caller: Node = field(default_factory=lambda: Slot((), (), "int64", CALLER_SLOT))
+
+    def next_length(self) -> Dim:
+        place = len(self.lengths)
+        if place >= len(self.found):
+            return NOT_MEASURED
+        value = self.found[place]
+        self.lengths.append(value if value in self.pinned else size_of(Symbol(f"measured{place}", value)))
+        return self.lengths[-1]
+
+
+Objects = Mapping[Hashable, Any]
+
+
+def is_measure(node: Node) -> bool:
+    return isinstance(node, Perform) and node.site.first_measure is not None
