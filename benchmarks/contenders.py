@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import image_layers
 import numpy as np
+import table_models
 import workloads
 from loop_models import last_of_lstm
 
@@ -22,7 +23,7 @@ BETA1, BETA2, RHO, EPSILON = 2 ** (-1 / 7), 2 ** (-1 / 69), 2 ** (-1 / 14), 1e-8
 def batches_of(work):
     if not work.batch:
         return [work.data]
-    return [[each[i : i + work.batch] for each in work.data] for i in range(0, len(work.data[0]), work.batch)]
+    return [[each[i : i + work.batch] for each in work.data] for i in range(0, work.data[0].shape[0], work.batch)]
 
 
 def symbolic_model(work, static_shapes=False):
@@ -38,6 +39,7 @@ def symbolic_model(work, static_shapes=False):
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
         **image_layers.of_downhill(),
+        **table_models.of_downhill(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
         trace=trace,
@@ -51,7 +53,12 @@ def symbolic_model(work, static_shapes=False):
         swap=lambda x: x.swapaxes(1, 2),
     )
     params = [symbolic.shared(each, shape=each.shape if static_shapes else None) for each in map(np.array, work.params)]
-    inputs = [T.TensorType(each.dtype.name, (None,) * each.ndim)() for each in work.data]
+    inputs = [
+        T.TensorType(each.dtype.name, (None,) * each.ndim)()
+        if isinstance(each, np.ndarray)
+        else symbolic.library.module("sparse").csr_matrix(dtype=each.dtype.name)
+        for each in work.data
+    ]
 
     def reset():
         for param, value in zip(params, work.params):
@@ -63,6 +70,7 @@ def symbolic_model(work, static_shapes=False):
 def with_downhill(work, through_iterate=False, **choice):
     import downhill
 
+    work = work.for_downhill()
     loss, params, inputs, reset = symbolic_model(work)
     options = {"validate_every": 10**9, "verbose": 0, **work.options, **choice}
     checker = downhill.build(work.algo, loss, params, inputs)
@@ -160,6 +168,7 @@ def with_jax(work, scan, unroll=1):
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
         **image_layers.of_jax(),
+        **table_models.by_indexing(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
         trace=trace,
@@ -242,6 +251,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
     xp = SimpleNamespace(
         **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
         **image_layers.of_torch(),
+        **table_models.of_torch(),
         lstm=fused_lstm,
         recur=recur,
         trace=trace,
@@ -265,6 +275,10 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
         "rmsprop": ("RMSprop", {"alpha": RHO, "centered": True}),
         "sgd": ("SGD", {"momentum": momentum}),
     }[work.algo]
+    if work.options.get("lazy_rows"):
+        kind = {"Adam": "SparseAdam"}[kind]
+    else:
+        settings["foreach"] = True
     work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
     work.data = [placed(each) for each in work.data]
     model = SimpleNamespace()
@@ -272,7 +286,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
 
     def reset():
         model.params = [placed(torch.tensor(each)).requires_grad_() for each in work.params]
-        model.optimizer = getattr(torch.optim, kind)(model.params, **{"lr": rate, "foreach": True, **settings})
+        model.optimizer = getattr(torch.optim, kind)(model.params, **{"lr": rate, **settings})
 
     def step(*batch):
         model.optimizer.zero_grad()

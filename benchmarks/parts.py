@@ -18,7 +18,10 @@ class Workload:
 
     @property
     def updates_per_epoch(self):
-        return len(self.data[0]) // self.batch if self.batch else 1
+        return self.data[0].shape[0] // self.batch if self.batch else 1
+
+    def for_downhill(self):
+        return self
 
 
 class Draw:

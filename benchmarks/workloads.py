@@ -4,6 +4,7 @@ import numpy as np
 from image_models import IMAGES
 from loop_models import LOOPS
 from parts import Draw, Workload, network
+from table_models import TABLE_SIZES, TABLES
 
 
 def rosenbrock(size):
@@ -191,5 +192,5 @@ ON_GPU = {
     "lenet": IMAGES["lenet"],
     "10m-rows": many_rows,
 }
-FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES}
-ALL = ON_GPU | {name: make for family in FAMILIES.values() for name, make in family.items()}
+FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES, "tables": TABLES}
+ALL = ON_GPU | TABLE_SIZES | {name: make for family in FAMILIES.values() for name, make in family.items()}
