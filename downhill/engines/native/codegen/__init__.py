@@ -1,7 +1,7 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
-from . import converging, inlining, nests, product_sums, sparse, tiles
+from . import converging, inlining, nests, product_sums, row_access, sparse, tiles
 from .frame import Frame, emit_code
 from .target import Target
 
@@ -11,6 +11,7 @@ __all__ = [
     "inlining",
     "nests",
     "product_sums",
+    "row_access",
     "sparse",
     "tiles",
 ]  # Importing an emitter registers it.

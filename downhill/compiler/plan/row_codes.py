@@ -1,0 +1,90 @@
+"""Describes the kernels that find the touched rows of a table, and that write them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ..ir.nodes import Node, Output, Scratch
+from ..ir.sizes import count, fixed
+from ..ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
+from .kernels import Access, Code, Kernel, Length, Parameters
+from .schedule import Schedule
+from .wholes import describe_whole
+
+_BUCKETS_FOR_EACH = 4
+_TABLE = 0  # The buffer that a ``RowCopy`` writes.
+
+
+@dataclass(frozen=True)
+class RowSearch(Code):
+    """Its buffers are the arguments of ``DistinctRows``, all of its outputs, and the buckets of a hash table."""
+
+    buckets: Length
+    capacity: Length
+    vectors: tuple[tuple[Length, Length], ...]  # The offset and the length of each.
+    matrices: tuple[tuple[Length, Length, str, str], ...]  # The rows, the most entries, and the two dtypes of each.
+
+    def lines(self) -> Iterator[str]:
+        yield f"distinct rows of {len(self.vectors)} vectors and {len(self.matrices)} sparse matrices"
+
+
+@dataclass(frozen=True)
+class RowCopy(Code):
+    """Its buffers are the arguments of ``RowWrite``."""
+
+    dtype: str
+    columns: int
+    offset: Length  # Of the new values.
+
+    def lines(self) -> Iterator[str]:
+        yield f"b0[b3[i0]] = b2[i0] for i0 in range(first, min(end, b4))  # {self.dtype}, {self.columns} columns"
+
+
+def _anywhere(buffer: Node, writes: bool = False) -> Access:
+    return Access(buffer, 0, (0,), (1,), writes)
+
+
+@describe_whole.register(DistinctRows)
+def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
+    names, (capacity,), given = Parameters(), node.shape, {each.index: each for each in outputs}
+    vectors, parts = node.args[: node.vectors], node.args[node.vectors :]
+    # An output that nothing reads is written to working memory.
+    lengths = {ROWS: capacity, ROW_COUNT: 1} | {FIRST_OF_SOURCES + n: capacity for n in range(len(node.args))}
+    written = [given.get(index) or Scratch((), (length,), "int64") for index, length in lengths.items()]
+    matrices = tuple(
+        (names.variable(rows), names.variable(given[first + 1].shape[0]), parts[3 * n].dtype, parts[3 * n + 2].dtype)
+        for n, rows in enumerate(node.matrix_rows)
+        for first in [FIRST_OF_SOURCES + node.vectors + 3 * n]
+    )
+    buckets = Scratch((), (capacity * _BUCKETS_FOR_EACH,), "int32")
+    spans = tuple((names.length(each.offset), names.length(each.shape[0])) for each in vectors)
+    code = RowSearch(names.variable(buckets.shape[0]), names.variable(capacity), spans, matrices)
+    accesses = [*(_anywhere(each.base) for each in vectors), *(_anywhere(each, writes=True) for each in outputs)]
+    errors = [(ValueError, "a sparse matrix gained entries while it was being trained on; pass a copy")]
+    buffers = [*(arg.base for arg in node.args), *written, buckets]
+    return Kernel(
+        code, (1,), buffers, accesses, names.sizes, capacity * 300, is_divisible=False, errors=errors * bool(parts)
+    )
+
+
+@describe_whole.register(RowWrite)
+def _write(node: RowWrite, outputs: Sequence[Output]) -> Kernel:
+    table, marks, values, rows, written = node.args
+    names, shape = Parameters(), (node.shape[0], fixed(count(node.shape[1:])))
+    code = RowCopy(node.dtype, shape[1], names.length(values.offset))
+    accesses = [
+        Access(table, 0, (0, 1), shape, writes=True),  # Tasks never meet in a row.
+        Access(values.base, values.offset, (shape[1], 1), shape),
+        Access(rows, 0, (1, 0), shape),
+        Access(written, 0, (0, 0), shape),
+    ]
+    return Kernel(code, shape, [table, marks, values.base, rows, written], accesses, names.sizes, count(shape) * 7)
+
+
+def writing_rows_last(kernels: Sequence[Kernel]) -> list[Kernel]:
+    """Nothing reads what a ``RowCopy`` writes, and everything that reads its table needs the old values."""
+    return sorted(kernels, key=lambda kernel: isinstance(kernel.code, RowCopy))
+
+
+def slots_written_by_rows(schedule: Schedule) -> set[int]:
+    calls = (call for sweep in schedule.sweeps for call in sweep.calls)
+    return {call.buffers[_TABLE].slot for call in calls if isinstance(call.code, RowCopy)}
