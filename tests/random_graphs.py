@@ -11,7 +11,7 @@ import numpy as np
 from support import by_library
 
 import downhill
-from downhill.symbolic import config, grad, log_softmax, shared, softmax
+from downhill.symbolic import config, grad, log_softmax, scan, shared, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode
 
@@ -56,6 +56,8 @@ class Loss:
 
     def __init__(self, seed, is_reference):
         self.rng, self.is_reference = np.random.default_rng(seed), is_reference
+        self.has_loops = seed % 3 == 2
+        self.loops_left = 2 * self.has_loops
         self.dtypes = ["float64"] if seed % 4 else ["float64", "float32"]
         self.params, self.data, self.story = {}, {}, []
         shape = tuple(self.pick(LENGTHS[:-1]) for _ in range(self.rng.integers(1, 4)))
@@ -81,6 +83,8 @@ class Loss:
     def param(self, shape):
         value = np.array(self.rng.uniform(-1.5, 1.5, shape), self.pick(self.dtypes))
         variable = self.input_for(value) if self.is_reference else shared(value)
+        if self.has_loops and not self.is_reference:  # A scan keeps the types that it was built with.
+            variable = shared(value, shape=self.input_for(value).type.shape)
         self.params[variable] = value
         self.tell("parameter", value.dtype, shape)
         return variable
@@ -112,6 +116,7 @@ class Loss:
         self.tell("-- from", shape)
         moves = [self.sliced] * 3 + [self.gathered] * 2 + [self.reduced] * 2 + [self.written, self.rearranged]
         moves += [self.combined] * 2 + [self.multiplied, self.along_axis, self.logarithm, self.shape_aware]
+        moves += [self.looped] * 16 if self.loops_left else []
         result, new_shape = self.pick(moves)(x, shape) if shape else self.combined(x, shape)
         self.pool.append((result, tuple(new_shape)))
         if np.prod(new_shape) > MOST_ELEMENTS or len(new_shape) > 4:
@@ -238,6 +243,36 @@ class Loss:
         axis = int(self.rng.integers(len(shape)))
         self.tell(function.__name__, axis)
         return function(x, axis), shape
+
+    def looped(self, x, shape):
+        """A scan along any axis, whose body is grown like the rest and may hold another."""
+        self.loops_left -= 1
+        axis, taps = int(self.rng.integers(len(shape))), self.pick([[-1], [-1], [-1], [-2, -1], [-3], []])
+        steps, inner = shape[axis], shape[:axis] + shape[axis + 1 :]
+        options = {"go_backwards": self.chance(0.3)}
+        self.tell("scan along", axis, "with taps", taps, options)
+        start = self.partner(inner if taps == [-1] else (-min(taps), *inner), False).astype("float64") if taps else None
+        outer_pool, shapes = self.pool, []
+
+        def step(item, *states):
+            self.pool = [(item, inner), (sum(states) + item if self.chance(0.5) else (states or [item])[0], inner)]
+            for _ in range(self.rng.integers(1, 4)):
+                self.grow()
+            last, last_shape = self.pool[-1]
+            shapes.append(last_shape)
+            change = last if last_shape == inner else last.mean() * item
+            following = states[-1] + change if states and self.chance(0.2) else T.sin(sum(states) / 2 + change)
+            following = following.astype("float64")
+            return [states[0].type.filter_variable(following) if states else following, T.sin(last)]
+
+        first = {"initial": start, "taps": taps} if taps else None
+        sequence = x.dimshuffle([axis, *(each for each in range(len(shape)) if each != axis)]).astype("float64")
+        (states, mapped), _ = scan(step, sequence, [first, None], **options)
+        self.pool = outer_pool
+        self.tell("end of scan")
+        if self.chance(0.3):
+            return states[-1], inner
+        return (states, (steps, *inner)) if self.chance(0.6) else (mapped, (steps, *shapes[0]))
 
     def finish(self, x, shape):
         kind = self.rng.integers(4)
