@@ -50,7 +50,7 @@ class Fold(ArrayOp):
         return [Unfold(self.sliding, self.window)(gradient)]
 
 
-def _pool(ndim: int, x: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str) -> Variable:
+def pool(ndim: int, x: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str) -> Variable:
     x = tensor.as_tensor_variable(x)
     window = whole_numbers("ws", ws, ndim, 1)
     strides = window if stride is None else whole_numbers("stride", stride, ndim, 1)
@@ -93,7 +93,7 @@ def pool_2d(
     last window may be cut short. Elements that tie for a maximum each get its gradient. ``ds``, ``st`` and
     ``padding`` are older names of ``ws``, ``stride`` and ``pad``.
     """
-    return _pool(2, input, ws if ds is None else ds, ignore_border, st or stride, padding or pad, mode)
+    return pool(2, input, ws if ds is None else ds, ignore_border, st or stride, padding or pad, mode)
 
 
 def pool_3d(
@@ -108,4 +108,4 @@ def pool_3d(
     padding: Any = None,
 ) -> Variable:
     """:func:`pool_2d` over the last three axes."""
-    return _pool(3, input, ws if ds is None else ds, ignore_border, st or stride, padding or pad, mode)
+    return pool(3, input, ws if ds is None else ds, ignore_border, st or stride, padding or pad, mode)

@@ -1,6 +1,7 @@
 """Windows that slide over the last axes of an array, which convolution and pooling are made of."""
 
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -11,6 +12,8 @@ import numpy as np
 from .library import IS_AESARA, Apply, Variable, module, tensor
 
 Op: Any = module("graph.op").Op
+# PyTensor's own ``function`` calls these ops' NumPy forms, which work on whole arrays and lose nothing by that.
+warnings.filterwarnings("ignore", r"Numba will use object mode to run (Correlate(ToImages|ToFilters)?|Unfold|Fold)\{")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,25 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
-from . import correlations, elementwise, indexing, joining, loops, passing, products, reductions, shapes, sliding
+from . import (
+    correlations,
+    elementwise,
+    indexing,
+    joining,
+    library_windows,
+    loops,
+    passing,
+    products,
+    reductions,
+    shapes,
+    sliding,
+)
 
 __all__ = [
     "correlations",
     "elementwise",
     "indexing",
     "joining",
+    "library_windows",
     "loops",
     "passing",
     "products",

@@ -1,10 +1,11 @@
 """Works out integers on their way to being a shape, an axis or a slice, before any kernel runs."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 
 from ..ir.functions import Fn
-from ..ir.nodes import Iota, Map, Node, Number, Paste, SizeValue, Stored, View
+from ..ir.nodes import Iota, Map, Node, Number, Paste, Reduce, SizeValue, Stored, View
 from ..ir.sizes import Comparison, Dim, Sizes, fixed, floor_divide, now, total
 from ..refusals import Uncovered
 
@@ -77,6 +78,12 @@ def _size_at(known: Sizes, node: Node, index: tuple[int, ...], measure: Measure 
             return size_at(known, piece, inner, measure) if is_inside else size_at(known, background, index, measure)
         case Map(function=Fn.COPY) | Map(function=Fn.CAST, dtype="int64"):
             return size_at(known, node.args[0], index, measure)
+        case Map(function=Fn.INVERT, dtype="bool"):
+            return 1 - size_at(known, node.args[0], index)
+        case Reduce(function=Fn.OR, args=(terms,), axes=axes) if all(isinstance(terms.shape[a], int) for a in axes):
+            kept = iter(index)
+            ranges = [range(fixed(n)) if axis in axes else [next(kept)] for axis, n in enumerate(terms.shape)]
+            return int(any(size_at(known, terms, place) for place in itertools.product(*ranges)))
         case Map(function=function) if function in ON_SIZES:
             measure = measure if function in (Fn.ADD, Fn.SUBTRACT, Fn.MULTIPLY, Fn.NEGATIVE) else None
             return ON_SIZES[function](known, *(size_at(known, arg, index, measure) for arg in node.args))

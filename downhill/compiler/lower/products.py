@@ -8,6 +8,7 @@ from ..ir.functions import Fn
 from ..ir.nodes import Node, Paste, Product, SparseProduct, Virtual
 from ..ir.sizes import count, is_rows
 from ..refusals import Uncovered
+from .library_windows import convolve_signals
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 from .selecting import read
 from .shapes import reshaped
@@ -81,6 +82,8 @@ def _over_batches(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered
     core, depth = op_name(node.op.core_op), node.op.batch_ndim(node)
     if core == "Dot":
         return _dot(low, node, x, *args)
+    if core.startswith("Convolve"):
+        return convolve_signals(low, node, x, *args)
     if core == "Reshape":  # Every batch must get the same shape, so the first serves.
         shape = read(low.build, low.tensor(args[0], node.inputs[1]), [0] * depth)
         return reshaped(low, node, x, [*x.shape[:depth], *low.dims(shape)])
