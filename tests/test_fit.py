@@ -115,6 +115,10 @@ def test_what_the_data_cannot_identify_has_no_error(mix, units, likelihood):
     assert fit.stderr["level"] ** 2 == pytest.approx(expected[1, 1], rel=1e-6)
 
 
+def test_a_valley_that_leads_to_infinity_has_no_errors():
+    assert np.isnan(downhill.fit((decay()[1] ** 2).sum(), [TIMES, 3 - TIMES - 0.01 * TIMES**2]).covariance).all()
+
+
 def test_no_error_without_residuals_to_spare():
     fit = downhill.fit((decay()[1] ** 2).sum(), [TIMES[::15], SEEN[::15]])
     assert fit.converged and np.isnan(fit.covariance).all() and "no more residuals" in fit.reasons["k"]
@@ -258,3 +262,13 @@ def test_a_pymc_model_that_identifies_only_a_sum():
         pm.Poisson("count", 3)
     with pytest.raises(ValueError, match=r"\['count'\] are discrete"):
         downhill.fit(model)
+
+
+@only_pytensor
+def test_a_pymc_mode_at_the_end_of_a_range_leaves_the_other_errors():
+    pm, named = pytest.importorskip("pymc"), pytest.importorskip("pymc.dims")
+    with pm.Model() as model:
+        pm.Normal("y", named.Flat("level").values + pm.HalfFlat("slope") * TIMES, 2, observed=SEEN)
+    fit = downhill.fit(model)
+    assert fit.converged and fit.reasons == {"slope": "it has run off to the end of its range"}
+    assert (fit.params["level"], fit.stderr["level"]) == pytest.approx((SEEN.mean(), 2 / np.sqrt(40)))

@@ -1,6 +1,7 @@
 """The posterior mode of a PyMC model, with its variables on their own scales."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +9,12 @@ import numpy as np
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import CheckParameterValue
 
-from ..solvers.fitter import Fitter
+from ..solvers.fitter import BadStart, Fitter
 from ..solvers.result import Fit, by_label
-from ..solvers.uncertainty import Spread
+from ..solvers.uncertainty import Spread, marked
+from ..solvers.weights import Weights
 from ..symbolic import graphs
-from ..symbolic.library import Mode, Variable, function, is_float, shared, tensor
+from ..symbolic.library import Mode, Variable, function, is_float, module, shared, tensor
 from ..symbolic.rewriting import without_stack_traces
 from ..symbolic.tangents import moved_by
 
@@ -28,45 +30,57 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
         raise ValueError("the model has no free variables to fit")
     if isinstance(starts, (list, tuple)):
         starts = [_initial_point(model, each) for each in starts]
+    named = [*model.free_RVs, *model.deterministics]
     with without_stack_traces():
-        start = _initial_point(model, {})
-        params = {
-            value: shared(np.array(start[value.name], value.dtype), name=value.name, shape=value.type.shape)
-            for value in model.value_vars
-        }
-        for param in params.values():  # The search then sets out as find_MAP does, and so towards the same mode.
-            param.tag.has_natural_units = True
-        named = [*model.free_RVs, *model.deterministics]
-        density, *outputs = graphs.rebuild(
-            [model.logp(jacobian=False), *model.replace_rvs_by_values(named)], params, _without_check
+        params, (density, *outputs) = _over_params(
+            model, [model.logp(jacobian=False), *model.replace_rvs_by_values(named)]
         )
-    fitter = Fitter(-density, None, options | {"params": list(params.values())}, is_total=True)
-    found = fitter.fit(starts, covariance, likelihood=True)
-    read = _reader(outputs, fitter.weights)
-    x = fitter.weights.read()
+    fitter = Fitter(-density, None, options | {"params": params}, is_total=True)
+    try:
+        found = fitter.fit(starts, covariance, likelihood=True)
+    except BadStart:
+        raise ValueError(
+            "the model's log density or its gradient is not finite at the start; "
+            "model.debug() shows where, and initval= or starts= gives another start"
+        ) from None
+    read, x = _reader(outputs, fitter.weights), fitter.weights.read()
     estimates = dict(zip([each.name for each in named], read(x)))
-    ends = np.cumsum([each.size for each in estimates.values()])
-    errors, matrix, reasons = np.full(ends[-1], np.nan), None, {}
+    sizes = [each.size for each in estimates.values()]
+    errors, matrix, reasons = np.full(sum(sizes), np.nan), None, {}
     if found.covariance is not None:
-        doubtful = [param for param in params.values() if np.isnan(found.stderr[param.name]).any()]
-        moved = moved_by(doubtful, outputs)
-        is_suspect = np.repeat([each in moved for each in outputs], np.diff([0, *ends]))
-        errors, spread = _carried_over(read, x, fitter.spread, is_suspect, ends[len(model.free_RVs) - 1])
-        matrix = spread.covariance()
-        reasons = dict.fromkeys(np.flatnonzero(np.isnan(errors)).tolist(), next(iter(found.reasons.values()), _KINK))
-    stderr = {name: each.reshape(estimates[name].shape) for name, each in zip(estimates, np.split(errors, ends))}
-    assumption = found.assumption.replace("a negative log-likelihood", "a normal posterior around its mode")
+        suspects = moved_by([each for each in params if np.isnan(found.stderr[each.name]).any()], outputs)
+        is_suspect = np.repeat([each in suspects for each in outputs], sizes)
+        errors, matrix = _carried_over(read, x, fitter.spread, is_suspect, sum(sizes[: len(params)]))
+        reasons = marked(np.isnan(errors), next(iter(found.reasons.values()), "it is not finite near the mode"))
+        is_discrete = np.repeat([not is_float(each) for each in outputs], sizes)
+        errors[is_discrete], reasons = np.nan, reasons | marked(is_discrete, "it is discrete")
+    pieces = zip(estimates.items(), np.split(errors, np.cumsum(sizes)))
     return dataclasses.replace(
         found,
         params=estimates,
-        stderr=stderr,
+        stderr={name: piece.reshape(estimate.shape) for (name, estimate), piece in pieces},
         covariance=matrix,
         reasons=by_label(reasons, estimates),
-        assumption=assumption,
+        assumption=found.assumption.replace("a negative log-likelihood", "a normal posterior around its mode"),
     )
 
 
-_KINK = "it is not finite near the mode"
+def _over_params(model: Any, outputs: list[Variable]) -> tuple[list[Variable], list[Variable]]:
+    """A new shared variable for each unconstrained value, and the outputs in terms of those."""
+    start, values = _initial_point(model, {}), model.value_vars
+    params = [shared(np.array(start[each.name], each.dtype), name=each.name, shape=each.type.shape) for each in values]
+    for param in params:  # The search then sets out as find_MAP does, and so towards the same mode.
+        param.tag.has_natural_units = True
+    stand_ins = {value: _with_axes_of(value, param) for value, param in zip(values, params)}
+    if "pymc.dims" in sys.modules:  # Ops on named axes have no gradients until they are rewritten.
+        outputs = graphs.rebuild([getattr(each, "values", each) for each in outputs], stand_ins)
+        outputs = module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
+        return params, graphs.rebuild(outputs, {}, _without_check)
+    return params, graphs.rebuild(outputs, stand_ins, _without_check)
+
+
+def _with_axes_of(value: Variable, param: Variable) -> Variable:
+    return module("xtensor").as_xtensor(param, dims=value.type.dims) if hasattr(value.type, "dims") else param
 
 
 def _initial_point(model: Any, given: Any) -> dict[str, np.ndarray]:
@@ -86,40 +100,35 @@ def _without_check(variable: Variable) -> Variable:
     return tensor.switch(tensor.all(conditions), density, np.array(-np.inf, variable.dtype))
 
 
-def _reader(outputs: Sequence[Variable], weights: Any) -> Callable[[np.ndarray], list[np.ndarray]]:
-    inputs = [param.type() for param in weights.params]
+def _reader(outputs: Sequence[Variable], weights: Weights) -> Callable[[np.ndarray], list[np.ndarray]]:
     with without_stack_traces():
-        results = graphs.rebuild(outputs, dict(zip(weights.params, inputs)))
-        compiled = function(inputs, results, mode=Mode("py", None), on_unused_input="ignore")
-    return lambda x: [
-        np.array(each) for each in compiled(*(v.astype(p.dtype) for v, p in zip(weights.split(x), inputs)))
-    ]
+        compiled = function([], outputs, mode=Mode("py", None))
+
+    def read(x: np.ndarray) -> list[np.ndarray]:
+        weights.assign(x)
+        return [np.array(each) for each in compiled()]
+
+    return read
 
 
 def _carried_over(
     read: Callable[[np.ndarray], list[np.ndarray]], x: np.ndarray, spread: Spread, is_suspect: np.ndarray, kept: int
-) -> tuple[np.ndarray, Spread]:
-    """The delta method: the errors of all values, and the spread of the first ``kept``.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The delta method: the errors of all values, and the covariance of the first ``kept``.
 
     A suspect depends on a weight without an error. It still gets one if the data identify it, as they may a sum.
     """
 
     def slope(direction: np.ndarray) -> np.ndarray:
-        ahead, behind = (np.concatenate(read(x + each * direction), axis=None, dtype="float64") for each in (h, -h))
-        return (ahead - behind) / (2 * h)
+        move = spread.probe * direction
+        ahead, behind = (np.concatenate(read(each), axis=None, dtype="float64") for each in (x + move, x - move))
+        return (ahead - behind) / (2 * spread.probe)
 
-    h = spread.probe
-    root, variances, drifts = (
-        np.empty((kept, spread.root.shape[1])),
-        np.zeros(len(is_suspect)),
-        np.zeros(len(is_suspect)),
-    )
+    root, variances = np.empty((kept, spread.root.shape[1])), np.zeros(len(is_suspect))
     with np.errstate(all="ignore"):
-        for column, direction in enumerate(spread.root.T):
-            change = slope(direction)
+        for column, change in enumerate(map(slope, spread.root.T)):
             root[:, column], variances = change[:kept], variances + change**2
-        for direction in spread.blind.T:
-            drifts += slope(direction) ** 2
+        drifts = sum(change**2 for change in map(slope, spread.blind.T))
         is_known = np.isfinite(variances) & (~is_suspect | (drifts < 1e-8 * variances))
-    unknown = dict.fromkeys(np.flatnonzero(~is_known[:kept]).tolist(), "")
-    return np.where(is_known, np.sqrt(variances), np.nan), Spread(root, root[:, :0], unknown)
+        matrix = Spread(root, root[:, :0], marked(~is_known[:kept], "")).covariance()
+    return np.where(is_known, np.sqrt(variances), np.nan), matrix

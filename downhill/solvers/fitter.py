@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ _NO_SPREAD = uncertainty.unknown(0, "")
 _DIRECT_OPTIONS = {*PROBLEM_OPTIONS, "algo", "bounds", "rng"}
 
 
+class BadStart(ValueError):
+    """The loss or its derivatives are not finite at any start."""
+
+
 class End(NamedTuple):
     """Of a search."""
 
@@ -38,6 +43,18 @@ class End(NamedTuple):
 
 def _is_default(name: str, value: Any) -> bool:
     return value is None or (name in ("verbose", "batch_size") and value == 0)
+
+
+def _search(terrain: Terrain, start: Point, iterations: int = 0) -> End:
+    terrain.iterations = iterations
+    if isinstance(terrain, SquaresTerrain):
+        search: Any = TrustRegion(terrain, start)
+    else:
+        from .descent import Descent, Settings  # Imports scipy.optimize, which is slow.
+
+        search = Descent(terrain, start, Settings())
+    reason = "converged" if search.converges() else "stalled"
+    return End(search.point, reason, terrain.iterations)
 
 
 class Fitter:
@@ -81,7 +98,7 @@ class Fitter:
             else:
                 assumption = self._no_errors(uncertainty.NOT_CONVERGED)
             matrix = self.spread.covariance() if wants_errors else None
-        if end.stop_reason == "stalled" and self._is_direct:
+        if end.stop_reason == "stalled":
             warn(stall_message(self._algo, end.iterations, bool(problem.prepared.updates), False), RuntimeWarning)
         errors = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
         params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(errors)))
@@ -95,7 +112,7 @@ class Fitter:
         options, weights = self._options, self.weights
         asked = options.get("algo")
         self._algo = str(asked).lower() if asked is not None else "lm" if self._is_squares and is_small else "lbfgs"
-        self._is_direct = (
+        is_direct = (
             self._algo in ("lm", "lbfgs") and options.keys() <= _DIRECT_OPTIONS and not self._problem.prepared.updates
         )
         first = self._first_point(points[0], self._algo == "lm" or (self._is_squares and needs_jacobian), asked is None)
@@ -103,19 +120,23 @@ class Fitter:
         try:
             for number, x in enumerate(points):
                 if (start := self._terrain.at(x) if number else first) is not None:
-                    ends.append(self._search(start))
+                    ends.append(_search(self._terrain, start) if is_direct else self._search_by_optimizer(start))
         except BaseException:  # Such as Ctrl-C. What was gained is kept.
             lowest = [end.point for end in ends] + [each for each in (self._terrain.accepted,) if each is not None]
-            if lowest and (self._is_direct or ends):
+            if lowest and (is_direct or ends):
                 weights.assign(min(lowest, key=lambda point: point.loss).x)
             raise
         if not ends:
             weights.assign(points[0])
             try:
                 self._minimize(max_updates=1, checkpoint=None, callback=None)  # It names the cause.
+            except ValueError as error:
+                raise BadStart(
+                    str(error).replace(" on the validation data before any training", " at the start")
+                ) from None
             finally:
                 weights.assign(given)
-            raise ValueError("the derivatives of the loss are not finite at the start; try other starting parameters")
+            raise BadStart("the derivatives of the loss are not finite at the start; try other starting parameters")
         return ends
 
     def _first_point(self, x: np.ndarray, tries_squares: bool, may_change: bool) -> Point | None:
@@ -133,23 +154,14 @@ class Fitter:
         self._terrain = self._slopes
         return self._slopes.at(x)
 
-    def _search(self, start: Point) -> End:
-        terrain, weights = self._terrain, self.weights
-        if not self._is_direct:
-            weights.assign(start.x)
+    def _search_by_optimizer(self, start: Point) -> End:
+        self.weights.assign(start.x)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".* stalled after", RuntimeWarning)  # Only the fit's end counts.
             reason, iterations = self._minimize()
-            if reason == "interrupted":
-                raise KeyboardInterrupt
-            return End(terrain.at(weights.read()) or start, reason, iterations)
-        before = terrain.iterations
-        if terrain is self._squares:
-            search: Any = TrustRegion(self._squares, start)
-        else:
-            from .descent import Descent, Settings  # Imports scipy.optimize, which is slow.
-
-            search = Descent(terrain, start, Settings())
-        reason = "converged" if search.converges() else "stalled"
-        return End(search.point, reason, terrain.iterations - before)
+        if reason == "interrupted":
+            raise KeyboardInterrupt
+        return End(self._terrain.at(self.weights.read()) or start, reason, iterations)
 
     def _minimize(self, **changes: Any) -> tuple[str, int]:
         options = {"verbose": 0, "keep": "last", "batch_size": 0, **self._options, **changes, "algo": self._algo}
@@ -167,7 +179,7 @@ class Fitter:
         stiffness = 0 if point.hessian is None else point.hessian.diagonal().dot(point.x**2)
         level = point.loss + math.sqrt(epsilon) * loss + rounding_error(loss, stiffness, epsilon)
         low = [end for end in ends if end.point.loss <= level]
-        return min(low, key=lambda end: end.stop_reason != "converged"), len(low)
+        return min(low, key=lambda end: (end.stop_reason != "converged", end.point.loss)), len(low)
 
     # Errors.
 
@@ -183,20 +195,23 @@ class Fitter:
         )
 
     def _likelihood_errors(self, end: End) -> tuple[End, str]:
-        """The Hessian also shows the way down from a saddle, where a search may have converged or stalled."""
+        """They may show that the search is to go on: down from a saddle, or without weights that have run off."""
+        slopes = self._slopes
+        end = end._replace(point=slopes.at(end.point.x) or end.point)
+        divisor = 1 if self._is_total else end.point.monitors[1]
+        if (is_gone := uncertainty.run_off(slopes, end.point)).any():
+            slopes.hold(is_gone, end.point.x)
+            end = _search(slopes, end.point, end.iterations)
         for _ in range(_MOST_SADDLES):
-            point = (end.point if end.point.hessian is None else self._slopes.at(end.point.x)) or end.point
-            divisor = 1 if self._is_total else point.monitors[1]
-            spread, point = uncertainty.of_likelihood(self._slopes, point, divisor)
+            spread, point = uncertainty.of_likelihood(slopes, end.point, divisor)
             if spread.way_down is None and end.stop_reason == "converged":
+                spread.reasons |= uncertainty.marked(is_gone, uncertainty.RUN_OFF)
                 self.spread, scaled = spread, f", scaled up from a mean by {divisor:,.10g}" if divisor != 1 else ""
                 return end._replace(point=point), f"Errors assume a negative log-likelihood{scaled}."
-            if spread.way_down is None or not self._is_direct:
+            start = None if spread.way_down is None else slopes.at(point.x + spread.way_down / 10)
+            if start is None or not (further := _search(slopes, start, end.iterations)).point.loss < end.point.loss:
                 break
-            start = self._terrain.at(point.x + spread.way_down / 10)
-            if start is None or not (further := self._search(start)).point.loss < end.point.loss:
-                break
-            end = further._replace(iterations=end.iterations + further.iterations)
+            end = further
         if end.stop_reason == "converged":
             end = end._replace(stop_reason="saddle")
             warn("the fit has ended on a saddle and not at a minimum; try starts=10", RuntimeWarning)

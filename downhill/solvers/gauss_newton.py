@@ -31,6 +31,11 @@ class Spectrum(NamedTuple):
     residuals: np.ndarray  # Their share along each.
 
 
+def least_singular_value(landscape: Landscape) -> float:
+    """That the rounding errors of the Jacobian cannot account for."""
+    return float(landscape.precision.eps) ** 0.75
+
+
 def spectrum(landscape: Squares, point: Point, free: np.ndarray) -> Spectrum:
     """A second pass, in directions that the first found to be about orthogonal, recovers the small values."""
     hessian = point.hessian[np.ix_(free, free)]
@@ -47,7 +52,7 @@ def spectrum(landscape: Squares, point: Point, free: np.ndarray) -> Spectrum:
     roots = np.sqrt(np.where(values > _LEAST_EIGENVALUE, values, 0))
     residuals = turned.gradient[:count] @ turn / np.where(roots > 0, roots, np.inf)
     left, values, directions = np.linalg.svd((roots[:, None] * turn.T * rough) @ vectors.T)
-    is_real = values > float(landscape.precision.eps) ** 0.75
+    is_real = values > least_singular_value(landscape)
     return Spectrum(norms, values * is_real, directions, residuals @ left * is_real)
 
 

@@ -187,6 +187,10 @@ class Terrain:
         problem.become_careful()
         return self.at(x)
 
+    def hold(self, weights: np.ndarray, x: np.ndarray) -> None:
+        self.low, self.high = np.where(weights, x, self.low), np.where(weights, x, self.high)
+        self.is_bounded = True
+
     def accept(self, point: Point) -> None:
         self.accepted, self.iterations = point, self.iterations + 1
 

@@ -62,7 +62,8 @@ class TrustRegion:
 
     def _search(self, point: Point) -> bool:
         self._scales = point.hessian.diagonal()
-        self._radius = max(math.sqrt(self._scales.dot(point.x * point.x)), math.sqrt(point.loss) / 10)
+        size, misfit = math.sqrt(self._scales.dot(point.x * point.x)), math.sqrt(point.loss)
+        self._radius = max(size, misfit / 10) if size else 10 * misfit  # Linear models start from zeros.
         for _ in range(_MOST_ITERATIONS):
             model, error = quadratic(self._landscape, point), self._error_at(point)
             self._is_singular = model.is_singular
