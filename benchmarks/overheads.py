@@ -1,5 +1,6 @@
 """Measures what a run costs besides its updates: start-up, Python, memory, options, and the graph engine."""
 
+import functools
 import os
 import statistics
 import subprocess
@@ -56,15 +57,16 @@ def start_up():
 
 def another_run():
     loss, _, data = model("small")
-    rng = np.random.default_rng(0)
+    rng, optimizer = np.random.default_rng(0), downhill.RProp(loss)
 
-    def run():
+    def run(minimize):
         rows, rate = rng.integers(1000, 3200), rng.uniform(1e-4, 1e-3)
-        downhill.minimize(
-            loss, [each[:rows] for each in data], algo="rprop", learning_rate=rate, max_updates=1, **QUIET
-        )
+        minimize([each[:rows] for each in data], learning_rate=rate, max_updates=1, **QUIET)
 
-    yield "Another run, with a new rate and number of rows", f"{1e3 * medians(run, rounds=21)[0]:.0f} ms"
+    anew = functools.partial(downhill.minimize, loss, algo="rprop")
+    same, other = medians(lambda: run(optimizer.minimize), lambda: run(anew), rounds=201)
+    yield "Another run of the same optimizer, with a new rate and number of rows", f"{1e3 * same:.2f} ms"
+    yield "The same through `downhill.minimize`", f"{1e3 * other:.2f} ms"
 
 
 def python_overhead(count=100_000):

@@ -1,7 +1,9 @@
 """The optimizer that every algorithm extends, and the registry of algorithms."""
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,10 +14,11 @@ from .data import opening
 from .data.contents import DEFAULT_BATCH_SIZE
 from .data.generators import as_rng
 from .engines import Engines, check_choice
-from .objective import Objective, Prepared, check_loss
+from .objective import Objective, Prepared
 from .options import Options
 from .symbolic.library import Variable
 from .trace import Derive, Rule, Setup, Trace
+from .training import reuse
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
@@ -75,7 +78,8 @@ class Optimizer:
 
     # What lasts from run to run. All other attributes are the settings of the latest run; see trace.py.
     __slots__ = (
-        *("_best", "_copied_state", "_inputs", "_model", "_objective", "_params", "_run", "_setup", "_warned"),
+        *("_best", "_copied_state", "_inputs", "_model", "_objective", "_params", "_reusable", "_run", "_setup"),
+        "_warned",
         *("_derived", "_loss"),  # For the rule that is being traced.
         *("__dict__", "__weakref__"),
     )
@@ -113,13 +117,15 @@ class Optimizer:
         self._warned: set[str] = set()
         self._setup: Setup | None = None
         self._model: Model | None = None
+        self._reusable: reuse.Reusable | None = None  # The same model, if another run may take it over.
         self._copied_state: Snapshot | None = None  # In a copy, until it needs a model of its own.
         self._run: Run | PastRun | None = None
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A copy leaves out what was traced and compiled, and the data."""
         lasting = {name: getattr(self, name) for name in Optimizer.__slots__ if not name.startswith("__")}
-        lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _run=self._run and self._run.past())
+        lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _reusable=None)
+        lasting["_run"] = self._run and self._run.past()
         if self._model is not None:
             lasting["_copied_state"] = self._model.saved()
         return dict(vars(self)), lasting
@@ -191,8 +197,7 @@ class Optimizer:
 
     def get_updates(self, **options: Any) -> list[tuple[Variable, Variable]]:
         """The ``(shared variable, expression)`` pairs of one update, for your own ``function``."""
-        is_idle = self._run is None or not self._run.is_live
-        with Watch(options.get("verbose", 1)), trace.put_back(self, only_on_error=is_idle):
+        with Watch(options.get("verbose", 1)), trace.put_back(self, only_on_error=self._is_idle()):
             prepared = self._prepared()
             rule = self._trace(prepared, trace.set_up(self, prepared, options)).rule
         implied = {
@@ -289,8 +294,6 @@ class Optimizer:
     @waits_for("building the updates")
     def _new_model(self, prepared: Prepared, setup: Setup) -> Model:
         options = setup.options
-        if options.valid_loss is not None:
-            self._objective.require_inputs([check_loss(options.valid_loss, "valid_loss")], "valid_loss", self._inputs)
         engines = Engines(options.engine, options.mode, options.threads, options.device, options.precision)
         return Model(self._objective, self._trace(prepared, setup), options.valid_loss, engines)
 
@@ -310,19 +313,42 @@ class Optimizer:
     def _start(self, train: Any, valid: Any, max_updates: float | None, given: Mapping[str, Any]) -> Run:
         """A new run. If it is refused, the last one is as it was."""
         max_epochs = known.UNLIMITED if max_updates is None else known.count("max_updates", max_updates, 0)
-        with Watch(given.get("verbose", 1)), trace.put_back(self, only_on_error=True):
-            prepared = self._prepared()
+        with Watch(given.get("verbose", 1)), trace.put_back(self, only_on_error=True), ExitStack() as undone_on_error:
+            prepared, previous = self._prepared(), self._run
             setup = trace.set_up(self, prepared, given)
-            options, model = setup.options, self._new_model(prepared, setup)
+            options = setup.options
+            if options.valid_loss is not None:
+                self._objective.check_valid_loss(options.valid_loss)
+            past = previous.past() if previous and options.resume else None
+            own = self._reusable if self._is_idle() else None
+            outline = reuse.Outline(self, setup, given)
+            if reusable := reuse.find(outline, prepared, own):
+                setup = undone_on_error.enter_context(reusable.started_again(self, setup, outline, self._draw_seed))
+                model = reusable.model
+            else:
+                model = self._new_model(prepared, setup)
+                reusable = reuse.Reusable(model, prepared, outline, setup, vars(self)) if outline.is_reusable else None
             feeds = opening.open_for_run(
                 train, valid, self._objective, options, self._default_batch_size, self._draw_seed
             )
             run = Run(self, model, options, Best(list(self._best.params)), *feeds, max_epochs)
+            if reusable:
+                reusable.note_constants()
             if options.resume:
-                run.resume(self._run and self._run.past())
+                run.resume(past)
         transforms.project(self._limits)
-        self._setup, self._model, self._copied_state, self._run, self._best = setup, model, None, run, run.best
+        self._setup, self._model, self._reusable, self._copied_state = setup, model, reusable, None
+        self._run, self._best = run, run.best
+        if own and own is not reusable:
+            own.put_aside()
         return run
+
+    def _is_idle(self) -> bool:
+        return self._run is None or not self._run.is_live
+
+    def __del__(self) -> None:
+        if (reusable := getattr(self, "_reusable", None)) and self._is_idle() and not sys.is_finalizing():
+            reusable.put_aside()
 
 
 def _option_of_the_run(name: str) -> property:

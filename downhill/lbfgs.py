@@ -37,15 +37,15 @@ class LBFGS(Searcher):
         check_range("lbfgs_ftol", lbfgs_ftol, 0, 1)
         check_range("lbfgs_gtol", lbfgs_gtol, 0)
         self._settings = count("lbfgs_memory", lbfgs_memory, 1), max(0, lbfgs_ftol), max(0, lbfgs_gtol)
-        self._gradients: list[Variable] = []
+        self._gradients: tuple[Variable, ...] = ()
         super()._prepare(**kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        self._gradients.append(shared_like(param, "gradient"))
+        self._gradients += (shared_like(param, "gradient"),)
         yield self._gradients[-1], grad
 
     def _landscape(self, run: Run) -> RunLandscape:
-        return _Slopes(run, self._limits, self._gradients)
+        return _Slopes(run, self._limits, list(self._gradients))
 
     def _converges(self, landscape: RunLandscape, start: Point) -> bool:
         from .solvers.descent import Descent, Settings  # Imports scipy.optimize, which is slow.

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .interop import PLAIN, conventions_of
+from .interop import Conventions, conventions_of
 from .symbolic import blame, graphs, pitfalls, streams
 from .symbolic.careful import careful_gradients
+from .symbolic.kept import implied_updates, kept_with, leaves_of
 from .symbolic.library import (
     AnyVariable,
     Constant,
@@ -27,26 +28,6 @@ from .symbolic.rewriting import without_stack_traces
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
 from .warning import warn
-
-_MOST_KEPT = 8
-
-
-class _Kept(dict):
-    """What was prepared from a loss. It hangs on the loss, so as to go when that does, and is never pickled."""
-
-    def __reduce__(self) -> tuple[type, tuple]:
-        return dict, ()
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if len(self) >= _MOST_KEPT:
-            self.clear()
-        super().__setitem__(key, value)
-
-
-def kept_with(loss: Variable) -> dict[Any, Any]:
-    if type(kept := vars(loss.tag).get("downhill")) is not _Kept:  # A copy of the loss has a plain dict.
-        kept = loss.tag.downhill = _Kept()
-    return kept
 
 
 class Objective:
@@ -79,8 +60,8 @@ class Objective:
         """
         is_trained, loss = loss is None, self.loss if loss is None else loss
         outputs = [loss, *self.monitors]
-        implicit = streams.implicit_updates([*outputs, *self.updates.values()], self.updates)
-        shapes = {param: np.shape(param.get_value(borrow=True)) for param in self.params}
+        implicit = implied_updates([*outputs, *self.updates.values()], self.updates)
+        shapes = {param: param.get_value(True).shape for param in self.params}
         graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
         key = graph, is_trained, careful, self.monitor_gradients, config.floatX
         kept = kept_with(loss)
@@ -95,7 +76,9 @@ class Objective:
 
     def prepared_for_validation(self, loss: Variable = None, careful: bool = False) -> "Prepared":
         """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts."""
-        return self.prepared(self.loss if loss is None and self._conventions is not PLAIN else loss, careful)
+        return self.prepared(
+            self.loss if loss is None and type(self._conventions) is not Conventions else loss, careful
+        )
 
     def first_non_finite(self, batch: Sequence[Any], loss: Variable = None) -> str | None:
         """A phrase for what makes the loss or a careful gradient not finite on ``batch``, or None if nothing does.
@@ -115,6 +98,8 @@ class Objective:
             warn(message)
 
     def _warn_of_integers(self) -> None:
+        if all(map(is_float, leaves_of(self.loss).shared)):
+            return
         integers = pitfalls.integers_used_as_floats(self.loss)
         excluded = self._conventions.untrainable(self.loss).union(self.updates)
         if names := [
@@ -127,8 +112,11 @@ class Objective:
                 "start it from a float, as in shared(0.0), or list the parameters in params= if it is to stay fixed"
             )
 
+    def check_valid_loss(self, loss: Any) -> None:
+        self.require_inputs([check_loss(loss, "valid_loss")], "valid_loss", self.inputs)
+
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
-        missing = [each for each in graphs.free_inputs(graphs.walk(expressions)[0]) if each not in inputs]
+        missing = [each for each in leaves_of(*expressions).inputs if each not in inputs]
         if missing:
             raise ValueError(f"{source} needs the inputs {missing}; add them to inputs=")
 
@@ -139,7 +127,7 @@ class Objective:
         params = _as_list(params)
         if not params:
             raise ValueError("there are no params to train; build the loss from floating-point shared variables")
-        leaves = set(graphs.walk([self.loss])[0])
+        leaves = set(leaves_of(self.loss).shared)
         for param in params:
             if not isinstance(param, SharedVariable):
                 raise TypeError(
@@ -157,7 +145,7 @@ class Objective:
     def _check_inputs(self, inputs: Any) -> list[Variable]:
         expressions = [self.loss, *self.monitors, *self.updates.values()]
         if inputs is None:
-            return graphs.free_inputs(graphs.walk(expressions)[0])
+            return list(leaves_of(*expressions).inputs)
         inputs = _as_list(inputs)
         for each in inputs:
             if not isinstance(each, AnyVariable) or isinstance(each, (SharedVariable, Constant)) or each.owner:
@@ -191,6 +179,7 @@ class Prepared:
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)
         self.surveys: dict[Any, Any] = {}  # What data/survey.py has found out.
+        self.spares: dict[Any, Any] = {}  # The models that training/reuse.py has put aside.
         self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
         self.gradients: list[Variable] = []
         if with_gradients or objective.monitor_gradients:
@@ -212,7 +201,7 @@ def check_loss(loss: Any, argument: str) -> Variable:
     if not isinstance(loss, AnyVariable):
         refuse_other_library(loss, argument)
         raise TypeError(f"{argument} must be a symbolic expression, not {type(loss).__name__}")
-    for leaf in graphs.shared_leaves(graphs.walk([loss])[0]):
+    for leaf in leaves_of(loss).shared:
         if getattr(leaf.type, "dtype", "").startswith("complex"):
             raise TypeError(f"{argument} uses the complex parameter {leaf}; train its two real parts instead")
     if not is_float(loss):

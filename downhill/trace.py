@@ -16,8 +16,8 @@ from . import transforms
 from .objective import Objective, Prepared, fit_update
 from .options import WHOLE_MODEL_OPTIONS, Options
 from .symbolic import graphs
-from .symbolic.library import AnyVariable, Variable, shared, tensor
-from .symbolic.numbers import is_number
+from .symbolic.library import AnyVariable, Variable, tensor
+from .symbolic.numbers import is_number, quickly_shared
 from .symbolic.rewriting import without_stack_traces
 from .transforms import Bounds, Shaping, Updates
 
@@ -96,7 +96,7 @@ def set_up(algorithm: Algorithm, prepared: Prepared, given: Mapping[str, Any]) -
     """Check the options of a run, and leave them on the algorithm."""
     params = algorithm._objective.params
     with without_stack_traces():
-        algorithm._loss, algorithm._count = prepared.loss, shared(np.zeros((), "int64"), name="updates")
+        algorithm._loss, algorithm._count = prepared.loss, quickly_shared(np.zeros((), "int64"), "updates")
         options = _take(algorithm, given)
         algorithm._limits = transforms.check_bounds(by_param(options.bounds, "bounds", params))
         algorithm._bounds = transforms.symbolic_bounds(algorithm._limits)

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from .interop import conventions_of
-from .symbolic import graphs, streams
+from .symbolic.kept import implied_updates, leaves_of
 from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
 from .symbolic.numbers import filled, is_number, number
 
@@ -32,11 +32,11 @@ def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
 
 def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variable]]:
     """The inputs and the trainable shared variables behind ``loss``, each in order of creation."""
-    leaves, _ = graphs.walk([loss])
-    excluded = conventions_of([loss]).untrainable(loss).union(streams.implicit_updates([loss], ()))
-    return graphs.free_inputs(leaves), [
+    leaves = leaves_of(loss)
+    excluded = conventions_of([loss]).untrainable(loss).union(implied_updates([loss], ()))
+    return list(leaves.inputs), [
         variable
-        for variable in graphs.shared_leaves(leaves)
+        for variable in leaves.shared
         if is_float(variable) and not is_sparse(variable)
         if variable not in excluded and not is_number(variable)
     ]

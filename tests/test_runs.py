@@ -1,7 +1,10 @@
 """Each run of an optimizer has options and state of its own."""
 
 import copy
+import gc
 import pickle
+import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +12,8 @@ from support import NATIVE, bowl, param, regression, values_of
 
 import downhill
 from downhill import schedules
+from downhill.step import Step
+from downhill.symbolic import config
 from downhill.util import as_float
 
 
@@ -133,3 +138,115 @@ def test_an_optimizer_of_any_engine_pickles(on):
     other = pickle.loads(pickle.dumps(optimizer))
     other.f_step()
     assert (w.get_value(), other._params[0].get_value(), other.engine) == (0.5, 0, on["engine"])
+
+
+@pytest.fixture
+def tracings(monkeypatch):
+    """A list that gains an entry whenever a step is built."""
+    seen, build = [], Step.__init__
+    monkeypatch.setattr(Step, "__init__", lambda *args: seen.append(None) or build(*args))
+    return seen
+
+
+def shaped_options(params, scale):
+    w, b = params
+    return {
+        "learning_rate": 0.03 * scale,
+        "momentum": 0.2 * scale,
+        "weight_decay": 0.1 * scale,
+        "max_gradient_norm": 1.5 * scale,
+        "max_global_gradient_norm": 2 * scale,
+        "rms_halflife": 3 * scale,
+        "rprop_increase": 1 + 0.1 * scale,
+        "bounds": {w: (-0.2 * scale, [1, 1, 0.2 * scale])},
+        "param_options": {b: {"learning_rate": 0.07 * scale, "max_gradient_elem": 0.1 * scale}},
+        "rng": scale,
+    }
+
+
+@pytest.mark.parametrize("anew", [False, True])
+@pytest.mark.parametrize(("algo", "floatX"), [("adam", "float32"), ("esgd", "float64"), ("irprop+", "float64")])
+def test_a_repeated_run_builds_no_graph_and_ends_like_a_first_one(tracings, algo, floatX, anew):
+    def train(minimize, params, data, scale):
+        for each, value in zip(params, ([0.1, -0.2, 0.3], 0)):
+            each.set_value(np.array(value, "float64"))
+        minimize([each[: 60 - 9 * scale] for each in data], max_updates=4, **shaped_options(params, scale), **NATIVE)
+        return values_of(params).tolist()
+
+    with config.change_flags(floatX=floatX):
+        params, loss, data = regression()
+        expected = train(downhill.build(algo, loss).minimize, params, data, 2)
+        params, loss, data = regression()
+        minimize = partial(downhill.minimize, loss, algo=algo) if anew else downhill.build(algo, loss).minimize
+        assert train(minimize, params, data, 1) != expected
+        tracings.clear()
+        assert train(minimize, params, data, 2) == expected
+    assert not tracings
+
+
+@pytest.mark.parametrize("algo", ["lbfgs", "lm"])
+def test_a_repeated_search_builds_no_graph(tracings, algo):
+    params, loss, (x, y) = regression()
+    for rows in (50, 30):
+        tracings.clear()
+        downhill.minimize(loss, [x[:rows], y[:rows]], algo=algo, **NATIVE)
+        best = np.linalg.lstsq(np.c_[x, np.ones(50)][:rows], y[:rows], rcond=None)[0]
+        np.testing.assert_allclose(values_of(params), best, rtol=1e-6)
+    assert not tracings
+
+
+def test_a_repeated_run_follows_all_that_has_changed(on):
+    target, weights, rate = np.array([1.0, 2.0]), param([1, 1]), as_float(0.5)
+    w = param([0, 0])
+    optimizer = downhill.SGD(((w - target) ** 2).sum() * weights.sum() / 4, params=[w])
+
+    def after_two_steps(**options):
+        w.set_value([0, 0])
+        optimizer.minimize(max_updates=2, keep="last", **{"learning_rate": 0.5, **options}, **on)
+        return w.get_value().tolist()
+
+    assert after_two_steps() == [0.75, 1.5]
+    assert after_two_steps(momentum=0.5) == after_two_steps(momentum=0.5) == [1, 2]
+    assert after_two_steps(learning_rate=rate) == [0.75, 1.5]
+    assert after_two_steps(learning_rate=1) == [1, 2] and rate.get_value() == 0.5
+    target[:] = 4, 8
+    assert after_two_steps() == [3, 6]
+    weights.set_value([1, 1, 2])
+    assert after_two_steps() == [4, 8]
+
+
+def test_a_users_rule_is_traced_for_each_run():
+    sizes = iter([1, 10])
+
+    class Stepping(downhill.SGD, name=None):
+        def _get_updates_for(self, param, grad):
+            yield param, next(sizes) * grad
+
+    w = param(0)
+    optimizer = Stepping(1 * w)
+    for _ in range(2):
+        optimizer.minimize(max_updates=1, **NATIVE)
+    assert w.get_value() == -11
+
+
+def test_optimizers_that_are_alive_share_no_state():
+    w = param(0)
+    loss = 1 * w
+    downhill.minimize(loss, algo="sgd", momentum=0.5, max_updates=0, **NATIVE)
+    first, second = downhill.SGD(loss), downhill.SGD(loss)
+    first.minimize(learning_rate=1, momentum=0.5, max_updates=1, **NATIVE)
+    second.minimize(learning_rate=100, momentum=0.25, max_updates=1, **NATIVE)
+    first.f_step()
+    assert w.get_value() == -102.5
+
+
+def test_a_model_that_waits_for_another_run_holds_no_data_and_goes_with_its_loss(on):
+    params, loss, data = regression()
+    downhill.minimize(loss, data, batch_size=0, max_updates=1, callback=lambda _, held=data: None, **on)
+    arrays, variable = [weakref.ref(each) for each in data], weakref.ref(params[0].container)
+    del data
+    gc.collect()
+    assert [each() for each in arrays] == [None, None]
+    del params, loss
+    gc.collect()
+    assert variable() is None

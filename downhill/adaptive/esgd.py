@@ -36,6 +36,10 @@ class ESGD(Averaging):
         self.hv_method = hv_method
         self._check_hv_method()
 
+    def _prepare(self, **kwargs: Any) -> None:
+        self._key: Any = None
+        super()._prepare(**kwargs)
+
     def _check_hv_method(self) -> None:
         if str(self.hv_method).lower() not in HV_METHODS:
             raise ValueError(f"hv_method must be one of {HV_METHODS}, not {self.hv_method!r}")
@@ -44,7 +48,7 @@ class ESGD(Averaging):
         self._check_hv_method()
         seed = shared(np.array(self._draw_seed(), "uint32"), name="esgd_seed")
         count = shared(np.zeros((), "uint32"), name="esgd_count")
-        self._key = seed, count
+        self._key, seed.tag.is_seed = (seed, count), True
         yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
         yield count, count + np.uint32(1)
 

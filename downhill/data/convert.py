@@ -25,11 +25,7 @@ class Port:
         self.fixed_lengths = [(axis, n) for axis, n in enumerate(variable.type.shape) if n is not None]
 
     def takes_as_is(self, value: np.ndarray) -> bool:
-        return (
-            value.dtype == self.dtype
-            and value.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-            and not self.is_sparse
-        )
+        return value.dtype == self.dtype and _is_packed(value) and not self.is_sparse
 
     def check_shape(self, shape: tuple[int, ...]) -> None:
         if len(shape) != self.ndim or any(shape[axis] != n for axis, n in self.fixed_lengths):
@@ -106,8 +102,14 @@ def as_array(value: Any, subject: str) -> np.ndarray:
         raise ValueError(f"{subject} is not rectangular; pad its rows to one length, or pass a callable") from error
 
 
+def _is_packed(array: np.ndarray) -> bool:
+    return array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+
+
 def packed(value: Any, dtype: Any) -> np.ndarray:
     """A plain, aligned array in C order; a copy only if need be."""
+    if type(value) is np.ndarray and value.dtype == dtype and _is_packed(value):
+        return value
     return np.require(np.asarray(value), dtype, ["C", "A"])
 
 

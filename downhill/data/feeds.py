@@ -99,6 +99,8 @@ class ArrayFeed(Feed):
         self._serves_device = self._fits_copy = self._is_copied = False
         self._mixer = self.order  # The copies that evaluate have an order of their own, and follow this one's mix.
         self._mix: Mix | None = None
+        is_constant = self._is_resident and self._size == self._rows and not self._shared
+        self._only = Batches(self._resident, self._size, axes=self._axes, source="fixed") if is_constant else None
 
     def report_shapes(self, listener: Listener) -> None:
         listener(*self.layout)
@@ -128,6 +130,8 @@ class ArrayFeed(Feed):
         return self.order.batch_count
 
     def take(self, most: int) -> Batches | FullBatch:
+        if most == 1 and self._only is not None:
+            return self._only
         if self._shared:
             for column in self._shared:
                 column.refresh()
@@ -255,7 +259,8 @@ class ListFeed(_BatchFeed):
         batch = self._batches[self._position]
         self.skip(self._position + 1)
         batch = batch if isinstance(batch, Batches) else self._convert(batch)
-        return Batches(batch.arrays, batch.weights, most, source=batch.source) if self.length == 1 else batch
+        is_repeated = self.length == 1 and most > 1
+        return Batches(batch.arrays, batch.weights, most, source=batch.source) if is_repeated else batch
 
     def skip(self, batches: int) -> None:
         self._position = batches % self.length

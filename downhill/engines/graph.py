@@ -90,6 +90,7 @@ class GraphEngine:
         raise Uncovered("the graph engine")
 
     def start_afresh(self) -> None:
+        self._left = [None] * len(self._shared)
         if self._undo:
             self._undo.start_afresh()
         if self._compiled_for != self._vector_lengths():

@@ -1,6 +1,7 @@
 """Least squares as an optimizer."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,13 +34,14 @@ class LM(Searcher):
     _name = "lm"
 
     def _prepare(self, **kwargs: Any) -> None:
-        self._weights = Weights(self._params)
-        self._basis, count = new_basis(self._weights), self._weights.count
-        self._sums = [shared(np.zeros(shape), borrow=True) for shape in ((count, count), count, 2)]
+        self._basis: Variable = None
+        self._sums: Sequence[Variable] = ()
         super()._prepare(**kwargs)
 
     def _derivation(self) -> Derive:
-        weights, basis = self._weights, self._basis
+        weights = Weights(self._params)
+        self._basis = basis = new_basis(weights)
+        self._sums = [shared(np.zeros(shape), borrow=True) for shape in ((weights.count,) * 2, weights.count, 2)]
         return lambda prepared: sums_of_squares(prepared.loss, weights, basis)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
@@ -55,7 +57,7 @@ class LM(Searcher):
         return super().minimize(train, valid, max_updates, **options)
 
     def _landscape(self, run: Run) -> RunLandscape:
-        return _Residuals(run, self._limits, self._basis, self._sums)
+        return _Residuals(run, self._limits, self._basis, list(self._sums))
 
     def _converges(self, landscape: Any, start: Point) -> bool:
         from .trust_region import TrustRegion  # Imports scipy.linalg, which is slow.

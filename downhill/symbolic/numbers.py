@@ -1,5 +1,6 @@
 """Options as shared variables, so that another value needs neither a new graph nor new code."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,27 @@ from .library import AnyVariable, Variable, evaluate, shared, tensor
 def number(value: Any, dtype: str) -> Variable:
     """A number or an array as a shared variable of ``dtype``, which remembers the value before rounding."""
     exact = np.array(value, dtype="float64")
-    option = shared(exact.astype(dtype), shape=[1 if length == 1 else None for length in exact.shape])
+    option = quickly_shared(exact.astype(dtype))
     option.tag.exact_value = exact
     return option
+
+
+def quickly_shared(array: np.ndarray, name: str | None = None) -> Variable:
+    """``shared``, which spends most of its time on finding the type. Lengths of one broadcast."""
+    model = _model_for(array.dtype, tuple([1 if length == 1 else None for length in array.shape]))
+    return type(model)(type=model.type, value=array, strict=False, name=name)
+
+
+@functools.cache
+def _model_for(dtype: np.dtype, shape: tuple[int | None, ...]) -> Variable:
+    return shared(np.zeros([1] * len(shape), dtype), shape=shape)
+
+
+def set_number(option: Variable, exact: np.ndarray) -> None:
+    option.tag.exact_value = exact
+    option.set_value(exact.astype(option.dtype), borrow=True)
+    if hasattr(option.tag, "precise"):
+        option.tag.precise.set_value(exact)
 
 
 def is_number(value: Any) -> bool:

@@ -19,7 +19,7 @@ from ..locks import cached_property
 from ..objective import Objective, Prepared
 from ..step import Step
 from ..symbolic import graphs, streams
-from ..symbolic.library import Variable, is_random
+from ..symbolic.library import Apply, Variable, is_random
 from ..symbolic.numbers import filled
 from ..trace import Trace
 from .evaluation import Evaluation
@@ -62,6 +62,22 @@ class Model:
         derived = self._trace.derive(prepared)
         model_values = [*prepared.monitors, *prepared.gradients, *prepared.updates.values(), *derived]
         return Step(self.objective.inputs, prepared.monitors, updates, [prepared.loss, *watched], model_values)
+
+    def serve(self, objective: Objective) -> None:
+        """Start another run, for an objective with the same graphs."""
+        self.objective, self.ports = objective, ports_for(objective.inputs, objective.column_names)
+        self.forget_data()
+
+    def forget_data(self) -> None:
+        for name in ("trainer", "evaluation", "_other_evaluation"):
+            if (built := vars(self).get(name)) is not None:
+                getattr(built, "runner", built).start_afresh()
+
+    def nodes(self) -> list[Apply]:
+        return [*self._step.nodes, *self.evaluation.runner.step.nodes]
+
+    def state_bytes(self) -> int:
+        return sum(getattr(each.container.storage[0], "nbytes", 0) for each in self._step.updates)
 
     def _tagged(self, name: str) -> list[Variable]:
         return [each for each in self._step.shared if hasattr(each.tag, name)]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -47,7 +48,9 @@ class Passes:
     def __init__(self, runner: Runner, feed: Feed, guard: InterruptGuard, redo: Redo | None = None) -> None:
         self.runner, self.feed, self._guard, self._redo = runner, feed, guard, redo
         self._width = len(runner.step.outputs)
-        self._pace = 1
+        self._pace, self._row = 1, np.empty((1, self._width))
+        self._monitors = self._row[:, :-1]
+        self._is_one_batch = redo is not None and feed.length == 1 and not feed.may_wait
         # Once training is under way, batches that were taken and not trained on would be missing from a resumed run.
         self._is_firm, self._has_place = False, redo is not None and getattr(feed, "batch_count", 1) > 1
         self._seconds = CALL_SECONDS if runner.memory is None else DEVICE_CALL_SECONDS
@@ -56,7 +59,7 @@ class Passes:
         self.fault: Fault | None = None
         self.filled = 0
         self.values, self.weights = np.empty((0, self._width)), np.empty(0)
-        self.last_epoch = self.values
+        self.last_epoch = self.values  # A row for each batch, which starts with the monitors.
 
     @waits_for("working on a batch")
     def advance(self, epochs: int, one_update: bool = False) -> np.ndarray | None:
@@ -64,49 +67,63 @@ class Passes:
 
         The guard is left holding, for the caller to release once it has recorded the result.
         """
-        feed, guard, run = self.feed, self._guard, self.runner.run
-        length, first, guard.is_firm = feed.length, self.filled, self._is_firm
+        feed, guard = self.feed, self._guard
+        guard.is_firm = self._is_firm
+        if self._is_one_batch and epochs == 1 and not self.filled:  # The shortest way, for a small model's sake.
+            guard.holding, self._is_firm = True, self._has_place
+            batches: Any = feed.take(1)
+            done, error = self.runner.run(batches, self._row)
+            if error is None and self._row.item(-1) == HEALTHY:
+                self.last_epoch = means = self._monitors.copy()
+                return means
+            self.values, self.weights = self._row.copy(), np.empty(1)
+            self._take_stock(batches, done, error)
+            return self.close_early()
+        length, first = feed.length, self.filled
         goal = first + (1 if one_update else self._pace)
         if length and goal > length:
             goal = length if feed.may_wait else min(goal // length, epochs) * length
         if goal > len(self.weights):
             self._grow(max(goal, 2 * first, min(length, MOST_UPDATES_IN_A_CALL)))
-        values, weights, filled = self.values, self.weights, first
         now = started = perf_counter()
-        while filled < goal and now - started < self._seconds and not guard.pending:
+        is_healthy = True
+        while is_healthy and self.filled < goal and now - started < self._seconds and not guard.pending:
             guard.holding = not feed.may_wait
             if feed.runs_user_code and self.runner.memory is not None:
                 self.runner.memory.publish()
-            batches = feed.take(goal - filled)
+            batches = feed.take(goal - self.filled)
             if type(batches) is FullBatch:
                 batches = self.runner.take_in(batches)
             guard.holding = True
             if batches is None:
-                return self.close_early() if filled else None
-            done, error = run(batches, values[filled:])
-            if type(batches.weights) is int and batches.count == 1:
-                weights[filled] = batches.weights
-            else:
-                weights[filled : filled + batches.count] = batches.weights
-            is_healthy = not error and values[filled + done - 1, -1] == HEALTHY
-            if not (is_healthy or error) and (redone := self._redone(batches, done, values[filled:])):
-                self.runner, (done, error) = redone
-                run, is_healthy = self.runner.run, not error and values[filled + done - 1, -1] == HEALTHY
-            self.filled = filled = filled + done
+                return self.close_early() if self.filled else None
+            is_healthy = self._take_stock(batches, *self.runner.run(batches, self.values[self.filled :]))
             now = perf_counter()
-            if not is_healthy:
-                self._note_fault(batches, done, error)
-                break
-            self._inspect(batches, done)
         self._is_firm = self._has_place
         if goal - first >= self._pace or now - started > self._seconds:
-            affordable = int((filled - first) * self._seconds / (now - started + 1e-9))
-            self._pace = max(1, min(affordable, 32 * self._pace, MOST_UPDATES_IN_A_CALL))
+            affordable = int((self.filled - first) * self._seconds / (now - started + 1e-9))
+            self._pace = max(1, min(affordable, 256 * self._pace, MOST_UPDATES_IN_A_CALL))
         return self._close(length, self.filled // length) if length and self.filled >= length else None
 
-    def _redone(self, batches: Batches | FullBatch, done: int, values: np.ndarray) -> tuple[Runner, Outcome] | None:
-        self._guard.is_firm |= done > 1  # The healthy updates are not yet recorded.
-        return self._redo(batches, done, values) if self._redo else None
+    def _take_stock(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> bool:
+        """Count the updates that an engine has just made, and say whether all were healthy."""
+        values, filled = self.values, self.filled
+        if type(batches.weights) is int and batches.count == 1:
+            self.weights[filled] = batches.weights
+        else:
+            self.weights[filled : filled + batches.count] = batches.weights
+        is_healthy = not error and values.item(filled + done - 1, -1) == HEALTHY
+        if not (is_healthy or error) and self._redo:
+            self._guard.is_firm |= done > 1  # The healthy updates are not yet counted.
+            if redone := self._redo(batches, done, values[filled:]):
+                self.runner, (done, error) = redone
+                is_healthy = not error and values[filled + done - 1, -1] == HEALTHY
+        self.filled = filled + done
+        if is_healthy:
+            self._inspect(batches, done)
+        else:
+            self._note_fault(batches, done, error)
+        return is_healthy
 
     def _inspect(self, batches: Batches | FullBatch, done: int) -> None:
         pass

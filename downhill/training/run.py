@@ -87,28 +87,29 @@ class Run:
 
     def steps(self, stride: Stride) -> Iterator[tuple[Monitors, Monitors]]:
         """Run to the end, yielding after each update, after each epoch, or not at all."""
-        passes, options, names = self.passes, self.options, self._names
+        passes, options, names, judge = self.passes, self.options, self._names, self.judge
+        memory, shown, validation = self.model.engines.memory, None, Monitors()
         with self.active():
             while self.may_continue():
                 epochs = 1
                 if stride == "run" and options.callback is None and (options.checkpoint_every or not self._file):
-                    epochs = min(self._next_validation(), self._max_epochs) - len(self.history)
-                means, fault = passes.advance(max(1, epochs), stride == "update"), passes.fault
+                    epochs = max(1, min(self._next_validation(), self._max_epochs) - len(self.history))
+                means, fault = passes.advance(epochs, stride == "update"), passes.fault
                 if fault is not None and passes.filled:
                     last = passes.close_early()
                     means = last if means is None else np.concatenate([means, last])
                 self.note_progress(means, fault)
-                if stride == "update":
-                    if passes.filled or (means is not None and (passes.feed.length or fault)):
-                        latest = passes.values[passes.filled - 1] if passes.filled else passes.last_epoch[-1]
-                        self.model.engines.publish()
-                        yield dict(zip(names, latest.tolist())), self._latest_validation()
-                elif stride == "epoch" and means is not None:
-                    self.model.engines.publish()
-                    yield dict(zip(names, means[-1].tolist())), self._latest_validation()
-
-    def _latest_validation(self) -> Monitors:
-        return dict(zip(self._names, self.judge.record.last_monitors or ()))
+                if stride == "epoch" and means is not None:
+                    latest = means.tolist()[-1]
+                elif stride == "update" and (passes.filled or (means is not None and (passes.feed.length or fault))):
+                    latest = (passes.values[passes.filled - 1] if passes.filled else passes.last_epoch[-1]).tolist()
+                else:
+                    continue
+                if memory is not None:
+                    memory.publish()
+                if (validated := judge.record.last_monitors) is not shown:
+                    shown, validation = validated, dict(zip(names, validated or ()))
+                yield dict(zip(names, latest)), validation.copy()
 
     def _next_validation(self) -> int:
         validated = self.judge.record.validated_epoch

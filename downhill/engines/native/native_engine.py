@@ -25,6 +25,7 @@ from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address, aligned
 
 _KEY_SHAPE = (2,)
+_MOST_SCHEDULES_KEPT = 64  # From one run to the next.
 
 
 class SharedValues:
@@ -118,8 +119,10 @@ class NativeEngine:
 
     def start_afresh(self) -> None:
         self._arrays = self._parts = self._layout = None
-        self._schedules = {key: each for key, each in self._schedules.items() if each is self._schedule}
+        if len(self._schedules) > _MOST_SCHEDULES_KEPT:
+            self._schedules = {key: each for key, each in self._schedules.items() if each is self._schedule}
         self._machine.free_memory()
+        self.shared.values = [None] * len(self.shared.values)
         if self._undo:
             self._undo.start_afresh()
 

@@ -36,7 +36,9 @@ class Machine:
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Linked, Linked]
-        self._tasks = 1
+        self._tasks, self._updates = 1, 0
+        self._starts: np.ndarray | None = None
+        self._values: np.ndarray | None = None
         self.has_stopped = 0  # Whether the last run ended on an error or on an update that was not healthy.
         self.slots = (ctypes.c_int64 * (slots.shared.stop + len(slots.shared)))()  # The last are for marks of rows.
         moving = [OUTPUT_SLOT, *slots.inputs, *slots.keys]
@@ -48,6 +50,7 @@ class Machine:
         job[layout.JOB_SLOTS], job[layout.JOB_BOARD] = ctypes.addressof(self.slots), address(self._team.board)
         job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), slots.outputs - 1
         self._job_address = ctypes.addressof(job)
+        self._alone: Any = ctypes.c_int64(self._job_address), ctypes.c_int64(0)  # Converted once.
         self._output_base = self.mover_of[OUTPUT_SLOT] + layout.MOVER_BASE
         self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in slots.inputs]
 
@@ -89,10 +92,11 @@ class Machine:
 
     def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
         job = self.job
-        job[layout.JOB_UPDATES] = updates
-        job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
-        job[self._output_base] = address(values)
-        done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(self._job_address, 0)
+        if values is not self._values or starts is not self._starts or updates != self._updates:
+            job[layout.JOB_UPDATES], job[self._output_base] = updates, address(values)
+            job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
+            self._updates, self._starts, self._values = updates, starts, values
+        done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
         self.has_stopped = job[layout.JOB_ERROR]
         if self.has_stopped <= 0:
             return done, None

@@ -18,7 +18,6 @@ def address(array: np.ndarray) -> int:
 
 def aligned(shape: tuple[int, ...], dtype: str | np.dtype) -> np.ndarray:
     """An uninitialized array on cache lines of its own."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    raw = np.empty(size + 2 * CACHE_LINE, "uint8")
-    start = -address(raw) % CACHE_LINE
-    return raw[start : start + size].view(dtype).reshape(shape)
+    dtype = np.dtype(dtype)
+    raw = np.empty(math.prod(shape) * dtype.itemsize + 2 * CACHE_LINE, "uint8")
+    return np.ndarray(shape, dtype, raw, -address(raw) % CACHE_LINE)

@@ -1,0 +1,36 @@
+"""Notices when the user has refilled an array that a graph holds: the libraries' constants are no copies."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+
+from .graphs import inner_constants
+from .library import Apply, Constant
+
+_MOST_BYTES_KEPT = 2**12
+
+
+class ConstantArrays:
+    def __init__(self, nodes: Sequence[Apply]) -> None:
+        leaves = dict.fromkeys([*(each for node in nodes for each in node.inputs), *inner_constants(nodes)])
+        self._held = [each.data for each in leaves if isinstance(each, Constant)]
+        self._held = [each for each in self._held if isinstance(each, np.ndarray) or scipy.sparse.issparse(each)]
+        self._seen = self._contents()
+
+    def _contents(self) -> list[bytes]:
+        return [
+            each.tobytes() if type(each) is np.ndarray and each.nbytes <= _MOST_BYTES_KEPT else _digest(each)
+            for each in self._held
+        ]
+
+    def are_unchanged(self) -> bool:
+        return self._contents() == self._seen
+
+
+def _digest(array: np.ndarray | scipy.sparse.spmatrix) -> bytes:
+    digest = hashlib.sha256()
+    for part in [array] if isinstance(array, np.ndarray) else [array.data, array.indices, array.indptr]:
+        digest.update(np.ascontiguousarray(part).data)
+    return digest.digest()

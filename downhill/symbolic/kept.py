@@ -1,0 +1,47 @@
+"""What has been worked out about a loss. It hangs on the loss, so as to go when that does, and is never pickled."""
+
+from typing import Any, NamedTuple
+
+from . import graphs, streams
+from .library import Variable, is_random
+
+_MOST_KEPT = 8
+
+
+class _Kept(dict):
+    def __reduce__(self) -> tuple[type, tuple]:
+        return dict, ()
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if len(self) >= _MOST_KEPT:
+            self.clear()
+        super().__setitem__(key, value)
+
+
+def kept_with(loss: Variable, shelf: str = "downhill") -> dict[Any, Any]:
+    # Not on its tag, which the libraries copy to its clones, and so into graphs that outlast it.
+    if type(kept := vars(loss).get(shelf)) is not _Kept:  # A copy of the loss has a plain dict.
+        kept = vars(loss)[shelf] = _Kept()
+    return kept
+
+
+class Leaves(NamedTuple):
+    """Each in order of creation."""
+
+    inputs: tuple[Variable, ...]
+    shared: tuple[Variable, ...]
+
+
+def leaves_of(loss: Variable, *others: Variable) -> Leaves:
+    kept = kept_with(loss, "downhill_leaves")
+    if (found := kept.get(key := (loss, *others))) is None:
+        leaves = graphs.walk(key)[0]
+        found = kept[key] = Leaves(tuple(graphs.free_inputs(leaves)), tuple(graphs.shared_leaves(leaves)))
+    return found
+
+
+def implied_updates(outputs: list[Variable], explicit: Any) -> dict[Variable, Variable]:
+    """``streams.implicit_updates`` for a loss and what goes with it, without a walk if there are none."""
+    if all(each.default_update is None and not is_random(each) for each in leaves_of(*outputs).shared):
+        return {}
+    return streams.implicit_updates(outputs, explicit)
