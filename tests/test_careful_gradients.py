@@ -40,7 +40,7 @@ def wrapped_norm(w):
 NORMS = {
     "norm": lambda w: w.norm(2),
     "root of a dot product": lambda w: T.sqrt(w @ w),
-    "distances between equal points": lambda w: T.sqrt((w[:, None] - w[None, :]) ** 2).sum(),
+    "distances between equal points": lambda w: T.sqrt(((T.outer(w, w + 1)[:, None] - w) ** 2).sum(2)).sum(),
     "inside an op": wrapped_norm,
 }
 

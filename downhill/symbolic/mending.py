@@ -10,6 +10,7 @@ import numpy as np
 
 from .graphs import constant_scalar, rebuild, walk
 from .indices import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
+from .inner import graph_of
 from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, producer, shared, tensor
 
 _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
@@ -29,11 +30,14 @@ def opened(variable: Variable, improve: Callable[[Variable], Variable] | None = 
     if producer(variable) != "OpFromGraph":
         return variable
     op, inputs = variable.owner.op, variable.owner.inputs
-    return rebuild([op.inner_outputs[variable.index]], dict(zip(op.inner_inputs, inputs)), improve or opened)[0]
+    graph = graph_of(op)
+    return rebuild([graph.outputs[variable.index]], dict(zip(graph.inputs, inputs)), improve or opened)[0]
 
 
 def has_own_gradient(op: Any) -> bool:
-    """Whether one of Aesara's ``OpFromGraph`` ops must stay whole until it has been differentiated."""
+    """Whether an ``OpFromGraph`` must stay whole until it has been differentiated."""
+    if not IS_AESARA:
+        return op.pullback_overrides is not None or op.pushforward_overrides is not None
     return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default",) * 3
 
 

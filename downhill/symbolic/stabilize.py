@@ -1,7 +1,7 @@
 """Replaces formulas that overflow with equal ones that do not, before they are differentiated.
 
-The libraries do this after differentiating, when some patterns no longer match. Running their rewrites
-first is no remedy: those also remove ``zero_grad``, ``grad_clip`` and their kin.
+The libraries do this after differentiating, when some patterns no longer match, and the native engine runs none of
+their rewrites. Forms whose gradient is sound as it is, such as ``log1p``, are left to ``compiler/ir/algebra.py``.
 """
 
 import functools
@@ -11,10 +11,12 @@ from collections.abc import Callable
 import numpy as np
 
 from .graphs import constant_scalar
-from .library import IS_AESARA, Variable, is_float, module, producer, tensor
+from .identities import without_detour
+from .library import Variable, is_float, module, producer, sign, tensor
 from .loop_bodies import with_body_improved
 from .mending import has_own_gradient, mend, opened
-from .nnet import categorical_crossentropy, log_softmax, softmax
+from .nnet import categorical_crossentropy, log_softmax
+from .patterns import added_to_one, argument_of, squared_in, taken_from_one
 
 Pick = Callable[[Variable], Variable]
 
@@ -33,29 +35,14 @@ _SELECTIONS = {
 
 def stabilize(variable: Variable, is_in_loop: bool = False) -> Variable:
     """A safe and stable form of the last operation behind ``variable``, or the variable itself."""
-    if IS_AESARA and producer(variable) == "OpFromGraph" and not has_own_gradient(variable.owner.op):
+    if producer(variable) == "OpFromGraph" and not has_own_gradient(variable.owner.op):
         return opened(variable, functools.partial(stabilize, is_in_loop=is_in_loop))
     if producer(variable) == "Scan":
         return with_body_improved(variable, functools.partial(stabilize, is_in_loop=True))
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
+    stable = without_detour(variable) if stable is None else stable
     return mend(variable, is_in_loop) if stable is None else stable.astype(variable.dtype)
-
-
-def _argument(variable: Variable | None, name: str) -> Variable | None:
-    return variable.owner.inputs[0] if variable is not None and producer(variable) == name else None
-
-
-def _added_to_one(variable: Variable) -> Variable | None:
-    if producer(variable) == "Add" and len(variable.owner.inputs) == 2:
-        first, second = variable.owner.inputs
-        return second if constant_scalar(first) == 1 else first if constant_scalar(second) == 1 else None
-    return None
-
-
-def _taken_from_one(variable: Variable) -> Variable | None:
-    first = _argument(variable, "Sub")
-    return variable.owner.inputs[1] if first is not None and constant_scalar(first) == 1 else None
 
 
 def _as_it_is(variable: Variable) -> Variable:
@@ -148,14 +135,16 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
         return logarithm
     if kind in ("Mul", "TrueDiv", "TrueDivide"):
         return _log_of_product(x, pick)
-    if (excess := _added_to_one(x)) is not None:
+    if kind in ("Abs", "Pow", "Prod", "Reciprocal", "Sqr", "Sqrt") and is_float(x):
+        return _log_of_power(x, pick)
+    if (excess := added_to_one(x)) is not None:
         return _log1p(excess, pick)
-    if (shortfall := _taken_from_one(x)) is not None:
+    if (shortfall := taken_from_one(x)) is not None:
         return _from_table(_LOG_OF_COMPLEMENT, shortfall, pick)
     if kind in ("Add", "Sub") and (factored := _factored(x)) is not None:
         return _log_of(factored, pick)
     if kind == "Expm1" or (kind == "Sub" and constant_scalar(x.owner.inputs[1]) == 1):
-        exponent = _argument(x, "Expm1") if kind == "Expm1" else _argument(x.owner.inputs[0], "Exp")
+        exponent = argument_of(x, "Expm1") if kind == "Expm1" else argument_of(x.owner.inputs[0], "Exp")
         if exponent is not None:
             exponent = pick(exponent.astype(x.dtype))
             return exponent + tensor.log1mexp(-exponent)
@@ -163,6 +152,28 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
         larger, smaller = exponents
         return larger + tensor.log1mexp(smaller - larger)
     return None
+
+
+def _log_of_power(x: Variable, pick: Pick) -> Variable | None:
+    """A multiple or a sum of logarithms, which cannot overflow as a power or a long product does."""
+
+    def logarithm(of: Variable) -> Variable:
+        stable = _log_of(of := of.astype(x.dtype), pick)
+        return tensor.log(pick(of)) if stable is None else stable
+
+    kind, inner = producer(x), x.owner.inputs[0]
+    product = inner if kind == "Abs" else x
+    if (factors := argument_of(product, "Prod")) is not None and is_float(factors):
+        axis = product.owner.op.axis
+        if pick is not _as_it_is:
+            return None
+        if (logarithms := _log_of_positive(factors, pick)) is not None:
+            return logarithms.sum(axis=axis)
+        total = tensor.log(abs(factors)).sum(axis=axis)
+        return total if kind == "Abs" else tensor.switch(sign(factors).prod(axis=axis) < 0, np.float32(np.nan), total)
+    if (base := squared_in(product)) is not None:
+        return 2 * logarithm(abs(base.astype(x.dtype)))
+    return -logarithm(inner) if kind == "Reciprocal" else logarithm(inner) / 2 if kind == "Sqrt" else None
 
 
 def _factored(x: Variable) -> Variable | None:
@@ -193,7 +204,7 @@ def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:
     kind = producer(x)
     if kind == "Softmax":
         return pick(log_softmax(x.owner.inputs[0], x.owner.op.axis))
-    if (exponent := _argument(_argument(x, "Sum"), "Exp")) is not None and is_float(exponent):
+    if (exponent := argument_of(argument_of(x, "Sum"), "Exp")) is not None and is_float(exponent):
         return _log_sum_exp(exponent, x.owner.op.axis, pick)
     if kind == "Add" and (exponents := _exponents(x, pick)):
         return functools.reduce(_log_add_exp, exponents)
@@ -234,27 +245,9 @@ def _log_of_product(x: Variable, pick: Pick) -> Variable | None:
 
 def _log1p(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
     x, pick = _unselected(x, pick)
-    if (negated := _argument(x, "Neg")) is not None:
+    if (negated := argument_of(x, "Neg")) is not None:
         return _from_table(_LOG_OF_COMPLEMENT, negated, pick)
     return _from_table(_LOG_OF_SUCCESSOR, x, pick)
-
-
-def _ratio(top: Variable, bottom: Variable) -> Variable | None:
-    exponent = _argument(_added_to_one(bottom), "Exp")
-    numerator = _argument(top, "Exp")
-    if exponent is not None and is_float(exponent):
-        if constant_scalar(top) == 1:
-            return tensor.sigmoid(-exponent)
-        if numerator is exponent:
-            return tensor.sigmoid(exponent)
-    total = _argument(bottom, "DimShuffle")
-    if numerator is not None and _argument(_argument(total, "Sum"), "Exp") is numerator:
-        order = bottom.owner.op.new_order
-        axes = [axis for axis, source in enumerate(order) if source == "x"]
-        kept = [source for source in order if source != "x"]
-        if len(axes) == 1 and tuple(axes) == bottom.owner.inputs[0].owner.op.axis and kept == sorted(kept):
-            return softmax(numerator, axes[0])
-    return None
 
 
 def _label_crossentropy(probabilities: Variable, labels: Variable) -> Variable:
@@ -266,6 +259,4 @@ _RULES: dict[str, Callable[..., Variable | None]] = {
     "CrossentropyCategorical1Hot": _label_crossentropy,
     "Log": _log_of,
     "Log1p": _log1p,
-    "TrueDiv": _ratio,
-    "TrueDivide": _ratio,
 }

@@ -1,0 +1,154 @@
+"""Cancels functions against their inverses, and joins exponentials, where a step between may overflow or round."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .graphs import constant_scalar
+from .library import Variable, is_float, producer, tensor
+from .nnet import log_softmax, softmax
+from .patterns import added_to_one, argument_of, broadcast_argument_of, squared_in, taken_from_one
+
+
+def _where(is_defined: Variable, value: Variable) -> Variable:
+    return tensor.switch(is_defined, value, np.array(np.nan, value.dtype))
+
+
+# One function of another, in terms of the inner argument.
+_COMPOSED: dict[tuple[str, str], Callable[[Variable], Variable]] = {
+    ("Exp", "Log"): lambda x: _where(x >= 0, x),
+    ("Exp", "Log1p"): lambda x: _where(x >= -1, 1 + x),
+    ("Exp", "Log1mexp"): lambda x: _where(x <= 0, -tensor.expm1(x)),
+    ("Exp", "Softplus"): lambda x: 1 + tensor.exp(x),
+    ("Expm1", "Log"): lambda x: _where(x >= 0, x - 1),
+    ("Expm1", "Log1p"): lambda x: _where(x >= -1, x),
+    ("Expm1", "Log1mexp"): lambda x: _where(x <= 0, -tensor.exp(x)),
+    ("Expm1", "Softplus"): tensor.exp,
+    ("Log1p", "Expm1"): lambda x: x,
+    ("Log1mexp", "Log"): lambda x: _where(x >= 0, tensor.log1p(-x)),
+    ("Log1mexp", "Log1mexp"): lambda x: _where(x <= 0, x),
+    ("Softplus", "Log"): lambda x: _where(x >= 0, tensor.log1p(x)),
+    ("Sqr", "Sqrt"): lambda x: _where(x >= 0, x),
+    ("Sqrt", "Sqr"): abs,
+    ("ArcCosh", "Cosh"): abs,
+    ("ArcSinh", "Sinh"): lambda x: x,
+    ("ArcTanh", "Tanh"): lambda x: x,
+    ("Cosh", "ArcCosh"): lambda x: _where(x >= 1, x),
+    ("Sinh", "ArcSinh"): lambda x: x,
+    ("Tanh", "ArcTanh"): lambda x: _where(abs(x) <= 1, x),
+}
+_OUTER = {outer for outer, _ in _COMPOSED}
+
+
+def _kind(variable: Variable) -> str:
+    return "Sqr" if squared_in(variable) is not None else producer(variable) or ""
+
+
+def without_detour(variable: Variable) -> Variable | None:
+    """A shorter way to the last operation behind ``variable``, if there is one."""
+    kind, inputs = _kind(variable), variable.owner.inputs
+    if not is_float(variable):
+        return None
+    if kind in _OUTER and (direct := _COMPOSED.get((kind, _kind(inputs[0])))):
+        return direct(inputs[0].owner.inputs[0].astype(variable.dtype))
+    return _RULES[kind](*inputs) if kind in _RULES else None
+
+
+def _exponential(x: Variable) -> Variable | None:
+    logits = argument_of(x, "LogSoftmax")
+    return None if logits is None else softmax(logits, x.owner.op.axis)
+
+
+def _is_negation(first: Variable, second: Variable) -> bool:
+    return argument_of(first, "Neg") is second or argument_of(second, "Neg") is first
+
+
+def _product(*factors: Variable) -> Variable | None:
+    if len(factors) != 2:
+        return None
+    for first, second in (factors, factors[::-1]):
+        if (exponent := broadcast_argument_of(first, "Exp")) is None:
+            continue
+        if (other := broadcast_argument_of(second, "Exp")) is not None:
+            return tensor.exp(exponent + other)
+        if (logit := argument_of(second, "Sigmoid")) is not None and _is_negation(exponent, logit):
+            return tensor.sigmoid(exponent)
+    return _of_one_base(*factors, tensor.add)
+
+
+def _of_one_base(first: Variable, second: Variable, join: Callable[..., Variable]) -> Variable | None:
+    """Powers of one positive number."""
+    if producer(first) == producer(second) == "Pow" and is_float(first) and first.dtype == second.dtype:
+        (base, a), (other, b) = first.owner.inputs, second.owner.inputs
+        if (constant_scalar(base) or 0) > 0 and constant_scalar(base) == constant_scalar(other):
+            return base ** join(a.astype(first.dtype), b.astype(first.dtype))
+    return None
+
+
+def _times_logistic(top: Variable, exponent: Variable) -> Variable:
+    """``top / (1 + exp(exponent))``."""
+    if constant_scalar(top) == 1:
+        return tensor.sigmoid(-exponent)
+    if argument_of(top, "Exp") is exponent:
+        return tensor.sigmoid(exponent)
+    if producer(top) == "Mul" and len(factors := top.owner.inputs) == 2:
+        for power, other in (factors, factors[::-1]):
+            if argument_of(power, "Exp") is exponent:
+                return other * tensor.sigmoid(exponent)
+    return top * tensor.sigmoid(-exponent)
+
+
+def _normalized_axis(logits: Variable, total: Variable, reduction: Variable | None) -> int | None:
+    """The one axis that ``reduction`` removes and that ``total`` puts back."""
+    if reduction is None or argument_of(total, "DimShuffle") is not reduction:
+        return None
+    order, reduced = total.owner.op.new_order, reduction.owner.op.axis
+    axes = [axis for axis, source in enumerate(order) if source == "x"]
+    kept = [source for source in order if source != "x"]
+    is_same = tuple(axes) == (tuple(range(logits.ndim)) if reduced is None else tuple(reduced))
+    return axes[0] if len(axes) == 1 and is_same and kept == sorted(kept) else None
+
+
+def _quotient(top: Variable, bottom: Variable) -> Variable | None:
+    exponent = argument_of(added_to_one(bottom), "Exp")
+    if exponent is not None and is_float(exponent):
+        return _times_logistic(top, exponent)
+    logits, total = argument_of(top, "Exp"), argument_of(bottom, "DimShuffle")
+    is_own_total = logits is not None and argument_of(argument_of(total, "Sum"), "Exp") is logits
+    if is_own_total and (axis := _normalized_axis(logits, bottom, total)) is not None:
+        return softmax(logits, axis)
+    if (exponent := broadcast_argument_of(bottom, "Exp")) is not None:
+        other = broadcast_argument_of(top, "Exp")
+        return top * tensor.exp(-exponent) if other is None else tensor.exp(other - exponent)
+    for chance, rest, sign in ((top, bottom, 1), (bottom, top, -1)):
+        logit = argument_of(chance, "Sigmoid")
+        if logit is not None and argument_of(taken_from_one(rest), "Sigmoid") is logit:
+            return tensor.exp(logit if sign > 0 else -logit)
+    return _of_one_base(top, bottom, tensor.sub)
+
+
+def _difference(x: Variable, total: Variable) -> Variable | None:
+    reduction = argument_of(total, "DimShuffle")
+    axis = _normalized_axis(x, total, reduction) if argument_of(reduction, "LogSumExp") is x else None
+    return None if axis is None else log_softmax(x, axis)
+
+
+def _logistic(x: Variable) -> Variable | None:
+    odds = argument_of(x, "Log")
+    if odds is None or producer(odds) not in ("TrueDiv", "TrueDivide"):
+        return None
+    chance, rest = odds.owner.inputs
+    return (
+        _where((chance >= 0) & (chance <= 1), chance) if taken_from_one(rest) is chance and is_float(chance) else None
+    )
+
+
+_RULES: dict[str, Callable[..., Variable | None]] = {
+    "Exp": _exponential,
+    "Mul": _product,
+    "Reciprocal": lambda x: _quotient(tensor.constant(np.int8(1)), x),
+    "Sigmoid": _logistic,
+    "Sub": _difference,
+    "TrueDiv": _quotient,
+    "TrueDivide": _quotient,
+}
