@@ -22,7 +22,7 @@ class Step:
     values that is not finite. An engine stops at an update that is not healthy: it reports the outputs, and
     leaves every shared variable as it was before that update.
 
-    ``model_values`` are what the user wrote or the library derived, which gain from its simplifications. What
+    ``model_values`` are what the user wrote or the library derived, which an engine may simplify. What
     is built on them is an update rule, and the native engine keeps that exactly as it was written.
     """
 

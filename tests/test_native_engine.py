@@ -124,7 +124,7 @@ def test_uncovered_loss_is_examined_once(monkeypatch):
         return optimizer.engine, optimizer.explain().partition("\n")[0]
 
     first = run()
-    monkeypatch.setattr("downhill.compiler.program.simplify", lambda _: pytest.fail("simplified again"))
+    monkeypatch.setattr("downhill.compiler.program._refuse_uncovered", lambda _: pytest.fail("examined again"))
     assert run() == first
     assert first[0] == "graph"
 

@@ -104,7 +104,7 @@ def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     ("options", "module", "slow"),
-    [(NATIVE, program, "simplify"), (GRAPH, graph, "compile_function")],
+    [(NATIVE, program, "fuse"), (GRAPH, graph, "compile_function")],
     ids=["native", "graph"],
 )
 @needs_fork

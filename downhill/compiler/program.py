@@ -8,9 +8,8 @@ from typing import NamedTuple
 from ..recent import Recent
 from ..step import Step
 from ..symbolic import graphs, streams
-from ..symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name, tensor
-from ..symbolic.rewriting import simplify
-from .ir.builder import Builder
+from ..symbolic.library import Apply, Constant, Variable, is_random, is_sparse, kind_of, op_name, tensor
+from .ir.algebra import Algebra
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
 from .ir.printer import primitives
 from .ir.sizes import Binding, Dim, Pin, Sizes
@@ -24,8 +23,6 @@ from .refusals import Uncovered
 
 _MOST_PLANS_KEPT = 64
 _DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
-# Rewriting a graph with these can take many seconds, and would not remove them.
-_NEVER_COVERED = ("AbstractConv", "Convolve", "Pool")
 
 Shapes = tuple[tuple[int, ...], ...]
 
@@ -55,23 +52,28 @@ def slot_count(variable: Variable) -> int:
     return 3 if is_sparse(variable) else 1
 
 
-def _refuse_uncovered(nodes: Sequence[Apply], is_final: bool) -> None:
+def _refuse_uncovered(nodes: Sequence[Apply]) -> None:
+    """Before any shapes are known. What depends only on constants and shapes may be worked out while lowering."""
+    folded: set[Variable] = set()
     for node in nodes:
         kind = kind_of(node.op)
-        is_draw = any(map(is_random, node.inputs)) and not streams.has_keyed_form(node)
-        if kind.startswith(_NEVER_COVERED) or is_draw or (is_final and kind not in RULES):
+        if kind in ("Shape", "Shape_i") or all(isinstance(each, Constant) or each in folded for each in node.inputs):
+            folded.update(node.outputs)
+            continue
+        if kind not in RULES:
             raise Uncovered(str(node.op))
-        if is_final:
-            if kind == "Elemwise" and not elementwise.is_covered(scalar_op := getattr(node.op, "scalar_op", node.op)):
-                raise Uncovered(op_name(scalar_op))
-            for each in (*node.inputs, *node.outputs):
-                if getattr(each.type, "dtype", "bool") not in _DTYPES:
-                    raise Uncovered(f"the dtype {each.type.dtype}")
+        if kind == "Elemwise" and not elementwise.is_covered(scalar_op := getattr(node.op, "scalar_op", node.op)):
+            raise Uncovered(op_name(scalar_op))
+        for each in (*node.inputs, *node.outputs):
+            if getattr(each.type, "dtype", "bool") not in _DTYPES:
+                raise Uncovered(f"the dtype {each.type.dtype}")
 
 
 class Program:
     def __init__(self, step: Step) -> None:
-        _refuse_uncovered(step.nodes, is_final=False)
+        for node in step.nodes:
+            if any(map(is_random, node.inputs)) and not streams.has_keyed_form(node):
+                raise Uncovered(str(node.op))
         step = step.without_values()
         self.inputs, self.shared = step.inputs, step.shared
         for variable in self.shared:
@@ -86,12 +88,10 @@ class Program:
         results = [*step.outputs, *(step.updates[each] for each in self._targets)]
         model_values = [each for each in step.model_values if not is_random(each)]
         keyed = streams.with_keyed_draws([*results, *model_values], self._keys)
-        self._results, model_values = keyed[: len(results)], keyed[len(results) :]
-        self._simplified = dict(zip(model_values, simplify(model_values)))
-        reported = {self._simplified[each] for each in self._results if each in self._simplified}
-        self._reported = set(graphs.walk(reported, set(self._simplified.values()) - reported)[1])
-        _refuse_uncovered(graphs.walk(self._simplified.values())[1], is_final=True)
-        _refuse_uncovered(graphs.walk(self._results, self._simplified)[1], is_final=True)
+        self._results, self._model_values = keyed[: len(results)], keyed[len(results) :]
+        reported = set(self._results).intersection(self._model_values)
+        self._reported = set(graphs.walk(reported, set(self._model_values) - reported)[1])
+        _refuse_uncovered(graphs.walk(keyed)[1])
         self._plans: list[tuple[Form, Shapes, Plan]] = []
         self._schedules = Recent(1024)
 
@@ -133,7 +133,7 @@ class Program:
                 pinned |= pin.lengths
 
     def _lower(self, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]) -> Plan:
-        build = Builder()
+        build = Algebra()
         known: dict[Variable, Result] = {}
         slots: dict[Variable, Node] = {}
         pattern: list[Dim] = []
@@ -160,8 +160,9 @@ class Program:
             slot += slot_count(variable)
 
         lowering = Lowering(build, known, self._reported)
-        known |= dict(zip(self._simplified, lowering.graph(list(self._simplified.values()))))
-        results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results), self._results)]
+        lowering.graph(self._model_values)
+        with build.exactly():
+            results = [lowering.tensor(*pair) for pair in zip(lowering.graph(self._results), self._results)]
         outputs = Slot((), (self._output_count,), "float64", OUTPUT_SLOT)
         stores = [
             Store(build.view(outputs, (), offset, ()), build.cast(value, "float64"), is_state=False)

@@ -11,6 +11,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Size, fixed
 from ..refusals import Uncovered
+from .constants import is_worth_folding, performed
 from .folding import size_at
 
 
@@ -92,9 +93,16 @@ class Lowering:
         return [known[output] for output in outputs]
 
     def _apply(self, kind: str, node: Apply, args: Sequence[Result]) -> Lowered:
-        if kind not in RULES:
-            raise Uncovered(str(node.op))
-        return RULES[kind](self, node, *args)
+        if kind in RULES and is_worth_folding(node, args) and (folded := performed(node, args)):
+            return list(map(self._known, folded))
+        try:
+            if kind not in RULES:
+                raise Uncovered(str(node.op))
+            return RULES[kind](self, node, *args)
+        except Uncovered:
+            if kind in LAZY or not (folded := performed(node, args)):
+                raise
+            return list(map(self._known, folded))
 
     def _constant(self, constant: Variable) -> Result:
         assert isinstance(constant, Constant)
@@ -103,6 +111,9 @@ class Lowering:
         array = np.asarray(constant.data)
         if array.dtype.kind not in "biuf":
             raise Uncovered(f"a constant of type {constant.type}")
+        return self._known(array)
+
+    def _known(self, array: np.ndarray) -> Array:
         is_small = 0 < array.size <= _MOST_SIZES or array.shape == (0,)
         return (
             sizes(array.astype("int64").tolist())
