@@ -46,6 +46,7 @@ class Loop(Whole):
     checks: tuple[Node, ...]
     until: Node | None  # A boolean scalar that makes a step the last.
     causes: frozenset[Cause]  # The loops around it that its body moves with.
+    when: Node | None = None  # A boolean scalar in memory, without which no step is made.
 
 
 class Kept(Enum):

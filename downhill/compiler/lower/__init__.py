@@ -1,6 +1,7 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
 from . import (
+    branches,
     correlations,
     elementwise,
     indexing,
@@ -15,6 +16,7 @@ from . import (
 )
 
 __all__ = [
+    "branches",
     "correlations",
     "elementwise",
     "indexing",

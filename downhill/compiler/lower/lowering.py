@@ -69,6 +69,7 @@ class Lowering:
 
     def __init__(self, build: Builder, known: dict[Variable, Result], reported: Container[Apply] = ()) -> None:
         self.build, self.known, self.reported = build, known, reported
+        self.wanted: list[Variable] = []  # All that has been asked for.
 
     def inner(self, inputs: Sequence[Variable], values: Sequence[Result]) -> "Lowering":
         """For the graph that an op holds."""
@@ -76,6 +77,7 @@ class Lowering:
 
     def graph(self, outputs: Sequence[Variable]) -> list[Result]:
         known, stack = self.known, list(reversed(outputs))
+        self.wanted += outputs
         while stack:
             node = stack[-1].owner
             if stack[-1] in known:

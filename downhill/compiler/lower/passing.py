@@ -5,7 +5,6 @@ import operator
 import numpy as np
 
 from ...symbolic.library import Apply
-from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, rule
 
 
@@ -30,12 +29,3 @@ def _check(low: Lowering, node: Apply, x: Array, *conditions: Array) -> Lowered:
             holds = low.build.cast(low.tensor(condition, variable), "bool")
             low.build.check(holds, node.op.exc_type, node.op.msg)
     return x
-
-
-@rule("IfElse", is_lazy=True)
-def _if_else(low: Lowering, node: Apply) -> Lowered:
-    (condition,), branches = low.graph(node.inputs[:1]), node.inputs[1:]
-    if not isinstance(condition, np.ndarray):
-        raise Uncovered("ifelse, which evaluates one branch only")
-    half = len(branches) // 2
-    return low.graph(branches[:half] if low.build.sizes.holds(operator.ne, low.dim(condition), 0) else branches[half:])

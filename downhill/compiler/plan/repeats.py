@@ -40,11 +40,14 @@ class Repeat(Code):
     body: tuple[Inlined, ...]
     after: tuple[Inlined, ...]
     is_divisible: bool
+    when: tuple[int, Length] | None  # The buffer and the element that say whether any step is made.
     stop: int | None  # The buffer that says when a step is the last.
     count: int | None  # The buffer for the number of steps that were made.
 
     def lines(self) -> Iterator[str]:
         yield from _lines(self.before, "")
+        if self.when:
+            yield f"if not b{self.when[0]}[{self.when[1]}]: return"
         yield f"for step in {'reversed(' * self.is_reversed}range({self.steps}){')' * self.is_reversed}:"
         yield from _lines(self.body, "    ")
         yield from _lines(self.after, "")
@@ -161,8 +164,18 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
     accesses += [Access(record, 0, (0,), (1,), writes=True) for record in counts]
     ending = (number(stop) if loop.until else None), next(map(number, counts), None)
     dtypes = tuple(each.dtype for each in scalars)
+    when = loop.when and (number(loop.when.base), parameters.length(loop.when.offset))
+    accesses += [Access(loop.when.base, loop.when.offset, (0,), (rows,))] if loop.when else []
     code = Repeat(
-        parameters.length(loop.steps), loop.is_reversed, dtypes, calls[0], calls[1], calls[2], is_divisible, *ending
+        parameters.length(loop.steps),
+        loop.is_reversed,
+        dtypes,
+        calls[0],
+        calls[1],
+        calls[2],
+        is_divisible,
+        when,
+        *ending,
     )
     width = max((typical(total(each.extents[1:]) or 1) for k in body for each in k.accesses[:1]), default=1)
     return Kernel(

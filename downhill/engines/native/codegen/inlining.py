@@ -69,6 +69,8 @@ def _emit(code: Repeat, frame: Frame) -> None:
     loop = _LoopEmitter(code, frame)
     loop.emit(code.before, zero)
     made, goes_on = Variable(frame, zero), Variable(frame, frame.number(True, "bool"))
+    if code.when:
+        goes_on.set(loop.buffer(code.when[0], "bool").load(frame.length(code.when[1])))
     with frame.repeat_while(lambda: (made.get() < steps) & goes_on.get() & (frame.error.get() == 0)):
         loop.emit(code.body, steps - 1 - made.get() if code.is_reversed else made.get())
         made.set(made.get() + 1)

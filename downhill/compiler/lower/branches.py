@@ -1,0 +1,100 @@
+"""``ifelse``, which computes only the branch that is taken."""
+
+import operator
+from collections.abc import Container, Iterable, Sequence
+
+from ...symbolic.graphs import walk
+from ...symbolic.library import Apply, Variable, kind_of
+from ..ir.bodies import Kept, Loop, Record
+from ..ir.functions import Fn
+from ..ir.nodes import Check, Node, Virtual
+from ..ir.sizes import size_of
+from ..refusals import Misfit, Uncovered
+from .lowering import Lowered, Lowering, Result, rule
+
+# These cannot fail and take little time, so a branch of nothing else is computed anyway and then chosen from.
+_HARMLESS = {"DimShuffle", "Elemwise", "SpecifyShape"}
+
+
+def _always_needed(outputs: Iterable[Variable], known: Container[Variable]) -> set[Variable]:
+    """What is computed for ``outputs`` whichever branches are taken."""
+    found: set[Variable] = set()
+    stack = list(outputs)
+    while stack:
+        if (variable := stack.pop()) not in found and variable not in known:
+            node = variable.owner
+            found.update(node.outputs if node else [variable])
+            stack += [] if node is None else node.inputs[:1] if kind_of(node.op) == "IfElse" else node.inputs
+    return found
+
+
+@rule("IfElse", is_lazy=True)
+def _if_else(low: Lowering, node: Apply) -> Lowered:
+    build, half = low.build, len(node.outputs)
+    branches = node.inputs[1 : 1 + half], node.inputs[1 + half :]
+    (condition,) = low.graph(node.inputs[:1])
+    if isinstance(condition, Node):
+        condition = build.reshape(build.cast(condition, "bool"), ())
+        checks = dict(build.checks)
+        try:
+            return _chosen(low, condition, branches)
+        except Uncovered:  # Each outcome then has a plan of its own.
+            build.checks = {each: None for each in build.checks if each in checks or not isinstance(each, Loop)}
+    assert condition is not None and not isinstance(condition, slice)
+    return low.graph(branches[not build.sizes.holds(operator.ne, low.dim(low.tensor(condition, node.inputs[0])), 0)])
+
+
+def _chosen(low: Lowering, condition: Node, branches: Sequence[Sequence[Variable]]) -> list[Node]:
+    build = low.build
+    outside = _always_needed(low.wanted, low.known) | low.known.keys()
+    outside |= _always_needed(branches[0], outside) & _always_needed(branches[1], outside)
+    first, second = (
+        _branch(low, when, outputs, outside)
+        for when, outputs in zip((condition, build.map(Fn.INVERT, condition)), branches)
+    )
+    for a, b in zip(first, second):
+        if not all(build.sizes.holds(operator.eq, *pair) for pair in zip(a.shape, b.shape)):
+            raise Uncovered("ifelse between arrays of different shapes")
+    return [build.map(Fn.SWITCH, condition, a, b) for a, b in zip(first, second)]
+
+
+def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Container[Variable]) -> list[Node]:
+    """A loop of one step that may be skipped. What it leaves if it is skipped is never chosen."""
+    build, (leaves, nodes) = low.build, walk(outputs, outside)
+    if all(kind_of(node.op) in _HARMLESS for node in nodes):
+        return [low.tensor(*pair) for pair in zip(low.graph(outputs), outputs)]
+    step = build.sizes.step(1)
+
+    def inside(value: Result) -> Result:
+        """The counter is always zero. Adding it makes whatever reads the value part of the body."""
+        if not isinstance(value, Node) or isinstance(value.base, Virtual) or value.number is not None:
+            return value
+        return build.view(value.base, value.shape, value.offset + size_of(step), value.strides)
+
+    body = Lowering(build, dict(zip(leaves, map(inside, low.graph(leaves)))), low.reported)
+    known = set(build.checks)
+    try:
+        with build.body_of(step) as checks:
+            results = [body.tensor(*pair) for pair in zip(body.graph(outputs), outputs)]
+    except (IndexError, Misfit):
+        raise Uncovered("a branch of ifelse that cannot be taken with these shapes") from None
+    finally:
+        unmoved = [check for check in build.checks if check not in known and isinstance(check, Check)]
+        for check in unmoved:
+            del build.checks[check]
+    for check in unmoved:
+        build.check(build.map(Fn.OR, build.map(Fn.INVERT, when), check.args[0]), check.error, check.message)
+
+    motion, when = build.motion, build.dense(when)
+    roots = [*results, *checks, when]
+    causes = frozenset(cause for each in roots for cause in motion.causes(each) if cause.step != step)
+    rows = max((each.shape for each in results), key=len)[:1]
+    loop = Loop(motion.captures(roots, step), rows, "bool", step, 1, False, (), tuple(checks), None, causes, when)
+    if checks:
+        build.checks[loop] = None
+
+    def recorded(value: Node) -> Node:
+        shape = (1, *value.shape)
+        return build.reshape(build.add(Record((loop,), shape, value.dtype, 0, Kept.EACH, value)), value.shape)
+
+    return [recorded(each) if motion.moves(each, step) else each for each in results]

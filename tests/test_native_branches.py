@@ -1,0 +1,60 @@
+"""``ifelse`` on a computed condition."""
+
+import numpy as np
+import pytest
+from support import assert_engines_agree, by_native_engine
+
+from downhill.symbolic import NAME, grad, scan
+from downhill.symbolic import tensor as T
+from downhill.symbolic.library import module
+
+ifelse = module("ifelse" if NAME == "aesara" else "conditional").ifelse
+Assert = module("raise_op").Assert
+
+
+def skipping(x, w, c):
+    for layer in range(4):
+        x = ifelse(c * layer > 1, T.tanh(T.dot(x, w)), x)
+    return x
+
+
+def in_a_loop(x, w, c):
+    return scan(lambda row, h: ifelse(h.sum() * c > 0, T.tanh(T.dot(h, w)) + row, h - row), x, x[0])[0]
+
+
+BRANCHES = {
+    "cheap": lambda x, w, c: ifelse(c > 0, T.sin(x), x * w[0]),
+    "products": lambda x, w, c: ifelse(c > 0, T.dot(x, w), T.dot(T.sin(x), w.T)) + T.dot(x, w),
+    "several values": lambda x, w, c: T.add(*ifelse(c > 0, [T.dot(x, w), x], [x**2, x.cumsum(axis=0)])),
+    "nested": lambda x, w, c: ifelse(c > 0, ifelse(x[0, 0] > 0, T.dot(x, w), x[::-1]), x - x.mean()),
+    "one after another": skipping,
+    "in a loop": in_a_loop,
+    "around a loop": lambda x, w, c: ifelse(c > 0, scan(lambda a, h: T.tanh(T.dot(h, w) + a), x, x[0])[0], x),
+}
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_value_and_gradient(name):
+    rng, x, w, c = np.random.default_rng(0), T.dmatrix(), T.dmatrix(), T.dscalar()
+    output = BRANCHES[name](x, w, c)
+    outputs = [output, *grad(T.sin(output).sum(), [x, w])]
+    for condition in (1.0, -1.0):
+        givens = {x: rng.normal(size=(7, 5)), w: rng.normal(size=(5, 5)), c: np.array(condition)}
+        assert_engines_agree(outputs, givens, simplify=False)
+
+
+x, i = T.dvector(), T.lscalar()
+FAILING = {
+    "an index": (x[i], IndexError),
+    "a check": (Assert("too large")(x.sum(), i < 3), AssertionError),
+    "a check that always fails": (Assert("never")(x.sum(), T.constant(False)), AssertionError),
+}
+
+
+@pytest.mark.parametrize("name", FAILING)
+def test_only_the_branch_that_is_taken_can_fail(name):
+    value, error = FAILING[name]
+    givens = {x: np.array([7.0, 8, 9]), i: np.array(5)}
+    assert by_native_engine([ifelse(i < 3, value, x[1])], givens, [()]) == [8]
+    with pytest.raises(error):
+        by_native_engine([ifelse(i > 3, value, x[1])], givens, [()])
