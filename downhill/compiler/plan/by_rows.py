@@ -166,8 +166,8 @@ def by_rows(
         if store.is_state and restatement.analysis.of(store.value).rest is store.target
         if (touched := restatement.touched(store.value))
     }
-    if not tables:
-        return list(stores), []
+    if not tables:  # A dense update needs the whole gradient anyway, but the monitors of a validation do not.
+        return list(stores) if any(store.is_state for store in stores) else restated, []
     health = [store.value for store in restated if not store.is_state][-1]
     is_healthy = build.compare(Fn.EQUAL, health, build.scalar(HEALTHY, health.dtype))
 
