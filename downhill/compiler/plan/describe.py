@@ -10,12 +10,22 @@ from .kernels import Access, Instruction, Kernel, Nest, Opcode, Parameters, Ref
 
 # In the units of the functions' costs.
 _COSTS = {Opcode.LOAD: 3, Opcode.STORE: 4, Opcode.REDUCE: 4, Opcode.SCATTER: 20, Opcode.CUMULATE: 100}
+_LEAST_UNCACHED = 2**18  # Elements.
 
 Window = tuple[tuple[int, Dim, Dim], ...]
 
 
 def loop_shape(node: Node) -> Shape:
     return node.args[0].shape if isinstance(node, Effect) else node.shape
+
+
+def _row_to_fetch(gather: Gather) -> int:
+    """The elements in each row of a table that is too large to be in cache, or zero for another gather."""
+    source, index, *others = gather.args
+    size, row = count(source.base.shape), source.strides[-1]
+    if others or not isinstance(size, int) or not isinstance(row, int) or size < _LEAST_UNCACHED:
+        return 0
+    return row if index.strides[:1] != (0,) and index.strides[-1:] == (0,) and source.strides[-2] == 1 else 0
 
 
 class _Place(NamedTuple):
@@ -70,7 +80,10 @@ class _NestWriter:
             window = tuple((axis, start, length) for axis, (start, length, whole) in spans if length != whole)
             return self.load(first, self.values_of(others), window)
         if isinstance(node, Gather):
-            return self.load(first, self.values_of(others))
+            loaded = self.load(first, self.values_of(others))
+            if reach := _row_to_fetch(node):
+                self.body[loaded] = (*self.body[loaded][:2], reach)
+            return loaded
         assert isinstance(node, Map)
         if node.function is Fn.COPY:
             return self.value(first)

@@ -54,7 +54,7 @@ class Instruction(NamedTuple):
     ref: Ref = NOWHERE
     function: Fn = Fn.COPY  # What is applied, or how an effect combines.
     number: float = 0  # The value of a number, the loop that is cumulated along, or the number of a check.
-    length: Length = 0  # A size, or the elements that a scatter clears.
+    length: Length = 0  # A size, the elements that a scatter clears, or those of a row that a gather fetches early.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Describes the kernels that find the touched rows of a table, and that write them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import count, fixed
@@ -11,6 +11,7 @@ from .schedule import Schedule
 from .wholes import describe_whole
 
 _BUCKETS_FOR_EACH = 4
+_CROSSING = 10
 _TABLE = 0  # The buffer that a ``RowCopy`` writes.
 
 
@@ -81,8 +82,15 @@ def _write(node: RowWrite, outputs: Sequence[Output]) -> Kernel:
 
 
 def writing_rows_last(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Nothing reads what a ``RowCopy`` writes, and everything that reads its table needs the old values."""
-    return sorted(kernels, key=lambda kernel: isinstance(kernel.code, RowCopy))
+    """Nothing reads what a ``RowCopy`` writes, and everything that reads its table needs the old values.
+
+    Rows that one core reads and another writes must cross between their caches, so such work counts less for threads.
+    """
+    tables = {kernel.buffers[_TABLE] for kernel in kernels if isinstance(kernel.code, RowCopy)}
+    weighed = [
+        each if tables.isdisjoint(each.buffers) else replace(each, cost=each.cost // _CROSSING) for each in kernels
+    ]
+    return sorted(weighed, key=lambda kernel: isinstance(kernel.code, RowCopy))
 
 
 def slots_written_by_rows(schedule: Schedule) -> set[int]:

@@ -90,6 +90,13 @@ class Buffer:
             name = f"llvm.masked.store.{type_suffix(self._stored, value.lanes)}.p0"
             declared(builder, name, ir.VoidType(), [value.llvm, self._at(index), INT32(self._alignment), mask.llvm])
 
+    def prefetch(self, index: Value, count: int) -> None:
+        """Ask for the cache lines of some elements. No address can fault."""
+        line = CACHE_LINE // self._alignment
+        for offset in sorted({*range(0, count, line), *([count - 1] if count % line else [])}):
+            args = [self._at(index + offset), INT32(0), INT32(3), INT32(1)]
+            declared(self._frame.builder, "llvm.prefetch.p0", ir.VoidType(), args)
+
     def clear(self, count: Any) -> None:
         size = (self._frame.number(0) + count) * self._alignment
         args = [self._at(0), ir.IntType(8)(0), size.llvm, ir.IntType(1)(0)]

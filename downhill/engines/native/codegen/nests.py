@@ -1,6 +1,7 @@
 """Emits nested loops whose innermost runs over vectors."""
 
 import functools
+import math
 import operator
 from typing import Any
 
@@ -8,6 +9,8 @@ from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcod
 from .frame import Buffer, Frame, Variable, emit_code
 from .math import functions
 from .vector import Value
+
+_MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
 
 
 @emit_code.register
@@ -90,6 +93,8 @@ class _NestEmitter:
     def _iteration(self, depth: int, counter: Value) -> None:
         self.counters.append(counter)
         self._compute(depth)
+        if depth == self.innermost - 1:
+            self._fetch_later_rows()
         if depth < self.innermost:
             self._level(depth + 1)
         else:
@@ -97,6 +102,20 @@ class _NestEmitter:
                 if each.opcode in EFFECTS:
                     self._effect(number, each)
         self.counters.pop()
+
+    def _fetch_later_rows(self) -> None:
+        """A gather's misses would wait for one another behind the arithmetic on each row."""
+        now = self.counters[0]
+        for each in self.body:
+            if each.opcode is Opcode.LOAD and isinstance(each.length, int) and each.length:
+                index = self.body[each.args[0]]
+                if index.opcode is Opcode.LOAD and not index.args and self.depths[each.args[0]] < self.innermost:
+                    steps = math.prod(length for length in self.code.inner if isinstance(length, int))
+                    ahead = max(1, min(_MOST_ROWS_AHEAD, _ELEMENTS_AHEAD // steps))
+                    self.counters[0] = (now + ahead).intrinsic("smin", self.frame.end - 1)
+                    place, _ = self._address(index.ref, [])
+                    self._buffer(each).prefetch(self._buffer(index).load(place) * each.length, min(each.length, 256))
+        self.counters[0] = now
 
     def _compute(self, depth: int) -> None:
         for number, each in enumerate(self.body):
