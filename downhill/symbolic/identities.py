@@ -9,6 +9,8 @@ from .library import Variable, is_float, producer, tensor
 from .nnet import log_softmax, softmax
 from .patterns import added_to_one, argument_of, broadcast_argument_of, squared_in, taken_from_one
 
+_QUOTIENTS = ("TrueDiv", "TrueDivide")
+
 
 def _where(is_defined: Variable, value: Variable) -> Variable:
     return tensor.switch(is_defined, value, np.array(np.nan, value.dtype))
@@ -67,6 +69,8 @@ def _product(*factors: Variable) -> Variable | None:
     if len(factors) != 2:
         return None
     for first, second in (factors, factors[::-1]):
+        if producer(first) in _QUOTIENTS and first.owner.inputs[1] is second:
+            return tensor.second(second, first.owner.inputs[0])
         if (exponent := broadcast_argument_of(first, "Exp")) is None:
             continue
         if (other := broadcast_argument_of(second, "Exp")) is not None:
@@ -80,7 +84,10 @@ def _of_one_base(first: Variable, second: Variable, join: Callable[..., Variable
     """Powers of one positive number."""
     if producer(first) == producer(second) == "Pow" and is_float(first) and first.dtype == second.dtype:
         (base, a), (other, b) = first.owner.inputs, second.owner.inputs
-        if (constant_scalar(base) or 0) > 0 and constant_scalar(base) == constant_scalar(other):
+        ours, theirs = (
+            constant_scalar(each.owner.inputs[0] if producer(each) == "Cast" else each) for each in (base, other)
+        )
+        if (ours or 0) > 0 and ours == theirs:
             return base ** join(a.astype(first.dtype), b.astype(first.dtype))
     return None
 
@@ -110,6 +117,9 @@ def _normalized_axis(logits: Variable, total: Variable, reduction: Variable | No
 
 
 def _quotient(top: Variable, bottom: Variable) -> Variable | None:
+    factors = list(top.owner.inputs) if producer(top) == "Mul" else [top, tensor.constant(np.int8(1))]
+    if len(factors) == 2 and bottom in factors:
+        return tensor.second(bottom, factors[1 - factors.index(bottom)])
     exponent = argument_of(added_to_one(bottom), "Exp")
     if exponent is not None and is_float(exponent):
         return _times_logistic(top, exponent)
@@ -135,7 +145,7 @@ def _difference(x: Variable, total: Variable) -> Variable | None:
 
 def _logistic(x: Variable) -> Variable | None:
     odds = argument_of(x, "Log")
-    if odds is None or producer(odds) not in ("TrueDiv", "TrueDivide"):
+    if odds is None or producer(odds) not in _QUOTIENTS:
         return None
     chance, rest = odds.owner.inputs
     return (
@@ -149,6 +159,5 @@ _RULES: dict[str, Callable[..., Variable | None]] = {
     "Reciprocal": lambda x: _quotient(tensor.constant(np.int8(1)), x),
     "Sigmoid": _logistic,
     "Sub": _difference,
-    "TrueDiv": _quotient,
-    "TrueDivide": _quotient,
+    **dict.fromkeys(_QUOTIENTS, _quotient),
 }

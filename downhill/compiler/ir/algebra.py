@@ -48,7 +48,9 @@ def _members(x: Node, group: Fn) -> list[_Member]:
     """Those nearest to ``x`` come first."""
     found = [_Member(x, 1, ())]
     for node, sign, path in found:
-        if isinstance(node, Map) and len(path) < _DEPTH:
+        if group is Fn.MULTIPLY and is_map(node, Fn.SQUARE) and not is_map(node.args[0], *_SIGNS[group], Fn.SQUARE):
+            found.append(_Member(node.args[0], sign, (*path, 0)))  # One of its two factors.
+        elif isinstance(node, Map) and len(path) < _DEPTH:
             for place, its_sign in enumerate(_SIGNS[group].get(node.function, ())):
                 found.append(_Member(node.args[place], sign * its_sign, (*path, place)))
     return found[1:]
@@ -222,6 +224,8 @@ class Algebra(Builder):
         if not changes or () in changes:
             return changes.get((), x)
         assert isinstance(x, Map)
+        if x.function is Fn.SQUARE:
+            return self.map(Fn.MULTIPLY, x.args[0], changes[0,])
         parts = ({path[1:]: new for path, new in changes.items() if path[0] == place} for place in range(len(x.args)))
         return self.map(x.function, *map(self._replaced, x.args, parts))
 

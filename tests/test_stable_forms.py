@@ -1,0 +1,145 @@
+"""Formulas that overflow or lose their digits as they are written, against values worked out by other means."""
+
+import numpy as np
+import pytest
+from scipy import special
+from support import NATIVE, by_native_engine, only_pytensor, param
+
+import downhill
+from downhill.objective import Objective
+from downhill.symbolic import scan, softmax
+from downhill.symbolic import tensor as T
+from downhill.symbolic.inner import OpFromGraph
+from downhill.symbolic.library import module
+
+TINY = 1e-30
+SLOPE = 2 / np.sqrt(np.pi)
+
+
+def inside_an_op(w):
+    v = T.dvector()
+    return T.log(OpFromGraph([v], [T.sigmoid(v)])(w))
+
+
+# The formula, a point, and the value and the slope there.
+FORMS = {
+    "log(1 + x)": (lambda w: T.log(1 + w), TINY, TINY, 1),
+    "log(1 - x)": (lambda w: T.log(1 - w), TINY, -TINY, -1),
+    "log(x + 1 + x)": (lambda w: T.log(w + 1 + w), TINY, 2 * TINY, 2),
+    "log(1 - x + tiny)": (lambda w: T.log(1 - w + TINY), 1, np.log(TINY), -1 / TINY),
+    "exp(x) - 1": (lambda w: T.exp(w) - 1, TINY, TINY, 1),
+    "1 - exp(x)": (lambda w: 1 - T.exp(w), TINY, -TINY, -1),
+    "sigmoid": (T.sigmoid, 50, 1, np.exp(-50)),
+    "1 - sigmoid": (lambda w: 1 - T.sigmoid(w), 50, np.exp(-50), -np.exp(-50)),
+    "1 - erf": (lambda w: 1 - T.erf(w), 9, special.erfc(9), -SLOPE * np.exp(-81)),
+    "1 + erf": (lambda w: 1 + T.erf(w), -9, special.erfc(9), SLOPE * np.exp(-81)),
+    "erf - 1": (lambda w: T.erf(w) - 1, 9, -special.erfc(9), SLOPE * np.exp(-81)),
+    "1 - erfc": (lambda w: 1 - T.erfc(w), TINY, SLOPE * TINY, SLOPE),
+    "1 - (1 - x)": (lambda w: 1 - (1 - w), TINY, TINY, 1),
+    "x + large - large": (lambda w: (w + T.exp(w + 90)) - T.exp(w + 90), 3, 3, 1),
+    "x / x": (lambda w: w / w + w, 0, 1, 1),
+    "x * x / x": (lambda w: T.sin(w) * w / w, 0, 0, 1),
+    "y / x * x": (lambda w: T.cos(w) / w * w, 0, 1, 0),
+    "log(y / x)": (lambda w: T.log(T.tanh(w) / w), 1e200, -np.log(1e200), -1e-200),
+    "zero times": (lambda w: 0 * T.log(w) + w, 0, 0, 1),
+    "zero over": (lambda w: 0 / w + w, 0, 0, 1),
+    "branch not taken": (lambda w: T.switch(w > 0, T.sqrt(w) * T.log(w), 2 * w), -1, -2, 2),
+    "nested branches": (lambda w: T.switch(w < 5, T.switch(w > 0, T.sqrt(w), w), T.sqrt(w - 5)), -1, -1, 1),
+    "exp(log)": (lambda w: T.exp(T.log(w)), 0, 0, 1),
+    "exp(log1p)": (lambda w: T.exp(T.log1p(w)), -1, 0, 1),
+    "exp(log1mexp)": (lambda w: T.exp(T.log1mexp(w)), 0, 0, -1),
+    "expm1(softplus)": (lambda w: T.log(T.expm1(T.softplus(w))), 800, 800, 1),
+    "log1p(expm1)": (lambda w: T.log1p(T.expm1(w)), 800, 800, 1),
+    "softplus(log)": (lambda w: T.softplus(T.log(w)), 0, 0, 1),
+    "log1mexp(log)": (lambda w: T.log1mexp(T.log(w)), 0, 0, -1),
+    "sqrt(x) ** 2": (lambda w: T.sqrt(w) ** 2, 0, 0, 1),
+    "sqrt(x ** 2)": (lambda w: T.sqrt(w**2), -1e200, 1e200, -1),
+    "arctanh(tanh)": (lambda w: T.arctanh(T.tanh(w)), 30, 30, 1),
+    "arcsinh(sinh)": (lambda w: T.arcsinh(T.sinh(w)), 800, 800, 1),
+    "log(sqrt(exp))": (lambda w: T.log(T.sqrt(T.exp(w))), 2000, 1000, 0.5),
+    "log(x ** 2)": (lambda w: T.log(w**2), -1e-200, 2 * np.log(1e-200), -2e200),
+    "log(1 / exp)": (lambda w: T.log(T.reciprocal(T.exp(w))), 800, -800, -1),
+    "log(prod)": (lambda w: T.log(T.repeat(w, 4).prod()), -1e-100, 4 * np.log(1e-100), -4e100),
+    "log(abs(prod))": (lambda w: T.log(abs(T.repeat(w, 5).prod())), -1e100, 5 * np.log(1e100), -5e-100),
+    "exp * exp": (lambda w: T.exp(w) * T.exp(1 - w), 800, np.e, 0),
+    "exp / exp": (lambda w: T.exp(2 * w) / T.exp(w.sum() + 800), 800, 1, 1),
+    "x / exp": (lambda w: w / T.exp(w), 800, 0, 0),
+    "power / power": (lambda w: 2.0 ** (w + 1) / 2.0**w, 2000, 2, 0),
+    "c / (1 + exp)": (lambda w: 3 / (1 + T.exp(w)), 800, 0, 0),
+    "c exp / (1 + exp)": (lambda w: 3 * T.exp(w) / (1 + T.exp(w)), 800, 3, 0),
+    "reciprocal(1 + exp)": (lambda w: T.reciprocal(1 + T.exp(w)), 800, 0, 0),
+    "exp * sigmoid": (lambda w: T.exp(w) * T.sigmoid(-w), 800, 1, 0),
+    "odds": (lambda w: T.sigmoid(w) / (1 - T.sigmoid(w)), 50, np.exp(50), np.exp(50)),
+    "logit(sigmoid)": (lambda w: T.log(T.sigmoid(w) / (1 - T.sigmoid(w))), 800, 800, 1),
+    "sigmoid(logit)": (lambda w: T.sigmoid(T.log(w / (1 - w))), 1, 1, 1),
+    "log(softmax)": (lambda w: T.log(softmax(T.concatenate([w, -w])))[1], 800, -1600, -2),
+    "inside an op": (inside_an_op, -800, -800, 1),
+}
+
+
+def value_and_slope(formula, point):
+    """From the fast gradient, without the careful one to fall back on."""
+    loss = formula(param([point])).sum()
+    prepared = Objective(loss, None, None, (), (), False).prepared()
+    value, (slope,) = by_native_engine([prepared.loss, *prepared.gradients], {}, [(), (1,)])
+    return value, slope
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_formula_keeps_its_digits(name):
+    formula, point, *expected = FORMS[name]
+    np.testing.assert_allclose(value_and_slope(formula, point), expected, rtol=1e-12, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "formula", [lambda w: T.exp(T.log(w)), lambda w: T.sqrt(w) ** 2, lambda w: T.log(T.repeat(w, 3).prod())]
+)
+def test_formula_is_still_undefined_outside_its_domain(formula):
+    assert np.isnan(value_and_slope(formula, -2)[0])
+
+
+def test_body_of_a_loop_keeps_its_digits():
+    def formula(w):
+        return scan(lambda state: T.log(1 + (T.exp(state) - 1) * 2), outputs_info=[w], n_steps=3)[0][-1]
+
+    np.testing.assert_allclose(value_and_slope(formula, TINY), [8 * TINY, 8], rtol=1e-12)
+
+
+@only_pytensor
+def test_logits_less_their_total():
+    def formula(w):
+        logits = T.concatenate([w, w])
+        return (logits - module("tensor.special").logsumexp(logits, axis=0, keepdims=True))[0]
+
+    np.testing.assert_allclose(value_and_slope(formula, 1e17), [-np.log(2), 0], rtol=1e-12)
+
+
+def test_update_rule_stays_as_it_is_written():
+    class Rounding(downhill.Optimizer):
+        def _get_updates_for(self, param, grad):
+            yield param, (param + np.float64(2**53)) - np.float64(2**53) + 0 * grad
+
+    w = param([2.75])
+    next(Rounding((w**2).sum()).iterate(**NATIVE))
+    assert w.get_value() == [2.75 - 2]
+
+
+@only_pytensor
+@pytest.mark.parametrize("family", ["Bernoulli", "censored", "Poisson"])
+def test_pymc_density_far_from_the_mode(family):
+    pm = pytest.importorskip("pymc")
+    counts = np.arange(40)
+    formula, point, expected = {
+        "Bernoulli": (lambda w: pm.logp(pm.Bernoulli.dist(logit_p=w), 0), 800, [-800, -1]),
+        "censored": (
+            lambda w: pm.logp(pm.Censored.dist(pm.Normal.dist(w, 1), lower=0, upper=None), 0.0),
+            50,
+            [special.log_ndtr(-50), -np.sqrt(2 / np.pi) / special.erfcx(50 / np.sqrt(2))],
+        ),
+        "Poisson": (
+            lambda w: pm.logp(pm.Poisson.dist(T.exp(w)), counts),
+            -30,
+            [-30 * 780 - 40 * np.exp(-30) - special.gammaln(counts + 1).sum(), 780 - 40 * np.exp(-30)],
+        ),
+    }[family]
+    np.testing.assert_allclose(value_and_slope(formula, point), expected, rtol=1e-7)
