@@ -17,11 +17,12 @@ def code_in(page):
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if code_in(page)]
 # What each example must print: the number is checked against the bounds.
 RESULTS = {
+    "curve_fit": (r"centres\[1\] +([\d.]+)", 6, 6.4),
     "custom_optimizer": (r"found \[ ?([\d.]+)", 1.9, 2.1),
     "dask_cluster": (r"largest error in a weight is ([\d.]+)", 0, 0.1),
     "digits": (r"held-out accuracy: ([\d.]+)%", 95, 100),
     "factorization": (r" 40 .* error ([\d.]+)", 0, 0.01),
-    "pymc_model": (r"slopes +downhill \[ ?([\d.]+)", 0.9, 1.1),
+    "pymc_model": (r"slopes\[0\] +([\d.]+)", 0.9, 1.1),
     "recurrent": (r"squared error ([\d.]+)", 0, 0.2),
     "rosenbrock": (r"lbfgs: (\S+)", 0, 1e-8),
     "two_spirals": (r"irprop\+ +loss (\S+),", 0, 0.68),

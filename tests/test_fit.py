@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.special
-from support import GRAPH, only_pytensor, param
+from support import GRAPH, only_pytensor, param, values_of
 
 import downhill
+from downhill.solvers.problem import Terrain
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
+from downhill.symbolic.library import module
 
 TIMES = np.linspace(0, 4, 40)
 SEEN = 2.5 * np.exp(-1.3 * TIMES) + 0.5 + np.random.default_rng(1).normal(0, 0.05, 40)
@@ -38,10 +40,10 @@ def classical_for_decay(fit, seen=SEEN, weights=1, columns=slice(None)):
     return classical(jacobian, ((a * fading + c - seen) * root)[root > 0])
 
 
-@pytest.mark.parametrize("options", [{}, {"algo": "lbfgs"}, {"callback": id}, GRAPH], ids=str)
-def test_squares_get_the_classical_errors(options):
+@pytest.mark.parametrize("options", [{}, {"algo": "lbfgs"}, {"callback": id}], ids=["default", "lbfgs", "callback"])
+def test_squares_get_the_classical_errors(options, on):
     params, residuals = decay()
-    fit = pickle.loads(pickle.dumps(downhill.fit((residuals**2).mean(), [TIMES, SEEN], **options)))
+    fit = pickle.loads(pickle.dumps(downhill.fit((residuals**2).mean(), [TIMES, SEEN], **options, **on)))
     expected, _ = scipy.optimize.curve_fit(lambda t, a, k, c: a * np.exp(-k * t) + c, TIMES, SEEN)
     assert (fit.converged, fit.algo) == (True, options.get("algo", "lm"))
     assert [each.get_value() for each in params] == list(fit.params.values())
@@ -193,6 +195,38 @@ def test_many_parameters_get_a_covariance_only_when_asked():
     assert (fit.algo, fit.covariance) == ("lbfgs", None) and "covariance=True" in repr(fit) and len(repr(fit)) < 2000
     expected = np.sqrt(seen.reshape(-1, 2).var(axis=1, ddof=1).mean() / 2)
     np.testing.assert_allclose(downhill.fit(loss, covariance=True).stderr["means"], expected, rtol=1e-9)
+
+
+def test_ctrl_c_leaves_the_lowest_point_so_far(monkeypatch):
+    (params, residuals), accept, path = decay(), Terrain.accept, []
+
+    def interrupted(terrain, point):
+        accept(terrain, point)
+        path.append(point.x)
+        if len(path) == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Terrain, "accept", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        downhill.fit((residuals**2).sum(), [TIMES, SEEN])
+    np.testing.assert_array_equal(values_of(params), path[1])
+
+
+def test_squares_without_a_jacobian_are_fitted_without_errors():
+    class Doubled(module("graph.op").Op):
+        itypes = otypes = (T.dvector,)
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = 2 * inputs[0]
+
+    class WithGradient(Doubled):
+        def grad(self, inputs, gradients):
+            return [Doubled()(gradients[0])]
+
+    loss = ((WithGradient()(param(1, "level") + 0 * y) - y) ** 2).sum()
+    fit = downhill.fit(loss, SEEN, **GRAPH)
+    assert (fit.algo, fit.converged, fit.params["level"]) == ("lbfgs", True, pytest.approx(SEEN.mean() / 2))
+    assert np.isnan(fit.stderr["level"]) and "no Jacobian for WithGradient" in fit.reasons["level"]
 
 
 def test_starts_find_the_lowest_minimum():

@@ -15,6 +15,7 @@ from ..trace import by_param
 from ..warning import warn
 from . import uncertainty
 from .landscape import Point, rounding_error
+from .normal_equations import require_room_for_matrix
 from .problem import PROBLEM_OPTIONS, SquaresTerrain, Terrain, problem_for
 from .result import Fit, by_label
 from .searching import blas_threads_for, stall_message
@@ -76,7 +77,9 @@ class Fitter:
         weights, names = problem.weights, problem.objective.param_names
         is_small = weights.count <= MOST_WEIGHTS
         wants_errors = is_small if covariance is None else covariance
-        threads = contextlib.nullcontext()
+        if covariance:
+            require_room_for_matrix(weights)
+        threads: contextlib.AbstractContextManager = contextlib.nullcontext()
         if weights.count > _MOST_FOR_ANY_THREADS or not self._is_squares:
             threads = blas_threads_for(weights.count, "native")
         with threads, np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ from ..symbolic.tangents import push_forward
 from ..symbolic.terms import NotSquares, squares_in
 from .weights import Weights
 
-MOST_WEIGHTS = 5000  # A matrix then has 200 MB, and a step takes several.
+_MOST_WEIGHTS = 5000  # A matrix then has 200 MB, and a step takes several.
 
 
 class Sums(NamedTuple):
@@ -25,12 +25,16 @@ class Sums(NamedTuple):
     negatives: Variable  # Those whose weight is below zero.
 
 
-def new_basis(weights: Weights) -> Variable:
-    if weights.count > MOST_WEIGHTS:
+def require_room_for_matrix(weights: Weights) -> None:
+    if weights.count > _MOST_WEIGHTS:
         raise ValueError(
-            f"least squares takes up to {MOST_WEIGHTS:,} values in its parameters, and these have {weights.count:,}; "
-            "use algo='lbfgs', with no covariance"
+            f"lm and the covariance take up to {_MOST_WEIGHTS:,} values in the parameters, and these have "
+            f"{weights.count:,}; use algo='lbfgs', with no covariance"
         )
+
+
+def new_basis(weights: Weights) -> Variable:
+    require_room_for_matrix(weights)
     return shared(np.eye(weights.count), name="basis", borrow=True, shape=(weights.count,) * 2)
 
 
