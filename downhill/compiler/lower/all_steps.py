@@ -136,6 +136,10 @@ class AllSteps:
                 left, right = (build.arrange(each, order) for each in (left, right))
                 left, right = (build.reshape(each, (count(each.shape[:2]), each.shape[2])) for each in (left, right))
                 return dot(build, swapped(build, left), right, node.dtype)
+            case Reduce(function=Fn.ADD, axes=axes):
+                return build.cast(self._reduced(Fn.ADD, node.args[0], [0, *(axis + 1 for axis in axes)]), node.dtype)
+            case Map(function=Fn.CAST) if node.args[0].dtype.startswith("float"):
+                return build.cast(self.summed(node.args[0]), node.dtype)
             case Map(function=Fn.MULTIPLY):
                 return self._reduced(Fn.ADD, node, [0])
         return build.reduce(Fn.ADD, self.each(node), [0])

@@ -7,7 +7,7 @@ from ...symbolic.library import Apply, Variable
 from ...symbolic.scan_parts import Tapped, parts_of, running_sums
 from ..ir.builder import Builder
 from ..ir.functions import Fn
-from ..ir.nodes import Map, Node, Paste
+from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
 from ..refusals import Misfit, Uncovered
 from .all_steps import entries
@@ -36,21 +36,6 @@ class _BodyLowering(Lowering):
         return loop.ahead(result) if is_function and isinstance(result, Node) else result
 
 
-def _entry(build: Builder, buffer: Node, place: int) -> Node:
-    """A start is written into an empty buffer, which need never exist."""
-    base = buffer.base
-    is_whole = buffer.offset == 0 and isinstance(base, Paste) and base.args[1].number is not None
-    if is_whole and isinstance(base, Paste) and not any(start != 0 for start in base.starts):
-        axes = [
-            base.strides.index(stride) if stride != 0 and stride in base.strides else None for stride in buffer.strides
-        ]
-        if sorted(axis for axis in axes if axis is not None) == list(range(len(base.shape))):
-            piece = build.arrange(base.args[0], axes)
-            if piece.shape[1:] == buffer.shape[1:] and build.sizes.holds(operator.lt, place, piece.shape[0]):
-                buffer = piece
-    return read(build, buffer, [place])
-
-
 def _fitted(build: Builder, x: Node, length: Dim) -> Node:
     """A truncated gradient leaves the end of a buffer unused, and a buffer that is too short keeps the last steps."""
     if build.sizes.holds(operator.le, length, x.shape[0]):
@@ -67,7 +52,7 @@ class _Taps:
         is_short = tapped.is_filled and build.sizes.holds(operator.lt, buffer.shape[0], length + loop.steps)
         if is_short or min(tapped.writes) < 0:
             raise Uncovered("a scan whose taps wrap around their buffer")
-        self._states = [loop.state(_entry(build, buffer, place)) for place in range(length)]
+        self._states = [loop.state(read(build, buffer, [place])) for place in range(length)]
         self._seen = dict(enumerate(self._states))
         if tapped.is_filled:
             self._seen[length] = loop.item(entries(build, buffer, length, loop.steps))
@@ -116,7 +101,7 @@ class _RunningSum:
 
     def result(self, has_stopped: bool) -> Node:
         build, loop = self._build, self._loop
-        start = _entry(build, self._buffer, 0)
+        start = read(build, self._buffer, [0])
         terms = concatenate(build, [build.broadcast(start, (1, *start.shape)), loop.each(self.term)], 0, start.dtype)
         whole = build.cumulate(Fn.ADD, terms, 0)
         build.equate(read(build, whole, [-1]), build.map(Fn.ADD, start, loop.summed(self.term)))

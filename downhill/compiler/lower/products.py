@@ -5,7 +5,7 @@ import numpy as np
 from ...symbolic.library import Apply, op_name
 from ..ir.builder import Builder
 from ..ir.functions import Fn
-from ..ir.nodes import Node, Paste, Product, SparseProduct, Virtual
+from ..ir.nodes import Map, Node, Paste, Product, SparseProduct, Virtual
 from ..ir.sizes import count, is_rows
 from ..refusals import Uncovered
 from .library_windows import convolve_signals
@@ -74,7 +74,8 @@ def _laid_out(build: Builder, b: Node) -> Node:
         return b if b.strides[-1] == 1 else build.dense(b)
     shape = depth, columns + 64 // np.dtype(b.dtype).itemsize
     padded = build.add(Paste((b, build.full(0, shape, b.dtype)), shape, b.dtype, (0, 0)))
-    return build.view(padded, b.shape, 0, padded.strides)
+    stored = build.add(Map((padded,), shape, b.dtype, Fn.COPY))  # A view of the paste itself would be one of `b`.
+    return build.view(stored, b.shape, 0, stored.strides)
 
 
 @rule("Blockwise")

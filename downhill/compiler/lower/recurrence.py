@@ -128,7 +128,9 @@ class Recurrence:
         is_outer = isinstance(term, Map) and term.function is Fn.MULTIPLY and all(0 in x.strides for x in term.args)
         if is_product or is_outer or (isinstance(term, Scatter) and term.function is Fn.ADD):
             return list(term.args)
-        if self._can_leave(term):
+        # Adding vectors up in each step costs less than keeping them all.
+        is_cheap = isinstance(term, Map) and term.function is not Fn.CAST and _is_wide(term) and self.needs_state(term)
+        if self._can_leave(term) and not is_cheap:
             return [term]
         if term not in self._in_loop_sums:
             self._in_loop_sums[term] = state = self.state(self._build.full(0, term.shape, term.dtype))
