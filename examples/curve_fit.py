@@ -20,7 +20,7 @@ def spectrum(library, x, background, rate, heights, centres, widths):
 
 @click.command(help=__doc__)
 @click.option("--points", default=80, show_default=True)
-@click.option("--quick", is_flag=True, help="Try one start instead of ten.")
+@click.option("--quick", is_flag=True, help="Draw the band from a tenth of the curves.")
 @click.option("--picture", type=click.Path(dir_okay=False), help="Save the fit here.")
 def main(points, quick, picture):
     rng = np.random.default_rng(0)
@@ -31,12 +31,12 @@ def main(points, quick, picture):
     x, y = T.dvector("x"), T.dvector("y")
     loss = ((spectrum(T, x, **params) - y) ** 2).sum()
     bounds = {params["centres"]: ([0, 5], [5, 10]), params["widths"]: (0.1, 3)}
-    fit = downhill.fit(loss, [places, counts], bounds=bounds, starts=1 if quick else 10)
+    fit = downhill.fit(loss, [places, counts], bounds=bounds, starts=10)
     click.echo(fit)
 
     # The band holds 95% of the curves whose parameters are drawn from the estimates and their covariance.
     grid, estimates = np.linspace(0, 10, 400), np.concatenate(list(fit.params.values()), axis=None)
-    draws = rng.multivariate_normal(estimates, fit.covariance, 2000)
+    draws = rng.multivariate_normal(estimates, fit.covariance, 200 if quick else 2000)
     curves = [spectrum(np, grid, *np.split(draw, [1, 2, 4, 6])) for draw in draws]
     figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
     axes.plot(places, counts, "k.", markersize=4, label="data")
