@@ -11,6 +11,7 @@ from .landscape import Point, is_free, rounding_error
 _MOST_ITERATIONS = 2000
 _ENOUGH = 1e-11  # A step of this share of each weight ends the search.
 _FADING = 0.8  # Of a weight's scale, in an iteration.
+_NEAR = 0.01  # Of the loss: what a move onto a bound may change.
 _NUDGE = 0.01  # Of the weights' sizes.
 
 
@@ -127,12 +128,14 @@ class TrustRegion:
         root, target = model.root / units, model.root.dot(step)
         if not length <= radius:
             step = damped_step(root, target, radius) / units
-        if landscape.is_bounded:  # Weights that would cross a bound stop on it, and the others adapt.
+        if landscape.is_bounded:  # Weights that would cross a bound stop short, and the others adapt.
             least, most, loose = point.x - landscape.high, point.x - landscape.low, is_free(landscape, point)
             step = step * loose
             while (crossing := loose & ((step < least) | (step > most))).any():
-                beyond = np.clip(step, least, most) * (1 + 4 * self._epsilon)  # Clipping then undoes any rounding.
-                step, loose = np.where(crossing, beyond, step), loose & ~crossing
+                gaps = np.clip(step, least, most)
+                # From afar only halfway, since a bound is hard to leave. Clipping undoes the rounding of the rest.
+                shares = np.where(scales * gaps**2 > _NEAR * point.loss, 0.5, 1 + 4 * self._epsilon)
+                step, loose = np.where(crossing, shares * gaps, step), loose & ~crossing
                 if loose.any():
                     rest = target - model.root.dot(step * ~loose)
                     step[loose] = damped_step(root[:, loose], rest, radius) / units[loose]
