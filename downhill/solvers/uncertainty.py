@@ -21,6 +21,7 @@ NOT_CONVERGED = "the fit has not converged"
 
 _PROBE = 1e-3  # Of a standard error.
 _AGREEMENT = 0.05  # Between the curvatures that a probe and one twice as long find.
+_LONG = 100  # A direction of this many units may be a ridge.
 _MOST_ROUNDS = 5
 
 
@@ -120,6 +121,8 @@ def of_likelihood(landscape: Landscape, point: Point, scale: float) -> tuple[Spr
     length, error = probe / math.sqrt(scale), rounding_error(abs(point.loss), stiffness, epsilon)
     directions = np.zeros((len(is_held), (~is_held).sum()))
     directions[~is_held] = rough.whitening(~is_held)
+    is_firm = np.linalg.norm(directions / units, axis=0) < _LONG
+    point = _after_newton_step(landscape, point, directions[:, is_firm], error)
     blind, signs = directions[:, :0], np.empty(0)
     for number in range(_MOST_ROUNDS):
         products, is_seen = _products(landscape, point, directions, length)
@@ -133,7 +136,7 @@ def of_likelihood(landscape: Landscape, point: Point, scale: float) -> tuple[Spr
         blind = blind - directions * signs @ ((products @ turn).T @ blind)
         point = _after_newton_step(landscape, point, directions[:, signs > 0], error)
         # On a curved ridge, what is left of the gradient passes for a small curvature until a step has removed it.
-        if (abs(np.log10(abs(values))) < 1).all() and (number or (reach[is_seen] < 100).all()):
+        if (abs(np.log10(abs(values))) < 1).all() and (number or (reach[is_seen] < _LONG).all()):
             break
     else:
         blind, directions, signs = np.c_[blind, directions], directions[:, :0], signs[:0]
