@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
@@ -11,6 +12,8 @@ from .math import functions
 from .vector import Value
 
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
+_MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored by the time that it is needed again.
+_MOST_UNROLLED_COST = 120
 
 
 @emit_code.register
@@ -32,6 +35,9 @@ class _NestEmitter:
         self.mask: Value | None = None
         self.values: dict[int, Value] = {}
         self.totals: dict[int, Variable] = {}
+        self.columns = self._held_columns()
+        self.column_totals: dict[int, list[Variable]] = {}
+        self.vector = 0  # Which of the ``columns`` is being written.
         # The deepest loop that each value changes with, and so where it is computed.
         self.depths: list[int] = []
         for each in code.body:
@@ -49,6 +55,18 @@ class _NestEmitter:
         lanes = self.frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
         length = self.code.inner[-1] if self.code.inner else None
         return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
+
+    def _held_columns(self) -> list[tuple[int, Value | None]]:
+        """The position and the mask of each vector of a short line, if totals down its columns can be in registers."""
+        length = self.code.inner[-1] if self.code.inner and self.lanes else None
+        if not isinstance(length, int) or not any(map(self._is_down_columns, self.body)):
+            return []
+        starts, cost = range(0, length, self.lanes), sum(each.function.traits.cost for each in self.body)
+        is_short = len(starts) <= _MOST_HELD_VECTORS and (len(starts) - 1) * cost <= _MOST_UNROLLED_COST
+        return [(start, self.frame.mask(length - start, self.lanes)) for start in starts] if is_short else []
+
+    def _is_down_columns(self, each: Instruction) -> bool:
+        return each.opcode is Opcode.REDUCE and each.ref.strides[-2] == 0 and each.ref.strides[-1] != 0
 
     def _total_depth(self, each: Instruction) -> int:
         """The outermost loop across which a reduction or a check can stay in a register."""
@@ -71,9 +89,20 @@ class _NestEmitter:
         ]
         for number in totals:
             self.totals[number] = Variable(frame, self._identity(self.body[number]).spread(self.lanes))
+        held = [
+            n
+            for n, each in enumerate(self.body)
+            if self.columns and self._is_down_columns(each) and max([-1, *self._varying(each.ref)[:-1]]) + 1 == depth
+        ]
+        for number in held:
+            identity = self._identity(self.body[number]).spread(self.lanes)
+            self.column_totals[number] = [Variable(frame, identity) for _ in self.columns]
         start, stop = (0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)
         if self.code.is_scalar:
             self._iteration(depth, frame.number(0))
+        elif depth == self.innermost and self.columns:
+            for counter in self._each_column():
+                self._iteration(depth, counter)
         elif depth == self.innermost and self.lanes:
             for counter, mask in frame.vectors(start, stop, self.lanes):
                 self.mask = mask
@@ -82,6 +111,8 @@ class _NestEmitter:
         else:
             with frame.loop(start, stop) as counter:
                 self._iteration(depth, counter)
+        for number in held:
+            self._merge_columns(number, depth)
         for number in reversed(totals):
             each = self.body[number]
             total = self.totals[number].get().across(self._combiner(each))
@@ -89,6 +120,20 @@ class _NestEmitter:
                 frame.error.set(total.select(frame.error.get(), each.number))
             else:
                 self._merge(each, total)
+
+    def _each_column(self) -> Iterator[Value]:
+        for self.vector, (start, self.mask) in enumerate(self.columns):
+            yield self.frame.number(start)
+        self.mask = None
+
+    def _merge_columns(self, number: int, depth: int) -> None:
+        """The totals of all the loops from ``depth`` on count as their first step."""
+        outer = self.counters
+        starts = [self.frame.number(0) if axis else self.frame.first for axis in range(depth, self.innermost)]
+        for counter in self._each_column():
+            self.counters = [*outer, *starts, counter]
+            self._merge(self.body[number], self.column_totals[number][self.vector].get())
+        self.counters = outer
 
     def _iteration(self, depth: int, counter: Value) -> None:
         self.counters.append(counter)
@@ -193,6 +238,10 @@ class _NestEmitter:
             old = self.totals[number].get()
             new = self._combiner(each)(old, value)
             self.totals[number].set(new if self.mask is None else self.mask.select(new, old))
+            return
+        if number in self.column_totals:
+            total = self.column_totals[number][self.vector]
+            total.set(self._combiner(each)(total.get(), value))
             return
         buffer, (address, lanes) = self._buffer(each), self._address(each.ref, indices)
         if each.opcode is Opcode.STORE:
