@@ -17,6 +17,8 @@ from .stages import Placed, Stage
 CACHE_LINE = 64
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
 _LEAST_PRODUCT_BLOCK = 96  # Rows that repay reading the other operand.
+_FEW_ROWS = 8  # Where no more fit in a block, as with images, products make do with fewer.
+_FETCH_COST = 100  # The work that repays fetching one byte of a product's other operand.
 _TASK_COST = 150_000  # In hundredths of a nanosecond: less work than this is not worth a thread.
 _MERGE_COST = 40  # For each byte of a partial result that crosses to another core.
 
@@ -124,11 +126,14 @@ class _Planner:
         span = min(units, _round_up(span, 16) if span >= 64 else span)
         streamed = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
         block = max(1, _BLOCK_BYTES * units // max(1, sum(map(self.bytes_of, streamed))))
+        has_large_rows = block < _FEW_ROWS
         for each in stage.kernels:
             block = max(block, -(-each.kernel.least_block // each.steps))
             if isinstance(each.kernel.code, Tiles) and not each.kernel.code.is_batched:
                 fixed_bytes = sum(self.bytes_of(buffer) for buffer, fits in each.by_block.items() if not fits)
                 least = _LEAST_PRODUCT_BLOCK if fixed_bytes > _BLOCK_BYTES else _LEAST_PRODUCT_BLOCK // 2
+                if has_large_rows:
+                    least = min(least, _FETCH_COST * fixed_bytes * units * each.steps // cost)
                 block = max(block, -(-least // each.steps))
         if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, Nest):
             block = span
