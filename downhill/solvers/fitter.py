@@ -67,6 +67,7 @@ class Fitter:
         limits = transforms.check_bounds(by_param(options.get("bounds"), "bounds", problem.objective.params))
         batch = problem.open(self._data)
         self._slopes = Terrain(problem, batch, limits)
+        self._terrain = self._slopes  # The one that is searched.
         self._squares = SquaresTerrain(problem, batch, limits)
         self._is_squares, self._lack = problem.is_squares, ""
         self.weights, self._is_total = problem.weights, is_total

@@ -79,7 +79,7 @@ def of_squares(landscape: Squares, point: Point, residuals: int) -> tuple[Spread
     spread, freedom = unknown(count, ""), residuals
     if (free := ~is_idle & ~is_held).any():
         norms, values, directions, shares = spectrum(landscape, point, free)
-        freedom, is_seen = residuals - np.count_nonzero(values), values > 0
+        freedom, is_seen = residuals - int(np.count_nonzero(values)), values > 0
         if freedom <= 0 or shares @ shares / 2 > error:
             return unknown(count, NO_FREEDOM if freedom <= 0 else NOT_LINEAR), freedom
         columns, units = np.zeros((count, len(values))), np.zeros(count)

@@ -4,15 +4,13 @@ The tangent of a variable has one more axis, the last, with a place for each dir
 Jacobian is about as large as that of a gradient, however many parameters there are.
 """
 
-import dataclasses
 import functools
-import itertools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from .companions import with_companions
 from .graphs import rebuild, walk
 from .inner import OpFromGraph, graph_of
 from .library import IS_AESARA, Apply, Variable, grad, is_float, is_sparse, module, op_name, producer, tensor
@@ -185,67 +183,27 @@ _RULES: dict[str, Rule] = {
 
 def _loop(node: Apply, moving: dict[int, Variable], count: int) -> list[Variable | None]:
     """The same loop with a tangent beside each state and result. Aesara's second gradient of a loop is wrong."""
-    op, info, graph = node.op, node.op.info, graph_of(node.op)
-    deep, plain, results = len(info.mit_sot_in_slices), info.n_sit_sot, info.n_nit_sot
-    others = node.outputs[deep + plain + results :]  # Such as generators.
-    if info.n_mit_mot or any(map(is_float, others)):
+    info = node.op.info
+    updates = node.outputs[len(info.mit_sot_in_slices) + info.n_sit_sot + info.n_nit_sot :]
+    if info.n_mit_mot or any(map(is_float, updates)):
         raise NoJacobian("lm has no Jacobian for a scan that has updates, or is itself a gradient")
 
     def typed(variable: Variable, tangent: Variable | None) -> Variable:
         tangent = tensor.second(_widened(variable), np.zeros(count)) if tangent is None else tangent
         return tensor.specify_shape(tangent, (*(1 if is_one else None for is_one in variable.broadcastable), count))
 
-    fresh = [each.type() for each in graph.inputs]
-    body = rebuild(graph.outputs, dict(zip(graph.inputs, fresh)))
-    outer = _cut(range(1, len(node.inputs)), info.n_seqs, deep, plain, len(others), results)
-    inner = _cut(fresh, info.n_seqs, sum(map(len, info.mit_sot_in_slices)), plain, len(others), 0)
-    # Any state may come to move; a sequence or a constant only if it moves outside.
-    given = [
-        [each for each in outer[0] if each in moving],
-        *outer[1:3],
-        [],
-        [],
-        [each for each in outer[5] if each in moving],
-    ]
-    read = [
-        inner[group] if group in (1, 2) else [inner[group][outer[group].index(each)] for each in places]
-        for group, places in enumerate(given)
-    ]
-    seeds = {each: typed(each, None).type() for group in read for each in group}
-    changes = push_forward(
-        body[: deep + plain + results], {each: seeds[each] for each in seeds if is_float(each)}, count
+    def of_body(results: list[Variable], stand_ins: dict[Variable, Variable]) -> list[Variable]:
+        seeds = {each: tangent for each, tangent in stand_ins.items() if is_float(each)}
+        return list(map(typed, results, push_forward(results, seeds, count)))
+
+    tangents = with_companions(
+        node,
+        moving,
+        lambda place: typed(node.inputs[place], moving.get(place)),
+        lambda each: typed(each, None).type(),
+        of_body,
     )
-    more_inputs = [[typed(node.inputs[place], moving.get(place)) for place in places] for places in given]
-    more_inputs[4] = [node.inputs[place] for place in outer[4]]  # The lengths of the results.
-    wider = dataclasses.replace(
-        info,
-        n_seqs=info.n_seqs + len(given[0]),
-        mit_sot_in_slices=info.mit_sot_in_slices * 2,
-        sit_sot_in_slices=info.sit_sot_in_slices * 2,
-        n_nit_sot=results * 2,
-        n_non_seqs=info.n_non_seqs + len(given[5]),
-    )
-    loop = type(op)(
-        _interleaved(inner, [[seeds[each] for each in group] for group in read]),
-        _interleaved(_cut(body, deep, plain, results), _cut([*map(typed, body, changes)], deep, plain, results)),
-        wider,
-        mode=op.mode,
-    )
-    inputs = _interleaved([[node.inputs[place] for place in places] for places in outer], more_inputs)
-    groups = _cut(loop.make_node(node.inputs[0], *inputs).outputs, deep, deep, plain, plain, results, results)
-    return [
-        tangent if is_float(each) else None for each, tangent in zip(node.outputs, groups[1] + groups[3] + groups[5])
-    ]
-
-
-def _cut(items: Iterable[Any], *lengths: int) -> list[list[Any]]:
-    """Into groups of these lengths, and the rest."""
-    rest = iter(items)
-    return [*(list(itertools.islice(rest, length)) for length in lengths), list(rest)]
-
-
-def _interleaved(first: list[list[Any]], second: list[list[Any]]) -> list[Any]:
-    return [each for pair in zip(first, second) for group in pair for each in group]
+    return [tangent if is_float(each) else None for each, tangent in zip(node.outputs, tangents)]
 
 
 def _by_gradient(node: Apply, moving: dict[int, Variable], count: int) -> list[Variable | None]:
@@ -282,7 +240,7 @@ def _by_gradient(node: Apply, moving: dict[int, Variable], count: int) -> list[V
 
 def _coefficients(slopes: Sequence[Variable], linear: set[Variable]) -> dict[Variable, Variable]:
     """Stand-ins for what multiplies the ``linear`` variables. It would be differentiated too, which not all can be."""
-    found = {}
+    found: dict[Variable, Variable] = {}
     for node in walk(slopes)[1]:
         if not linear.isdisjoint(node.inputs):
             linear = linear.union(filter(is_float, node.outputs))

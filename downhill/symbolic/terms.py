@@ -106,8 +106,8 @@ def _factors(term: Variable, moved: set[Variable], sign: int = 1) -> Iterator[tu
 
 def _as_square(term: Variable, moved: set[Variable]) -> tuple[Variable, Variable]:
     """A product of even powers, as a weight and a residual."""
-    is_same, one = module("graph.basic").equal_computations, tensor.constant(np.float64(1))
-    weight, powers = one, {}
+    is_same, weight = module("graph.basic").equal_computations, tensor.constant(np.float64(1))
+    powers: dict[Variable, float] = {}
     for factor, sign in _factors(term, moved):
         base, exponent = _power(factor)
         if factor not in moved:
