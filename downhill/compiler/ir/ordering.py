@@ -1,0 +1,38 @@
+"""The primitives that sort, search and pick out. All follow NumPy's order, in which NaN comes last."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from .nodes import Whole, dense_strides
+from .verifier import require, verify_node
+
+
+class Sorted(IntEnum):
+    """The outputs of a ``Sort``."""
+
+    VALUES = 0
+    ORDER = 1  # Where each sorted value was.
+    RANKS = 2  # Where each value goes.
+
+
+class Sort(Whole):
+    """Of each row of a matrix. Equal values keep their order."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Search(Whole):
+    """How many of the first vector, which is sorted, come before each of the second."""
+
+    counts_equal: bool
+
+
+class TruePlaces(Whole):
+    """The positions at which a vector is true, and after them room that is left unwritten."""
+
+
+@verify_node.register(Sort)
+@verify_node.register(Search)
+@verify_node.register(TruePlaces)
+def _verify(node: Whole) -> None:
+    require(all(arg.strides == dense_strides(arg.shape) for arg in node.args), node, "its arguments are in C order")
+    require(len({arg.dtype for arg in node.args}) == 1, node, "its arguments have one dtype")
