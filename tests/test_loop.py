@@ -215,14 +215,6 @@ def test_scan_with_its_updates(on):
     assert (w.get_value(), count.get_value()) == (0.5, 3)
 
 
-def test_uncovered_loss_runs_on_the_graph_engine_and_says_why():
-    w = param([3, 1, 2])
-    optimizer = downhill.SGD(T.sort(w)[0])
-    run_epochs(optimizer, 1, learning_rate=1, verbose=0)
-    assert (optimizer.engine, w.get_value().tolist()) == ("graph", [3, 0, 2])
-    assert "does not cover" in optimizer.explain()
-
-
 def losses_with_noise(noise, options):
     optimizer = downhill.SGD(param(0) * 0 + noise)
     run_epochs(optimizer, 1, [[]] * 5, **options)

@@ -117,18 +117,6 @@ def test_other_rows_options_and_models_lower_nothing(compilations):
         assert rows == 64 or not compilations
 
 
-def test_uncovered_loss_is_examined_once(monkeypatch):
-    def run():
-        optimizer = downhill.SGD(T.sort(param([1, 5]))[-1] ** 2)
-        optimizer.minimize(max_updates=1, verbose=0)
-        return optimizer.engine, optimizer.explain().partition("\n")[0]
-
-    first = run()
-    monkeypatch.setattr("downhill.compiler.program._refuse_uncovered", lambda _: pytest.fail("examined again"))
-    assert run() == first
-    assert first[0] == "graph"
-
-
 def test_other_constants_in_the_graph_reuse_the_machine_code():
     for weight in (0.1, 0.37):
         known = len(loading._addresses)
@@ -182,19 +170,19 @@ def test_random_draws_have_the_right_distribution(dtype):
     assert abs(np.corrcoef(series) - np.eye(8)).max() < 0.025
 
 
-def test_uncovered_loss_trains_quietly_in_the_default_mode():
+def test_called_op_trains_quietly_without_a_compiler():
     source = """
         import numpy as np
         import downhill
         from downhill.symbolic import shared, tensor
 
         w = shared(np.array([1.0, 5.0]))
-        optimizer = downhill.SGD(tensor.sort(w)[-1] ** 2)
+        optimizer = downhill.SGD(w[-1] ** 2, monitors={'called': abs(w * 1j).sum()})
         optimizer.minimize(learning_rate=0.25, max_updates=2, verbose=0)
         print(optimizer.engine, *w.get_value())
     """
-    result = run_python(source)
-    assert (result.stdout, result.stderr) == ("graph 1.0 1.25\n", "")
+    result = run_python(source, env={**os.environ, "PATH": ""})
+    assert (result.stdout, result.stderr) == ("native 1.0 1.25\n", "")
 
 
 @pytest.mark.skipif(NAME != "aesara", reason="only Aesara's C code for the op needs a BLAS")
@@ -206,7 +194,8 @@ def test_batched_dot_trains_inside_a_scan_in_the_default_mode():
 
         w, start = shared(np.ones((2, 2, 2))), tensor.dtensor3()
         powers, _ = scan(tensor.batched_dot, outputs_info=start, non_sequences=w, n_steps=2)
-        downhill.SGD(powers[-1].sum()).minimize([np.ones((2, 2, 2))], learning_rate=1 / 16, max_updates=1, verbose=0)
+        options = {"learning_rate": 1 / 16, "max_updates": 1, "engine": "graph", "verbose": 0}
+        downhill.SGD(powers[-1].sum()).minimize([np.ones((2, 2, 2))], **options)
         print(*np.unique(w.get_value()))
     """
     assert run_python(source).stdout == "0.5\n"  # Each of the eight gradients is 8.

@@ -37,6 +37,10 @@ def recurrence(x, w):
     return scan(lambda row, state: T.tanh(row + w * state), sequences=x, outputs_info=T.zeros_like(x[0]))[0]
 
 
+def orders(x):
+    return (T.sort(x[x > 0]) * T.extra_ops.searchsorted(x, x)).sum()
+
+
 # Together they must have a kernel of every kind.
 LOSSES = {
     "products and labels": lambda: log_softmax(T.tanh(X @ weights(20, 3)))[T.arange(LABELS.shape[0]), LABELS].sum(),
@@ -44,6 +48,7 @@ LOSSES = {
     "functions and noise": lambda: (functions(weights(20, dtype="float64")) * RandomStreams(0).normal((20,))).sum(),
     "sparse rows": lambda: (module("sparse").structured_dot(SPARSE, weights(20, 3, dtype="float64")) ** 2).sum(),
     "a recurrence": lambda: recurrence(X, weights(20)).sum(),
+    "orders and calls": lambda: orders(X[:, 0] * weights(dtype="float64")),
     "a convolution": lambda: pool_2d(conv2d(X.reshape((-1, 1, 4, 5)), weights(2, 1, 2, 2)), (2, 2), True).sum(),
 }
 
@@ -55,10 +60,7 @@ def kernels():
         patch.setattr(program, "_programs", program.Recent(32))
         patch.setattr(loading, "kernel_address", lambda code: codes.setdefault(code, kernel_address(code)))
         for build in LOSSES.values():
-            try:
-                next(downhill.SGD(build(), inputs=list(DATA)).iterate([list(DATA.values())], **NATIVE))
-            except ValueError as error:
-                assert "does not cover" in str(error)
+            next(downhill.SGD(build(), inputs=list(DATA)).iterate([list(DATA.values())], **NATIVE))
     return list(codes)
 
 

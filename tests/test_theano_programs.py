@@ -7,23 +7,14 @@ from pathlib import Path
 
 import pytest
 
-ENGINES = {
-    "autoencoder": "native",
-    "batch_norm": "native",
-    "convolutional": "graph",
-    "embedding": "native",
-    "lstm": "graph",
-    "mlp": "native",
-    "recurrent": "graph",
-    "signals": "graph",
-}
+PROGRAMS = ["autoencoder", "batch_norm", "convolutional", "embedding", "lstm", "mlp", "recurrent", "signals"]
 INTERPRETED = dict.fromkeys(["AESARA_FLAGS", "PYTENSOR_FLAGS"], "cxx=,mode=FAST_COMPILE")
 
 
-@pytest.mark.parametrize("name", ENGINES)
+@pytest.mark.parametrize("name", PROGRAMS)
 def test_program(name):
     script = Path(__file__).with_name("theano_programs") / f"{name}.py"
     command = [sys.executable, "-m", "downhill", "run", script, "--help", "3"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | INTERPRETED)
     assert result.returncode == 0, result.stderr
-    assert f"engine: {ENGINES[name]}" in result.stdout
+    assert "engine: native" in result.stdout

@@ -29,7 +29,7 @@ class Engines:
     def __init__(
         self, choice: str, mode: Any = None, threads: int | None = None, device: Any = None, precision: str = "highest"
     ) -> None:
-        self.choice, self.mode, self._precision = choice, mode, precision
+        self.choice, self.mode, self.threads, self._precision = choice, mode, threads, precision
         self.memory: Residence | None = None
         self.preferred: Callable[[Step], Engine] = functools.partial(_native_engine, threads=threads)
         self.device_request = self.aside = ""
@@ -89,7 +89,7 @@ def _graph_engine(step: Step, mode: Any) -> Engine:
 
 
 class Runner:
-    """Runs a step on the engine that was asked for, or by default on the native one where that covers it."""
+    """Runs a step on the engine that was asked for, or by default on the native one, which covers every step."""
 
     def __init__(self, step: Step, engines: Engines) -> None:
         self.step, self._engines = step, engines
@@ -100,7 +100,7 @@ class Runner:
         self._engine: Engine
         self._choose()
 
-    @waits_for("simplifying the graph")
+    @waits_for("preparing the graph")
     def _choose(self) -> None:
         engines = self._engines
         self._aside, self._has_met_uncovered_data = engines.aside, False
@@ -110,7 +110,7 @@ class Runner:
             self._use_graph_engine("mode= applies to it alone")
         else:
             self.name = "native" if self.memory is None else "jax"
-            self.reason = f"{engines.device_request} asked for it" if self.memory else "it covers every operation"
+            self.reason = f"{engines.device_request} asked for it" if self.memory else "it is the default"
             try:
                 with interruptible():
                     self._engine = engines.preferred(self.step)
@@ -122,13 +122,12 @@ class Runner:
         self.name, self.reason = "graph", reason
 
     def _fall_back(self, uncovered: Uncovered) -> None:
+        """From a device. Only Theano's setting for one may go unheeded."""
         reason = f"the {self.name} engine does not cover {uncovered}"
-        if self._engines.choice != "auto":
-            remedy = "use engine='auto' or 'graph'" + ("" if self.memory is None else ", on the CPU")
-            raise ValueError(f"{reason}; {remedy}") from None
-        if self.memory is not None:
-            self._aside = "; it stays on the CPU"
-        self._use_graph_engine(reason)
+        if self._engines.choice != "auto" or self.name != "jax":
+            raise ValueError(f"{reason}; use engine='auto' or 'graph', on the CPU") from None
+        self._engine = _native_engine(self.step, self._engines.threads)
+        self.name, self.reason, self._aside = "native", reason, f"; it stays on the CPU, because {reason}"
 
     @property
     def remark(self) -> str:

@@ -39,12 +39,16 @@ def default_update_of(state: Variable) -> Variable | None:
     return None if update is None or producer(update) == "UpdatePlaceholder" else update
 
 
+def _sources(node: Apply) -> dict[Variable, Variable]:
+    """The input behind each generator that an op returns, which it does in the order in which it takes them."""
+    return dict(zip(filter(is_random, node.outputs), filter(is_random, node.inputs)))
+
+
 def _last_state(generator: Variable, nodes: Sequence[Apply]) -> Variable:
     state = generator
     for node in nodes:
         if state in node.inputs:
-            # Ops return their generators in the order in which they take them.
-            state = dict(zip(filter(is_random, node.inputs), filter(is_random, node.outputs))).get(state, state)
+            state = {old: new for new, old in _sources(node).items()}.get(state, state)
     if state is generator:  # An inner graph draws from it and does not return it.
         return module("tensor.random.basic").uniform.make_node(*_dummy_draw(generator)).outputs[0]
     return state
@@ -70,11 +74,14 @@ def _few_trials(node: Apply) -> int | None:
     return int(trials) if trials is not None and trials in range(1, MAX_TRIALS + 1) else None
 
 
-def draw_keys(generator: np.random.Generator, count: int, is_frozen: bool = False) -> np.ndarray:
+def draw_keys(
+    generator: np.random.Generator | np.random.RandomState, count: int, is_frozen: bool = False
+) -> np.ndarray:
     """One key for each update, so that a run does not depend on how it is cut into calls."""
     if is_frozen:
         return draw_keys(copy.deepcopy(generator), 1).repeat(count)
-    return generator.integers(2**64, size=count, dtype="uint64")
+    draw = generator.integers if isinstance(generator, np.random.Generator) else generator.randint
+    return draw(2**64, size=count, dtype="uint64")
 
 
 def is_frozen(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
@@ -85,8 +92,8 @@ def is_frozen(generator: Variable, updates: Mapping[Variable, Variable]) -> bool
 def follows_own_draws(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
     """Whether a generator stays or moves on by drawing, as keys can; it might be given another's state."""
     state = updates.get(generator, generator)
-    while (node := state.owner) is not None and op_name(node.op) in (*KEYED_DRAWS, "Scan"):
-        state = dict(zip(filter(is_random, node.outputs), filter(is_random, node.inputs)))[state]
+    while state.owner is not None and state in (sources := _sources(state.owner)):
+        state = sources[state]
     return state is generator
 
 
@@ -102,8 +109,9 @@ def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.Key]) -> 
 
     def redraw(variable: Variable) -> Variable:
         node = variable.owner
-        if not (any(map(is_random, node.inputs)) and has_keyed_form(node)):
-            return variable
+        generators = list(filter(is_random, node.inputs))
+        if not (generators and all(each in key_of for each in generators) and has_keyed_form(node)):
+            return variable  # It is left to its perform, as are the draws that follow it.
         if op_name(node.op) == "Scan":
             result = keyed_loop(node).outputs[variable.index]
             if not is_random(variable):

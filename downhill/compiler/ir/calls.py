@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .nodes import CALLER_SLOT, Node, Slot, Whole
+from .nodes import CALLER_SLOT, Node, Slot, Whole, in_order
 from .sizes import Dim, Shape, Symbol, size_of
 
 NOT_MEASURED = -(2**63)
@@ -75,6 +75,16 @@ class Outside:
 
 
 Objects = Mapping[Hashable, Any]
+
+
+def without_idle_calls(checks: Sequence[Node], results: Sequence[Node]) -> list[Node]:
+    """An op of whose outputs only the shapes are used need not run."""
+
+    def is_optional(node: Node) -> bool:
+        return isinstance(node, Perform) and node.site.target is None and not is_measure(node)
+
+    needed = set(in_order([*results, *(each for each in checks if not is_optional(each))]))
+    return [each for each in checks if each in needed]
 
 
 def is_measure(node: Node) -> bool:

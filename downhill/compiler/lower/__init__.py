@@ -2,30 +2,38 @@
 
 from . import (
     branches,
+    calling,
     correlations,
     elementwise,
     indexing,
     joining,
     library_windows,
     loops,
+    masked_indices,
+    masked_ops,
     passing,
     products,
     reductions,
     shapes,
     sliding,
+    sorting,
 )
 
 __all__ = [
     "branches",
+    "calling",
     "correlations",
     "elementwise",
     "indexing",
     "joining",
     "library_windows",
     "loops",
+    "masked_indices",
+    "masked_ops",
     "passing",
     "products",
     "reductions",
     "shapes",
     "sliding",
+    "sorting",
 ]

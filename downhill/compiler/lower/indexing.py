@@ -13,7 +13,7 @@ from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
 from .selecting import Entry, read, write
 
 
-def _index(low: Lowering, node: Apply, values: Sequence[Array], first: int) -> list[Entry]:
+def index_of(low: Lowering, node: Apply, values: Sequence[Array], first: int) -> list[Entry]:
     """The index that an op takes from its inputs after ``first``."""
     given = dict(zip(node.inputs[first:], values))
     entries = node.inputs[first:]
@@ -41,7 +41,7 @@ def _make_slice(low: Lowering, node: Apply, *parts: Array | None) -> Lowered:
 
 @rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
 def _read(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
-    index = _index(low, node, args, 1)
+    index = index_of(low, node, args, 1)
     if isinstance(x, np.ndarray) and all(isinstance(entry, int) for entry in index):
         return sizes(x[tuple(fixed(entry) for entry in index if isinstance(entry, int))])
     if isinstance(x, np.ndarray) and len(index) == 1 and x.ndim == 1:
@@ -55,7 +55,7 @@ def _read(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
 
 @rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
 def _write(low: Lowering, node: Apply, x: Array, values: Array, *args: Array) -> Lowered:
-    index, adds = _index(low, node, args, 2), not node.op.set_instead_of_inc
+    index, adds = index_of(low, node, args, 2), not node.op.set_instead_of_inc
     is_one_size = isinstance(values, np.ndarray) and not adds and len(index) == 1
     if isinstance(x, np.ndarray) and x.ndim == 1 and is_one_size and isinstance(index[0], int):
         x = x.copy()

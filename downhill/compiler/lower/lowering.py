@@ -1,18 +1,21 @@
 """Walks a graph of the library's ops, and restates each by its rule."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from ...symbolic.library import Apply, Constant, Variable, kind_of
 from ..ir.builder import Builder
 from ..ir.nodes import Node
-from ..ir.sizes import Dim, Size, fixed
+from ..ir.sizes import Dim, Size, count, fixed, now, total
 from ..refusals import Uncovered
 from .constants import is_worth_folding, performed
 from .folding import size_at
+from .measuring import measured
+from .opaque import DTYPES, Opaque, is_native, literal
 
 
 @dataclass(frozen=True)
@@ -32,16 +35,27 @@ class SparseRows:
         return replace(self, is_transposed=not self.is_transposed)
 
 
+class Deferred:
+    """An array in a form that only shortcuts know. Rules get it settled."""
+
+    def settled(self, build: Builder) -> "Array":
+        raise NotImplementedError
+
+
 # An array is a node, or for arithmetic on shapes a NumPy array of sizes.
 Array: TypeAlias = Node | np.ndarray
-Result: TypeAlias = Array | SparseRows | slice | None
+Result: TypeAlias = Array | Deferred | SparseRows | Opaque | slice | None
 Lowered: TypeAlias = Result | Sequence[Result]
 Rule: TypeAlias = Callable[..., Lowered]
 
 RULES: dict[str, Rule] = {}
 # The rules of these lower their inputs themselves, and only those that they need.
 LAZY: set[str] = set()
+# These come before the rules if an input is deferred, or always if they are marked. They may decline with None.
+SHORTCUTS: dict[str, tuple[Rule, bool]] = {}
+ANY_OTHER = "any other op"
 _MOST_SIZES = 32
+_MOST_MEASURED = 8  # Of one array. Each takes an attempt at an update.
 
 
 def rule(*names: str, is_lazy: bool = False) -> Callable[[Rule], Rule]:
@@ -51,6 +65,29 @@ def rule(*names: str, is_lazy: bool = False) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def shortcut(*names: str, is_first: bool = False) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        SHORTCUTS.update(dict.fromkeys(names, (function, is_first)))
+        return function
+
+    return register
+
+
+def _suits_rules(kind: str, node: Apply, args: Sequence[Result]) -> bool:
+    opaque = [each for each in args if isinstance(each, Opaque)]
+    if kind in ("OpFromGraph", "Scan") or kind in LAZY:  # They hand their inputs on.
+        return True
+    if kind in ("Shape", "Shape_i"):
+        return all(each.shape is not None for each in opaque)
+    return not opaque and all(getattr(each.type, "dtype", "bool") in DTYPES for each in node.outputs)
+
+
+def _may_fold(node: Apply) -> bool:
+    """An op of the user's may say that it gives something new each time."""
+    is_plain = all(map(is_native, node.outputs)) and not hasattr(node.op, "inner_outputs")
+    return is_plain and (kind_of(node.op) in RULES or node.op.do_constant_folding(None, node))
 
 
 def sizes(values: object) -> np.ndarray:
@@ -95,25 +132,45 @@ class Lowering:
         return [known[output] for output in outputs]
 
     def _apply(self, kind: str, node: Apply, args: Sequence[Result]) -> Lowered:
-        if kind in RULES and is_worth_folding(node, args) and (folded := performed(node, args)):
+        if kind in RULES and _suits_rules(kind, node, args):
+            if is_worth_folding(node, args) and (folded := performed(node, args)):
+                return list(map(self._known, folded))
+            try:
+                with self._attempt(kind):
+                    return self._by_rule(kind, node, args)
+            except Uncovered:
+                if kind in LAZY:  # A call would need all of its inputs, so whatever holds it is called instead.
+                    raise
+        args = list(map(self.settled, args))
+        if _may_fold(node) and (folded := performed(node, args)):
             return list(map(self._known, folded))
+        return RULES[ANY_OTHER](self, node, *args)
+
+    def _by_rule(self, kind: str, node: Apply, args: Sequence[Result]) -> Lowered:
+        function, is_first = SHORTCUTS.get(kind, (None, False))
+        is_tried = is_first or any(isinstance(arg, Deferred) for arg in args)
+        if function and is_tried and (results := function(self, node, *args)) is not None:
+            return results
+        return RULES[kind](self, node, *(args if kind == "Scan" else map(self.settled, args)))
+
+    @contextmanager
+    def _attempt(self, kind: str) -> Iterator[None]:
+        """What is refused leaves no checks behind."""
+        build, known = self.build, len(self.build.checks)
+        build.outside.within.append(kind)
         try:
-            if kind not in RULES:
-                raise Uncovered(str(node.op))
-            return RULES[kind](self, node, *args)
+            yield
         except Uncovered:
-            if kind in LAZY or not (folded := performed(node, args)):
-                raise
-            return list(map(self._known, folded))
+            build.checks = dict.fromkeys(list(build.checks)[:known])
+            raise
+        finally:
+            build.outside.within.pop()
 
     def _constant(self, constant: Variable) -> Result:
         assert isinstance(constant, Constant)
         if constant.data is None or isinstance(constant.data, slice):
             return constant.data
-        array = np.asarray(constant.data)
-        if array.dtype.kind not in "biuf":
-            raise Uncovered(f"a constant of type {constant.type}")
-        return self._known(array)
+        return self._known(np.asarray(constant.data)) if is_native(constant) else literal(constant.data)
 
     def _known(self, array: np.ndarray) -> Array:
         is_small = 0 < array.size <= _MOST_SIZES or array.shape == (0,)
@@ -123,13 +180,17 @@ class Lowering:
             else self.build.constant(array)
         )
 
+    def settled(self, value: Result) -> Any:
+        return value.settled(self.build) if isinstance(value, Deferred) else value
+
     def tensor(self, value: Result, variable: Variable) -> Node:
         """A value as a node of the variable's dtype."""
-        build, dtype = self.build, variable.type.dtype
+        build, value = self.build, self.settled(value)
         if isinstance(value, Node):
             return value
         if not isinstance(value, np.ndarray):
             raise Uncovered(f"this use of a {variable.type}")
+        dtype = variable.type.dtype
         if not any(isinstance(each, Size) for each in value.flat):
             return build.constant(value.astype(dtype))
         result = build.full(0, (value.size,), dtype)
@@ -140,15 +201,30 @@ class Lowering:
     def tensors(self, node: Apply, values: Sequence[Result], first: int = 0) -> list[Node]:
         return [self.tensor(value, variable) for value, variable in zip(values, node.inputs[first:])]
 
-    def dims(self, value: Array) -> list[Dim]:
+    def dims(self, value: Result, may_measure: bool = True) -> list[Dim]:
+        """Integers as sizes. Those that depend on values are measured, which only a loop's own cannot be."""
+        value = self.settled(value)
         if isinstance(value, np.ndarray):
             return list(value.flat)
-        return [size_at(self.build.sizes, value, index) for index in np.ndindex(*map(fixed, value.shape))]
+        measure = self._measure if may_measure and now(count(value.shape)) <= _MOST_MEASURED else None
+        return [size_at(self.build.sizes, value, index, measure) for index in np.ndindex(*map(fixed, value.shape))]
 
-    def dim(self, value: Array) -> Dim:
+    def _measure(self, x: Node, index: tuple[int, ...]) -> Dim:
+        offset = x.offset + total(place * stride for place, stride in zip(index, x.strides))
+        return measured(self.build, self.build.view(x.base, (), offset, ()))
+
+    def foreseen_length(self, variable: Variable) -> Dim | None:
+        """A length that follows from shapes and constants alone."""
+        try:
+            with self._attempt("a length"):
+                return self.build.length(self.dims(self.graph([variable])[0], may_measure=False)[0])
+        except Uncovered:
+            return None
+
+    def dim(self, value: Result) -> Dim:
         return self.dims(value)[0]
 
-    def axis(self, value: Array, ndim: int) -> int:
+    def axis(self, value: Result, ndim: int) -> int:
         return fixed(self.dim(value)) % ndim
 
     def shape(self, values: Sequence[Array]) -> list[Dim]:

@@ -7,11 +7,13 @@ import numpy as np
 from ...symbolic.library import Apply
 from .lowering import Array, Lowered, Lowering, rule
 
-
-@rule(
+UNCHANGED = (
     "ConsiderConstant", "CpuContiguous", "DeepCopyOp", "DisconnectedGrad", "GradClip", "GradScale", "OutputGuard",
     "ScalarFromTensor", "SpecifyAssumptions", "TensorFromScalar", "Unbroadcast", "UndefinedGrad", "ViewOp", "ZeroGrad",
 )  # fmt: skip
+
+
+@rule(*UNCHANGED)
 def _unchanged(low: Lowering, node: Apply, x: Array) -> Lowered:
     return x
 

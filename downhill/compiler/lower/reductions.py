@@ -21,7 +21,7 @@ from .lowering import Array, Lowered, Lowering, rule, sizes
 _NEVER_NEGATIVE = (Fn.ABSOLUTE, Fn.EXP, Fn.SIGMOID, Fn.SOFTPLUS, Fn.SQUARE)
 
 
-def _axes(axis: int | Sequence[int] | None, x: Array) -> list[int]:
+def axes_of(axis: int | Sequence[int] | None, x: Array) -> list[int]:
     return (
         list(range(len(x.shape))) if axis is None else sorted(int(each) % len(x.shape) for each in np.atleast_1d(axis))
     )
@@ -35,7 +35,7 @@ def _reduced(build: Builder, function: Fn, x: Node, axes: Sequence[int], has_ini
 
 @rule("All", "Any", "CAReduce", "Max", "Min", "Prod", "Sum")
 def _reduce(low: Lowering, node: Apply, x: Array) -> Lowered:
-    build, dtype, axes = low.build, node.outputs[0].dtype, _axes(node.op.axis, x)
+    build, dtype, axes = low.build, node.outputs[0].dtype, axes_of(node.op.axis, x)
     function = OF_SCALAR_OP.get(op_name(node.op.scalar_op), Fn.COPY)
     if function.traits.identity is None or (function in (Fn.AND, Fn.OR) and dtype != "bool"):
         raise Uncovered(str(node.op))
@@ -58,7 +58,7 @@ def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:
 
 @rule("ProdWithoutZeros")
 def _product_without_zeros(low: Lowering, node: Apply, x: Node) -> Lowered:
-    build, axes = low.build, _axes(node.op.axis, x)
+    build, axes = low.build, axes_of(node.op.axis, x)
     x = build.cast(low.tensor(x, node.inputs[0]), node.outputs[0].dtype)
     is_factor = build.cast(x, "bool")
     product = build.reduce(Fn.MULTIPLY, build.map(Fn.SWITCH, is_factor, x, build.scalar(1, x.dtype)), axes)
@@ -68,7 +68,7 @@ def _product_without_zeros(low: Lowering, node: Apply, x: Node) -> Lowered:
 @rule("Argmax", "MaxAndArgmax")
 def _argmax(low: Lowering, node: Apply, x: Array) -> Lowered:
     build, x = low.build, low.tensor(x, node.inputs[0])
-    axes = _axes(node.op.axis, x)
+    axes = axes_of(node.op.axis, x)
     peak = _reduced(build, Fn.MAXIMUM, x, axes)
     at_peak = build.compare(Fn.EQUAL, x, _kept(build, peak, x, axes))
     at_peak = build.map(Fn.OR, at_peak, build.map(Fn.ISNAN, x, dtype="bool"))
@@ -79,7 +79,7 @@ def _argmax(low: Lowering, node: Apply, x: Array) -> Lowered:
 
 @rule("Softmax", "LogSoftmax")
 def _softmax(low: Lowering, node: Apply, x: Node) -> Lowered:
-    build, axes = low.build, _axes(node.op.axis, x)
+    build, axes = low.build, axes_of(node.op.axis, x)
     shifted = build.map(Fn.SUBTRACT, x, _kept(build, build.reduce(Fn.MAXIMUM, x, axes), x, axes))
     powers = build.map(Fn.EXP, shifted)
     whole = _kept(build, build.reduce(Fn.ADD, powers, axes), x, axes)
@@ -90,7 +90,7 @@ def _softmax(low: Lowering, node: Apply, x: Node) -> Lowered:
 
 @rule("SoftmaxGrad")
 def _softmax_gradient(low: Lowering, node: Apply, gradient: Node, softmax: Node) -> Lowered:
-    build, axes, dtype = low.build, _axes(node.op.axis, softmax), node.outputs[0].dtype
+    build, axes, dtype = low.build, axes_of(node.op.axis, softmax), node.outputs[0].dtype
     softmax = build.cast(softmax, dtype)
     weighted = build.map(Fn.MULTIPLY, build.cast(gradient, dtype), softmax)
     whole = _kept(build, build.reduce(Fn.ADD, weighted, axes), weighted, axes)

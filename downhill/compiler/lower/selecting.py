@@ -11,6 +11,7 @@ from ..ir.functions import Fn
 from ..ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides
 from ..ir.sizes import Dim, Sizes, fixed, now
 from ..refusals import Misfit, Uncovered
+from .picking import true_places
 
 # None is a new axis, and the parts of a slice are sizes.
 Entry: TypeAlias = slice | Dim | Node | None
@@ -46,7 +47,7 @@ def _position(sizes: Sizes, index: Dim, length: Dim) -> Dim:
     return place
 
 
-def _constant_mask(entry: Node) -> np.ndarray | None:
+def constant_mask(entry: Node) -> np.ndarray | None:
     base, shape = entry.base, [now(length) for length in entry.shape]
     if isinstance(base, Number) and set(entry.shape) == {1}:
         return np.full(shape, base.value)
@@ -59,12 +60,13 @@ def _without_masks(build: Builder, x: Node, index: Index) -> list[Entry]:
     for entry in index:
         if not isinstance(entry, Node) or entry.dtype != "bool":
             entries.append(entry)
-        elif (mask := _constant_mask(entry)) is not None:
+        elif not entry.shape:
+            raise Uncovered("a mask without axes")
+        else:
             for length, masked in zip(x.shape[sum(each is not None for each in entries) :], entry.shape):
                 build.same(length, masked, "a boolean mask")
-            entries += map(build.constant, np.nonzero(mask))
-        else:
-            raise Uncovered("indexing by a boolean mask, which gives a shape that depends on the data")
+            mask = constant_mask(entry)
+            entries += true_places(build, entry) if mask is None else map(build.constant, np.nonzero(mask))
     return entries
 
 
@@ -99,11 +101,11 @@ class Selection:
         # NumPy puts the indexed axes first, unless they and any integers stand together.
         advanced = [i for i, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
         together = self.arrays and advanced[-1] - advanced[0] + 1 == len(advanced)
-        self._place = min(self.arrays) if together else 0
+        self.place = min(self.arrays) if together else 0
         self.shape = tuple(self._around([shape[axis] for axis in self._plain], self.index_shape))
 
     def _around(self, plain: Sequence[Item], indexed: Sequence[Item]) -> list[Item]:
-        return [*plain[: self._place], *indexed, *plain[self._place :]]
+        return [*plain[: self.place], *indexed, *plain[self.place :]]
 
     def _counting_axis(self, axis: int) -> int | None:
         """The axis of the indices along which one of them counts 0, 1, 2, ... as ``arange`` does."""

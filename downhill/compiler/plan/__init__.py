@@ -1,5 +1,5 @@
 """From primitives to kernels, stages, blocks of rows and memory."""
 
-from . import contracting, element_rounds, repeats
+from . import callouts, contracting, element_rounds, repeats, sorts
 
-__all__ = ["contracting", "element_rounds", "repeats"]  # Importing a description registers it.
+__all__ = ["callouts", "contracting", "element_rounds", "repeats", "sorts"]  # Importing a description registers it.

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.ir.bodies import Loop
+from ...compiler.ir.calls import Perform, is_measure
 from ...compiler.ir.functions import Fn
-from ...compiler.ir.nodes import Slot
+from ...compiler.ir.nodes import Slot, in_order
+from ...compiler.ir.sizes import has_rows
 from ...compiler.plan.listing import listing
 from ...compiler.plan.schedule import Schedule, schedule
 from ...compiler.plan.split import split
-from ...compiler.program import Form
-from ...compiler.refusals import Misfit
+from ...compiler.program import Form, Plan
+from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...recent import Recent
@@ -84,6 +87,19 @@ def _merge_all(*results: Totals) -> Totals:
     return functools.reduce(_merge, results)
 
 
+def _refuse_calls_for_rows(plan: Plan) -> None:
+    """An op's ``perform`` takes whole arrays and stays in this process, so it can have nothing to do with rows."""
+    nodes = in_order([*plan.checks, *(store.value for store in plan.stores)])
+    for_rows = set(in_order(node for node in nodes if any(has_rows(each.shape) for each in (node, *node.args))))
+    for node in nodes:
+        for call in node.checks if isinstance(node, Loop) else [node]:
+            if isinstance(call, Perform) and (node in for_rows or is_measure(call) or any(map(has_rows, call.shapes))):
+                is_op = call.site.new_function is not None
+                raise Uncovered(
+                    f"the op {call.site}, which runs by its perform" if is_op else "a length that depends on values"
+                )
+
+
 class SplittableEngine(NativeEngine):
     def in_blocks(self, batch: FullBatch) -> "BlockwiseEngine":
         return BlockwiseEngine(self._step, batch, self._machine.threads)
@@ -115,9 +131,13 @@ class BlockwiseEngine(NativeEngine):
             plan, value = self.program.plan(self._shapes + self.shared.shapes, self._form)
         except Misfit as cause:
             raise misfit(self._inputs, self._shapes, cause) from None
+        _refuse_calls_for_rows(plan)
         parts = split(plan.kernels, plan.pattern[0], value)
         totals, threads = list(parts.totals), self._machine.threads
         self._schedule = schedule(parts.finish, value, threads, totals)
+        if plan.sites:
+            self._schedule.sites = plan.sites
+            self._expect_calls(self._schedule)
 
         def row_pass(threads: int) -> RowPass:
             over_rows = schedule(parts.over_rows, value, threads, totals)
@@ -172,4 +192,4 @@ class BlockwiseEngine(NativeEngine):
     def listing(self) -> str:
         assert self._schedule is not None
         over_rows, finish = listing(self._alone.schedule), listing(self._schedule)
-        return f"# For each block of rows\n{over_rows}\n\n# With their totals\n{finish}"
+        return f"{self._about_calls()}# For each block of rows\n{over_rows}\n\n# With their totals\n{finish}"

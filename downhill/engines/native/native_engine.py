@@ -1,96 +1,32 @@
 """The native engine: keeps the machine in step with the shared variables and the data."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from ...compiler.ir.nodes import FIRST_FREE_SLOT
+from ...compiler.ir.nodes import CALLER_SLOT, FIRST_FREE_SLOT
+from ...compiler.plan.callouts import CallStopped
 from ...compiler.plan.listing import listing
 from ...compiler.plan.schedule import Schedule
-from ...compiler.program import Form, Shapes, program_for, slot_count
-from ...compiler.refusals import Misfit, Uncovered
+from ...compiler.program import Form, program_for, slot_count
+from ...compiler.refusals import Misfit
 from ...data.batches import Batches
-from ...data.convert import packed
-from ...interrupts import interruptible
 from ...step import Step
-from ...symbolic.library import is_random, is_sparse
-from ...symbolic.streams import draw_keys, is_frozen
-from ...waiting import waits_for
+from ...symbolic.library import is_sparse
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from ..undo import Undo
+from .repertoire import Key, Repertoire
+from .runtime.caller import Caller
 from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
-from .runtime.memory import address, aligned
+from .runtime.memory import address
+from .shared_values import SavedState, SharedValues
 
-_KEY_SHAPE = (2,)
-_MOST_SCHEDULES_KEPT = 64  # From one run to the next.
-
-
-class SharedValues:
-    """The values of a step's shared variables, as arrays that native code can read and write in place."""
-
-    def __init__(self, step: Step) -> None:
-        self._variables, self._written = step.shared, step.updates.keys()
-        self._cells = [variable.container.storage for variable in step.shared]
-        self.values: list[Any] = [None] * len(step.shared)
-        self.shapes: Shapes = ()
-        self.generators = [number for number, variable in enumerate(step.shared) if is_random(variable)]
-        self._frozen = [is_frozen(step.shared[number], step.updates) for number in self.generators]
-
-    def state(self) -> list[np.ndarray]:
-        """The arrays that an update writes."""
-        pairs = zip(self._variables, self.values)
-        return [value for variable, value in pairs if variable in self._written and not is_random(variable)]
-
-    def draw_keys(self, count: int) -> list[np.ndarray]:
-        return [draw_keys(self.values[number], count, frozen) for number, frozen in zip(self.generators, self._frozen)]
-
-    def refresh(self) -> bool:
-        """Take up what ``set_value`` has put in; say whether there was anything."""
-        for cell, known in zip(self._cells, self.values):
-            if cell[0] is not known:
-                break
-        else:
-            return False
-        for number, (cell, known, variable) in enumerate(zip(self._cells, self.values, self._variables)):
-            if cell[0] is not known:
-                cell[0] = self.values[number] = self._adopt(cell[0], variable)
-        self.shapes = tuple(getattr(value, "shape", _KEY_SHAPE) for value in self.values)
-        return True
-
-    def _adopt(self, value: Any, variable: Any) -> Any:
-        if is_random(variable):
-            if not isinstance(value, np.random.Generator):
-                raise Uncovered("random streams of a RandomState")
-            return value
-        if variable not in self._written:
-            return packed(value, variable.dtype)
-        own = aligned(np.shape(value), variable.dtype)  # A copy, since the array may be the user's.
-        own[...] = value
-        return own
-
-
-class SavedState:
-    """Room for a copy of the arrays that an update writes, and the table by which the driver fills it."""
-
-    def __init__(self) -> None:
-        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
-        self.copies = 0
-
-    def follow(self, arrays: list[np.ndarray]) -> None:
-        rooms = [room for _, room in self._pairs]
-        if [room.shape for room in rooms] != [array.shape for array in arrays]:
-            rooms = [np.empty_like(array) for array in arrays]
-        self._pairs = list(zip(arrays, rooms))
-        words = [word for array, room in self._pairs for word in (address(array), address(room), array.nbytes)]
-        self._table = np.array([*words, 0], "int64")
-        self.copies = address(self._table)
-
-    def restore(self) -> None:
-        for array, room in self._pairs:
-            array[...] = room
+# An update takes one for each length that it measures, unless the same values give different lengths.
+_MOST_ATTEMPTS = 1000
 
 
 class NativeEngine:
@@ -99,7 +35,7 @@ class NativeEngine:
     def __init__(self, step: Step, threads: int | None) -> None:
         self._step, self._inputs = step, step.inputs
         self.program = program_for(step)
-        self.shared = SharedValues(step)
+        self.shared = SharedValues(step, self.program.held)
         inputs = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
         shared = range(inputs.stop, inputs.stop + len(step.shared))
         self._slots = Slots(inputs, shared, [shared[number] for number in self.shared.generators], len(step.outputs))
@@ -111,16 +47,21 @@ class NativeEngine:
         self._parts: Any = None
         self._layout: Any = None
         self._schedule: Schedule | None = None
-        # The program keeps only the latest, and a run may come round to any number of shapes.
-        self._schedules: dict[tuple[Shapes, Form], Schedule] = {}
+        self._schedules = Repertoire(self.program, self._machine.threads)
+        self._bound: list[Key] = []  # Of a full batch, and then of a short one.
+        self._last_full_start: int | None = None
+        self._keys: list[np.ndarray] = []
+        self._caller: Caller | None = None
+        self._hands_over = False
+        self._saved_values: list[Any] = []
+        self._seconds = 0.0
 
     def prepare(self) -> None:
         pass  # Kernels depend on the shapes of the data.
 
     def start_afresh(self) -> None:
         self._arrays = self._parts = self._layout = None
-        if len(self._schedules) > _MOST_SCHEDULES_KEPT:
-            self._schedules = {key: each for key, each in self._schedules.items() if each is self._schedule}
+        self._schedules.trim(self._bound)
         self._machine.free_memory()
         self.shared.values = [None] * len(self.shared.values)
         if self._undo:
@@ -133,7 +74,7 @@ class NativeEngine:
             try:
                 self._bind(batches)
             except Misfit as cause:
-                return 0, misfit(self._inputs, [each.shape for each in batches.batch(0)], cause)
+                return 0, self._misfit(batches, 0, cause)
         if self._is_plain:  # The shortest way, as a small model's update takes less time than a call in Python.
             outcome = self._machine.run(batches.count, batches.starts, values)
             if not self._machine.has_stopped:
@@ -145,6 +86,9 @@ class NativeEngine:
         done, error = outcome
         return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
 
+    def _misfit(self, batches: Batches, index: int, cause: Misfit) -> ValueError:
+        return misfit(self._inputs, [each.shape for each in batches.batch(index)], cause)
+
     def _suspects(self, batches: Batches, index: int) -> Iterator[tuple[Batches, int]]:
         """The batches in which to look for the cause of an error."""
         yield batches, index
@@ -153,27 +97,73 @@ class NativeEngine:
         if batches.arrays is not self._arrays:
             self._bind(batches)
         if self._slots.keys:
-            self._point_at_new_keys(batches.count)
+            self._keys = self.shared.draw_keys(batches.count)
+            self._point_at_keys(0)
+        if saves and self._hands_over:
+            self._follow_state()
         self._machine.copy_first(self._saved.copies if saves or self._is_plain else 0)
-        return self._machine.run(batches.count, batches.starts, values)
+        if self._caller is None:
+            return self._machine.run(batches.count, batches.starts, values)
+        started = perf_counter()
+        outcome = self._advance_with_calls(self._caller, batches, values)
+        self._seconds += perf_counter() - started
+        return outcome
+
+    def _advance_with_calls(self, caller: Caller, batches: Batches, values: np.ndarray) -> Outcome:
+        """An update that finds another length is made again. One that hands over a value is made alone."""
+        machine, starts, done, attempts = self._machine, batches.starts, 0, 0
+        while done < batches.count:
+            caller.begin(is_retrying=attempts > 0)
+            count = 1 if attempts or self._hands_over else batches.count - done
+            more, error = machine.run(count, None if starts is None else starts[done:], values[done:])
+            done, attempts = done + more, 0 if more else attempts
+            if machine.has_stopped and not (isinstance(error, CallStopped) and caller.found):
+                return done, caller.take_error() if isinstance(error, CallStopped) else error
+            machine.copy_first(0)
+            self._point_at_keys(done)
+            try:
+                if caller.found:
+                    if (attempts := attempts + 1) > _MOST_ATTEMPTS:
+                        raise ValueError("a length in the graph is different each time that it is computed")
+                    self._schedules.revise(self._bound[-machine.is_short(starts, done)], *caller.found)
+                    self._use_schedules()
+                elif caller.handed:
+                    self._replace(caller.handed)
+                    if done < batches.count:
+                        self._bind(batches)
+            except BaseException as cause:  # The updates so far must be counted, whatever it is.
+                return done, self._misfit(batches, done, cause) if isinstance(cause, Misfit) else cause  # type: ignore[return-value]
+        return done, None
 
     def restore(self) -> None:
         self._saved.restore()
+        if self._hands_over:
+            self._replace(dict(enumerate(self._saved_values)))
+
+    def _replace(self, values: Mapping[int, Any]) -> None:
+        self.shared.replace(values)
+        self._point_at_values()
+
+    def _follow_state(self) -> None:
+        self._saved.follow(self.shared.state())
+        self._saved_values = list(self.shared.values)
 
     def _point_at_shared(self) -> None:
         if self._undo:
             self._undo.start_afresh()
-            self._saved.follow(self.shared.state())
-            self._is_plain = self._undo.needs_only_saves and not self._slots.keys
+            self._follow_state()
+            self._is_plain = self._undo.needs_only_saves and not self._slots.keys and self._caller is None
             self._machine.copy_first(self._saved.copies)
+        self._point_at_values()
+
+    def _point_at_values(self) -> None:
         self._arrays = self._layout = None
         for slot, value in zip(self._slots.shared, self.shared.values):
             self._machine.slots[slot] = address(value) if isinstance(value, np.ndarray) else 0
 
-    def _point_at_new_keys(self, count: int) -> None:
-        self._keys = self.shared.draw_keys(count)
+    def _point_at_keys(self, update: int) -> None:
         for slot, keys in zip(self._slots.keys, self._keys):
-            self._machine.point_at_keys(slot, keys)
+            self._machine.point_at_keys(slot, keys[update:])
 
     def _bind(self, batches: Batches) -> None:
         arrays, machine = batches.arrays, self._machine
@@ -184,37 +174,50 @@ class NativeEngine:
             self._has_sparse and index_dtypes(arrays),
         )
         if current != self._layout:
-            self._arrays = self._layout = None
+            self._arrays = self._layout = self._schedule = None
             form = Form(batches.axes, index_dtypes(arrays))
-
-            def schedule(rows: int | None) -> Schedule:
-                shapes = tuple(shape if rows is None else (rows, *shape[1:]) for shape in current[0])
-                key = shapes + self.shared.shapes, form
-                if key not in self._schedules:
-                    self._schedules[key] = self._compile(*key)
-                return self._schedules[key]
-
-            if batches.starts is None:
-                self._schedule = schedule(None)
-                machine.use(link(self._schedule))
-            else:
+            shapes = [tuple(current[0])]
+            if batches.starts is not None:
                 rows = arrays[0].shape[0]
-                self._schedule = schedule(min(rows, batches.size))
-                short = schedule(rows % batches.size or batches.size)
-                machine.use(link(self._schedule), link(short), rows - batches.size)
+                lengths = min(rows, batches.size), rows % batches.size or batches.size
+                shapes = [tuple((length, *shape[1:]) for shape in current[0]) for length in lengths]
                 machine.set_row_bytes(flatten(arrays)[1])
+            self._bound = [(each + self.shared.shapes, form) for each in shapes]
+            self._last_full_start = None if batches.starts is None else arrays[0].shape[0] - batches.size
+            self._use_schedules()
         self._parts = flatten(arrays)[0] if self._has_sparse else arrays
         machine.point_at(self._parts)
         self._arrays, self._layout = arrays, current
 
-    @waits_for("compiling kernels")
-    def _compile(self, shapes: Shapes, form: Form) -> Schedule:
-        with interruptible():
-            link(schedule := self.program.schedule(shapes, form, self._machine.threads))
-        return schedule
+    def _use_schedules(self) -> None:
+        full, short = self._schedules[self._bound[0]], self._schedules[self._bound[-1]]
+        self._schedule = full
+        self._machine.use(link(full), link(short), self._last_full_start)
+        if full.sites or short.sites:
+            self._expect_calls(full)
+            self._expect_calls(short)
+
+    def _expect_calls(self, schedule: Schedule) -> None:
+        if self._caller is None:
+            self._caller, self._is_plain = Caller(self.shared.cells), False
+            self._machine.slots[CALLER_SLOT] = self._caller.address
+        self._caller.learn(schedule.sites)
+        self._hands_over = self._caller.may_hand_over
+
+    def called_ops(self) -> dict[str, float]:
+        """The ops that run by their ``perform``, each with its share of the time of all updates so far."""
+        spent = self._caller.seconds() if self._caller else {}
+        return {title: seconds / (self._seconds or 1) for title, seconds in spent.items()}
+
+    def _about_calls(self) -> str:
+        shares = sorted(self.called_ops().items(), key=lambda pair: -pair[1])
+        lines = [f"#   {share:4.0%}  {title}" for title, share in shares]
+        return "\n".join(["# These ops run by their perform, and took this share of the time:", *lines, "\n"]) * bool(
+            lines
+        )
 
     def listing(self) -> str:
         if self._schedule is None:
             return "Its code is generated when the first batch arrives."
-        key = next(key for key, each in self._schedules.items() if each is self._schedule)
-        return f"{listing(self._schedule)}\n\n# From these primitives\n{self.program.primitives(*key)}"
+        primitives = self.program.primitives(*self._bound[0], self._schedule.found)
+        return f"{self._about_calls()}{listing(self._schedule)}\n\n# From these primitives\n{primitives}"

@@ -1,15 +1,17 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
-from . import converging, inlining, nests, product_sums, row_access, sparse, tiles
+from . import callbacks, converging, inlining, nests, orders, product_sums, row_access, sparse, tiles
 from .frame import Frame, emit_code
 from .target import Target
 
 __all__ = [
+    "callbacks",
     "converging",
     "emit",
     "inlining",
     "nests",
+    "orders",
     "product_sums",
     "row_access",
     "sparse",

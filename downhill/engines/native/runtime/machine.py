@@ -54,14 +54,14 @@ class Machine:
         self._output_base = self.mover_of[OUTPUT_SLOT] + layout.MOVER_BASE
         self._input_bases = [self.mover_of[slot] + layout.MOVER_BASE for slot in slots.inputs]
 
-    def use(self, full: Linked, short: Linked | None = None, last_full_start: int = _NO_SHORT_BATCH) -> None:
+    def use(self, full: Linked, short: Linked | None = None, last_full_start: int | None = None) -> None:
         self._schedules = full, short = full, short or full
         if (needed := max(full.memory, short.memory)) > len(self._memory):
             self._memory = aligned((needed,), "uint8")
             self.slots[MEMORY_SLOT] = address(self._memory)
         self._tasks = max(full.tasks, short.tasks)
         self.job[layout.JOB_SCHEDULE], self.job[layout.JOB_SHORT_SCHEDULE] = address(full.table), address(short.table)
-        self.job[layout.JOB_LAST_FULL_START] = last_full_start
+        self.job[layout.JOB_LAST_FULL_START] = _NO_SHORT_BATCH if last_full_start is None else last_full_start
 
     def free_memory(self) -> None:
         """Give back the working memory, unless it is little. ``use`` must come before the next run."""
@@ -100,9 +100,11 @@ class Machine:
         self.has_stopped = job[layout.JOB_ERROR]
         if self.has_stopped <= 0:
             return done, None
-        is_short = starts is not None and bool(starts[done] > job[layout.JOB_LAST_FULL_START])
-        kind, message = self._schedules[is_short].errors[job[layout.JOB_ERROR] - 1]
+        kind, message = self._schedules[self.is_short(starts, done)].errors[job[layout.JOB_ERROR] - 1]
         return done, kind(message)
+
+    def is_short(self, starts: np.ndarray | None, update: int) -> bool:
+        return starts is not None and bool(starts[update] > self.job[layout.JOB_LAST_FULL_START])
 
 
 def flatten(arrays: Sequence[Any]) -> tuple[list[np.ndarray], list[int]]:

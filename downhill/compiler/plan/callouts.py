@@ -1,0 +1,69 @@
+"""Describes a call back to Python."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..ir.calls import Perform, is_measure
+from ..ir.nodes import Node, Output, Virtual
+from ..ir.sizes import Shape
+from .kernels import Access, Code, Kernel, Length, Parameters
+from .wholes import describe_whole
+
+_COST = 300_000
+
+
+class CallStopped(Exception):
+    """Stands for what a call has left with the engine: an exception, or lengths that the schedule does not have."""
+
+
+class Passed(NamedTuple):
+    buffer: int | None  # None for an array that is empty, or that nothing reads.
+    dtype: str
+    offset: Length
+    shape: tuple[Length, ...]
+
+
+@dataclass(frozen=True)
+class Callback(Code):
+    """Calls the function at buffer 0 with a request: the site, and then the address and the shape of each array."""
+
+    site: Length
+    arrays: tuple[Passed, ...]
+    unless: Length | None
+
+    def lines(self) -> Iterator[str]:
+        arrays = ", ".join("None" if each.buffer is None else f"b{each.buffer}" for each in self.arrays)
+        yield f"call_python({arrays})" + ("" if self.unless is None else f" if b1[0] != {self.unless} else None")
+
+
+@describe_whole.register(Perform)
+def _describe(call: Perform, outputs: Sequence[Output]) -> Kernel:
+    caller, *args = call.args
+    parameters, accesses = Parameters(), list[Access]()
+    parameters.buffer(caller)
+    results = {each.index: each for each in outputs}
+
+    def passed(node: Node | None, shape: Shape, writes: bool) -> Passed:
+        lengths = tuple(map(parameters.variable, shape))
+        if node is None or isinstance(node.base, Virtual):
+            return Passed(None, "int64", 0, lengths)
+        accesses.append(Access(node.base, node.offset, (0, *node.strides), (1, *node.shape), writes))
+        return Passed(parameters.buffer(node.base), node.dtype, parameters.length(node.offset), lengths)
+
+    arrays = [passed(arg, shape, False) for arg, shape in zip(args, call.shapes)]
+    arrays += [passed(results.get(place), shape, True) for place, shape in enumerate(call.shapes[len(args) :])]
+    unless = None if call.unless is None else parameters.variable(call.unless)
+    code = Callback(parameters.variable(id(call.site)), tuple(arrays), unless)
+    errors: list[tuple[type[Exception], str]] = [(CallStopped, call.site.title)]
+    return Kernel(
+        code,
+        (1,),
+        parameters.buffers,
+        accesses,
+        parameters.sizes,
+        _COST,
+        is_divisible=False,
+        errors=errors,
+        is_measure=is_measure(call),
+    )

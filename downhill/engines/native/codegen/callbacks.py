@@ -1,0 +1,31 @@
+"""Emits a call back to Python."""
+
+import contextlib
+
+from llvmlite import ir
+
+from ....compiler.plan.callouts import Callback
+from .frame import Frame, emit_code
+from .vector import llvm_type
+
+_SIGNATURE = ir.FunctionType(ir.VoidType(), [llvm_type("int64")])
+
+
+@emit_code.register
+def _emit(code: Callback, frame: Frame) -> None:
+    """Python clears the first word of the request once all is well, so that no way of failing passes for success."""
+    starts = [
+        None if each.buffer is None else frame.buffer(each.buffer, each.dtype).shifted(frame.length(each.offset))
+        for each in code.arrays
+    ]
+    differs = None if code.unless is None or starts[0] is None else starts[0].load(0) != frame.length(code.unless)
+    with contextlib.nullcontext() if differs is None else frame.when(differs, likely=False):
+        words = [frame.length(code.site)]
+        for start, each in zip(starts, code.arrays):
+            words += [0 if start is None else start.address(), *map(frame.length, each.shape)]
+        request = frame.scratch(len(words), "int64")
+        for place, word in enumerate(words):
+            request.store(place, frame.number(0) + word)
+        function = frame.builder.inttoptr(frame.buffer(0, "int64").address().llvm, _SIGNATURE.as_pointer())
+        frame.builder.call(function, [request.address().llvm])
+        frame.error.set((request.load(0) != 0).cast("int64"))
