@@ -1,11 +1,14 @@
 """Locks that are safe around ``fork``, whose child has none of the threads that would release them."""
 
+import gc
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 Kept = TypeVar("Kept")
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 # Windows has no fork.
 register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **hooks: None)
@@ -18,6 +21,18 @@ cache_lock = threading.RLock()
 # A fork waits for both, in the reverse of this order, so that the child finds nothing half done.
 for _lock in (cache_lock, compile_lock):
     register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Holds ``compile_lock``, and seldom collects garbage: a graph has little, and the search is slow."""
+    with compile_lock:
+        usual = gc.get_threshold()[0]
+        try:
+            gc.set_threshold(usual and max(usual, _OBJECTS_BETWEEN_COLLECTIONS))
+            yield
+        finally:
+            gc.set_threshold(usual)
 
 
 class cached_property(Generic[Kept]):

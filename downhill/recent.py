@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from .locks import cache_lock, compile_lock
+from .locks import building, cache_lock
 
 Built = TypeVar("Built")
 
@@ -18,7 +18,7 @@ class Recent:
 
     def get(self, key: Hashable, build: Callable[[], Built]) -> Built:
         if (item := self._find(key)) is None:
-            with compile_lock:
+            with building():
                 if (item := self._find(key)) is None:
                     self._add(key, item := build())
         return item

@@ -11,6 +11,7 @@ import scipy.sparse
 from .symbolic import graphs
 from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
 from .symbolic.mending import opened
+from .symbolic.rewriting import without_stack_traces
 
 HEALTHY = 1.0
 
@@ -34,12 +35,8 @@ class Step:
         watched: Sequence[Variable],
         model_values: Sequence[Variable],
     ) -> None:
-        health = tensor.constant(np.float64(HEALTHY))
-        for position, value in reversed(list(enumerate(watched))):
-            is_finite = abs(value) < np.array(np.inf, value.dtype)
-            health = tensor.switch(is_finite.all() if value.ndim else is_finite, health, np.int32(-position))
         self.inputs = list(inputs)
-        self.outputs = [*monitors, health]
+        self.outputs = [*monitors, _health(watched)]
         self.updates = dict(updates)
         self.watched = list(watched)
         self.model_values = list(model_values)
@@ -88,6 +85,15 @@ class Step:
         other.updates = {new[target]: new[value] for target, value in self.updates.items()}
         other._leaves, other.nodes = graphs.walk(other._results())
         return other
+
+
+def _health(watched: Sequence[Variable]) -> Variable:
+    with without_stack_traces():
+        health = tensor.constant(np.float64(HEALTHY))
+        for position, value in reversed(list(enumerate(watched))):
+            is_finite = abs(value) < np.array(np.inf, value.dtype)
+            health = tensor.switch(is_finite.all() if value.ndim else is_finite, health, np.int32(-position))
+    return health
 
 
 class _SameObject:

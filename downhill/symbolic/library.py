@@ -1,5 +1,6 @@
 """Imports Aesara or PyTensor, whichever is present, and names what differs between them."""
 
+import functools
 import importlib
 import importlib.util
 import logging
@@ -48,6 +49,7 @@ IS_AESARA = NAME == "aesara"
 root = _import_quietly(NAME)
 
 
+@functools.cache
 def module(path: str) -> Any:
     """A submodule of the library in use, such as ``module("tensor.random.utils")``."""
     return importlib.import_module(f"{NAME}.{path}")
@@ -104,11 +106,12 @@ def op_name(op: Any) -> str:
 
 def kind_of(op: Any) -> str:
     """The key of an op in an engine's table."""
-    if isinstance(op, module("compile.builders").OpFromGraph):
+    bases = type(op).__mro__  # Quicker than isinstance, as the ops are abstract classes.
+    if module("compile.builders").OpFromGraph in bases:
         return "OpFromGraph"
-    if isinstance(op, module("raise_op").CheckAndRaise):
+    if module("raise_op").CheckAndRaise in bases:
         return "CheckAndRaise"
-    if isinstance(op, module("scalar.basic").ScalarOp):
+    if module("scalar.basic").ScalarOp in bases:
         return "Elemwise"
     return f"sparse.{op_name(op)}" if ".sparse." in type(op).__module__ else op_name(op)
 

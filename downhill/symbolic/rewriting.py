@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ..locks import compile_lock
+from ..locks import building, compile_lock
 from .graphs import walk
 from .library import Constant, FunctionGraph, Variable, config, module
 
@@ -26,7 +26,7 @@ _BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
 @contextmanager
 def without_stack_traces() -> Iterator[None]:
     """The libraries note where each variable was made, which is a third of the time that takes."""
-    with compile_lock, config.change_flags(traceback__limit=0):
+    with building(), config.change_flags(traceback__limit=0):
         yield
 
 

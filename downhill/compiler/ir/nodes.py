@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from .functions import Fn
-from .sizes import Dim, Shape, Size, count
+from .sizes import Dim, Shape, Size
 
 # Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
 NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, CALLER_SLOT, FIRST_FREE_SLOT = range(5)
@@ -191,7 +191,12 @@ class Store:
 
 
 def dense_strides(shape: Shape) -> Shape:
-    return tuple(0 if length == 1 else count(shape[axis + 1 :]) for axis, length in enumerate(shape))
+    strides: list[Dim] = []
+    stride: Dim = 1
+    for axis in reversed(range(len(shape))):
+        strides.append(0 if shape[axis] == 1 else stride)
+        stride = stride * shape[axis] if axis else stride
+    return tuple(reversed(strides))
 
 
 def is_map(node: Node, *functions: Fn) -> bool:
