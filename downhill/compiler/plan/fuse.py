@@ -31,6 +31,8 @@ from .kernels import Kernel
 from .wholes import describe_whole
 
 Levels = dict[Node, int]
+# What a kernel costs to compile, counted in nodes: each array that it reads, the most, and each piece of a longer one.
+_ARRAY_WEIGHT, _MOST_WEIGHT, _PIECE_WEIGHT = 6, 500, 160
 
 
 def _reads(node: Node) -> Iterator[tuple[Node, bool]]:
@@ -114,7 +116,29 @@ def _groups(levels: Levels, written: dict[Node, Store], given: Container[Node]) 
     groups = defaultdict(list)
     for node in levels:
         groups[root(node)].append(node)
-    return sorted(groups.values(), key=lambda group: (levels[group[0]], group[0] not in before_rows))
+    pieces = (piece for group in groups.values() for piece in _pieces(group))
+    return sorted(pieces, key=lambda group: (levels[group[0]], group[0] not in before_rows))
+
+
+def _pieces(group: list[Node]) -> list[list[Node]]:
+    """A long group as several kernels. LLVM's time grows faster than a kernel, and pieces that are alike share code."""
+    seen: set[Node] = set()
+    weights = []
+    for node in group:
+        arrays = {source for source, _ in _reads(node) if not isinstance(source, Virtual)} - seen
+        seen |= {node, *arrays}
+        weights.append(1 + _ARRAY_WEIGHT * len(arrays))
+    if sum(weights) <= _MOST_WEIGHT or isinstance(group[0], Whole):
+        return [group]
+    pieces: list[list[Node]] = []
+    room = 0
+    for node, weight in zip(group, weights):
+        if weight > room:
+            pieces.append([])
+            room = _PIECE_WEIGHT
+        pieces[-1].append(node)
+        room -= weight
+    return pieces
 
 
 def fuse(stores: Sequence[Store], checks: Sequence[Node], given: Container[Node] = ()) -> list[Kernel]:
