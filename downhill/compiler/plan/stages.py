@@ -79,6 +79,7 @@ def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
     placed = [place(kernel, value) for kernel in kernels]
     stages = [Stage([each]) for each in placed]
     users: dict[Node, list[Stage]] = {}
+    writers: dict[Node, list[Stage]] = {}
     checks = [stage for stage in stages if stage.kernels[0].kernel.errors]
     measure: list[Stage] = []
     for stage in stages:
@@ -86,15 +87,20 @@ def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
         stage.needs.update(dict.fromkeys(measure, False))
         measure = [stage] if later.kernel.is_measure else measure
         for buffer, is_by_block in later.by_block.items():
-            for other in users.setdefault(buffer, []):
+            for other in (users if buffer in later.writes else writers).get(buffer, ()):
                 (earlier,) = other.kernels
-                if buffer in earlier.writes or buffer in later.writes:
-                    together = is_by_block and earlier.by_block[buffer] and earlier.units == later.units
-                    stage.needs[other] = stage.needs.get(other, True) and together
-            users[buffer].append(stage)
+                together = is_by_block and earlier.by_block[buffer] and earlier.units == later.units
+                stage.needs[other] = stage.needs.get(other, True) and together
+            users.setdefault(buffer, []).append(stage)
+            if buffer in later.writes:
+                writers.setdefault(buffer, []).append(stage)
         if any(map(_is_state, later.writes)):
             stage.needs.update(dict.fromkeys(checks, False))
-    while _merge_pass(stages):
+    followers: dict[Stage, set[Stage]] = {stage: set() for stage in stages}
+    for stage in stages:
+        for need in stage.needs:
+            followers[need].add(stage)
+    while _merge_pass(stages, followers):
         pass
     position = {each: number for number, each in enumerate(placed)}
     for stage in stages:
@@ -102,36 +108,42 @@ def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
     return stages
 
 
-def _ancestors(starts: Sequence[Stage]) -> set[Stage]:
-    found, stack = set(starts), list(starts)
+def _ancestors(stage: Stage, among: set[Stage]) -> set[Stage]:
+    found: set[Stage] = set()
+    stack = [stage]
     while stack:
-        fresh = stack.pop().needs.keys() - found
+        fresh = among.intersection(stack.pop().needs) - found
         found |= fresh
         stack += fresh
     return found
 
 
-def _merge_pass(stages: list[Stage]) -> bool:
+def _merge_pass(stages: list[Stage], followers: dict[Stage, set[Stage]]) -> bool:
     """Merge each stage with those it follows block by block, unless a third must run between them."""
     has_merged = False
     for stage in list(stages):
-        for earlier in list(stage.needs) if stage in stages else ():
-            others = [each for each in stage.needs if each is not earlier]
-            if stage.needs.get(earlier) and earlier not in (before := _ancestors(others)):
-                _absorb(stages, stage, earlier, before)
-                has_merged = True
+        for earlier in list(stage.needs) if stage in followers else ():
+            if not stage.needs.get(earlier):
+                continue
+            first, last = stages.index(earlier), stages.index(stage)
+            between = stages[first + 1 : last]
+            before = _ancestors(stage, set(between))
+            if followers[earlier].isdisjoint(before):
+                _absorb(earlier, stage, followers)
+                # The merged stage takes the earlier place, behind whatever else it needs from between the two.
+                after = [each for each in between if each not in before] if before else between
+                stages[first : last + 1] = [*(filter(before.__contains__, between) if before else ()), earlier, *after]
+                stage, has_merged = earlier, True
     return has_merged
 
 
-def _absorb(stages: list[Stage], stage: Stage, earlier: Stage, before: set[Stage]) -> None:
-    stage.kernels += earlier.kernels
-    del stage.needs[earlier]
-    for need, together in earlier.needs.items():
-        stage.needs[need] = stage.needs.get(need, True) and together
-    for other in stages:
-        if earlier in other.needs:
-            other.needs[stage] = other.needs.pop(earlier) and other.needs.get(stage, True)
-    # The merged stage takes the earlier place, behind whatever else it needs from between the two.
-    first, last = stages.index(earlier), stages.index(stage)
-    between = stages[first + 1 : last]
-    stages[first : last + 1] = [*(s for s in between if s in before), stage, *(s for s in between if s not in before)]
+def _absorb(stage: Stage, later: Stage, followers: dict[Stage, set[Stage]]) -> None:
+    stage.kernels += later.kernels
+    for need, together in later.needs.items():
+        followers[need].remove(later)
+        if need is not stage:
+            stage.needs[need] = stage.needs.get(need, True) and together
+            followers[need].add(stage)
+    for other in followers.pop(later):
+        other.needs[stage] = other.needs.pop(later) and other.needs.get(stage, True)
+        followers[stage].add(other)
