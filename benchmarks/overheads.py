@@ -1,12 +1,14 @@
 """Measures what a run costs besides its updates: start-up, Python, memory, options, and the graph engine."""
 
 import functools
+import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import tracemalloc
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -38,21 +40,57 @@ def model(name):
     return loss, params, work.data
 
 
-def first_epoch():
-    loss, _, data = model("small")
-    return seconds(downhill.minimize, loss, data, algo="irprop-", batch_size=32, max_updates=1, verbose=0)
+def residual(layers):
+    def loss(xp, params, x, y):
+        for w, b in zip(params[::2], params[1::2]):
+            x = x + xp.tanh(x @ w + b) / 8
+        return xp.mean((x - y) ** 2)
+
+    draw = workloads.Draw()
+    return workloads.Workload(loss, draw.layers(*[16] * (layers + 1)), [draw.normal(64, 16), draw.normal(64, 16)])
+
+
+def first_epoch(layers):
+    """Of the small MLP, or of a residual network with that many layers."""
+    work = residual(layers) if layers else workloads.ALL["small"]()
+    loss = symbolic_model(work)[0]
+    return seconds(downhill.minimize, loss, work.data, algo="irprop-", batch_size=32, max_updates=1, verbose=0)
+
+
+def cold_and_warm(layers=0, rounds=3):
+    times = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder:
+            caches = {"DOWNHILL_CACHE_DIR": folder, f"{symbolic.NAME.upper()}_FLAGS": f"base_compiledir={folder}"}
+            command = [sys.executable, __file__, "first-epoch", str(layers)]
+            times.append([float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)])
+    return np.median(times, axis=0)
+
+
+def first_epoch_of_jax(contender):
+    """Its imports, its start and its optimizer's state are not counted."""
+    command = [os.environ["JAX_PYTHON"], Path(__file__).with_name("contenders.py"), contender]
+    request = json.dumps({"workload": "small", "epochs": 1, "in_order": False})
+    return json.loads(subprocess.check_output(command, input=request, text=True))["seconds"]
 
 
 def start_up():
-    times = []
-    for _ in range(3):
-        with tempfile.TemporaryDirectory() as folder:
-            caches = {"DOWNHILL_CACHE_DIR": folder, f"{symbolic.NAME.upper()}_FLAGS": f"base_compiledir={folder}"}
-            command = [sys.executable, __file__, "first-epoch"]
-            times.append([float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)])
-    cold, warm = np.median(times, axis=0)
+    """``JAX_PYTHON`` names an interpreter with JAX and optax, to compare with."""
+    cold, warm = cold_and_warm()
     yield "From a built loss to the first epoch, with empty caches", f"{cold:.2f} s"
     yield "The same in a new process after that", f"{warm:.2f} s"
+    for contender in ("jax-jit", "jax-scan") if "JAX_PYTHON" in os.environ else ():
+        taken = statistics.median(first_epoch_of_jax(contender) for _ in range(3))
+        yield f"The first epoch of JAX with `{contender[4:]}`", f"{taken:.2f} s"
+
+
+def depth():
+    shallow, deep = cold_and_warm(30), cold_and_warm(300, rounds=1)
+    for caches, few, many in zip(("empty caches", "a warm cache"), shallow, deep):
+        yield (
+            f"The first epoch of 30 and of 300 layers, with {caches}",
+            f"{few:.2f} and {many:.1f} s, {many / few:.1f}x",
+        )
 
 
 def another_run():
@@ -143,11 +181,11 @@ def uncovered(epochs=100):
     yield "Time on the graph engine, against a plain `function` loop", f"{ours / theirs:.2f}x"
 
 
-MEASURES = {each.__name__: each for each in (start_up, another_run, python_overhead, memory, options, uncovered)}
+MEASURES = {each.__name__: each for each in (start_up, depth, another_run, python_overhead, memory, options, uncovered)}
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["first-epoch"]:
-        print(first_epoch())
+    if sys.argv[1:2] == ["first-epoch"]:
+        print(first_epoch(int(sys.argv[2])))
     else:
         print(f"\n| Measure | {symbolic.NAME} |\n|---|---|")
         for name in sys.argv[1:] or MEASURES:

@@ -130,7 +130,8 @@ def main():
     for each in contenders.values():
         each.process.communicate()
     for name, script in [] if arguments.workloads else OTHER_MEASURES:
-        subprocess.run([python_for(name, arguments), HERE / script], env=ENVIRONMENT, check=True)
+        environment = ENVIRONMENT | {"JAX_PYTHON": str(python_for("peers", arguments))}
+        subprocess.run([python_for(name, arguments), HERE / script], env=environment, check=True)
 
 
 if __name__ == "__main__":
