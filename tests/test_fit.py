@@ -301,8 +301,9 @@ def test_a_pymc_model_that_identifies_only_a_sum():
 @only_pytensor
 def test_a_pymc_mode_at_the_end_of_a_range_leaves_the_other_errors():
     pm, named = pytest.importorskip("pymc"), pytest.importorskip("pymc.dims")
-    with pm.Model() as model:
-        pm.Normal("y", named.Flat("level").values + pm.HalfFlat("slope") * TIMES, 2, observed=SEEN)
+    with pm.Model(coords={"row": range(40)}) as model:
+        mean = named.Flat("level") + named.HalfFlat("slope") * named.Data("times", TIMES, dims=("row",))
+        named.Normal("y", mean, 2, observed=named.as_xtensor(SEEN, dims=("row",)))
     fit = downhill.fit(model)
     assert fit.converged and fit.reasons == {"slope": "it has run off to the end of its range"}
     assert (fit.params["level"], fit.stderr["level"]) == pytest.approx((SEEN.mean(), 2 / np.sqrt(40)))

@@ -14,7 +14,7 @@ from ..solvers.result import Fit, by_label
 from ..solvers.uncertainty import Spread, marked
 from ..solvers.weights import Weights
 from ..symbolic import graphs
-from ..symbolic.library import Mode, Variable, function, is_float, module, shared, tensor
+from ..symbolic.library import Constant, Mode, Variable, config, function, is_float, module, producer, shared, tensor
 from ..symbolic.rewriting import without_stack_traces
 from ..symbolic.tangents import moved_by
 
@@ -28,10 +28,10 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
         )
     if not model.free_RVs:
         raise ValueError("the model has no free variables to fit")
-    if isinstance(starts, (list, tuple)):
-        starts = [_initial_point(model, each) for each in starts]
     named = [*model.free_RVs, *model.deterministics]
-    with without_stack_traces():
+    with without_stack_traces(), config.change_flags(cxx=""):  # Or PyMC compiles C for seconds, to run it once.
+        if isinstance(starts, (list, tuple)):
+            starts = [_initial_point(model, each) for each in starts]
         params, (density, *outputs) = _over_params(
             model, [model.logp(jacobian=False), *model.replace_rvs_by_values(named)]
         )
@@ -75,12 +75,19 @@ def _over_params(model: Any, outputs: list[Variable]) -> tuple[list[Variable], l
     if "pymc.dims" in sys.modules:  # Ops on named axes have no gradients until they are rewritten.
         outputs = graphs.rebuild([getattr(each, "values", each) for each in outputs], stand_ins)
         outputs = module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
-        return params, graphs.rebuild(outputs, {}, _without_check)
+        outputs, stand_ins = graphs.rebuild(outputs, {}, _as_plain_data), {}
     return params, graphs.rebuild(outputs, stand_ins, _without_check)
 
 
 def _with_axes_of(value: Variable, param: Variable) -> Variable:
     return module("xtensor").as_xtensor(param, dims=value.type.dims) if hasattr(value.type, "dims") else param
+
+
+def _as_plain_data(variable: Variable) -> Variable:
+    source = variable.owner.inputs[0] if producer(variable) == "TensorFromXTensor" else variable
+    if source.owner is not None:
+        return variable
+    return tensor.constant(source.data if isinstance(source, Constant) else source.get_value())
 
 
 def _initial_point(model: Any, given: Any) -> dict[str, np.ndarray]:
