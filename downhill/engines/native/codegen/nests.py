@@ -122,7 +122,8 @@ class _NestEmitter:
                 self._merge(each, total)
 
     def _each_column(self) -> Iterator[Value]:
-        for self.vector, (start, self.mask) in enumerate(self.columns):
+        for vector, (start, mask) in enumerate(self.columns):
+            self.vector, self.mask = vector, mask
             yield self.frame.number(start)
         self.mask = None
 
