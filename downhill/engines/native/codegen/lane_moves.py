@@ -48,6 +48,19 @@ def _shuffled(value: Value, picks: Sequence[int | None]) -> Value:
     return value.shuffle([value.lanes if pick is None else pick for pick in picks], anything)
 
 
+def interleaved(vectors: list[Value], rounds: int) -> list[Value]:
+    """Each round interleaves the first half of all the lanes with the second. That transposes ``2 ** rounds`` rows."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
+    low = [side + lane for lane in range(lanes // 2) for side in (0, lanes if half else lanes // 2)]
+    for _ in range(rounds):
+        vectors = [
+            vectors[row].shuffle([pick + shift for pick in low], vectors[row + half])
+            for row in range(half)
+            for shift in (0, lanes // 2)
+        ] or [vectors[0].shuffle(low)]
+    return vectors
+
+
 def _mask(code: Routine, run: Run) -> Value:
     return code.number([lane in run.used for lane in range(run.width)], "bool")
 
@@ -74,20 +87,14 @@ def store_sums(code: Routine, buffer: Buffer, at: int, offsets: Offsets, value: 
     for lane, offset in enumerate(offsets):
         if offset is not None:
             lanes_at.setdefault(offset, []).append(lane)
+    # Sums stay in their lanes. Packed, they would become horizontal additions, which half the registers lack.
     while (terms := max(map(len, lanes_at.values()))) > 1:
         half = -(-terms // 2)
-        pairs = [
-            (offset, [*lanes[i::half], value.lanes][:2]) for i in range(half) for offset, lanes in lanes_at.items()
-        ]
-        pairs = [(offset, pair) for offset, pair in pairs if len(pair) == 2]
-        idle, zeros = (
-            [value.lanes] * (power_of_two(len(pairs)) - len(pairs)),
-            code.number([0] * value.lanes, value.dtype),
-        )
-        left, right = (value.shuffle([*(pair[side] for _, pair in pairs), *idle], zeros) for side in (0, 1))
-        value, lanes_at = left + right, {}
-        for lane, (offset, _) in enumerate(pairs):
-            lanes_at.setdefault(offset, []).append(lane)
+        partners = {lane: other for lanes in lanes_at.values() for lane, other in zip(lanes, lanes[half:])}
+        lanes_at = {offset: lanes[:half] for offset, lanes in lanes_at.items()}
+        total = value + _shuffled(value, [partners.get(lane) for lane in range(value.lanes)])
+        alone = {lane for lanes in lanes_at.values() for lane in lanes} - partners.keys()
+        value = total.shuffle([lane + value.lanes * (lane in alone) for lane in range(value.lanes)], value)
     for run in runs_of(offsets):
         picks = [lanes_at[run.start + lane][0] if lane in run.used else None for lane in range(run.width)]
         part = value if picks == list(range(value.lanes)) else _shuffled(value, picks)

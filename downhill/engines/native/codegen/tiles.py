@@ -10,6 +10,7 @@ import numpy as np
 
 from ....compiler.plan.kernels import Tiles
 from .frame import Buffer, Frame, Variable, emit_code
+from .lane_moves import interleaved
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
@@ -23,19 +24,6 @@ def _emit(code: Tiles, frame: Frame) -> None:
 
 def _at_most(value: Value, limit: Any) -> Value:
     return (value < limit).select(value, limit)
-
-
-def _transposed(rows: list[Value]) -> list[Value]:
-    """A square of vectors, by interleaving its halves once for each bit of its side."""
-    lanes, half = len(rows), len(rows) // 2
-    low = [side + lane for lane in range(half) for side in (0, lanes)]
-    for _ in range(lanes.bit_length() - 1):
-        rows = [
-            rows[row].shuffle([pick + shift for pick in low], rows[row + half])
-            for row in range(half)
-            for shift in (0, half)
-        ]
-    return rows
 
 
 class _TileEmitter:
@@ -114,7 +102,7 @@ class _TileEmitter:
                 square = [
                     source.load(_at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)
                 ]
-                for i, line in enumerate(_transposed(square)):
+                for i, line in enumerate(interleaved(square, lanes.bit_length() - 1)):
                     packed.store((k + i) * self.width + column, line)
             return packed
         with frame.loop(0, depth) as k:
