@@ -12,6 +12,7 @@ from .graphs import constant_scalar, rebuild, walk
 from .indices import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 from .inner import graph_of
 from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, producer, shared, tensor
+from .window_forms import FORMS, restated_result
 
 _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
 
@@ -122,4 +123,6 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "Sum": _total,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
     **({"FloorDivide": _floor_division, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
+    # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
+    **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }

@@ -4,8 +4,9 @@ import operator
 
 import numpy as np
 
-from ...symbolic.library import Apply
-from .lowering import Array, Lowered, Lowering, rule
+from ...symbolic.library import Apply, op_name
+from ...symbolic.window_forms import FORMS
+from .lowering import RULES, Array, Lowered, Lowering, rule
 
 UNCHANGED = (
     "ConsiderConstant", "CpuContiguous", "DeepCopyOp", "DisconnectedGrad", "GradClip", "GradScale", "OutputGuard",
@@ -20,6 +21,8 @@ def _unchanged(low: Lowering, node: Apply, x: Array) -> Lowered:
 
 @rule("OpFromGraph")
 def _inline(low: Lowering, node: Apply, *args: Array) -> Lowered:
+    if (name := op_name(node.op)) in FORMS:
+        return RULES[name](low, node, *args)
     return low.inner(node.op.inner_inputs, args).graph(node.op.inner_outputs)
 
 
