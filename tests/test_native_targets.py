@@ -49,7 +49,7 @@ LOSSES = {
     "sparse rows": lambda: (module("sparse").structured_dot(SPARSE, weights(20, 3, dtype="float64")) ** 2).sum(),
     "a recurrence": lambda: recurrence(X, weights(20)).sum(),
     "orders and calls": lambda: orders(X[:, 0] * weights(dtype="float64")),
-    "a convolution": lambda: pool_2d(conv2d(X.reshape((-1, 1, 4, 5)), weights(2, 1, 2, 2)), (2, 2), True).sum(),
+    "a convolution": lambda: pool_2d(conv2d(X.reshape((-1, 1, 4, 5)), weights(130, 1, 2, 2)), (2, 2), True).sum(),
 }
 
 

@@ -12,15 +12,28 @@ Border = str | tuple[tuple[int, int], ...]
 
 
 class _Correlation(ArrayOp):
-    """Images are (batch, channels, ...), and filters (output channels, channels of one group, ...)."""
+    """Images are (batch, channels, ...), and filters (output channels, channels of one group, ...).
 
-    __props__ = ("strides", "dilations", "border", "groups")
+    ``flips`` reverses the places of the filters. ``outputs_last`` changes no value: it says that the filters are a
+    view of an array (..., channels, output channels), which is then the best layout for their gradient too.
+    """
+
+    __props__ = ("strides", "dilations", "border", "groups", "flips", "outputs_last")
     arrays = 2
     is_bilinear = True
 
-    def __init__(self, strides: tuple[int, ...], dilations: tuple[int, ...], border: Border, groups: int) -> None:
+    def __init__(
+        self,
+        strides: tuple[int, ...],
+        dilations: tuple[int, ...],
+        border: Border,
+        groups: int,
+        flips: bool = False,
+        outputs_last: bool = False,
+    ) -> None:
         self.strides, self.dilations, self.border, self.groups = strides, dilations, border, groups
-        self.ndim = len(strides)
+        self.flips, self.outputs_last, self.ndim = flips, outputs_last, len(strides)
+        self.tap_order = (slice(None),) * 2 + (slice(None, None, -1 if flips else 1),) * self.ndim
 
     def sliding(self, window: Sequence[Any]) -> Sliding:
         reaches = [(size - 1) * dilation for size, dilation in zip(window, self.dilations)]
@@ -35,7 +48,7 @@ class _Correlation(ArrayOp):
             )
 
     def _relative(self, kind: type["_Correlation"], *inputs: Any) -> Variable:
-        return kind(self.strides, self.dilations, self.border, self.groups)(*inputs)
+        return kind(*(getattr(self, name) for name in self.__props__))(*inputs)
 
     def _to_images(self, result: Variable, filters: Variable, images: Variable) -> Variable:
         return self._relative(CorrelateToImages, result, filters, *last_lengths(images, self.ndim))
@@ -64,7 +77,7 @@ class Correlate(_Correlation):
         images, filters = inputs
         self.check_channels(images.shape[1], filters.shape)
         windows = self.sliding(filters.shape[2:]).unfold(self._grouped(images, 1), filters.shape[2:])
-        result = self._contract("bgiXK,goiK->bgoX", windows, self._grouped(filters, 0))
+        result = self._contract("bgiXK,goiK->bgoX", windows, self._grouped(filters[self.tap_order], 0))
         return result.reshape(len(images), len(filters), *result.shape[3:])
 
     def gradients(self, gradient: Variable, *arrays: Variable) -> list[Variable]:
@@ -83,7 +96,9 @@ class CorrelateToImages(_Correlation):
         result, filters, *lengths = inputs
         if result.shape[1] != len(filters):
             raise ValueError(f"filters of shape {filters.shape} do not fit an input with {result.shape[1]} channels")
-        windows = self._contract("bgoX,goiK->bgiXK", self._grouped(result, 1), self._grouped(filters, 0))
+        windows = self._contract(
+            "bgoX,goiK->bgiXK", self._grouped(result, 1), self._grouped(filters[self.tap_order], 0)
+        )
         images = self.sliding(filters.shape[2:]).fold(windows, lengths)
         return images.reshape(len(result), filters.shape[1] * self.groups, *lengths)
 
@@ -101,7 +116,7 @@ class CorrelateToFilters(_Correlation):
         images, result, *window = inputs
         windows = self.sliding(window).unfold(self._grouped(images, 1), window)
         filters = self._contract("bgiXK,bgoX->goiK", windows, self._grouped(result, 1))
-        return filters.reshape(result.shape[1], -1, *window)
+        return filters.reshape(result.shape[1], -1, *window)[self.tap_order]
 
     def gradients(self, gradient: Variable, *arrays: Variable) -> list[Variable]:
         images, result = arrays
@@ -135,11 +150,9 @@ def apply_convolution(
         whole_numbers("filter_dilation", dilations, ndim, 1),
         _border(border_mode, ndim),
         whole_numbers("num_groups", [groups], 1, 1)[0],
+        bool(flip),
     )
-    if not flip:
-        return op(x, filters, *lengths)
-    flipped = (slice(None),) * 2 + (slice(None, None, -1),) * ndim
-    return op(x, filters, *lengths)[flipped] if kind is CorrelateToFilters else op(x, filters[flipped], *lengths)
+    return op(x, filters, *lengths)
 
 
 def conv2d(

@@ -113,7 +113,7 @@ def _channels_last(x: Variable) -> Variable:
 
 
 def _layer(kind: Any, op: Any, *inputs: Variable) -> Variable:
-    return kind(tuple(op.stride), tuple(op.dilation), _sliding(op).padding, 1)(*inputs)
+    return kind(tuple(op.stride), tuple(op.dilation), _sliding(op).padding, 1, outputs_last=True)(*inputs)
 
 
 def _our_filters(filters: Variable) -> Variable:

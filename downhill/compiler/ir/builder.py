@@ -29,6 +29,7 @@ from .nodes import (
     dense_strides,
 )
 from .sizes import Dim, Shape, Size, Sizes, Symbol, count, fixed, is_rows, now, steps_in, typical
+from .transposition import Transposition, for_transposition
 
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16
@@ -159,7 +160,24 @@ class Builder:
         """``x`` in memory and in C order."""
         if not isinstance(x.base, Virtual) and x.strides == dense_strides(x.shape):
             return x
-        return self.add(Map((x,), x.shape, x.dtype, Fn.COPY))
+        return self._transposed(x) or self.add(Map((x,), x.shape, x.dtype, Fn.COPY))
+
+    def _transposed(self, x: Node) -> Node | None:
+        """Images or filters in C order, by a kernel of their own, if a map would gather them. Loops keep their maps."""
+        if len(x.shape) < 3 or self.motion.open or not (found := for_transposition(x)):
+            return None
+        source = self.add(found[0])
+        copy = self.add(Transposition((source,), source.shape, x.dtype, found[1]))
+        return self.view(copy, x.shape, 0, dense_strides(x.shape))
+
+    def _in_line(self, x: Node) -> Node:
+        """An argument of a map, with consecutive elements along its last axis if that is worth a copy."""
+        if len(x.shape) < 3 or x.strides[-1] in (0, 1):
+            return x
+        axes = [axis for axis, stride in enumerate(x.strides) if stride != 0]
+        copy = self._transposed(self.arrange(x, axes))
+        places = [axes.index(axis) if axis in axes else None for axis in range(len(x.shape))]
+        return x if copy is None else self.arrange(copy, places, x.shape)
 
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         shape = tuple(shape)
@@ -196,7 +214,7 @@ class Builder:
         if function is Fn.ADD and 0 in (numbers := [arg.number for arg in args]):
             return args[1 - numbers.index(0)]
         order = self.loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
-        inner = tuple(self.arrange(arg, order) for arg in args)
+        inner = tuple(self._in_line(self.arrange(arg, order)) for arg in args)
         result = self.add(Map(inner, inner[0].shape, dtype, function))
         return self.arrange(result, [order.index(a) if a in order else None for a in range(len(shape))], shape)
 

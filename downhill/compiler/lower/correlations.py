@@ -1,7 +1,7 @@
 """Convolution and its two gradients: one sum of products, with each of its three arrays as the result in turn.
 
-Results have their channels last in memory, where they fill vectors. Maps follow memory, so the next layer finds
-them there.
+Results have their channels last in memory, where they fill vectors, unless they are few. Maps follow memory, so the
+next layer finds them there.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed, now, typical
 from .lowering import Array, Lowered, Lowering, rule
+from .selecting import read
 from .sliding import (
     contract,
     cropped,
@@ -101,6 +102,7 @@ def _in_panels(build: Builder, x: Node, axis: int) -> Node:
 @rule(key_of(Correlate))
 def _correlate(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (images, filters) = low.build, low.tensors(node, args)
+    filters = read(build, filters, node.op.tap_order)
     each = _Convolution(build, node, images.shape, filters.shape)
     source = each.images(padded(build, each.for_factors(images, each.outputs), each.sliding))
     is_planar = each.outputs * each.groups <= _FEW_CHANNELS
@@ -112,6 +114,7 @@ def _correlate(low: Lowering, node: Apply, *args: Array) -> Lowered:
 @rule(key_of(CorrelateToImages))
 def _to_images(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (result, filters), lengths = low.build, low.tensors(node, args[:2]), low.shape(args[2:])
+    filters = read(build, filters, node.op.tap_order)
     shape = [result.shape[0], filters.shape[1] * node.op.groups, *lengths]
     each = _Convolution(build, node, shape, filters.shape)
     each.require_result(result)
@@ -119,6 +122,8 @@ def _to_images(low: Lowering, node: Apply, *args: Array) -> Lowered:
     source = each.result(each.for_factors(result, each.inputs))
     loops = [*each.pixels[:-1], *each.taps, each.pixels[-1], _GROUP, _INPUT, _OUTPUT]
     images = each.with_weights(source, filters, each.images(whole), whole, loops, _INPUT)
+    if 1 < typical(shape[1]) <= _FEW_CHANNELS:
+        images = laid_out(build, images, range(len(shape)))
     return cropped(build, images, each.sliding, lengths)
 
 
@@ -130,7 +135,9 @@ def _to_filters(low: Lowering, node: Apply, *args: Array) -> Lowered:
     each.require_result(result)
     taps = list(range(2, len(shape)))
     is_few = each.outputs * each.groups <= _FEW_CHANNELS
-    whole = places(build, shape, [0, *taps, 1] if is_few else [*taps, 1, 0])
+    whole = places(build, shape, [*taps, 1, 0] if node.op.outputs_last else [0, *taps, 1] if is_few else [1, *taps, 0])
     source = each.images(padded(build, each.for_factors(images, each.outputs), each.sliding))
     loops = [_BATCH, *each.pixels, _GROUP, _OUTPUT, *each.taps, _INPUT]
-    return contract(build, source, each.result(each.for_vectors(result)), each.filters(whole), whole, loops)
+    source = read(build, source, [*[slice(None)] * each.taps[0], *node.op.tap_order[2:]])
+    filters = contract(build, source, each.result(each.for_vectors(result)), each.filters(whole), whole, loops)
+    return filters if node.op.outputs_last else laid_out(build, filters, range(len(shape)))

@@ -1,5 +1,12 @@
 """From primitives to kernels, stages, blocks of rows and memory."""
 
-from . import callouts, contracting, element_rounds, repeats, sorts
+from . import callouts, contracting, element_rounds, repeats, sorts, transposing
 
-__all__ = ["callouts", "contracting", "element_rounds", "repeats", "sorts"]  # Importing a description registers it.
+__all__ = [
+    "callouts",
+    "contracting",
+    "element_rounds",
+    "repeats",
+    "sorts",
+    "transposing",
+]  # Importing a description registers it.

@@ -15,7 +15,7 @@ def _correlate(op: Any, images: Any, filters: Any) -> Any:
     op.check_channels(images.shape[1], filters.shape)
     sliding = op.sliding(filters.shape[2:])
     sliding.require_fit(images.shape[2:], filters.shape[2:])
-    padding = list(sliding.padding)
+    filters, padding = filters[op.tap_order], list(sliding.padding)
     is_dense_5_by_5 = (filters.shape[2:], op.strides, op.dilations) == ((5, 5), (1, 1), (1, 1))
     if is_dense_5_by_5 and filters.dtype == "float32" and jax.default_matmul_precision.value == "highest":
         # For this shape cuDNN may choose a Winograd transform that keeps three digits. A column of zeros rules it out.

@@ -1,7 +1,7 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
-from . import callbacks, converging, inlining, nests, orders, product_sums, row_access, sparse, tiles
+from . import callbacks, converging, inlining, nests, orders, product_sums, rectangles, row_access, sparse, tiles
 from .frame import Frame, emit_code
 from .target import Target
 
@@ -13,6 +13,7 @@ __all__ = [
     "nests",
     "orders",
     "product_sums",
+    "rectangles",
     "row_access",
     "sparse",
     "tiles",

@@ -153,9 +153,9 @@ class _Search:
 
     def is_window(self, axis: int) -> bool:
         """Whether steps along it and along an axis that is not summed reach the same element of the first factor."""
-        ours = self.strides[axis][0]
+        ours = abs(self.strides[axis][0])
         return any(
-            ours * i == theirs * j != 0
+            ours * i == abs(theirs) * j != 0
             for other, (theirs, _, pitch) in self.strides.items()
             for i, j in ((1, 1), (1, 2), (2, 1))
             if pitch and i < self.lengths[axis] and j < self.lengths[other]

@@ -1,0 +1,37 @@
+"""Describes a transposition as a kernel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir.nodes import Output
+from ..ir.sizes import count
+from ..ir.transposition import Transposition
+from .kernels import Access, Code, Kernel, Length, Parameters, Ref
+from .wholes import describe_whole
+
+
+@dataclass(frozen=True)
+class Rectangles(Code):
+    """A copy in rectangles that span ``axis``, along which the source is consecutive, and the last axis."""
+
+    dtype: str
+    inner: tuple[Length, ...]  # The lengths after the first.
+    source: Ref
+    target: Ref
+    axis: int
+
+    def lines(self) -> Iterator[str]:
+        yield f"b1[first:end] = b0[first:end]  # {self.dtype} {self.inner}, from strides {self.source.strides}"
+
+
+@describe_whole.register(Transposition)
+def _transposition(node: Transposition, outputs: Sequence[Output]) -> Kernel:
+    (source,), shape, arguments = node.args, node.shape, Parameters()
+    name = arguments.length
+    refs = [Ref(i, name(each.offset), tuple(map(name, each.strides))) for i, each in enumerate((source, node))]
+    code = Rectangles(node.dtype, tuple(map(name, shape[1:])), refs[0], refs[1], node.axis)
+    accesses = [Access(source.base, source.offset, source.strides, shape), Access(node, 0, node.strides, shape, True)]
+    cost = count(shape) * 4 * np.dtype(node.dtype).itemsize
+    return Kernel(code, shape, [source.base, node], accesses, arguments.sizes, cost)
