@@ -10,7 +10,8 @@ from ..ir.functions import Fn
 from ..ir.nodes import Check, Node, Virtual
 from ..ir.sizes import size_of
 from ..refusals import Misfit, Uncovered
-from .lowering import Lowered, Lowering, Result, rule
+from .lowering import Deferred, Lowered, Lowering, Result, rule
+from .opaque import Opaque
 
 # These cannot fail and take little time, so a branch of nothing else is computed anyway and then chosen from.
 _HARMLESS = {"DimShuffle", "Elemwise", "SpecifyShape"}
@@ -33,7 +34,7 @@ def _if_else(low: Lowering, node: Apply) -> Lowered:
     build, half = low.build, len(node.outputs)
     branches = node.inputs[1 : 1 + half], node.inputs[1 + half :]
     (condition,) = low.graph(node.inputs[:1])
-    if isinstance(condition, Node):
+    if isinstance(condition := low.settled(condition), Node):
         condition = build.reshape(build.cast(condition, "bool"), ())
         checks = dict(build.checks)
         try:
@@ -67,6 +68,8 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
 
     def inside(value: Result) -> Result:
         """The counter is always zero. Adding it makes whatever reads the value part of the body."""
+        if isinstance(value, (Deferred, Opaque)):
+            raise Uncovered("a branch of ifelse that reads a selection or an object")
         if not isinstance(value, Node) or isinstance(value.base, Virtual) or value.number is not None:
             return value
         return build.view(value.base, value.shape, value.offset + size_of(step), value.strides)

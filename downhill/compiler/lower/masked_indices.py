@@ -104,9 +104,12 @@ def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first:
     index = [*given, *[_ALL] * (len(shape) - len(given))]
     if any(map(_is_array, index)):
         return _by_selected(build, x, index)
-    if not isinstance(x, Selected) or index[x.axis] != _ALL or any(isinstance(each, Node) for each in index):
+    if not isinstance(x, Selected) or any(isinstance(each, Node) for each in index):
         return None
-    return _Dense(x.values, index, x.mask, sum(isinstance(each, slice) for each in index[: x.axis]))
+    if index[x.axis] not in (_ALL, slice(None, None, -1)):
+        return None
+    mask = read(build, x.mask, [index[x.axis]])
+    return _Dense(x.values, index, mask, sum(isinstance(each, slice) for each in index[: x.axis]))
 
 
 @shortcut("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", is_first=True)

@@ -45,13 +45,15 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
     return [x.like(each) for each in _dense(low, node, args)]
 
 
-@shortcut("All", "Any", "CAReduce", "Max", "Min", "Prod", "Sum", "Argmax", "MaxAndArgmax")
+@shortcut("All", "Any", "CAReduce", "Max", "Min", "Prod", "ProdWithoutZeros", "Sum", "Argmax", "MaxAndArgmax")
 def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
     build, kind, axes = low.build, kind_of(node.op), axes_of(node.op.axis, x.values)
     if x.axis not in axes:
         return [x.like(each, x.axis - sum(axis < x.axis for axis in axes)) for each in _dense(low, node, [x])]
+    if kind == "ProdWithoutZeros":
+        return _dense(low, node, [x.over(build, 0)])
     function = Fn.MAXIMUM if kind == "MaxAndArgmax" else OF_SCALAR_OP.get(op_name(getattr(node.op, "scalar_op", None)))
     if function is None or function.traits.identity is None:
         return None
@@ -141,6 +143,14 @@ def _join(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if x is None or axis == x.axis or not all(isinstance(each, Selected) for each in args[first:]):
         return None
     return x.like(*_dense(low, node, args))
+
+
+@shortcut("Split")
+def _split(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
+    if not isinstance(x, Selected):
+        return None
+    axis = node.op.axis if hasattr(node.op, "axis") else low.axis(args[0], len(x.values.shape))
+    return None if axis == x.axis else [x.like(each) for each in _dense(low, node, [x, *args])]
 
 
 @shortcut("Alloc", "BroadcastTo")
