@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import image_layers
 import numpy as np
+import order_models
 import table_models
 import workloads
 from loop_models import last_of_lstm
@@ -39,6 +40,7 @@ def symbolic_model(work, static_shapes=False):
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
         **image_layers.of_downhill(),
+        **order_models.of_downhill(),
         **table_models.of_downhill(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
@@ -92,7 +94,8 @@ def with_downhill(work, through_iterate=False, **choice):
                 loss, work.data, None, params, inputs, work.algo, batch_size=work.batch, max_updates=epochs, **options
             )
         seconds = perf_counter() - started
-        checker._model = checker._model or checker._new_model(options)  # So that it evaluates on the same engine.
+        if checker._model is None:  # So that it evaluates on the same engine.
+            checker.minimize(batches_of(work)[:1], max_updates=0, **options)
         assert checker.engine in (None, choice.get("engine", "native"))
         return seconds, checker.f_eval(*batches_of(work)[0])[0]
 
@@ -168,6 +171,7 @@ def with_jax(work, scan, unroll=1):
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
         **image_layers.of_jax(),
+        **order_models.of_peer(jnp, jnp.sort, jnp.take_along_axis),
         **table_models.by_indexing(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
@@ -251,6 +255,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
     xp = SimpleNamespace(
         **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
         **image_layers.of_torch(),
+        **order_models.of_peer(torch, lambda x, axis: x.sort(axis).values, torch.take_along_dim),
         **table_models.of_torch(),
         lstm=fused_lstm,
         recur=recur,

@@ -1,4 +1,4 @@
-"""Measures what a run costs besides its updates: start-up, Python, memory, options, and the graph engine."""
+"""Measures what a run costs besides its updates: start-up, Python, memory, options, and called ops."""
 
 import functools
 import json
@@ -18,6 +18,7 @@ from contenders import batches_of, symbolic_model
 import downhill
 from downhill import schedules, symbolic
 from downhill.symbolic import tensor as T
+from downhill.symbolic.library import module
 
 QUIET = {"validate_every": 10**9, "verbose": 0}
 
@@ -163,25 +164,43 @@ def options():
             yield f"Time of `adam` on the native engine with {label}", f"{changed / plain:.2f}x"
 
 
-def uncovered(epochs=100):
-    """A sort keeps this loss off the native engine."""
+def called_op(epochs=100):
+    """One op of the user's, which is ``tanh`` in NumPy, stands in a model that is otherwise native."""
     work = workloads.ALL["small"]()
     loss, params, inputs, _ = symbolic_model(work)
-    loss += T.sort(params[1])[-1]
-    optimizer = downhill.build("adam", loss)
-    step, batches = symbolic.function(inputs, loss, updates=optimizer.get_updates()), batches_of(work)
+
+    class Squash(module("graph.op").Op):
+        itypes = otypes = (params[1].type,)
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = np.tanh(inputs[0])
+
+        def infer_shape(self, *args):
+            return args[-1]
+
+    def optimizer_with(squash):
+        return downhill.build("adam", loss, monitors={"squashed": squash(params[1]).sum()})
+
+    native, calling = optimizer_with(T.tanh), optimizer_with(Squash())
+    step = symbolic.function(inputs, [loss, Squash()(params[1]).sum()], updates=calling.get_updates())
+
+    batches = batches_of(work)
 
     def plain():
         for _ in range(epochs):
             for batch in batches:
                 step(*batch)
 
-    ours, theirs = medians(lambda: optimizer.minimize(work.data, max_updates=epochs, **QUIET), plain)
-    assert optimizer.engine == "graph"
-    yield "Time on the graph engine, against a plain `function` loop", f"{ours / theirs:.2f}x"
+    runs = [functools.partial(each.minimize, work.data, max_updates=epochs, **QUIET) for each in (native, calling)]
+    without, ours, theirs = medians(*runs, plain)
+    yield (
+        "Time that one called op adds to an update",
+        f"{1e6 * (ours - without) / (epochs * work.updates_per_epoch):.1f} µs",
+    )
+    yield "Time with that op, against a plain `function` loop", f"{ours / theirs:.2f}x"
 
 
-MEASURES = {each.__name__: each for each in (start_up, depth, another_run, python_overhead, memory, options, uncovered)}
+MEASURES = {each.__name__: each for each in (start_up, depth, another_run, python_overhead, memory, options, called_op)}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["first-epoch"]:

@@ -3,6 +3,7 @@
 import numpy as np
 from image_models import IMAGES
 from loop_models import LOOPS
+from order_models import SORTS
 from parts import Draw, Workload, network
 from table_models import TABLE_SIZES, TABLES
 
@@ -192,5 +193,5 @@ ON_GPU = {
     "lenet": IMAGES["lenet"],
     "10m-rows": many_rows,
 }
-FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES, "tables": TABLES}
+FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES, "tables": TABLES, "sorts": SORTS}
 ALL = ON_GPU | TABLE_SIZES | {name: make for family in FAMILIES.values() for name, make in family.items()}
