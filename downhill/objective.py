@@ -10,6 +10,7 @@ import numpy as np
 from .interop import Conventions, conventions_of
 from .symbolic import blame, graphs, pitfalls, streams
 from .symbolic.careful import careful_gradients
+from .symbolic.depth import deeply, refuse_depth
 from .symbolic.kept import implied_updates, kept_with, leaves_of
 from .symbolic.library import (
     AnyVariable,
@@ -174,7 +175,8 @@ class Prepared:
         self.is_careful = careful
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
-        rebuilt = graphs.rebuild([*outputs, *updates.values()], shaped, stabilize)
+        results = [*outputs, *updates.values()]
+        rebuilt = deeply(results, lambda: graphs.rebuild(results, shaped, stabilize))
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)
@@ -193,7 +195,7 @@ class Prepared:
 
     def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
         """The gradients of an expression that is built on this loss, as careful as its own."""
-        gradients = grad(cost, list(params), disconnected_inputs="ignore", **options)
+        gradients = deeply([cost], lambda: grad(cost, list(params), disconnected_inputs="ignore", **options))
         return careful_gradients(gradients, cost) if self.is_careful else gradients
 
 
@@ -201,6 +203,7 @@ def check_loss(loss: Any, argument: str) -> Variable:
     if not isinstance(loss, AnyVariable):
         refuse_other_library(loss, argument)
         raise TypeError(f"{argument} must be a symbolic expression, not {type(loss).__name__}")
+    refuse_depth(leaves_of(loss).depth, argument)
     for leaf in leaves_of(loss).shared:
         if getattr(leaf.type, "dtype", "").startswith("complex"):
             raise TypeError(f"{argument} uses the complex parameter {leaf}; train its two real parts instead")

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .careful import careful_gradients
+from .depth import deeply
 from .graphs import walk
 from .library import (
     Apply,
@@ -43,9 +44,8 @@ def _is_dense(variable: Variable) -> bool:
 
 
 def _computed(outputs: Sequence[Variable], batch: Values) -> list[np.ndarray]:
-    interpreted = undeprecated(function)(
-        list(batch), list(outputs), mode=Mode("py", None), no_default_updates=True, on_unused_input="ignore"
-    )
+    options = {"mode": Mode("py", None), "no_default_updates": True, "on_unused_input": "ignore"}
+    interpreted = deeply(outputs, lambda: undeprecated(function)(list(batch), list(outputs), **options))
     with np.errstate(all="ignore"):
         return [np.asarray(each) for each in interpreted(*batch.values())]
 
@@ -91,7 +91,7 @@ def _blame_gradient(
 ) -> str | None:
     """Follows gradients that are not finite from the parameters towards the loss, to the last that is finite."""
     floats = [each for each in values if is_float(each) and (each.owner or each in params)]
-    symbolic = grad(loss, floats, disconnected_inputs="ignore", null_gradients="return")
+    symbolic = deeply([loss], lambda: grad(loss, floats, disconnected_inputs="ignore", null_gradients="return"))
     defined = {each: gradient for each, gradient in zip(floats, symbolic) if _is_dense(gradient)}
     gradients = dict(zip(defined, _computed(careful_gradients(list(defined.values()), loss), batch)))
     bad = {each for each, gradient in gradients.items() if not np.isfinite(gradient).all()}

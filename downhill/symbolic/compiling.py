@@ -5,13 +5,15 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..locks import compile_lock
+from .depth import deeply
 from .library import IS_AESARA, config, function, module
 from .rewriting import with_sound_rewrites
 
 
 def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
     def attempt(excluded: Sequence[str]) -> Any:
-        return function(inputs, outputs, updates=updates, mode=mode.excluding(*excluded), on_unused_input="ignore")
+        options = {"updates": updates, "mode": mode.excluding(*excluded), "on_unused_input": "ignore"}
+        return deeply([*outputs, *(value for _, value in updates)], lambda: function(inputs, outputs, **options))
 
     with compile_lock, _loadable_batched_dot():
         return with_sound_rewrites(attempt)

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from . import graphs, streams
+from .depth import depth_of
 from .library import Variable, is_random
 
 _MOST_KEPT = 8
@@ -26,17 +27,20 @@ def kept_with(loss: Variable, shelf: str = "downhill") -> dict[Any, Any]:
 
 
 class Leaves(NamedTuple):
-    """Each in order of creation."""
+    """Each kind in order of creation, and the longest chain of operations from one of them."""
 
     inputs: tuple[Variable, ...]
     shared: tuple[Variable, ...]
+    depth: int
 
 
 def leaves_of(loss: Variable, *others: Variable) -> Leaves:
     kept = kept_with(loss, "downhill_leaves")
     if (found := kept.get(key := (loss, *others))) is None:
-        leaves = graphs.walk(key)[0]
-        found = kept[key] = Leaves(tuple(graphs.free_inputs(leaves)), tuple(graphs.shared_leaves(leaves)))
+        leaves, nodes = graphs.walk(key)
+        found = kept[key] = Leaves(
+            tuple(graphs.free_inputs(leaves)), tuple(graphs.shared_leaves(leaves)), depth_of(nodes)
+        )
     return found
 
 
