@@ -1,5 +1,6 @@
 """Graphs that are deeper than Python's limit on recursion."""
 
+import inspect
 import sys
 
 import numpy as np
@@ -11,7 +12,18 @@ from downhill.symbolic import depth
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode
 
-LAYERS = 400
+LAYERS = 100
+
+
+@pytest.fixture(autouse=True)
+def low_limit():
+    """So that small graphs are deep enough. What a run imports must be there before."""
+    for options in (NATIVE, GRAPH):
+        downhill.minimize(param(1) ** 2, max_updates=1, **options)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(len(inspect.stack(0)) + 200)
+    yield
+    sys.setrecursionlimit(limit)
 
 
 def chain(start, layers=LAYERS):
@@ -43,13 +55,11 @@ def test_the_cause_of_nan_is_found_in_a_deep_loss():
         downhill.minimize(chain(T.log(param(-1))), **NATIVE)
 
 
-@pytest.mark.parametrize(
-    "step", [lambda h: h[::-1], lambda h: h + 1, lambda h: h * 2 / 2]
-)
+@pytest.mark.parametrize("step", [lambda h: h[::-1], lambda h: h + 1, lambda h: h * 2 / 2])
 def test_long_chains_of_one_kind(step):
     x, w = T.dvector("x"), param(0, "w")
     h, expected = T.exp(w * x), np.ones(3)
-    for _ in range(1100):
+    for _ in range(220):
         h, expected = step(h), step(expected)
     _, valid = downhill.minimize(T.log(h).sum(), np.ones(6), batch_size=3, max_updates=0, **NATIVE)
     assert valid["loss"] == pytest.approx(np.log(expected).sum())

@@ -1,5 +1,6 @@
 """Lays out one update for known shapes: blocks, threads and memory."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -95,6 +96,10 @@ def _pack(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int],
     return offsets, total
 
 
+def _partials(stage: Stage) -> dict[Node, Fn]:
+    return {buffer: merge for each in stage.kernels for buffer, merge in each.writes.items() if merge}
+
+
 class _Planner:
     def __init__(self, stages: Sequence[Stage], value: Binding, threads: int, kept: Sequence[Node]) -> None:
         self.stages, self.value, self.kept = stages, value, kept
@@ -102,6 +107,10 @@ class _Planner:
         for number, stage in enumerate(stages):
             for buffer in dict.fromkeys(buffer for each in stage.kernels for buffer in each.by_block):
                 self.stages_of.setdefault(buffer, []).append(number)
+        self._read_across = {
+            buffer for stage in stages for each in stage.kernels for buffer, fits in each.by_block.items() if not fits
+        }
+        self.partials = functools.cache(_partials)
         self.cuts = [self._cut(stage, threads) for stage in stages]
         # For each buffer: its offset, and how far that moves with each unit and with each task.
         self.homes: dict[Node, tuple[int, int, int]] = {}
@@ -110,10 +119,6 @@ class _Planner:
 
     def bytes_of(self, buffer: Node) -> int:
         return math.prod(map(self.value, buffer.shape)) * np.dtype(buffer.dtype).itemsize
-
-    @staticmethod
-    def partials(stage: Stage) -> dict[Node, Fn]:
-        return {buffer: merge for each in stage.kernels for buffer, merge in each.writes.items() if merge}
 
     def _cut(self, stage: Stage, threads: int) -> tuple[int, int, int]:
         """The units in a block and in a task, and the number of tasks."""
@@ -143,10 +148,7 @@ class _Planner:
     def _is_passing(self, buffer: Node) -> bool:
         """Whether a buffer only carries blocks between the kernels of one stage."""
         numbers = self.stages_of[buffer]
-        kernels = self.stages[numbers[0]].kernels
-        return (
-            len(numbers) == 1 and buffer not in self.kept and all(each.by_block.get(buffer, True) for each in kernels)
-        )
+        return len(numbers) == 1 and buffer not in self.kept and buffer not in self._read_across
 
     def _place_lasting(self) -> int:
         lifetimes, pitches = {}, {}
