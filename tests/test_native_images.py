@@ -4,10 +4,11 @@ import os
 
 import numpy as np
 import pytest
-from support import assert_engines_agree
+from support import GRAPH, NATIVE, assert_engines_agree, by_library, by_native_engine, param, run_epochs, values_of
 from targets import RUNNABLE, generate_for
 
-from downhill.symbolic import grad, pool_2d, pool_3d
+import downhill
+from downhill.symbolic import conv2d, grad, pool_2d, pool_3d
 from downhill.symbolic import tensor as T
 from downhill.symbolic.convolution import Correlate, apply_convolution
 from downhill.symbolic.pooling import MODES
@@ -50,7 +51,7 @@ def random_convolution(rng, dtype):
 def test_random_convolution(seed, monkeypatch):
     generate_for(RUNNABLE[seed % len(RUNNABLE)], monkeypatch)
     result, givens = random_convolution(np.random.default_rng(seed), "float64" if seed % 2 else "float32")
-    assert_engines_agree(with_gradients(result, givens), givens, simplify=False)
+    assert_engines_agree(with_gradients(result, givens), givens)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -64,4 +65,63 @@ def test_random_pooling_with_ties(seed, monkeypatch):
     x = in_any_layout(rng, rng.integers(-4, 0, shape).astype("float64" if seed % 5 < 2 else "float32"), givens)
     mode = ("max", *MODES)[seed // 2 % 5]
     result = (pool_2d if ndim == 2 else pool_3d)(x, window, ignores_border, tuple(strides), tuple(margins), mode)
-    assert_engines_agree(with_gradients(result, givens), givens, simplify=False)
+    assert_engines_agree(with_gradients(result, givens), givens)
+
+
+def normal(dtype, *shapes):
+    rng = np.random.default_rng(0)
+    return {variable_for(value): value for value in (rng.normal(size=shape).astype(dtype) for shape in shapes)}
+
+
+@pytest.mark.parametrize(
+    ("images", "filters"),
+    [((3, 64, 4, 3), (128, 64, 3, 3)), ((2, 9, 70, 51), (21, 9, 2, 3)), ((45, 2, 13, 12), (5, 2, 3, 3))],
+    ids=["filters in panels", "images larger than the cache", "blocks and threads"],
+)
+def test_large_arrays(images, filters):
+    givens = normal("float64", images, filters)
+    assert_engines_agree(with_gradients(conv2d(*givens, border_mode="half"), givens), givens, threads=3)
+
+
+def test_second_derivatives():
+    givens = normal("float64", (3, 4, 9, 8), (6, 2, 3, 2))
+    result = conv2d(*givens, border_mode=1, subsample=(2, 1), num_groups=2)
+    _, *slopes = with_gradients(pool_2d(result, (2, 2), stride=(1, 2)), givens)
+    assert_engines_agree(grad(sum((each**2).sum() for each in slopes), list(givens)), givens)
+
+
+@pytest.mark.parametrize("target", RUNNABLE, ids=lambda target: f"{target.vector_bytes} bytes")
+def test_transpositions_are_exact(target, monkeypatch):
+    generate_for(target, monkeypatch)
+    givens = normal("float32", (5, 3, 37), (2, 21, 19), (90, 2, 3), (4, 45, 7)) | normal("float64", (3, 9, 23))
+    outputs = [x[:, :, ::step].transpose(0, 2, 1).flatten() for x in givens for step in (1, -1)]
+    expected = by_library(outputs, givens)
+    for ours, theirs in zip(by_native_engine(outputs, givens, [each.shape for each in expected]), expected):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+def network():
+    rng, x = np.random.default_rng(0), T.dtensor4("x")
+    params = [param(rng.normal(size=shape) / 4) for shape in [(5, 2, 3, 3), (5,), (3, 5, 1, 2)]]
+    hidden = T.tanh(conv2d(x, params[0], border_mode="half") + params[1][:, None, None])
+    return params, (conv2d(pool_2d(hidden, (2, 2), ignore_border=True), params[2]) ** 2).mean()
+
+
+def after_an_epoch(data, **options):
+    params, loss = network()
+    run_epochs(downhill.SGD(loss), 1, data, learning_rate=0.1, **options)
+    return values_of(params)
+
+
+def test_images_of_changing_sizes_share_their_kernels(compilations):
+    rng = np.random.default_rng(0)
+    batches = [[rng.normal(size=(3, 2, height, 2 * height + 5))] for height in (6, 8, 11, 14, 13, 22, 17)]
+    np.testing.assert_allclose(after_an_epoch(batches, **NATIVE), after_an_epoch(batches, **GRAPH), rtol=1e-11)
+    assert len(compilations) == 4  # For training and for validation: the first size, and all others.
+
+
+def test_stored_images_are_summed_block_by_block():
+    images = np.random.default_rng(0).normal(size=(23, 2, 7, 6))
+    stored = pytest.importorskip("dask.array").from_array(images, chunks=(5, -1, -1, -1))
+    found = after_an_epoch(stored, batch_size=0, **NATIVE)
+    np.testing.assert_allclose(found, after_an_epoch(images, batch_size=0, **GRAPH), rtol=1e-11)

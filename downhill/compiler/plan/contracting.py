@@ -9,7 +9,7 @@ import numpy as np
 from ..ir.contraction import Contraction
 from ..ir.functions import Fn
 from ..ir.nodes import Output
-from ..ir.sizes import Shape, count, typical
+from ..ir.sizes import Dim, Shape, count, typical
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .wholes import describe_whole
 
@@ -49,12 +49,12 @@ class ProductSums(Code):
 
 
 def _fills_once(node: Contraction) -> bool:
-    filled = 1
-    for pitch, length in sorted(zip(map(typical, node.pitches), map(typical, node.args[0].shape))):
+    filled: Dim = 1
+    for pitch, length in sorted(zip(node.pitches, node.args[0].shape), key=lambda pair: typical(pair[0])):
         if pitch not in (0, filled):
             return False
-        filled *= length if pitch else 1
-    return filled == typical(count(node.shape))
+        filled *= length if pitch != 0 else 1
+    return filled == count(node.shape)
 
 
 def _passes(node: Contraction) -> tuple[tuple[int, int], ...]:
