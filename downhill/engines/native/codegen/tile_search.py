@@ -144,11 +144,11 @@ class _Search:
             self.lengths[axis] = min(most, self.lengths[axis])
         self.varying = {number for number, axis in enumerate(code.axes) if not isinstance(axis.length, int)}
         self.varying |= {code.batch, *dict(code.passes)}
-        # The axes that a tile can span.
+        # The axes that a tile can span. Those before the batch keep apart what does not fit the cache together.
         self.strides = {
             number: strides
             for number, axis in enumerate(code.axes)
-            if len(strides := fixed_strides(axis)) == 3 and self.lengths[number] > 1
+            if len(strides := fixed_strides(axis)) == 3 and self.lengths[number] > 1 and number >= code.batch
         }
 
     def is_window(self, axis: int) -> bool:
