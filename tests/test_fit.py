@@ -131,6 +131,9 @@ NORMAL = {
     "mean": lambda r, s: -T.mean(-T.log(s) - (r / s) ** 2 / 2),
     "mean inside": lambda r, s: T.log(s) + (r**2).mean() / (2 * s**2),
     "over a number": lambda r, s: (2 * T.log(s) + (r / s) ** 2).sum() / 40 / 2,
+    "over twice the rows": lambda r, s: (2 * T.log(s) + (r / s) ** 2).sum() / (2 * r.shape[0]),
+    "over twice a number": lambda r, s: (2 * T.log(s) + (r / s) ** 2).sum() / 80,
+    "over its weights": lambda r, s: ((kept := y > 0) * (T.log(s) + (r / s) ** 2 / 2)).sum() / kept.sum(),
     "mean times rows": lambda r, s: r.shape[0] * (T.log(s) + (r**2).mean() / (2 * s**2)),
 }
 
@@ -143,6 +146,11 @@ def test_a_likelihood_gets_its_inverse_hessian(form, unit):
     np.testing.assert_allclose(flat(fit.stderr) / unit, SEEN.std() / np.sqrt([40, 80]), rtol=1e-8)
     assert "log-likelihood" in fit.assumption
     assert ("mean by 40" in fit.assumption) == (form not in ("sum", "mean times rows"))
+
+
+def test_a_divisor_that_is_no_count_makes_no_mean():
+    fit = downhill.fit((T.cosh(x - param(0, "centre")) / x.var()).sum(), TIMES)
+    assert fit.stderr["centre"] ** -2 == pytest.approx(np.cosh(TIMES - 2).sum() / TIMES.var())
 
 
 def logistic(design, labels):

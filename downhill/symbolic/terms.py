@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -94,7 +94,7 @@ def _linear_in(term: Variable, moved: set[Variable]) -> list[int]:
     return places if is_linear and all(is_float(term.owner.inputs[place]) for place in places) else []
 
 
-def _factors(term: Variable, moved: set[Variable], sign: int = 1) -> Iterator[tuple[Variable, int]]:
+def _factors(term: Variable, moved: Container[Variable], sign: int = 1) -> Iterator[tuple[Variable, int]]:
     """Each with 1, or with -1 if it divides."""
     kind = producer(term)
     if term in moved and (kind == "Mul" or kind in _DIVISIONS):
@@ -167,10 +167,29 @@ def mean_divisor(loss: Variable, params: Sequence[Variable], inputs: Sequence[Va
 
 
 def _as_count(factor: Variable, sign: int, summed: Variable) -> Variable:
-    """By what count a factor divides: one that the graph works out, or a number that equals a length."""
-    divisor = factor.astype("float64") ** -sign
-    if any(producer(node.outputs[0]) in ("Shape", "Shape_i", "Sum") for node in walk([factor])[1]):
-        return divisor
-    size = tensor.maximum(divisor, 1 / divisor)
-    matches = [(abs(size - length) < 1e-6 * length) & (length > 2) for length in (summed.size, *summed.shape)]
-    return tensor.switch(functools.reduce(operator.or_, matches), divisor, 1)
+    """The count by which a factor divides: lengths, sums of weights, or a number that is a length or twice one."""
+    parts = [(_unshuffled(each), sign * power) for each, power in _factors(factor, _Everything())]
+    parts = [(part, power) for part, power in parts if constant_scalar(part) is None]
+    if parts and all(_is_count(part, summed) for part, _ in parts):
+        return functools.reduce(operator.mul, (part.astype("float64") ** -power for part, power in parts))
+    divisor, count = factor.astype("float64") ** -sign, tensor.constant(np.float64(1))
+    for length in (each.astype("float64") for each in (*summed.shape, summed.size)):
+        for ratio, meant in ((divisor / length, length), (divisor * length, 1 / length)):
+            is_match = (abs(ratio - 1) < 1e-6) | (abs(ratio - 2) < 1e-6)
+            count = tensor.switch(is_match & (length > 2), meant, count)
+    return count
+
+
+def _is_count(variable: Variable, summed: Variable) -> bool:
+    while producer(variable) == "Cast":
+        variable = variable.owner.inputs[0]
+    leaves, nodes = walk([variable])
+    if producer(variable) == "Sum" and any(variable.owner.inputs[0] in node.inputs for node in walk([summed])[1]):
+        return True
+    arrays = [leaf for leaf in leaves if constant_scalar(leaf) is None]
+    return bool(nodes) and variable not in moved_by(arrays, [variable])
+
+
+class _Everything:
+    def __contains__(self, item: object) -> bool:
+        return True
