@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 
 from ....compiler.plan.kernels import Code
 from ....interrupts import uninterrupted
-from ....locks import compile_lock
+from ....locks import building
 from ..codegen import emit
 from ..codegen.driver import emit_driver
 from ..codegen.target import Target, host_target
@@ -67,7 +67,7 @@ def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
     key = (target := host_target()), description
     if key not in _addresses:
         # LLVM must not be left with half a kernel, and its objects' finalizers would swallow a KeyboardInterrupt.
-        with compile_lock, uninterrupted():
+        with building(), uninterrupted():
             if key not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
                 code = cache.fetch(name, lambda: object_code(assembly(name, target), target))
