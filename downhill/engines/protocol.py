@@ -1,7 +1,7 @@
 """What all engines have in common."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -41,6 +41,14 @@ class Engine(Protocol):
 
     def listing(self) -> str:
         """The code that runs."""
+
+
+@runtime_checkable
+class RowWriter(Protocol):
+    """An engine whose updates may keep to some rows of a table."""
+
+    def written_rows(self) -> dict[Variable, np.ndarray]:
+        """The rows that it has written since the last call, for the tables of which it has changed nothing else."""
 
 
 class Residence(Protocol):

@@ -52,4 +52,6 @@ def filled(like: Variable, value: Any) -> np.ndarray:
     """An array like a shared variable's, of one value, which may be an option or an expression without inputs."""
     if isinstance(value, AnyVariable):
         value = value.tag.exact_value if is_number(value) else evaluate(value)
-    return np.full(np.shape(like.get_value(borrow=True)), value, like.dtype)
+    shape = np.shape(like.get_value(borrow=True))
+    # Zeros are not written, which for a large table takes as long as thousands of updates.
+    return np.full(shape, value, like.dtype) if np.count_nonzero(value) else np.zeros(shape, like.dtype)
