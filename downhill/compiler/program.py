@@ -17,8 +17,10 @@ from .lower import opaque
 from .lower.calling import hand_over
 from .lower.lowering import Lowering, Result, SparseRows
 from .lower.opaque import is_native
+from .plan.by_rows import by_rows
 from .plan.fuse import fuse
 from .plan.kernels import Kernel
+from .plan.row_codes import writing_rows_last
 from .plan.schedule import Schedule, schedule
 from .plan.stages import form_stages
 
@@ -33,6 +35,8 @@ class Form(NamedTuple):
 
     axes: tuple[int, ...] | None  # Where each input has the axis that comes first in its array.
     index_dtypes: tuple[str, ...]  # Of each sparse input.
+    # The most entries in a batch of each. Without it, updates pass over whole tables.
+    entries: tuple[int, ...] | None = None
 
 
 @dataclass
@@ -131,13 +135,17 @@ class Program:
                 known, pattern = self._leaves(build, shapes, form, varying, pinned)
                 stores = self._lower(Lowering(build, known, self._reported))
                 checks = without_idle_calls([*outside.measures, *build.checks], [each.value for each in stores])
+                if form.entries is not None:
+                    matrices = [each.parts[0] for each in map(known.get, self.inputs) if isinstance(each, SparseRows)]
+                    stores, writes = by_rows(build, stores, dict(zip(matrices, form.entries)), len(self.shared))
+                    checks += writes
                 is_complete = True
             except Unmeasured:
                 stores, checks, is_complete = [], list(outside.measures), False
             except Pin as pin:
                 pinned |= pin.lengths
                 continue
-            kernels = fuse(stores, checks)
+            kernels = writing_rows_last(fuse(stores, checks))
             sites = outside.sites if any(outside.caller in kernel.buffers for kernel in kernels) else []
             return Plan(build.sizes, pattern, outside.lengths, is_complete, sites, stores, checks, kernels)
 

@@ -1,5 +1,6 @@
 """Describes the kernels that find the touched rows of a table, and that write them."""
 
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,8 @@ from .wholes import describe_whole
 _BUCKETS_FOR_EACH = 4
 _CROSSING = 10
 _TABLE = 0  # The buffer that a ``RowCopy`` writes.
+
+_row_slots: weakref.WeakKeyDictionary[Schedule, frozenset[int]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ def writing_rows_last(kernels: Sequence[Kernel]) -> list[Kernel]:
     return sorted(weighed, key=lambda kernel: isinstance(kernel.code, RowCopy))
 
 
-def slots_written_by_rows(schedule: Schedule) -> set[int]:
-    calls = (call for sweep in schedule.sweeps for call in sweep.calls)
-    return {call.buffers[_TABLE].slot for call in calls if isinstance(call.code, RowCopy)}
+def slots_written_by_rows(schedule: Schedule) -> frozenset[int]:
+    if schedule not in _row_slots:  # Batches of changing shapes ask at every update.
+        calls = (call for sweep in schedule.sweeps for call in sweep.calls)
+        _row_slots[schedule] = frozenset(call.buffers[_TABLE].slot for call in calls if isinstance(call.code, RowCopy))
+    return _row_slots[schedule]

@@ -1,5 +1,6 @@
 """The native engine: keeps the machine in step with the shared variables and the data."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from time import perf_counter
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 from ...compiler.ir.nodes import CALLER_SLOT, FIRST_FREE_SLOT
 from ...compiler.plan.callouts import CallStopped
 from ...compiler.plan.listing import listing
+from ...compiler.plan.row_codes import slots_written_by_rows
 from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Form, program_for, slot_count
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
 from ...step import Step
-from ...symbolic.library import is_sparse
+from ...symbolic.library import Variable, is_sparse
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from ..undo import Undo
@@ -24,6 +26,7 @@ from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
 from .shared_values import SavedState, SharedValues
+from .table_rows import RowMarks, room_for_entries
 
 # An update takes one for each length that it measures, unless the same values give different lengths.
 _MOST_ATTEMPTS = 1000
@@ -55,6 +58,9 @@ class NativeEngine:
         self._hands_over = False
         self._saved_values: list[Any] = []
         self._seconds = 0.0
+        self._entries: tuple[int, ...] = ()
+        self._marks = RowMarks()
+        self._row_slots: frozenset[int] = frozenset()  # Of the tables that the bound schedules write by rows.
 
     def prepare(self) -> None:
         pass  # Kernels depend on the shapes of the data.
@@ -62,6 +68,7 @@ class NativeEngine:
     def start_afresh(self) -> None:
         self._arrays = self._parts = self._layout = None
         self._schedules.trim(self._bound)
+        self._entries, self._marks = (), RowMarks()
         self._machine.free_memory()
         self.shared.values = [None] * len(self.shared.values)
         if self._undo:
@@ -75,6 +82,8 @@ class NativeEngine:
                 self._bind(batches)
             except Misfit as cause:
                 return 0, self._misfit(batches, 0, cause)
+        if self._row_slots and not self._hands_over:
+            return self._run_by_rows(batches, values)
         if self._is_plain:  # The shortest way, as a small model's update takes less time than a call in Python.
             outcome = self._machine.run(batches.count, batches.starts, values)
             if not self._machine.has_stopped:
@@ -86,6 +95,35 @@ class NativeEngine:
         done, error = outcome
         return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
 
+    def _run_by_rows(self, batches: Batches, values: np.ndarray) -> Outcome:
+        """Such an update writes nothing unless it is healthy, so no state is saved. Only generators may go back."""
+        generators = [self.shared.values[number].bit_generator for number in self.shared.generators]
+        states = [each.state for each in generators]
+        done, error = self.advance(batches, values, False, while_by_rows=True)
+        if self._undo:
+            self._undo.start_afresh()
+            self._machine.copy_first(self._saved.copies)
+        if error is not None or not self._machine.has_stopped:
+            return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
+        is_unhealthy = self._machine.has_stopped < 0
+        for generator, state in zip(generators, states):
+            generator.state = state
+        self.shared.draw_keys(done - is_unhealthy)
+        if is_unhealthy:
+            return done, None
+        rest = copy.copy(batches)  # A measured length has led to a schedule that needs saves.
+        rest.count, rest.starts = batches.count - done, None if batches.starts is None else batches.starts[done:]
+        more, error = self.run(rest, values[done:])
+        return done + more, error
+
+    def written_rows(self) -> dict[Variable, np.ndarray]:
+        if self.shared.refresh():
+            self._point_at_shared()
+        rows = self._marks.take(dict(zip(self._slots.shared, self.shared.values)))
+        if self._layout is not None:
+            self._marks.trust_only(self._row_slots)
+        return {self._step.shared[self._slots.shared.index(slot)]: each for slot, each in rows.items()}
+
     def _misfit(self, batches: Batches, index: int, cause: Misfit) -> ValueError:
         return misfit(self._inputs, [each.shape for each in batches.batch(index)], cause)
 
@@ -93,7 +131,7 @@ class NativeEngine:
         """The batches in which to look for the cause of an error."""
         yield batches, index
 
-    def advance(self, batches: Batches, values: np.ndarray, saves: bool) -> Outcome:
+    def advance(self, batches: Batches, values: np.ndarray, saves: bool, while_by_rows: bool = False) -> Outcome:
         if batches.arrays is not self._arrays:
             self._bind(batches)
         if self._slots.keys:
@@ -105,11 +143,11 @@ class NativeEngine:
         if self._caller is None:
             return self._machine.run(batches.count, batches.starts, values)
         started = perf_counter()
-        outcome = self._advance_with_calls(self._caller, batches, values)
+        outcome = self._advance_with_calls(self._caller, batches, values, while_by_rows)
         self._seconds += perf_counter() - started
         return outcome
 
-    def _advance_with_calls(self, caller: Caller, batches: Batches, values: np.ndarray) -> Outcome:
+    def _advance_with_calls(self, caller: Caller, batches: Batches, values: np.ndarray, while_by_rows: bool) -> Outcome:
         """An update that finds another length is made again. One that hands over a value is made alone."""
         machine, starts, done, attempts = self._machine, batches.starts, 0, 0
         while done < batches.count:
@@ -127,6 +165,8 @@ class NativeEngine:
                         raise ValueError("a length in the graph is different each time that it is computed")
                     self._schedules.revise(self._bound[-machine.is_short(starts, done)], *caller.found)
                     self._use_schedules()
+                    if while_by_rows and (self._hands_over or not self._row_slots):
+                        break
                 elif caller.handed:
                     self._replace(caller.handed)
                     if done < batches.count:
@@ -137,6 +177,7 @@ class NativeEngine:
 
     def restore(self) -> None:
         self._saved.restore()
+        self._marks.trust_only(())
         if self._hands_over:
             self._replace(dict(enumerate(self._saved_values)))
 
@@ -167,15 +208,17 @@ class NativeEngine:
 
     def _bind(self, batches: Batches) -> None:
         arrays, machine = batches.arrays, self._machine
+        if self._has_sparse:
+            self._entries = room_for_entries(batches, self._entries)
         current = (
             [array.shape for array in arrays],
             batches.size,
             batches.axes,
-            self._has_sparse and index_dtypes(arrays),
+            self._has_sparse and (index_dtypes(arrays), self._entries),
         )
         if current != self._layout:
             self._arrays = self._layout = self._schedule = None
-            form = Form(batches.axes, index_dtypes(arrays))
+            form = Form(batches.axes, index_dtypes(arrays), self._entries)
             shapes = [tuple(current[0])]
             if batches.starts is not None:
                 rows = arrays[0].shape[0]
@@ -193,9 +236,16 @@ class NativeEngine:
         full, short = self._schedules[self._bound[0]], self._schedules[self._bound[-1]]
         self._schedule = full
         self._machine.use(link(full), link(short), self._last_full_start)
+        self._follow_rows(slots_written_by_rows(full), slots_written_by_rows(short))
         if full.sites or short.sites:
             self._expect_calls(full)
             self._expect_calls(short)
+
+    def _follow_rows(self, of_full: frozenset[int], of_short: frozenset[int]) -> None:
+        shared, self._row_slots = self._slots.shared, of_full & of_short
+        for slot in of_full | of_short:
+            self._machine.slots[slot + len(shared)] = self._marks.address_for(self.shared.values[shared.index(slot)])
+        self._marks.trust_only(self._row_slots)
 
     def _expect_calls(self, schedule: Schedule) -> None:
         if self._caller is None:

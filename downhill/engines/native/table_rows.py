@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -37,11 +38,11 @@ class RowMarks:
     def trust_only(self, slots: Collection[int]) -> None:
         self._trusted = {slot: table for slot, table in self._trusted.items() if slot in slots}
 
-    def take(self, tables: Mapping[int, np.ndarray]) -> dict[int, np.ndarray]:
+    def take(self, tables: Mapping[int, Any]) -> dict[int, np.ndarray]:
         """The written rows of those ``tables`` for which they are known. All are trusted from here on."""
         rows = {length: np.flatnonzero(marks) for length, marks in self._marks.items()}
         for length, marked in rows.items():
             self._marks[length][marked] = False
-        known = [slot for slot, table in tables.items() if self._trusted.get(slot) is table and table.ndim]
+        known = [slot for slot, table in tables.items() if self._trusted.get(slot) is table and np.ndim(table)]
         self._trusted = dict(tables)
-        return {slot: rows[len(tables[slot])] for slot in known if len(tables[slot]) in rows}
+        return {slot: rows[tables[slot].shape[0]] for slot in known if tables[slot].shape[0] in rows}
