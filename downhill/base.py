@@ -112,7 +112,8 @@ class Optimizer:
     ) -> None:
         self._objective = Objective(loss, params, inputs, updates, monitors, monitor_gradients)
         self._loss, self._params, self._inputs = loss, self._objective.params, self._objective.inputs
-        self._best = Best([param.get_value() for param in self._params])
+        initial = [param.get_value() for param in self._params]
+        self._best = Best(initial, own=list(initial))
         self._derived: Sequence[Variable] = ()
         self._warned: set[str] = set()
         self._setup: Setup | None = None
@@ -123,6 +124,7 @@ class Optimizer:
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """A copy leaves out what was traced and compiled, and the data."""
+        self._best.own = []  # A shallow copy shares them.
         lasting = {name: getattr(self, name) for name in Optimizer.__slots__ if not name.startswith("__")}
         lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _reusable=None)
         lasting["_run"] = self._run and self._run.past()
@@ -243,6 +245,7 @@ class Optimizer:
     @property
     def _best_params(self) -> list[Any]:
         self._best.params[:] = map(np.asarray, self._best.params)  # They may have been left on a device.
+        self._best.own = []
         return self._best.params
 
     @_best_params.setter
@@ -331,7 +334,7 @@ class Optimizer:
             feeds = opening.open_for_run(
                 train, valid, self._objective, options, self._default_batch_size, self._draw_seed
             )
-            run = Run(self, model, options, Best(list(self._best.params)), *feeds, max_epochs)
+            run = Run(self, model, options, Best(list(self._best.params), own=self._best.own), *feeds, max_epochs)
             if reusable:
                 reusable.note_constants()
             if options.resume:

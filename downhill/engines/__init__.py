@@ -15,7 +15,7 @@ from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
 from ..waiting import waits_for
 from .choice import check_choice, jax_device, parse_device
-from .protocol import Blocks, Engine, Outcome, Residence
+from .protocol import Blocks, Engine, Outcome, Residence, RowWriter
 
 __all__ = ["Engines", "Runner", "check_choice"]
 
@@ -33,6 +33,7 @@ class Engines:
         self.memory: Residence | None = None
         self.preferred: Callable[[Step], Engine] = functools.partial(_native_engine, threads=threads)
         self.device_request = self.aside = ""
+        self.may_be_edited = True  # Whether the user's code has run since this was last reset.
         if choice == "jax" or parse_device(device)[0] == "gpu":
             self.choice, self.device_request = "jax", "engine='jax'" if choice == "jax" else f"device={device!r}"
             self._use(device)
@@ -65,11 +66,13 @@ class Engines:
 
     def publish(self) -> None:
         """Call this before the user's code runs: it may read and change shared variables as NumPy arrays."""
+        self.may_be_edited = True
         if self.memory is not None:
             self.memory.publish()
 
     def release(self) -> None:
         """Publish, and free the copies of the data."""
+        self.may_be_edited = True
         if self.memory is not None:
             self.memory.release()
 
@@ -183,6 +186,15 @@ class Runner:
             self._fall_back(uncovered)
             self._has_met_uncovered_data = True
             return self.run(batches, values)
+
+    def publish(self) -> None:
+        self._engines.publish()
+
+    def written_rows(self) -> dict[Variable, np.ndarray]:
+        """For each table of which nothing else can have changed, the rows that were written since the last call."""
+        rows = self._engine.written_rows() if isinstance(self._engine, RowWriter) else {}
+        may_be_edited, self._engines.may_be_edited = self._engines.may_be_edited, False
+        return {} if may_be_edited else rows
 
     def explain(self) -> str:
         return f"The {self.name} engine ran, because {self.reason}.\n\n{(self._in_blocks or self._engine).listing()}"

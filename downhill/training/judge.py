@@ -3,6 +3,8 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from ..options import RunOptions
 from ..waiting import waits_for
 from ..warning import warn
@@ -148,7 +150,7 @@ class Judge:
         }
 
     def restore(self, saved: Snapshot) -> None:
-        self.best.params, self.best.carried = list(saved["best_params"]), list(saved["best_carried"])
+        self.best.params, self.best.carried = list(map(np.asarray, saved["best_params"])), list(saved["best_carried"])
         self.record = Record(**saved["record"])
         self.history.restore(saved["history"])
         self.validator.restore(saved["valid_order"])

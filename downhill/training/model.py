@@ -1,7 +1,7 @@
 """A traced algorithm on an objective: its shared state, and its training and evaluation steps."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,6 +25,7 @@ from ..trace import Trace
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
 from .snapshot import Snapshot
+from .table_copies import TableCopies
 
 
 @dataclass
@@ -33,6 +34,7 @@ class Best:
 
     params: list[Any] = field(default_factory=list)
     carried: list[Any] = field(default_factory=list)
+    own: list[Any] = field(default_factory=list)  # The arrays that nobody else has seen, which may be overwritten.
 
 
 class Model:
@@ -41,6 +43,7 @@ class Model:
         self._trace, self._valid_loss = trace, valid_loss
         self.ports = ports_for(objective.inputs, objective.column_names)
         self.is_careful = False
+        self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
         self._step = self._step_for(trace.prepared, rule)
@@ -69,6 +72,7 @@ class Model:
         self.forget_data()
 
     def forget_data(self) -> None:
+        self.table_copies.forget()
         for name in ("trainer", "evaluation", "_other_evaluation"):
             if (built := vars(self).get(name)) is not None:
                 getattr(built, "runner", built).start_afresh()
@@ -165,11 +169,14 @@ class Model:
         return values[0, :-1].tolist()
 
     def save_best(self, best: Best) -> None:
-        best.params = [lasting_value(param) for param in self.objective.params]
+        done = self.table_copies.overwrite(best.params, best.own, self.trainer)
+        best.params = [done[each] if each in done else lasting_value(each) for each in self.objective.params]
+        best.own = list(best.params)
+        self.table_copies.note_saved(best.params)
         best.carried = [lasting_value(variable) for variable in self.carried]
 
     def restore_best(self, best: Best) -> None:
-        assign_params(self.objective.params, best.params)
+        assign_params(self.objective.params, best.params, self.table_copies.unchanged(best.params, self.trainer))
         for variable, value in zip(self.carried, best.carried):
             variable.set_value(value)
 
@@ -214,14 +221,14 @@ def lasting_value(variable: Variable) -> Any:
     return value if isinstance(value, OnDevice) else variable.get_value()
 
 
-def assign_params(params: Sequence[Variable], targets: Any) -> None:
+def assign_params(params: Sequence[Variable], targets: Any, but: Container[Variable] = ()) -> None:
     """Give each parameter its target, or raise before any changes."""
     targets = list(targets)
     if len(targets) != len(params):
         raise ValueError(f"targets has {len(targets)} values, but there are {len(params)} parameters: {params}")
-    values = [np.array(target, dtype=param.dtype, order="C") for param, target in zip(params, targets)]
-    for param, value in zip(params, values):
+    values = {each: np.array(target, each.dtype, order="C") for each, target in zip(params, targets) if each not in but}
+    for param, value in values.items():
         if value.shape != (shape := np.shape(param.get_value(borrow=True))):
             raise ValueError(f"targets gives {param} the shape {value.shape}, but it has the shape {shape}")
-    for param, value in zip(params, values):
+    for param, value in values.items():
         param.set_value(value, borrow=True)

@@ -89,8 +89,8 @@ class Passes:
         is_healthy = True
         while is_healthy and self.filled < goal and now - started < self._seconds and not guard.pending:
             guard.holding = not feed.may_wait
-            if feed.runs_user_code and self.runner.memory is not None:
-                self.runner.memory.publish()
+            if feed.runs_user_code:
+                self.runner.publish()
             batches = feed.take(goal - self.filled)
             if type(batches) is FullBatch:
                 batches = self.runner.take_in(batches)

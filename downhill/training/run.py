@@ -248,6 +248,7 @@ class Run:
         # Saved before the last validation: an unbroken run would not have made it, so a resumed one forgets it.
         self.guard.holding = True
         self._final = self._snapshot()
+        self.model.table_copies.lend(self._final["best_params"])
         if self._file is not None:
             self._write(self._final)
         try:
@@ -259,7 +260,7 @@ class Run:
         self.guard.holding = True
         if self.stop_reason != "non-finite":
             self.judge.conclude(self._is_validated(), False)
-        judge = self.judge
+        judge, self.best.own = self.judge, []
         self._console.summary(str(self.stop_reason), len(self.history), judge.kept_epoch(), judge.kept_monitors())
 
     def result(self) -> tuple[Monitors, Monitors]:
