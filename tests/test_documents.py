@@ -23,6 +23,7 @@ RESULTS = {
     "digits": (r"held-out accuracy: ([\d.]+)%", 95, 100),
     "factorization": (r" 40 .* error ([\d.]+)", 0, 0.01),
     "pymc_model": (r"slopes\[0\] +([\d.]+)", 0.9, 1.1),
+    "recommender": (r"held-out error ([\d.]+)", 0.3, 0.5),
     "recurrent": (r"squared error ([\d.]+)", 0, 0.2),
     "rosenbrock": (r"lbfgs: (\S+)", 0, 1e-8),
     "two_spirals": (r"irprop\+ +loss (\S+),", 0, 0.68),
