@@ -18,7 +18,7 @@ from downhill.engines.native.codegen.driver import emit_driver
 from downhill.engines.native.runtime import loading
 from downhill.symbolic import conv2d, log_softmax, pool_2d, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import NAME, module
 from downhill.theano.random_streams import RandomStreams
 
 X, LABELS, SPARSE = T.fmatrix("x"), T.lvector("labels"), module("sparse").csr_matrix("sparse", "float64")
@@ -41,6 +41,13 @@ def orders(x):
     return (T.sort(x[x > 0]) * T.extra_ops.searchsorted(x, x)).sum()
 
 
+def matrices(*sides):
+    linalg, total = module("tensor.nlinalg" if NAME == "aesara" else "tensor.linalg"), 0
+    for a in (weights(side, side, dtype="float64") + np.eye(side) for side in sides):
+        total += linalg.det(a) + linalg.eigh(a)[0][-1]
+    return total
+
+
 # Together they must have a kernel of every kind.
 LOSSES = {
     "products and labels": lambda: log_softmax(T.tanh(X @ weights(20, 3)))[T.arange(LABELS.shape[0]), LABELS].sum(),
@@ -48,6 +55,7 @@ LOSSES = {
     "functions and noise": lambda: (functions(weights(20, dtype="float64")) * RandomStreams(0).normal((20,))).sum(),
     "sparse rows": lambda: (module("sparse").structured_dot(SPARSE, weights(20, 3, dtype="float64")) ** 2).sum(),
     "a recurrence": lambda: recurrence(X, weights(20)).sum(),
+    "matrices": lambda: matrices(2, 9),
     "orders and calls": lambda: orders(X[:, 0] * weights(dtype="float64")),
     "a convolution": lambda: pool_2d(conv2d(X.reshape((-1, 1, 4, 5)), weights(130, 1, 2, 2)), (2, 2), True).sum(),
 }
@@ -64,9 +72,13 @@ def kernels():
     return list(codes)
 
 
+def kinds_of(base):
+    return {kind for each in base.__subclasses__() for kind in kinds_of(each) or [each]}
+
+
 @only_pytensor  # Aesara has no loops over scalars.
 def test_losses_have_every_kind_of_kernel(kernels):
-    assert {type(each) for each in kernels} == set(Code.__subclasses__())
+    assert {type(each) for each in kernels} == kinds_of(Code)
 
 
 def cpu_of(machine_code):

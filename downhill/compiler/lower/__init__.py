@@ -1,6 +1,7 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
 from . import (
+    batching,
     branches,
     calling,
     correlations,
@@ -11,6 +12,7 @@ from . import (
     loops,
     masked_indices,
     masked_ops,
+    matrix_ops,
     passing,
     products,
     reductions,
@@ -20,6 +22,7 @@ from . import (
 )
 
 __all__ = [
+    "batching",
     "branches",
     "calling",
     "correlations",
@@ -30,6 +33,7 @@ __all__ = [
     "loops",
     "masked_indices",
     "masked_ops",
+    "matrix_ops",
     "passing",
     "products",
     "reductions",

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from ..ir.builder import Builder
 from ..ir.composing import view_of
 from ..ir.functions import Fn
+from ..ir.matrices import OnStack
 from ..ir.nodes import Check, Cumulate, Gather, Map, Node, Paste, Product, Reduce, Scatter, View, in_order, is_map
 from ..ir.sizes import Dim, Symbol, along, count, size_of, symbols_of, typical
-from .products import dot, swapped
+from ..ir.stacking import on_stacks, swapped
+from .products import dot
 
 _LEAST_PRODUCT_SIDE = 4
 
@@ -15,7 +17,7 @@ _LEAST_PRODUCT_SIDE = 4
 def has_form_for_all_steps(node: Node, step: Symbol) -> bool:
     if isinstance(node, Paste):
         return not any(step in symbols_of(start) for start in node.starts)
-    return isinstance(node, (View, Map, Gather, Scatter, Reduce, Cumulate, Product, Check))
+    return isinstance(node, (View, Map, Gather, Scatter, Reduce, Cumulate, Product, OnStack, Check))
 
 
 def at_step(build: Builder, x: Node, step: Symbol, shift: int = 0) -> Node:
@@ -72,6 +74,8 @@ class AllSteps:
                 return build.cumulate(function, args[0], axis + 1)
             case Product():
                 return self._product(*args)
+            case OnStack(task=task):
+                return on_stacks(build, task, *args)
             case Gather():
                 order = build.loop_order(args[1:], list(range(len(node.shape) + 1)))
                 args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]

@@ -2,23 +2,16 @@
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
+from ...symbolic.library import Apply
 from ..ir.builder import Builder
 from ..ir.functions import Fn
 from ..ir.nodes import Map, Node, Paste, Product, SparseProduct, Virtual
 from ..ir.sizes import count, is_rows
+from ..ir.stacking import swapped, triangular_product
 from ..refusals import Uncovered
-from .library_windows import convolve_signals
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
-from .selecting import read
-from .shapes import reshaped
 
 _CLASHING_BYTES = 512
-
-
-def swapped(build: Builder, x: Node) -> Node:
-    *batch, rows, columns = range(len(x.shape))
-    return build.arrange(x, [*batch, columns, rows])
 
 
 def dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtype: str) -> Node:
@@ -39,6 +32,8 @@ def dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtype: str) 
     shape = (*batch, a.shape[-2], b.shape[-1])
     if 0 in a.shape or 0 in b.shape:
         return build.full(0, shape, dtype)
+    if dtype.startswith("float") and (product := triangular_product(build, a, b)) is not None:
+        return product
     if batch and not any(b.strides[:-2]):  # One right-hand matrix: the stack on the left is more rows.
         rows = build.reshape(a, (count(a.shape[:-1]), a.shape[-1]))
         return build.reshape(_multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
@@ -76,19 +71,6 @@ def _laid_out(build: Builder, b: Node) -> Node:
     padded = build.add(Paste((b, build.full(0, shape, b.dtype)), shape, b.dtype, (0, 0)))
     stored = build.add(Map((padded,), shape, b.dtype, Fn.COPY))  # A view of the paste itself would be one of `b`.
     return build.view(stored, b.shape, 0, stored.strides)
-
-
-@rule("Blockwise")
-def _over_batches(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
-    core, depth = op_name(node.op.core_op), node.op.batch_ndim(node)
-    if core == "Dot":
-        return _dot(low, node, x, *args)
-    if core.startswith("Convolve"):
-        return convolve_signals(low, node, x, *args)
-    if core == "Reshape":  # Every batch must get the same shape, so the first serves.
-        shape = read(low.build, low.tensor(args[0], node.inputs[1]), [0] * depth)
-        return reshaped(low, node, x, [*x.shape[:depth], *low.dims(shape)])
-    raise Uncovered(str(node.op))
 
 
 @rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot")

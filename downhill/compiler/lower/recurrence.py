@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from ..ir.bodies import Carry, Kept, Loop, Record, State
 from ..ir.builder import Builder
 from ..ir.functions import Fn
+from ..ir.matrices import OnStack
 from ..ir.nodes import Check, Map, Node, Paste, Product, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
 from .all_steps import AllSteps, at_step, entries, flipped, has_form_for_all_steps, is_linear
@@ -193,7 +194,9 @@ class Recurrence:
 
 
 def is_costly(node: Node) -> bool:
-    return node.function.traits.cost >= _LEAST_COSTLY if isinstance(node, Map) else isinstance(node, Product | Reduce)
+    if isinstance(node, Map):
+        return node.function.traits.cost >= _LEAST_COSTLY
+    return isinstance(node, Product | Reduce | OnStack)
 
 
 def _is_wide(node: Node) -> bool:

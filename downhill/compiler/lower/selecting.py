@@ -151,15 +151,16 @@ class Selection:
     def as_mask(self, values: Node) -> tuple[Node, Node] | None:
         """Where each element of the view is selected and with what value, if counting indices make that plain."""
         build, shape = self._build, self.sliced.shape
-        counted = {axis: place for axis in self.arrays if (place := self._counting_axis(axis)) is not None}
+        counting = {axis: place for axis in self.arrays if (place := self._counting_axis(axis)) is not None}
+        counted = {axis: place for place, axis in {place: axis for axis, place in counting.items()}.items()}
         if sorted(counted.values()) != list(range(len(self.index_shape))):
             return None
         places = [counted.get(axis) for axis in range(len(shape))]
         mask = build.full(True, shape, "bool")
         for axis in sorted(self.arrays.keys() - counted.keys()):
-            hit = build.compare(
-                Fn.EQUAL, build.position(shape, axis), build.arrange(self._checked(axis), places, shape)
-            )
+            index = self.arrays[axis] if axis in counting else self._checked(axis)  # The first is a diagonal.
+            index = build.arrange(build.broadcast(index, self.index_shape), places, shape)
+            hit = build.compare(Fn.EQUAL, build.position(shape, axis), index)
             mask = hit if mask.number is True else build.map(Fn.AND, mask, hit)
         sources = self._around(self._plain, sorted(counted, key=counted.__getitem__))
         return mask, build.arrange(

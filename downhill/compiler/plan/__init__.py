@@ -1,6 +1,6 @@
 """From primitives to kernels, stages, blocks of rows and memory."""
 
-from . import callouts, contracting, element_rounds, repeats, sorts, transposing
+from . import callouts, contracting, element_rounds, repeats, sorts, stack_kernels, transposing
 
 __all__ = [
     "callouts",
@@ -8,5 +8,6 @@ __all__ = [
     "element_rounds",
     "repeats",
     "sorts",
+    "stack_kernels",
     "transposing",
 ]  # Importing a description registers it.

@@ -9,8 +9,10 @@ import numpy as np
 from ..ir.bodies import State
 from ..ir.builder import Builder
 from ..ir.functions import Fn
+from ..ir.matrices import OnStack
 from ..ir.nodes import Gather, Leaf, Map, Node, Paste, Product, Reduce, Store, View, Virtual, in_order
 from ..ir.sizes import Size, Symbol, count, fixed, now, total
+from .by_elements import MOST_OPERATIONS, ByElements, operations
 
 # In cheap scalar instructions: what a body may have, and what a node in vectors costs with its wait for memory.
 _MOST_INSTRUCTIONS, _VECTOR_NODE = 2500, 24
@@ -22,6 +24,8 @@ def _instructions(node: Node) -> int:
     elements = now(count(node.shape))
     if isinstance(node, Product):
         return 2 * elements * now(node.args[0].shape[-1])
+    if isinstance(node, OnStack):  # As a kernel of its own it is no faster.
+        return _VECTOR_NODE * now(node.shape[0])
     if isinstance(node, Reduce):
         return now(count(node.args[0].shape))
     return elements * node.function.traits.cost if isinstance(node, Map) else 0
@@ -34,6 +38,7 @@ def _can_unroll(node: Node, given: set[Node]) -> bool:
         return is_outside or not any(isinstance(each, Size) for each in (*sizes, node.offset))
     is_known = isinstance(node, Leaf | Map | Paste | Reduce | Product)
     is_known |= isinstance(node, Gather) and node.args[0].base in given
+    is_known |= isinstance(node, OnStack) and operations(node.task, *node.args[-1].shape[1:]) <= MOST_OPERATIONS
     operands = node.args[1:] if isinstance(node, Gather) else node.args
     return is_known and not any(isinstance(each, Size) for each in (*sizes, *(n for x in operands for n in x.shape)))
 
@@ -87,8 +92,21 @@ class _Scalars:
         return self._build.view(base, (), place, ())
 
     def compute(self, node: Node) -> None:
-        if not isinstance(node, Leaf | View):
+        if isinstance(node, OnStack):
+            self._elements[node] = [x for place in range(fixed(node.shape[0])) for x in self._factorized(node, place)]
+        elif not isinstance(node, Leaf | View):
             self._elements[node] = [self._compute(node, index) for index in _indices(node)]
+
+    def _factorized(self, node: OnStack, place: int) -> list[Node]:
+        def apply(function: Fn, *args: Node) -> Node:
+            return self._apply(function, "bool" if function.traits.is_test else node.dtype, *args)
+
+        matrices = [
+            [[self.element(x, (place, i, j)) for j in range(fixed(x.shape[2]))] for i in range(fixed(x.shape[1]))]
+            for x in node.args
+        ]
+        rows = ByElements(apply, lambda number: self._build.scalar(number, node.dtype)).result(node.task, *matrices)
+        return [each for row in rows for each in row]
 
     def _apply(self, function: Fn, dtype: str, *args: Node) -> Node:
         return args[0] if function is Fn.COPY else self._build.add(Map(args, (), dtype, function))

@@ -1,7 +1,20 @@
 """Turns the description of a kernel into LLVM source, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
-from . import callbacks, converging, inlining, nests, orders, product_sums, rectangles, row_access, sparse, tiles
+from . import (
+    callbacks,
+    converging,
+    inlining,
+    lapack,
+    nests,
+    orders,
+    panels,
+    product_sums,
+    rectangles,
+    row_access,
+    sparse,
+    tiles,
+)
 from .frame import Frame, emit_code
 from .target import Target
 
@@ -10,8 +23,10 @@ __all__ = [
     "converging",
     "emit",
     "inlining",
+    "lapack",
     "nests",
     "orders",
+    "panels",
     "product_sums",
     "rectangles",
     "row_access",

@@ -22,7 +22,7 @@ def _emit(code: Tiles, frame: Frame) -> None:
     _TileEmitter(frame, code).emit()
 
 
-def _at_most(value: Value, limit: Any) -> Value:
+def at_most(value: Value, limit: Any) -> Value:
     return (value < limit).select(value, limit)
 
 
@@ -42,11 +42,11 @@ class _TileEmitter:
         self.columns = frame.length(code.columns)
         self.a_strides, self.b_strides = ([frame.length(each) for each in ref.strides] for ref in (code.a, code.b))
 
-        def at_most(length: Any, limit: int) -> bool:
+        def is_at_most(length: Any, limit: int) -> bool:
             return isinstance(length, int) and length <= limit
 
-        is_small = isinstance(code.columns, int) and at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
-        reads_in_place = at_most(code.columns, self.width) or at_most(code.rows, 2 * self.height) or is_small
+        is_small = isinstance(code.columns, int) and is_at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
+        reads_in_place = is_at_most(code.columns, self.width) or is_at_most(code.rows, 2 * self.height) or is_small
         self.packs = code.b.strides[-1] != 1 or not (reads_in_place or code.is_laid_out)
 
     def emit(self) -> None:
@@ -70,7 +70,7 @@ class _TileEmitter:
     ) -> None:
         frame, columns = self.frame, self.columns
         with frame.loop(*depths, self.panel_depth) as top, frame.loop(0, columns, self.width) as left:
-            depth = _at_most(depths[1] - top, self.panel_depth)
+            depth = at_most(depths[1] - top, self.panel_depth)
             is_fixed = isinstance(columns, int) and (columns <= self.width or columns % self.width == 0)
             remaining = min(columns, self.width) if is_fixed else columns - left
             masks = [frame.mask(remaining - vector * self.lanes, self.lanes) for vector in range(self.vectors)]
@@ -100,7 +100,7 @@ class _TileEmitter:
                 mask = frame.mask(depth - k, lanes)
                 # Columns past the last repeat it; their results are never stored.
                 square = [
-                    source.load(_at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)
+                    source.load(at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)
                 ]
                 for i, line in enumerate(interleaved(square, lanes.bit_length() - 1)):
                     packed.store((k + i) * self.width + column, line)

@@ -150,6 +150,7 @@ class Value:
     __mul__ = __rmul__ = _arithmetic("fmul", "mul", "and_")
     __sub__, __rsub__ = _arithmetic("fsub", "sub", "xor"), _arithmetic("fsub", "sub", "xor", reflected=True)
     __truediv__, __rtruediv__ = _arithmetic("fdiv", "", ""), _arithmetic("fdiv", "", "", reflected=True)
+    __floordiv__ = _arithmetic("", "sdiv", "")  # For numbers that are not negative.
     __and__, __or__, __xor__ = (_arithmetic("", name, name) for name in ("and_", "or_", "xor"))
     __lshift__, __rshift__ = _arithmetic("", "shl", ""), _arithmetic("", "ashr", "")
     __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))

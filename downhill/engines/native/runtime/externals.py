@@ -1,29 +1,37 @@
-"""Scalar functions of SciPy that kernels call, for those that neither they nor the C library have."""
+"""What kernels call in SciPy: LAPACK, and the scalar functions that neither they nor the C library have."""
 
 import ctypes
 import re
 from collections.abc import Iterator
 
-PREFIX = "downhill_scipy_"
+PREFIX, LAPACK_PREFIX = "downhill_scipy_", "downhill_lapack_"
 _REAL_SIGNATURE = rb"double \((double, )+int __pyx_skip_dispatch\)"
+_signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
+_pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def needed_by(machine_code: bytes) -> Iterator[tuple[str, int]]:
     """The symbol and the address of each function that an object file refers to."""
-    for name in set(re.findall(rb"%b([a-z0-9_]+)" % PREFIX.encode(), machine_code)):
-        yield PREFIX + name.decode(), _address(name.decode())
+    for prefix, find in ((PREFIX, _special_function), (LAPACK_PREFIX, _lapack_routine)):
+        for name in set(re.findall(rb"%b([a-z0-9_]+)" % prefix.encode(), machine_code)):
+            capsule = find(name.decode())
+            yield prefix + name.decode(), _pointer_in(capsule, _signature_of(capsule))
 
 
-def _address(name: str) -> int:
+def _lapack_routine(name: str) -> object:
+    from scipy.linalg import cython_lapack
+
+    return cython_lapack.__pyx_capi__[name]
+
+
+def _special_function(name: str) -> object:
     from scipy.special import cython_special
 
-    signature_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
-    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        ("PyCapsule_GetPointer", ctypes.pythonapi)
-    )
     (capsule,) = (
         capsule
         for key, capsule in cython_special.__pyx_capi__.items()
-        if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key) and re.fullmatch(_REAL_SIGNATURE, signature_of(capsule))
+        if re.fullmatch(rf"(__pyx_fuse_\d+)?{name}", key) and re.fullmatch(_REAL_SIGNATURE, _signature_of(capsule))
     )
-    return pointer_in(capsule, signature_of(capsule))
+    return capsule

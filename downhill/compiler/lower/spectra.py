@@ -1,0 +1,55 @@
+"""Eigenvalues, singular values and QR."""
+
+from collections.abc import Sequence
+
+from ..ir.builder import Builder
+from ..ir.functions import Fn
+from ..ir.matrices import Decomposition, Eigensystem, Reflections, SingularSystem, Task
+from ..ir.nodes import Node, Output
+from ..ir.sizes import Shape
+from ..ir.stacking import Stacking, swapped
+from ..refusals import Uncovered
+from .factoring import by_substitution, cholesky, mirrored, only, side_of
+
+
+def _parts(build: Builder, task: Task, a: Node, shapes: Sequence[Shape]) -> list[Node]:
+    if 0 in a.shape[-2:]:
+        raise Uncovered("a decomposition of an empty matrix")
+    stacking = Stacking(build, a)
+    node = build.add(
+        Decomposition(stacking.stacks, (stacking.height, build.sizes.minimum(*a.shape[-2:])), a.dtype, task)
+    )
+    outputs = (Output((node,), (stacking.height, *shape), a.dtype, index) for index, shape in enumerate(shapes))
+    return [stacking.unstacked(build.add(each)) for each in outputs]
+
+
+def eigensystem(build: Builder, task: Eigensystem, a: Node, metric: Node | None = None) -> list[Node]:
+    """The values, and the vectors as columns. With a ``metric``, those of the generalized problem."""
+    side = side_of(build, a, "eigh")
+    if metric is None:
+        values, vectors = _parts(build, task, a, [(side,), (side, side)])
+        return [values, swapped(build, vectors)]
+    a, metric = (swapped(build, each) if task.is_upper else each for each in (a, metric))
+    build.same(side, metric.shape[-1], "eigh of two matrices")
+    solve = by_substitution(build, cholesky(build, metric), is_upper=False)
+    values, vectors = eigensystem(build, task, solve(swapped(build, solve(mirrored(build, a), False)), False))
+    return [values, solve(vectors, True)]
+
+
+def singular_system(build: Builder, a: Node, is_full: bool) -> list[Node]:
+    """As ``numpy.linalg.svd`` has it."""
+    rows, columns = a.shape[-2:]
+    rank = build.sizes.minimum(rows, columns)
+    shapes = [(rank,), (rows if is_full else rank, rows), (columns, columns if is_full else rank)]
+    values, left, right = _parts(build, SingularSystem(is_full), a, shapes)
+    return [swapped(build, left), values, swapped(build, right)]
+
+
+def orthogonal_factors(build: Builder, a: Node, is_full: bool) -> list[Node]:
+    rows, columns = a.shape[-2:]
+    kept = rows if is_full else build.sizes.minimum(rows, columns)
+    packed, q = (
+        swapped(build, each) for each in _parts(build, Reflections(is_full), a, [(columns, rows), (kept, rows)])
+    )
+    r = build.view(packed.base, (*packed.shape[:-2], kept, columns), packed.offset, packed.strides)
+    return [q, only(build, r, Fn.GREATER_EQUAL)]
