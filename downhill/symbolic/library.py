@@ -124,6 +124,12 @@ def producer(variable: Variable) -> str | None:
     return op_name(op.scalar_op if op_name(op) == "Elemwise" else op)
 
 
+def core_kind(variable: Variable) -> str | None:
+    """The same, but for an op that is applied over batches, the name of that op."""
+    kind = producer(variable)
+    return op_name(variable.owner.op.core_op) if kind == "Blockwise" else kind
+
+
 def undeprecated(deprecated: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the library without its warning that it is deprecated."""
 

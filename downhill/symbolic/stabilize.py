@@ -10,10 +10,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .determinants import log_of_determinant
 from .graphs import constant_scalar
 from .identities import without_detour
 from .library import Variable, is_float, module, producer, sign, tensor
 from .loop_bodies import with_body_improved
+from .matrix_forms import better_matrix_form
 from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax
 from .patterns import added_to_one, argument_of, squared_in, taken_from_one
@@ -42,6 +44,7 @@ def stabilize(variable: Variable, is_in_loop: bool = False) -> Variable:
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
     stable = without_detour(variable) if stable is None else stable
+    stable = better_matrix_form(variable) if stable is None else stable
     return mend(variable, is_in_loop) if stable is None else stable.astype(variable.dtype)
 
 
@@ -133,6 +136,8 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
     kind = producer(x)
     if (logarithm := _log_of_positive(x, pick)) is not None:
         return logarithm
+    if (logarithm := log_of_determinant(x)) is not None:
+        return pick(logarithm)
     if kind in ("Mul", "TrueDiv", "TrueDivide"):
         return _log_of_product(x, pick)
     if kind in ("Abs", "Pow", "Prod", "Reciprocal", "Sqr", "Sqrt") and is_float(x):
