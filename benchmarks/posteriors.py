@@ -172,7 +172,7 @@ def main(names, method):
         ratios.append([theirs["seconds"] / ours["seconds"] for ours, theirs in pairs])
         times, (ours, theirs) = " | ".join(f"{each['seconds']:.2f} s" for pair in pairs for each in pair), pairs[0]
         gaps = [
-            abs(np.subtract(value, theirs["params"][key])) / np.where(np.equal(error, 0), np.inf, error)
+            abs(np.subtract(value, theirs["params"][key])) / np.maximum(error, 1e-9)  # A constant has none.
             for (key, value), error in zip(ours["params"].items(), ours["stderr"].values())
         ]
         gain, gap = theirs["loss"] - ours["loss"], np.concatenate(gaps, axis=None).max()
