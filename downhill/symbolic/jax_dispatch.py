@@ -37,7 +37,7 @@ def import_translations() -> Any:
         return sys.modules[_PACKAGE]
     with compile_lock:
         was_wide = jax.enable_x64.get_global()
-        package = module("link.jax.dispatch")
+        package = importlib.import_module(_PACKAGE)
         jax.config.update("jax_enable_x64", was_wide)
         sys.meta_path.insert(0, _Postponed(sys.modules.pop(_PACKAGE)))
     return package
