@@ -52,6 +52,14 @@ def on(request):
 
 
 @pytest.fixture
+def only_kernels(monkeypatch):
+    """Fails a test in which the native engine would call an op back, and so be compared with itself."""
+    from downhill.compiler.lower.lowering import ANY_OTHER, RULES
+
+    monkeypatch.setitem(RULES, ANY_OTHER, lambda low, node, *args: pytest.fail(f"{node.op} has no kernel"))
+
+
+@pytest.fixture
 def compilations(monkeypatch):
     """A list that gains an entry whenever the native engine lowers a step."""
     from downhill.compiler.program import Program

@@ -30,9 +30,11 @@ BRANCHES = {
     "one after another": skipping,
     "in a loop": in_a_loop,
     "around a loop": lambda x, w, c: ifelse(c > 0, scan(lambda a, h: T.tanh(T.dot(h, w) + a), x, x[0])[0], x),
+    "other shapes": lambda x, w, c: ifelse(c > 0, T.dot(x, w), x[1:]),
 }
 
 
+@pytest.mark.usefixtures("only_kernels")
 @pytest.mark.parametrize("name", BRANCHES)
 def test_value_and_gradient(name):
     rng, x, w, c = np.random.default_rng(0), T.dmatrix(), T.dmatrix(), T.dscalar()
@@ -46,6 +48,7 @@ def test_value_and_gradient(name):
 x, i = T.dvector(), T.lscalar()
 FAILING = {
     "an index": (x[i], IndexError),
+    "an index that no batch of this shape has": (x[5], IndexError),
     "a check": (Assert("too large")(x.sum(), i < 3), AssertionError),
     "a check that always fails": (Assert("never")(x.sum(), T.constant(False)), AssertionError),
 }
@@ -58,3 +61,20 @@ def test_only_the_branch_that_is_taken_can_fail(name):
     assert by_native_engine([ifelse(i < 3, value, x[1])], givens, [()]) == [8]
     with pytest.raises(error):
         by_native_engine([ifelse(i > 3, value, x[1])], givens, [()])
+
+
+def test_an_op_in_the_other_branch_is_never_called():
+    calls = []
+
+    class Noting(module("graph.op").Op):
+        itypes = otypes = (T.dvector,)
+
+        def perform(self, node, inputs, outputs):
+            calls.append(inputs[0].tolist())
+            outputs[0][0] = 2 * inputs[0]
+
+    output = ifelse(i > 0, Noting()(x + 1), x).sum()
+    assert by_native_engine([output], {x: np.ones(2), i: np.array(0)}, [()]) == [2]
+    assert calls == []
+    assert by_native_engine([output], {x: np.ones(2), i: np.array(1)}, [()]) == [8]
+    assert calls[-1] == [2, 2]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import NATIVE, assert_engines_agree, by_native_engine, param
+from support import NATIVE, assert_engines_agree, by_native_engine, param, run_epochs
 
 import downhill
 from downhill.symbolic import grad, log_softmax, random_stream, scan
@@ -10,6 +10,7 @@ from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
 until = module("scan.utils").until
+pytestmark = pytest.mark.usefixtures("only_kernels")
 
 
 def over(*args, **kwargs):
@@ -92,6 +93,15 @@ LOOPS = {
     "a window": lambda x, w: over(
         lambda t, h: T.sin(h + (x[:, t : t + 2] * w[:2]).sum(axis=1)), T.arange(x.shape[1] - 1), start(x)
     ),
+    "until": lambda x, w: over(
+        lambda h: (T.dot(h, w) / 4 + 1, until(abs(T.dot(h, w) / 4 + 1 - h).max() < 0.01)), None, start(x), n_steps=10**5
+    ),
+    "until, with a sequence and a sum": lambda x, w: T.add(
+        *over(lambda a, s: ([s + a**2 * w[0, 0] ** 2, T.sin(a)], until(a > 0.5)), x.flatten(), [w[1, 1], None])
+    ),
+    "steps from the data": lambda x, w: over(
+        lambda h: T.cos(T.dot(h, w)), None, start(x), n_steps=(x[0, :2, 0] > 0).sum() + 2
+    ),
     "tokens": tokens,
     "forward algorithm": lambda x, w: over(lambda e, a: T.log(T.exp(a[:, None] + w).sum(axis=0)) + e, x[:, 0], w[0]),
     "filter": filtered,
@@ -113,7 +123,6 @@ def with_gradients(output, variables):
 
 
 def agree(outputs, givens, threads=None):
-    """Every loop must be a kernel, and none a call of the library's."""
     assert_engines_agree(outputs, givens, threads, simplify=False)
 
 
@@ -174,3 +183,19 @@ def test_draws_inside_a_loop(on):
     series = [first[0], second[0], np.roll(first[0], 1, axis=0), np.roll(first[0], 1, axis=1)]
     assert abs(np.corrcoef([each.ravel() for each in series]) - np.eye(4)).max() < 0.06
     assert not np.isin(first[1].round(9), first[0].round(9)).any()
+
+
+def test_steps_until_a_condition_change_from_update_to_update():
+    """Halving ``w`` until it is below one takes 7 steps, then 6, then 5. The slope is the product of the halves."""
+    w = param(100)
+    halves = over(lambda at: (at / 2, until(at / 2 < 1)), None, w * 1, n_steps=1000)
+    optimizer = downhill.SGD(halves[-1], monitors={"steps": halves.shape[0]})
+    epochs = run_epochs(optimizer, 3, learning_rate=lambda count: 6400 / 4.0**count, **NATIVE)
+    assert [each["steps"] for each in epochs] == [7, 6, 5]
+    assert w.get_value() == 12.5
+
+
+def test_no_steps():
+    x = T.dmatrix()
+    states = over(lambda a, h: T.sin(a + h), x, T.ones(3, "float64"))
+    assert by_native_engine([states.sum(), states.shape[0]], {x: np.zeros((0, 3))}, [(), ()]) == [0, 0]
