@@ -32,7 +32,8 @@ class Walk:
 
     def run(self, data):
         values = np.zeros((len(data) // 2, 2))
-        done, error = self.runner.run(Batches([data], 2, len(values), np.arange(0, len(data), 2), 2), values)
+        starts = np.arange(0, len(data), 2, dtype="int64")
+        done, error = self.runner.run(Batches([data], 2, len(values), starts, 2), values)
         assert error is None
         return values[:done]
 

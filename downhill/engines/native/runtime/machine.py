@@ -94,6 +94,7 @@ class Machine:
         job = self.job
         if values is not self._values or starts is not self._starts or updates != self._updates:
             job[layout.JOB_UPDATES], job[self._output_base] = updates, address(values)
+            assert starts is None or starts.itemsize == layout.WORD  # Not NumPy 1's default on Windows.
             job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
             self._updates, self._starts, self._values = updates, starts, values
         done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
