@@ -57,6 +57,7 @@ class _Layout:
         self.vectors = [-(-length // width) for length, width in zip(search.lengths, self.widths)]
         self.loads = [self._loads(offsets, each) for each, offsets in enumerate((a, b))]
         self.shuffles = [shuffles_to_load(offsets) for offsets in (a, b)]
+        self.lines = [sum(run.width for run in runs_of(offsets)) / search.line for offsets in (a, b)]
         runs = runs_of(result)
         self.reach = max(runs[0].used) + 1 if len(runs[0].used) > max(runs[0].used) else 0
         halvings = math.log2(math.prod(counts) / sum(len(run.used) for run in runs))
@@ -113,7 +114,8 @@ class _Layout:
         products = math.prod(tile.values())
         loads, shuffles = a * self.loads[0] + b * self.loads[1], a * self.shuffles[0] + b * self.shuffles[1]
         # Two multiply-adds or loads in a cycle, and four cycles before a sum can be added to again.
-        step = max(products / 2, loads / 2, 4 * products / sums) + 0.1 * loads + 0.4 * shuffles + 0.7
+        step = max(products / 2, loads / 2, 4 * products / sums) + 0.08 * loads + 0.4 * shuffles + 0.7
+        step += 0.3 * (a * self.lines[0] + b * self.lines[1])  # They may come from the second cache.
         stores = 4 + sums * self.store
         if search.code.adds:  # A load waits for a store that it partly overlaps.
             stores += 10 * sum(b - a < self.reach for a, b in itertools.pairwise(sorted(reached[2])))
