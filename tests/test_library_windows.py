@@ -18,7 +18,7 @@ def agree(result, givens, order=1):
     outputs = [result, *grad(T.sin(result).sum(), list(givens))]
     if order == 2:
         outputs += grad(sum((each**2).sum() for each in outputs[1:]), list(givens))
-    assert_engines_agree(outputs, givens)
+    assert_engines_agree(outputs, givens, simplify=False)
 
 
 def with_ties(*shape):
