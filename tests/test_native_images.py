@@ -8,7 +8,7 @@ from support import GRAPH, NATIVE, assert_engines_agree, by_library, by_native_e
 from targets import RUNNABLE, generate_for
 
 import downhill
-from downhill.symbolic import conv2d, grad, pool_2d, pool_3d
+from downhill.symbolic import conv2d, grad, pool_2d, pool_3d, scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.convolution import Correlate, apply_convolution
 from downhill.symbolic.pooling import MODES
@@ -125,3 +125,18 @@ def test_stored_images_are_summed_block_by_block():
     stored = pytest.importorskip("dask.array").from_array(images, chunks=(5, -1, -1, -1))
     found = after_an_epoch(stored, batch_size=0, **NATIVE)
     np.testing.assert_allclose(found, after_an_epoch(images, batch_size=0, **GRAPH), rtol=1e-11)
+
+
+def test_convolution_in_a_loop():
+    frames, filters = givens = normal("float64", (4, 3, 5, 6, 7), (5, 5, 3, 3))
+
+    def step(frame, state):
+        return T.tanh(frame + pool_2d(conv2d(state, filters / 6, border_mode="full"), (3, 3), True, (1, 1)))
+
+    assert_engines_agree(with_gradients(scan(step, frames, T.zeros_like(frames[0]))[0], givens), givens)
+
+
+def test_no_images():
+    givens = normal("float64", (0, 2, 5, 5), (3, 2, 2, 2))
+    _, _, slope = with_gradients(pool_2d(conv2d(*givens, border_mode=1), (2, 2), stride=(1, 1)), givens)
+    assert not by_native_engine([slope], givens, [(3, 2, 2, 2)])[0].any()
