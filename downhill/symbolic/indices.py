@@ -62,9 +62,11 @@ def plain_indexing(node: Apply) -> Variable:
     """
     index = list(index_entries(node, _operands(node)))
     places = [place for place, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
+    arrays = [index[place] for place in places]
+    if _operands(node) == 1 and places and places[-1] == len(places) - 1:
+        return _picked_first(node.inputs[0], arrays, index[len(places) :], node.outputs[0])
     if len(places) == len(index) or not places:
         return node.outputs[0] if _operands(node) == 1 else with_values_fitted(node)
-    arrays = [index[place] for place in places]
     x = node.inputs[0]
     slices: list[slice] = []
     indexed: list[int] = []
@@ -84,9 +86,7 @@ def plain_indexing(node: Apply) -> Variable:
     picked = source[tuple(arrays)]
     # NumPy puts the axes of the arrays first, unless the arrays stand together.
     count = picked.ndim - (sliced.ndim - len(indexed))
-    # Aesara forgets which of the other axes have length one, and the gradient would then not sum over them.
-    ones = [1 if is_one else None for is_one in source.broadcastable[len(indexed) :]]
-    picked = with_lengths(picked, [*[None] * count, *ones], "a new axis")
+    picked = _with_ones(picked, source.broadcastable[len(indexed) :])
     before = indexed[0] if places[-1] - places[0] + 1 == len(places) else 0
     to_numpy = [*range(count, count + before), *range(count), *range(count + before, picked.ndim)]
     if _operands(node) == 1:
@@ -99,6 +99,20 @@ def plain_indexing(node: Apply) -> Variable:
     added = [axis for axis, each in enumerate(new_order) if each == "x"]
     written = with_lengths(written, [1 if each == "x" else None for each in new_order], "a new axis")
     return _shuffled(written, [axis for axis in range(written.ndim) if axis not in added])
+
+
+def _with_ones(picked: Variable, others: Sequence[bool]) -> Variable:
+    """Aesara forgets which of the axes that are not indexed have length one, and would not sum a gradient over them."""
+    ones = [1 if is_one else None for is_one in others]
+    return with_lengths(picked, [*[None] * (picked.ndim - len(ones)), *ones], "a new axis")
+
+
+def _picked_first(x: Variable, arrays: Sequence[Any], rest: Sequence[Any], original: Variable) -> Variable:
+    """Where the arrays lead, slices come after them, so that a table's gradient has only the rows that were picked."""
+    others = x.broadcastable[sum(map(_axes_taken, arrays)) :]
+    picked = _with_ones(x[tuple(arrays)] if rest else original, others)
+    is_whole = all(isinstance(each, slice) and each == slice(None) for each in rest)
+    return picked if is_whole else picked[(*[slice(None)] * (picked.ndim - len(others)), *rest)]
 
 
 def with_values_fitted(node: Apply) -> Variable:

@@ -11,7 +11,7 @@ import numpy as np
 from .graphs import constant_scalar, rebuild, walk
 from .indices import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 from .inner import graph_of
-from .library import IS_AESARA, Apply, Constant, Variable, is_float, module, producer, shared, tensor
+from .library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, producer, shared, tensor
 from .window_forms import FORMS, restated_result
 
 _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
@@ -80,6 +80,12 @@ def _repeat(node: Apply) -> Variable | None:
     return None
 
 
+def _sparse_product(node: Apply) -> Variable | None:
+    """Aesara has no gradient for a sparse matrix times a vector, but has one for a column."""
+    a, b = node.inputs
+    return node.op(a, b[:, None])[:, 0] if is_sparse(a) and b.ndim == 1 else None
+
+
 def _floor_division(node: Apply) -> Variable | None:
     """Aesara's C code rounds the quotient before it takes the floor, so that ``1.0 // 0.1`` is 10."""
     (a, b), (rough,) = node.inputs, node.outputs
@@ -122,7 +128,11 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "Repeat": _repeat,
     "Sum": _total,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
-    **({"FloorDivide": _floor_division, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
+    **(
+        {"Dot": _sparse_product, "FloorDivide": _floor_division, "IncSubtensor": with_values_fitted}
+        if IS_AESARA
+        else {}
+    ),
     # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
     **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }
