@@ -8,6 +8,7 @@ import traceback
 import warnings
 
 import numpy as np
+from own_ops import Blind, Pointwise, sine
 from support import by_library
 
 import downhill
@@ -57,6 +58,7 @@ class Loss:
     def __init__(self, seed, is_reference):
         self.rng, self.is_reference = np.random.default_rng(seed), is_reference
         self.has_loops = seed % 3 == 2
+        self.has_orders = seed % 3 == 1 or seed % 6 == 5
         self.loops_left = 2 * self.has_loops
         self.dtypes = ["float64"] if seed % 4 else ["float64", "float32"]
         self.params, self.data, self.story = {}, {}, []
@@ -117,6 +119,7 @@ class Loss:
         moves = [self.sliced] * 3 + [self.gathered] * 2 + [self.reduced] * 2 + [self.written, self.rearranged]
         moves += [self.combined] * 2 + [self.multiplied, self.along_axis, self.logarithm, self.shape_aware]
         moves += [self.looped] * 16 if self.loops_left else []
+        moves += [self.masked, self.masked, self.under_mask, self.ordered, self.called] * 2 * self.has_orders
         result, new_shape = self.pick(moves)(x, shape) if shape else self.combined(x, shape)
         self.pool.append((result, tuple(new_shape)))
         if np.prod(new_shape) > MOST_ELEMENTS or len(new_shape) > 4:
@@ -155,6 +158,45 @@ class Loss:
         if isinstance(plain, int) and self.chance(0.2):
             return self.given(np.array(plain))
         return self.given(plain) if isinstance(plain, np.ndarray) and plain.dtype != "bool" else plain
+
+    def untied(self, x, shape):
+        return x + self.rng.uniform(0, 1, shape).astype(x.dtype)
+
+    def masked(self, x, shape):
+        """Selects by a mask that is data, alone or along with another array."""
+        axis = int(self.rng.integers(len(shape)))
+        mask = self.rng.random(shape[axis : axis + self.pick([1, 1, 2])]) < 0.6
+        mask.flat[self.rng.integers(mask.size)] = True
+        given, before = T.TensorType("bool", (None,) * mask.ndim)(), (slice(None),) * axis
+        self.data[given] = mask
+        index = (*before, *(given.nonzero() if self.chance(0.3) else [given]))
+        self.tell("mask", axis, mask.tolist(), len(index))
+        result = self.pick(PAIRS)(x[index], self.partner(shape, False)[index]) if self.chance(0.5) else x[index]
+        return self.known(result, np.empty(shape)[(*before, mask)].shape)
+
+    def under_mask(self, x, shape):
+        """Writes or sums where the values themselves decide."""
+        mask, kind = T.sin(5 * self.untied(x, shape)) > 0, self.pick(["set", "inc", "sum", "compact"])
+        self.tell("under a mask", kind)
+        if kind in ("set", "inc"):
+            write = T.set_subtensor if kind == "set" else T.inc_subtensor
+            return write(x[mask], T.tanh(self.partner(shape, False)[mask]).astype(x.dtype)), shape
+        return x * T.sin(x[mask] if kind == "sum" else T.sort(x[mask])[1::2]).sum(), shape
+
+    @staticmethod
+    def known(x, shape):
+        """The libraries broadcast only along lengths of one that are declared."""
+        return T.specify_shape(x, [1 if n == 1 else None for n in shape]) if 1 in shape else x, shape
+
+    def ordered(self, x, shape):
+        axis, keys = int(self.rng.integers(len(shape))), self.untied(x, shape)
+        self.tell("sort", axis)
+        return self.known(T.sort(keys, axis) if self.chance(0.6) else x * T.argsort(keys, axis).astype(x.dtype), shape)
+
+    def called(self, x, shape):
+        kind = self.pick([Blind, Pointwise])
+        self.tell("call", kind.__name__)
+        return sine(kind)(x), shape
 
     def logarithm(self, x, shape):
         number = self.rng.integers(len(POSITIVE))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.stats
-from support import GRAPH, NAME, assert_engines_agree, needs_fork, param, regression, run_epochs, values_of
+from own_ops import Blind, Pointwise, sine
+from support import GRAPH, assert_engines_agree, needs_fork, param, regression, run_epochs, values_of
 
 import downhill
 from downhill.data.batches import Batches
@@ -16,40 +17,8 @@ from downhill.symbolic import grad, random_stream, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
-Op, Apply, sparse = module("graph.op").Op, module("graph.basic").Apply, module("sparse")
+sparse = module("sparse")
 QUIET = {"verbose": 0}
-
-
-class Blind(Op):
-    """A function of one array, which does not tell the shapes of its results."""
-
-    def __init__(self, function, *types, slope=None):
-        self.function, self.types, self.slope = function, types, slope
-
-    def make_node(self, x):
-        return Apply(self, [x], [kind() for kind in self.types or [x.type]])
-
-    def perform(self, node, inputs, outputs):
-        results = self.function(*inputs)
-        for output, result in zip(outputs, results if len(outputs) > 1 else [results]):
-            output[0] = result
-
-    def pullback(self, inputs, outputs, gradients):
-        return [gradients[0] * self.slope(inputs[0])]
-
-    if NAME == "aesara":
-        L_op = pullback
-
-
-class Pointwise(Blind):
-    if NAME == "aesara":
-
-        def infer_shape(self, fgraph, node, shapes):
-            return shapes
-    else:
-
-        def infer_shape(self, node, shapes):
-            return shapes
 
 
 def one_by_one(optimizer, numbers):
@@ -59,10 +28,6 @@ def one_by_one(optimizer, numbers):
     runner, count = optimizer._model.trainer, len(numbers)
     batches = Batches([np.array(numbers, "float64")], 1, count, np.arange(count), 1)
     return runner.run(batches, np.empty((count, len(runner.step.outputs))))
-
-
-def sine(kind=Pointwise, function=np.sin):
-    return kind(lambda x: np.asarray(function(x)), slope=T.cos)
 
 
 def fitted(finish, epochs=2, rows=50, **options):
