@@ -124,6 +124,32 @@ def python_overhead(count=100_000):
         yield f"Python for each {label}", f"{1e6 * taken / count:.1f} µs"
 
 
+def function_call(count=20_000):
+    """The first graph is one multiplication, so all its time is overhead."""
+    x, w, value = T.dvector(), symbolic.shared(np.ones(2)), np.ones(2)
+    work = workloads.ALL["small"]()
+    loss, _, inputs, _ = symbolic_model(work)
+    updates = downhill.build("adam", loss).get_updates()
+    cases = {
+        "A call of `downhill.function`": (([x], x * w), {}, [value]),
+        "The same with an update": (([x], x * w), {"updates": {w: w * x}}, [value]),
+        "The same for a step of `adam` on the workload small": (
+            (inputs, loss),
+            {"updates": updates},
+            batches_of(work)[0],
+        ),
+    }
+    for label, (graph, options, arguments) in cases.items():
+
+        def calls(compiled, arguments=arguments):
+            for _ in range(count):
+                compiled(*arguments)
+
+        both = [functools.partial(calls, make(*graph, **options)) for make in (downhill.function, symbolic.function)]
+        ours, theirs = (1e6 * taken / count for taken in medians(*both, rounds=3))
+        yield label, f"{ours:.1f} µs (the library's own: {theirs:.1f} µs)"
+
+
 def memory():
     loss, _, data = model("full-batch")
     downhill.minimize(loss, data, algo="irprop-", max_updates=1, **QUIET)
@@ -200,7 +226,10 @@ def called_op(epochs=100):
     yield "Time with that op, against a plain `function` loop", f"{ours / theirs:.2f}x"
 
 
-MEASURES = {each.__name__: each for each in (start_up, depth, another_run, python_overhead, memory, options, called_op)}
+MEASURES = {
+    each.__name__: each
+    for each in (start_up, depth, another_run, python_overhead, function_call, memory, options, called_op)
+}
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["first-epoch"]:

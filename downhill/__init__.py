@@ -19,6 +19,7 @@ from .adaptive import (
     RPropPlus,
 )
 from .base import Optimizer, build
+from .compiled import function
 from .data.convert import ports_for
 from .data.opening import require_arrays
 from .dataset import Dataset
@@ -60,6 +61,7 @@ __all__ = [
     "dataset",
     "first_order",
     "fit",
+    "function",
     "load",
     "minimize",
     "save",

@@ -9,11 +9,26 @@ import numpy as np
 import scipy.sparse
 
 from .symbolic import graphs
-from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
+from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
 from .symbolic.mending import opened
 from .symbolic.rewriting import without_stack_traces
 
 HEALTHY = 1.0
+
+
+class Outlet(SharedVariable):
+    """The target of an update that is a result. It takes the shape of its value, and the step never reads it."""
+
+    EMPTY = np.zeros(())
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @classmethod
+    def of(cls, value: Variable) -> "Outlet":
+        container = module("link.basic").Container(value.type, storage=[cls.EMPTY])
+        return cls(type=value.type, value=None, strict=None, container=container, name=None)
 
 
 class Step:
@@ -119,7 +134,7 @@ def _digest(array: Any) -> bytes:
 
 def _describe_leaf(leaf: Variable) -> Hashable:
     if not isinstance(leaf, Constant):
-        return leaf.type, isinstance(leaf, SharedVariable)
+        return leaf.type, isinstance(leaf, SharedVariable), isinstance(leaf, Outlet)
     data = leaf.data
     if scipy.sparse.issparse(data):
         return leaf.type, data.shape, *map(_digest, (data.data, data.indices, data.indptr))

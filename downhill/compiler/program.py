@@ -4,8 +4,10 @@ import operator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from ..recent import Recent
-from ..step import Step
+from ..step import Outlet, Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random, is_sparse
 from .ir.algebra import Algebra
@@ -51,6 +53,7 @@ class Plan:
     stores: list[Store]
     checks: list[Node]
     kernels: list[Kernel]
+    outlets: list[tuple[int, Node]]  # The slot of each result, and its value.
 
     def bind(self, shapes: Shapes, found: Found = ()) -> Binding | None:
         if len(found) < len(self.measured) or (len(found) > len(self.measured) and not self.is_complete):
@@ -97,6 +100,9 @@ class Program:
             plan, value = self.plan(shapes, form, found)
             result = schedule(form_stages(plan.kernels, value), value, threads)
             result.sites, result.found = plan.sites, found[: len(plan.measured)]
+            result.outlets = [
+                (slot, tuple(map(value, each.shape)), np.dtype(each.dtype)) for slot, each in plan.outlets
+            ]
             return result
 
         return self._schedules.get((shapes, form, threads, found), build)
@@ -133,7 +139,7 @@ class Program:
             build.outside = outside = Outside(found, pinned)
             try:
                 known, pattern = self._leaves(build, shapes, form, varying, pinned)
-                stores = self._lower(Lowering(build, known, self._reported))
+                stores, outlets = self._lower(Lowering(build, known, self._reported))
                 checks = without_idle_calls([*outside.measures, *build.checks], [each.value for each in stores])
                 if form.entries is not None:
                     matrices = [each.parts[0] for each in map(known.get, self.inputs) if isinstance(each, SparseRows)]
@@ -141,13 +147,13 @@ class Program:
                     checks += writes
                 is_complete = True
             except Unmeasured:
-                stores, checks, is_complete = [], list(outside.measures), False
+                stores, outlets, checks, is_complete = [], [], list(outside.measures), False
             except Pin as pin:
                 pinned |= pin.lengths
                 continue
             kernels = writing_rows_last(fuse(stores, checks))
             sites = outside.sites if any(outside.caller in kernel.buffers for kernel in kernels) else []
-            return Plan(build.sizes, pattern, outside.lengths, is_complete, sites, stores, checks, kernels)
+            return Plan(build.sizes, pattern, outside.lengths, is_complete, sites, stores, checks, kernels, outlets)
 
     def _leaves(
         self, build: Algebra, shapes: Shapes, form: Form, varying: set[tuple[int, int]], pinned: set[int]
@@ -183,7 +189,7 @@ class Program:
             slot += slot_count(variable) if is_input else 1
         return known, pattern
 
-    def _lower(self, low: Lowering) -> list[Store]:
+    def _lower(self, low: Lowering) -> tuple[list[Store], list[tuple[int, Node]]]:
         build = low.build
         assert isinstance(build, Algebra)
         low.graph(self._model_values)
@@ -197,9 +203,13 @@ class Program:
             )
             for offset, (value, variable) in enumerate(zip(results[: self._output_count], self._results))
         ]
+        outlets = []
         for target, value in zip(self._targets, results[self._output_count :]):
             if value is (old := low.known[target]):
                 continue
+            if isinstance(target, Outlet) and isinstance(old, Slot) and isinstance(value, Node):
+                outlets.append((old.slot, value))
+                old = build.slot(old.slot, value.shape, value.dtype)
             if (
                 isinstance(old, Node)
                 and isinstance(value, Node)
@@ -208,7 +218,7 @@ class Program:
                 stores.append(Store(old.base, build.reshape(value, old.base.shape)))
             else:
                 hand_over(low, value, target, self.shared.index(target))
-        return stores
+        return stores, outlets
 
 
 _programs = Recent(32)

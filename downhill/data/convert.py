@@ -10,7 +10,7 @@ from ..symbolic.graphs import label
 from ..symbolic.library import Variable, is_sparse
 from . import labels, sources
 
-_CONTIGUOUS_AND_ALIGNED = 0x101
+CONTIGUOUS_AND_ALIGNED = 0x101
 
 
 class Port:
@@ -103,7 +103,7 @@ def as_array(value: Any, subject: str) -> np.ndarray:
 
 
 def _is_packed(array: np.ndarray) -> bool:
-    return array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+    return array.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED
 
 
 def packed(value: Any, dtype: Any) -> np.ndarray:

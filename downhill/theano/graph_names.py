@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..symbolic.library import IS_AESARA, Variable, module, root, undeprecated
+from .compiling_names import function
 from .shared_variables import shared
 from .stand_ins import stand_in
 
@@ -95,7 +96,7 @@ LOOPS = {
 SCAN_UTILS = {"clone": _clone, "equal_computations": _basic.equal_computations}
 COMPILE = {
     "as_op": undeprecated(module("compile.ops").as_op),
-    "function": root.function,
+    "function": function,
     "OpFromGraph": stand_in(_OpFromGraph, _op_from_graph),
     "Param": lambda variable, default=None, **kwargs: root.In(variable, value=default, **kwargs),
     "shared": shared,

@@ -63,6 +63,7 @@ class Schedule:
     errors: list[tuple[type[Exception], str]]
     kept: list[tuple[int, int, str]]  # The offset, length and dtype of each buffer that outlasts the update.
     sites: Sequence[Site] = ()  # Of its calls back to Python.
+    outlets: Sequence[tuple[int, tuple[int, ...], np.dtype]] = ()  # The slot, shape and dtype of each result.
     found: tuple[int, ...] = ()  # The measured lengths that it is made for.
 
 
