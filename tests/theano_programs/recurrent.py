@@ -16,5 +16,5 @@ states, updates = theano.scan(
 )
 loss = T.sqr(T.dot(states[-1], w_out) - x.sum(axis=(0, 2))).mean()
 data = downhill.Dataset(sequences, batch_size=40, axis=1)
-train, valid = downhill.minimize(loss, data, algo="irprop-", updates=updates, max_updates=80, mode="FAST_COMPILE")
+train, valid = downhill.minimize(loss, data, algo="irprop-", updates=updates, max_updates=80)
 assert valid["loss"] < 0.01
