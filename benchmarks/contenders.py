@@ -11,6 +11,7 @@ from time import perf_counter
 from types import SimpleNamespace
 
 import image_layers
+import matrix_layers
 import numpy as np
 import order_models
 import table_models
@@ -40,6 +41,7 @@ def symbolic_model(work, static_shapes=False):
     xp = SimpleNamespace(
         **{name: getattr(T, name) for name in "erf exp gammaln log mean sigmoid softplus sqrt sum tanh".split()},
         **image_layers.of_downhill(),
+        **matrix_layers.of_downhill(),
         **order_models.of_downhill(),
         **table_models.of_downhill(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
@@ -171,6 +173,7 @@ def with_jax(work, scan, unroll=1):
         **{name: getattr(jnp, name) for name in "exp log mean sqrt sum tanh".split()},
         **{name: getattr(jax.nn, name) for name in "log_softmax logsumexp relu sigmoid softplus".split()},
         **image_layers.of_jax(),
+        **matrix_layers.of_jax(),
         **order_models.of_peer(jnp, jnp.sort, jnp.take_along_axis),
         **table_models.by_indexing(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
@@ -255,6 +258,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
     xp = SimpleNamespace(
         **{name: getattr(torch, name) for name in "bmm erf exp log logsumexp mean relu sigmoid sqrt sum tanh".split()},
         **image_layers.of_torch(),
+        **matrix_layers.of_torch(),
         **order_models.of_peer(torch, lambda x, axis: x.sort(axis).values, torch.take_along_dim),
         **table_models.of_torch(),
         lstm=fused_lstm,

@@ -3,6 +3,7 @@
 import numpy as np
 from image_models import IMAGES
 from loop_models import LOOPS
+from matrix_models import MATRICES
 from order_models import SORTS
 from parts import Draw, Workload, network
 from table_models import TABLE_SIZES, TABLES
@@ -193,5 +194,13 @@ ON_GPU = {
     "lenet": IMAGES["lenet"],
     "10m-rows": many_rows,
 }
-FAMILIES = {"core": CORE, "further": FURTHER, "loops": LOOPS, "images": IMAGES, "tables": TABLES, "sorts": SORTS}
+FAMILIES = {
+    "core": CORE,
+    "further": FURTHER,
+    "loops": LOOPS,
+    "images": IMAGES,
+    "tables": TABLES,
+    "matrices": MATRICES,
+    "sorts": SORTS,
+}
 ALL = ON_GPU | TABLE_SIZES | {name: make for family in FAMILIES.values() for name, make in family.items()}
