@@ -1,15 +1,14 @@
 """Optimizers that search the full batch in a loop of their own, and the run as they see it."""
 
 import contextlib
-import functools
 from time import perf_counter
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
-import threadpoolctl
 
 from .. import transforms
 from ..base import Optimizer
+from ..blas import one_blas_thread
 from ..options import UPDATE_DEFAULTS
 from ..training.passes import Fault
 from ..training.run import Run
@@ -73,17 +72,9 @@ def stall_message(algorithm: str, iterations: int, is_noisy: bool, has_met_fault
     return f"{algorithm} stalled after {iterations:,} iterations, at a point that is not stationary: {advice}{wall}"
 
 
-@functools.cache
-def _blas() -> Any:
-    return threadpoolctl.ThreadpoolController().select(user_api="blas")
-
-
 def blas_threads_for(weights: int, engine: str) -> contextlib.AbstractContextManager:
     is_small = weights <= _MOST_FOR_ONE_THREAD.get(engine, _MOST_FOR_ONE_THREAD_OTHERWISE)
-    # A run inside another's limit must not take that for the setting to go back to.
-    if is_small and any(library["num_threads"] > 1 for library in _blas().info()):
-        return _blas().limit(limits=1)
-    return contextlib.nullcontext()
+    return one_blas_thread if is_small else contextlib.nullcontext()
 
 
 class _Halt(Exception):
