@@ -16,7 +16,7 @@ from ..recent import Recent
 from ..step import HEALTHY, Step
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
-from ..symbolic.misfits import is_misfit
+from ..symbolic.misfits import is_bad_matrix, is_misfit
 from ..waiting import waits_for
 from .bad_labels import naming_the_row
 from .protocol import Blocks, Outcome, misfit
@@ -148,7 +148,10 @@ class GraphEngine:
             try:
                 values[index] = outputs = call(*batch)
             except Exception as error:
-                return index, naming_the_row(self._explained(error, batch), self._step, [(batches, index)])
+                if not is_bad_matrix(error, self._step.nodes, dict(zip(self._step.inputs, batch))):
+                    return index, naming_the_row(self._explained(error, batch), self._step, [(batches, index)])
+                health = 0 if self._step.watched else HEALTHY  # The first of the watched values is the loss.
+                values[index] = outputs = [*[np.nan] * (len(self._step.outputs) - 1), health]
             if outputs[-1] != HEALTHY:
                 return index + 1, None
         return batches.count, None

@@ -1,5 +1,6 @@
 """Finds the operation at which a loss or a gradient stops being finite, by interpreting the graph on one batch."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from .library import (
     tensor,
     undeprecated,
 )
+from .matrix_failures import failure_of, forgiving
 
 Values = Mapping[Variable, Any]
 
@@ -33,9 +35,10 @@ def first_non_finite(loss: Variable, params: Sequence[Variable], batch: Values) 
     """A phrase that names the cause, or None if the loss and its careful gradients are finite."""
     leaves, nodes = walk([loss])
     variables = [each for each in (*leaves, *(output for node in nodes for output in node.outputs)) if _is_dense(each)]
-    values = dict(zip(variables, _computed(variables, batch)))
+    failures: list[str] = []
+    values = dict(zip(variables, _computed(variables, batch, failures)))
     if not np.isfinite(values[loss]):
-        return _blame_value(loss, leaves, nodes, values)
+        return _blame_value(loss, leaves, nodes, values, failures)
     return _blame_gradient(loss, params, nodes, values, batch)
 
 
@@ -43,25 +46,30 @@ def _is_dense(variable: Variable) -> bool:
     return isinstance(variable.type, tensor.TensorType) and not is_sparse(variable)
 
 
-def _computed(outputs: Sequence[Variable], batch: Values) -> list[np.ndarray]:
+def _computed(outputs: Sequence[Variable], batch: Values, failures: list[str] | None = None) -> list[np.ndarray]:
+    outputs = forgiving(outputs, [] if failures is None else failures)
     options = {"mode": Mode("py", None), "no_default_updates": True, "on_unused_input": "ignore"}
     interpreted = deeply(outputs, lambda: undeprecated(function)(list(batch), list(outputs), **options))
     with np.errstate(all="ignore"):
         return [np.asarray(each) for each in interpreted(*batch.values())]
 
 
-def _blame_value(loss: Variable, leaves: Sequence[Variable], nodes: Sequence[Apply], values: Values) -> str | None:
+def _blame_value(
+    loss: Variable, leaves: Sequence[Variable], nodes: Sequence[Apply], values: Values, failures: Sequence[str]
+) -> str | None:
     """Follows the bad elements back from the loss, so that one which never reaches it is not blamed."""
     reaching: dict[Variable, Any] = {loss: np.True_}
     cause = None
     for node in reversed(nodes):
         for output in filter(reaching.__contains__, node.outputs):
             unexplained = reaching[output]
-            for each, bad in _bad_arguments(node, unexplained, values):
+            in_loop = f"{failures[0]}, in a scan," if failures and producer(output) == "Scan" else None
+            for each, bad in [] if in_loop else _bad_arguments(node, unexplained, values):
                 reaching[each] = reaching.get(each, False) | _summed_to(bad, values[each].shape)
                 unexplained = unexplained & ~bad if _is_elementwise(node) else np.False_
             if unexplained.any():
-                cause = f"{_operation(node, values, unexplained)} gives {values[output][unexplained].flat[0]}"
+                operation = failure_of(output) or in_loop or _operation(node, values, unexplained)
+                cause = f"{operation} gives {values[output][unexplained].flat[0]}"
     for leaf in filter(reaching.__contains__, leaves):
         name = "a constant" if isinstance(leaf, Constant) else repr(leaf.name) if leaf.name else "an unnamed variable"
         cause = cause or f"{name} holds {values[leaf][reaching[leaf]].flat[0]}"
@@ -115,8 +123,8 @@ def _blame_gradient(
 def _operation(node: Apply, values: Values, where: np.ndarray) -> str:
     """Such as ``log(-0.5)``, with the arguments of the first element that ``where`` marks."""
     kind = str(producer(node.outputs[0]))
-    name = _NAMES.get(kind, kind.lower()) if _is_elementwise(node) else str(node.op).partition("{")[0].lower()
     if not _is_elementwise(node):
-        return name
+        return re.split("[{(]", str(getattr(node.op, "core_op", node.op)))[0].lower()
+    name = _NAMES.get(kind, kind.lower())
     where, *arguments = np.broadcast_arrays(where, *(values[each] for each in node.inputs))
     return f"{name}({', '.join(f'{float(each[where].flat[0]):.6g}' for each in arguments)})"

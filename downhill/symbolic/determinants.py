@@ -8,6 +8,7 @@ import numpy as np
 from .library import IS_AESARA, Apply, Variable, core_kind, is_float, module, producer, sign, tensor
 
 _linalg = module("tensor.nlinalg" if IS_AESARA else "tensor.linalg.summary")
+_inverse = module("tensor.nlinalg" if IS_AESARA else "tensor.linalg").matrix_inverse
 _MOST_DEPTH = 4
 
 
@@ -28,7 +29,7 @@ class LogDeterminant(_linalg.Det if IS_AESARA else _linalg.SLogDet):  # type: ig
     def pullback(self, inputs: Sequence[Variable], outputs: object, slopes: Sequence[Variable]) -> list[Variable]:
         if isinstance(slopes[1].type, module("gradient").DisconnectedType):
             return [inputs[0].zeros_like()]
-        return [slopes[1] * _linalg.matrix_inverse(inputs[0]).T]
+        return [slopes[1] * _inverse(inputs[0]).T]
 
     L_op = pullback
 
@@ -57,6 +58,4 @@ def signed_logarithm(x: Variable, depth: int = _MOST_DEPTH) -> tuple[Variable, V
 def log_of_determinant(x: Variable) -> Variable | None:
     if (found := signed_logarithm(x)) is None:
         return None
-    # Added, so that the gradient does not wait for the sign.
-    spoiler = tensor.switch(found[0] < 0, np.float32(np.nan), np.float32(0))
-    return found[1] if producer(x) == "Abs" else found[1] + spoiler
+    return found[1] if producer(x) == "Abs" else found[1] + tensor.log(module("gradient").disconnected_grad(found[0]))

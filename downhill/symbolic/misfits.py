@@ -1,4 +1,4 @@
-"""Tells whether a graph fails on a batch because of its shapes, by interpreting it up to the operation that fails."""
+"""Tells whether a graph fails on a batch for its shapes or its values, by interpreting it up to the op that fails."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from .graphs import walk
-from .library import NAME, Apply, Constant, SharedVariable, Variable, is_random, kind_of
+from .library import NAME, Apply, Constant, SharedVariable, Variable, core_kind, is_random, kind_of
+from .matrix_failures import is_matrix_failure
 
 _SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
 _KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
@@ -16,14 +17,30 @@ def is_misfit(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable,
     """Whether the first of ``nodes`` to fail is no check and no op of the user's, and fails on other values too."""
     if not _may_be_about_shapes(error):
         return False
+    failure = _first_failure(nodes, batch)
+    return failure is not None and _only_computes(failure[0]) and _fails_on_ones(*failure)
+
+
+def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
+    """Whether one of the library's ops has refused the values of a matrix, and not its shape."""
+    if not is_matrix_failure(error):
+        return False
+    if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
+        return True
+    node, arguments = failure
+    needs_square = core_kind(node.outputs[0]) not in ("MatrixPinv", "Scan", "SVD", "OpFromGraph")
+    return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
+
+
+def _first_failure(nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> tuple[Apply, list[Any]] | None:
     values = dict(batch)
     for node in nodes:
         arguments = [values[each] if each in values else _held_by(each) for each in node.inputs]
         try:
             values.update(zip(node.outputs, _perform(node, arguments)))
         except Exception:
-            return _only_computes(node) and _fails_on_ones(node, arguments)
-    return False
+            return node, arguments
+    return None
 
 
 def _may_be_about_shapes(error: Exception) -> bool:
