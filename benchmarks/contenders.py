@@ -275,7 +275,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
     rate, momentum = work.options.get("learning_rate", 1e-4), work.options.get("momentum", 0)
     kind, settings = {
         "adadelta": ("Adadelta", {"lr": 1.0, "rho": RHO, "eps": EPSILON}),
-        "adagrad": ("Adagrad", {"eps": EPSILON**0.5}),
+        "adagrad": ("Adagrad", {"eps": 0, "initial_accumulator_value": EPSILON}),
         "adam": ("Adam", {"betas": (BETA1, BETA2)}),
         "adamax": ("Adamax", {"betas": (BETA1, BETA2)}),
         "adamw": ("AdamW", {"betas": (BETA1, BETA2)}),

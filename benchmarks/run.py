@@ -67,10 +67,11 @@ class Contender:
 
     def epochs_for(self, workload, seconds):
         self.train(workload, 1)  # Compiles.
-        epochs = 2
-        while (taken := self.train(workload, epochs)["seconds"]) < seconds / 2:
-            epochs = max(epochs + 1, int(epochs * min(30, 0.7 * seconds / taken)))
-        return max(1, round(epochs * seconds / taken))
+        # Our runs are timed with their set-up, which for a large table must not pass for the time of their epochs.
+        once, epochs = self.train(workload, 1)["seconds"], 2
+        while (more := self.train(workload, epochs)["seconds"] - once) < seconds / 2:
+            epochs = max(epochs + 1, int(epochs * min(10, 0.7 * seconds / max(more, 1e-6))))
+        return max(1, round((epochs - 1) * seconds / more))
 
 
 def measure(workload, contenders, arguments):
