@@ -28,7 +28,7 @@ from downhill.compiler.lower.selecting import read, write
 from downhill.compiler.plan.auditing import verify_kernels, verify_stages
 from downhill.compiler.plan.fuse import fuse
 from downhill.compiler.plan.schedule import _pack, schedule
-from downhill.compiler.plan.stages import Stage, form_stages
+from downhill.compiler.plan.stages import Stage, form_stages, place
 
 
 class Sketch(Algebra):
@@ -241,3 +241,10 @@ def test_malformed_stages_are_caught(s):
     for rule, stages in wrong.items():
         with pytest.raises(Malformed, match=rule):
             verify_stages(kernels, stages)
+
+
+def test_large_weights_are_shared_out_only_when_the_rows_are_few(s):
+    h, weights = s.array(s.rows, 500), s.array(500, 500)
+    for factor, axis in ((weights, 1), (swapped(s, weights), 2)):
+        product, _ = s.kernels(dot(s, h, factor, "float32"))
+        assert [place(product, s.value(rows)).axis for rows in (32, 1000)] == [axis, 0]

@@ -114,7 +114,7 @@ def _statement(name: str, each: Instruction, loops: int) -> str:
 
 @dataclass(frozen=True)
 class Tiles(Code):
-    """``c = a @ b``. The range is of batches if there are any; else ``n0`` says if it is of depth or of rows."""
+    """``c = a @ b``. The range is of batches if there are any; else ``n0`` picks rows, depth or columns."""
 
     dtype: str
     rows: Length

@@ -10,8 +10,12 @@ from dataclasses import dataclass, field
 
 from ..ir.functions import Fn
 from ..ir.nodes import OUTPUT_SLOT, Node, Slot
-from ..ir.sizes import Binding, Dim, is_rows, unit_of
+from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
 from .kernels import Access, Kernel, Tiles
+
+# Axes of a product. A range of columns is rounded to whole panels, so it keeps to no block, but it meets no other.
+_DEPTH, _COLUMNS = 1, 2
+_LEAST_SHARED_WEIGHTS = 2**14
 
 
 @dataclass(eq=False)
@@ -33,13 +37,18 @@ class Stage:
     needs: dict["Stage", bool] = field(default_factory=dict)
 
 
-def _is_cut_by_depth(kernel: Kernel, value: Binding) -> bool:
-    """A product that sums over rows of data follows them, unless its result is larger than its operands."""
+def _axis_of_product(kernel: Kernel, value: Binding) -> int:
+    """Whether it is cut by its rows, its depth or its columns."""
     rows, depth, columns = map(value, kernel.shape)
-    if is_rows(kernel.shape[0]):
-        return False
-    sums_rows = is_rows(kernel.shape[1]) or kernel.accesses[0].strides[1] != 1
-    return rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns)
+    if not is_rows(kernel.shape[0]):
+        # One that sums over rows of data follows them, unless its result is larger than its operands.
+        sums_rows = is_rows(kernel.shape[1]) or kernel.accesses[0].strides[1] != 1
+        return int(rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns))
+    # Few rows and large weights: each core keeps the share of the weights that it updates, and the rows travel.
+    weights = kernel.accesses[1]
+    axis = _DEPTH if weights.strides[_COLUMNS] == 1 else _COLUMNS
+    is_large = depth * columns >= _LEAST_SHARED_WEIGHTS and value(kernel.shape[axis]) >= 4 * rows
+    return axis if is_large and isinstance(weights.buffer, Slot) and not has_rows(kernel.shape[1:]) else 0
 
 
 def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bool:
@@ -56,17 +65,17 @@ def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bo
 def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Placed:
     axis = 0
     if isinstance(kernel.code, Tiles) and not kernel.code.is_batched:
-        axis = int(is_rows(kernel.shape[1]) if must_follow_rows else _is_cut_by_depth(kernel, value))
+        axis = int(is_rows(kernel.shape[1])) if must_follow_rows else _axis_of_product(kernel, value)
     length = value(kernel.shape[axis])
     units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1
 
     by_block: dict[Node, bool] = {}
     writes = {}
     for access in kernel.accesses:
-        fits = kernel.is_divisible and keeps_to_block(access, axis, kernel.shape[axis], value)
+        fits = kernel.is_divisible and axis != _COLUMNS and keeps_to_block(access, axis, kernel.shape[axis], value)
         by_block[access.buffer] = by_block.get(access.buffer, True) and fits
         if access.writes:
-            writes[access.buffer] = None if fits else access.combine
+            writes[access.buffer] = None if fits or axis == _COLUMNS else access.combine
     return Placed(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
 
 

@@ -15,6 +15,7 @@ from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
 _MOST_TILE_ROWS = 8
+_BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
 
 
 @emit_code.register
@@ -54,22 +55,25 @@ class _TileEmitter:
         a, b = (frame.buffer(i, code.dtype).shifted(frame.length(ref.offset)) for i, ref in enumerate((code.a, code.b)))
         c = frame.buffer(2, code.dtype)
         zero = frame.number(0)
-        rows, depth = zero + frame.length(code.rows), zero + frame.length(code.depth)
+        spans = [(zero, zero + frame.length(length)) for length in (code.rows, code.depth, code.columns)]
         if code.is_batched:
             with frame.loop(frame.first, frame.end) as batch:
                 a, b = a.shifted(batch * self.a_strides[0]), b.shifted(batch * self.b_strides[0])
-                self._multiply(a, b, c.shifted(batch * rows * self.columns), (zero, rows), (zero, depth), zero != 0)
+                self._multiply(a, b, c.shifted(batch * spans[0][1] * self.columns), spans, zero != 0)
             return
-        by_depth = frame.length("n0") != 0
-        row_range = by_depth.select(0, frame.first), by_depth.select(rows, frame.end)
-        depth_range = by_depth.select(frame.first, 0), by_depth.select(frame.end, depth)
-        self._multiply(a, b, c, row_range, depth_range, by_depth & ~frame.is_fresh)
+        cut = zero + frame.length("n0")
+        for axis, (start, stop) in enumerate(spans):
+            spans[axis] = (cut == axis).select(frame.first, start), (cut == axis).select(frame.end, stop)
+        left, right = spans[2]  # A panel belongs to the range in which it starts.
+        spans[2] = (
+            left.like(frame.builder.udiv((left + (self.width - 1)).llvm, (zero + self.width).llvm)) * self.width,
+            right,
+        )
+        self._multiply(a, b, c, spans, (cut == 1) & ~frame.is_fresh)
 
-    def _multiply(
-        self, a: Buffer, b: Buffer, c: Buffer, rows: tuple[Value, Value], depths: tuple[Value, Value], continues: Value
-    ) -> None:
-        frame, columns = self.frame, self.columns
-        with frame.loop(*depths, self.panel_depth) as top, frame.loop(0, columns, self.width) as left:
+    def _multiply(self, a: Buffer, b: Buffer, c: Buffer, spans: list[tuple[Value, Value]], continues: Value) -> None:
+        frame, columns, (rows, depths, panels) = self.frame, self.columns, spans
+        with frame.loop(*depths, self.panel_depth) as top, frame.loop(*panels, self.width) as left:
             depth = at_most(depths[1] - top, self.panel_depth)
             is_fixed = isinstance(columns, int) and (columns <= self.width or columns % self.width == 0)
             remaining = min(columns, self.width) if is_fixed else columns - left
@@ -77,19 +81,29 @@ class _TileEmitter:
             panel = b.shifted(top * self.b_strides[-2] + left * self.b_strides[-1])
             panel = self._pack(panel, depth, columns - left, masks) if self.packs else panel
             row = rows[0]
-            for height in self._heights():
-                stop = rows[1] - (height - 1)
+            for height, may_overhang in self._heights():
                 after = Variable(frame, row)
-                with frame.loop(row, stop, height) as first:
+                with frame.loop(row, rows[1] if may_overhang else rows[1] - (height - 1), height) as first:
+                    # Rows past the last repeat it, and store the same result again.
+                    lines = [
+                        (rows[1] - first - 1).intrinsic("smin", i) if may_overhang and i else i for i in range(height)
+                    ]
                     a_tile = a.shifted(first * self.a_strides[-2] + top * self.a_strides[-1])
                     c_tile = c.shifted(first * columns + left)
-                    self._tile(a_tile, panel, c_tile, height, depth, masks, continues | (top != depths[0]))
+                    self._tile(a_tile, panel, c_tile, lines, depth, masks, continues | (top != depths[0]))
                     after.set(first + height)
                 row = after.get()
 
-    def _heights(self) -> list[int]:
-        most = self.code.rows if isinstance(self.code.rows, int) else self.height
-        return [height for height in dict.fromkeys((self.height, 4, 2, 1)) if height <= most]
+    def _heights(self) -> list[tuple[int, bool]]:
+        """Of each kind of tile, and whether it may reach past the last row. A lower one would be no quicker."""
+        rows, least = self.code.rows, min(self.height, -(-_BUSY_SUMS // self.vectors))
+        if isinstance(rows, int):
+            even = -(-rows // -(-rows // self.height))
+            if rows <= least:
+                return [(rows, not self.code.is_batched)]
+            if self.code.is_batched and even * -(-rows // even) <= rows + 1:
+                return [(even, rows % even != 0)]
+        return [(self.height, False), (least, True)] if least < self.height else [(least, True)]
 
     def _pack(self, source: Buffer, depth: Value, remaining: Value, masks: list[Value | None]) -> Buffer:
         frame, lanes = self.frame, self.lanes
@@ -113,19 +127,21 @@ class _TileEmitter:
         return packed
 
     def _tile(
-        self, a: Buffer, b: Buffer, c: Buffer, height: int, depth: Value, masks: list[Value | None], adds: Value
+        self, a: Buffer, b: Buffer, c: Buffer, lines: list[Any], depth: Value, masks: list[Value | None], adds: Value
     ) -> None:
         frame, lanes = self.frame, self.lanes
-        cells = [(row, vector) for row in range(height) for vector in range(self.vectors)]
+        cells = [(row, vector) for row in range(len(lines)) for vector in range(self.vectors)]
+        starts = [a.shifted(line * self.a_strides[-2]) for line in lines]
         sums = {cell: Variable(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}
         with frame.loop(0, depth) as k:
             start = k * (self.width if self.packs else self.b_strides[-2])
             line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]
-            for row in range(height):
-                factor = a.load(k * self.a_strides[-1] + row * self.a_strides[-2]).spread(lanes)
+            along = k * self.a_strides[-1]
+            for row, factors in enumerate(starts):
+                factor = factors.load(along).spread(lanes)
                 for vector, value in enumerate(line):
                     sums[row, vector].set(value.multiply_add(factor, sums[row, vector].get()))
-        places = {(row, vector): row * self.columns + vector * lanes for row, vector in cells}
+        places = {(row, vector): lines[row] * self.columns + vector * lanes for row, vector in cells}
         with frame.when(adds):
             for cell, total in sums.items():
                 total.set(total.get() + c.load(places[cell], lanes, masks[cell[1]]))

@@ -1,0 +1,54 @@
+"""Matrix products, for each way in which they are cut, and for rows that do not fill a tile."""
+
+import numpy as np
+import pytest
+from support import by_native_engine
+from targets import RUNNABLE, generate_for
+
+from downhill.symbolic import NAME, shared
+from downhill.symbolic import tensor as T
+
+
+def whole_numbers(*shape):
+    """Their sums of products are exact in any order."""
+    return np.random.default_rng(sum(shape)).integers(-9, 10, shape).astype("float32")
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("is_transposed", [False, True], ids=["by depth", "by columns"])
+def test_few_rows_meet_large_weights(is_transposed, target, monkeypatch):
+    generate_for(target, monkeypatch)
+    x, weights = T.fmatrix(), whole_numbers(709, 333)
+    product = T.dot(x, shared(weights.T.copy()).T if is_transposed else shared(weights))
+    for rows in (1, 13, 43):
+        data = whole_numbers(rows, 709)
+        (found,) = by_native_engine([product], {x: data}, [(rows, 333)], threads=3)
+        np.testing.assert_array_equal(found, data @ weights)
+
+
+@pytest.mark.parametrize("columns", [5, 30, 45, 64])
+def test_any_number_of_rows_leaves_the_next_alone(columns):
+    x, weights = T.fmatrix(), whole_numbers(300, columns)
+    for rows in range(1, 18):
+        data = whole_numbers(rows, 300)
+        outputs = [T.dot(x, weights), T.dot(x[::-1], weights)]
+        found = by_native_engine(outputs, {x: data}, [(rows, columns)] * 2)
+        np.testing.assert_array_equal(found, [data @ weights, data[::-1] @ weights])
+
+
+@pytest.mark.parametrize("rows", [3, 10, 15, 19])
+def test_stack_of_small_matrices(rows):
+    a, b = (T.TensorType("float32", (None, None, None))() for _ in range(2))
+    givens = {a: whole_numbers(4, rows, 7), b: whole_numbers(4, 7, 18)}
+    product = T.matmul(a, b) if NAME == "pytensor" else T.batched_dot(a, b)
+    np.testing.assert_array_equal(by_native_engine([product], givens, [(4, rows, 18)])[0], givens[a] @ givens[b])
+
+
+def test_gradient_of_tied_weights():
+    x, h = T.fmatrix(), T.fmatrix()
+    givens = {x: whole_numbers(21, 6), h: whole_numbers(21, 6) % 5}
+    expected = givens[x].T @ givens[h]
+    outputs = [T.dot(x.T, h) + 2 * T.dot(h.T, x + x).T, T.dot(x.T, h) - T.dot(x.T, h).T]
+    np.testing.assert_array_equal(
+        by_native_engine(outputs, givens, [(6, 6)] * 2), [5 * expected, expected - expected.T]
+    )
