@@ -199,3 +199,19 @@ def test_no_steps():
     x = T.dmatrix()
     states = over(lambda a, h: T.sin(a + h), x, T.ones(3, "float64"))
     assert by_native_engine([states.sum(), states.shape[0]], {x: np.zeros((0, 3))}, [(), ()]) == [0, 0]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_esgd_has_the_curvature_of_a_loop(dtype):
+    def step(item, state, w):
+        return T.tanh(item + T.dot(state, w))
+
+    items, moved = T.constant(np.sin(np.arange(24, dtype=dtype)).reshape(4, 2, 3)), []
+    for is_written_out in (False, True):
+        w, states = param(np.cos(np.arange(9)).reshape(3, 3) / 2, dtype=dtype), [items[0]]
+        for place in range(4):
+            states.append(step(items[place], states[-1], w))
+        states = T.stack(states[1:]) if is_written_out else over(step, items, items[0], w)
+        run_epochs(downhill.ESGD(T.sin(states).sum()), 1, learning_rate=0.01, rng=0, **NATIVE)
+        moved.append(w.get_value())
+    np.testing.assert_allclose(*moved, rtol=1e-4 if dtype == "float32" else 1e-11)

@@ -8,6 +8,7 @@ from ..base import Rule
 from ..objective import Prepared
 from ..symbolic import noise
 from ..symbolic.library import Variable, shared, tensor
+from ..symbolic.tangents import slope_along
 from ..trace import Derive
 from ..util import shared_like
 from .rms import Averaging, blend
@@ -60,7 +61,7 @@ class ESGD(Averaging):
                 noise.normal(noise.derive(key, position), each.type.shape, each.dtype)
                 for position, each in enumerate(prepared.gradients)
             ]
-            slope = sum((each * direction).sum() for each, direction in zip(prepared.gradients, directions))
+            slope = slope_along(prepared.loss, dict(zip(params, directions)), prepared.gradients)
             products = prepared.differentiate(slope, params, consider_constant=directions)
             return [*(each.astype(param.dtype) for param, each in zip(params, products)), prepared.loss]
 

@@ -46,6 +46,15 @@ def push_forward(outputs: Sequence[Variable], seeds: Tangents, count: int) -> li
     return [_in_full(each, known[each]) if each in known else None for each in outputs]
 
 
+def slope_along(loss: Variable, directions: Tangents, gradients: Sequence[Variable]) -> Variable:
+    """The slope of a loss, in a form that can be differentiated. Aesara's second gradient of a loop is wrong."""
+    if IS_AESARA and any(op_name(node.op) == "Scan" for node in walk([loss])[1]):
+        seeds = {param: _widened(direction).astype("float64") for param, direction in directions.items()}
+        if (tangent := push_forward([loss], seeds, 1)[0]) is not None:
+            return tangent.sum()
+    return sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions.values()))
+
+
 def pull_back(node: Apply, place: int, cotangent: Variable) -> Variable:
     """The gradient of one input of a node, given that of its output."""
     inputs = [each.type() if number == place else each for number, each in enumerate(node.inputs)]
@@ -186,7 +195,7 @@ def _loop(node: Apply, moving: dict[int, Variable], count: int) -> list[Variable
     info = node.op.info
     updates = node.outputs[len(info.mit_sot_in_slices) + info.n_sit_sot + info.n_nit_sot :]
     if info.n_mit_mot or any(map(is_float, updates)):
-        raise NoJacobian("lm has no Jacobian for a scan that has updates, or is itself a gradient")
+        raise NoJacobian("there is no forward derivative of a scan that has updates, or is itself a gradient")
 
     def typed(variable: Variable, tangent: Variable | None) -> Variable:
         tangent = tensor.second(_widened(variable), np.zeros(count)) if tangent is None else tangent
