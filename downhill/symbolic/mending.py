@@ -87,7 +87,7 @@ def _sparse_product(node: Apply) -> Variable | None:
 
 
 def _floor_division(node: Apply) -> Variable | None:
-    """Aesara's C code rounds the quotient before it takes the floor, so that ``1.0 // 0.1`` is 10."""
+    """Aesara and older PyTensor round the quotient before they take the floor, so that ``1.0 // 0.1`` is 10."""
     (a, b), (rough,) = node.inputs, node.outputs
     if not is_float(rough):
         return None
@@ -128,11 +128,8 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "Repeat": _repeat,
     "Sum": _total,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
-    **(
-        {"Dot": _sparse_product, "FloorDivide": _floor_division, "IncSubtensor": with_values_fitted}
-        if IS_AESARA
-        else {}
-    ),
+    **dict.fromkeys(["FloorDivide", "IntDiv"], _floor_division),
+    **({"Dot": _sparse_product, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
     # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
     **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }
