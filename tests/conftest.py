@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -6,6 +7,7 @@ import pytest
 def pytest_configure(config):
     """Tests leave the user's own cache alone, and keep theirs with pytest's."""
     os.environ.setdefault("DOWNHILL_CACHE_DIR", str(config.rootpath / ".pytest_cache" / "downhill"))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell ignores Ctrl-C for a job in the background.
 
 
 @pytest.fixture(autouse=True, scope="session")
