@@ -140,3 +140,23 @@ def test_no_images():
     givens = normal("float64", (0, 2, 5, 5), (3, 2, 2, 2))
     _, _, slope = with_gradients(pool_2d(conv2d(*givens, border_mode=1), (2, 2), stride=(1, 1)), givens)
     assert not by_native_engine([slope], givens, [(3, 2, 2, 2)])[0].any()
+
+
+@pytest.mark.parametrize("seed", range(len(SEEDS) // 4))
+def test_random_convolution_of_many_channels(seed, monkeypatch):
+    generate_for(RUNNABLE[seed % len(RUNNABLE)], monkeypatch)
+    rng, givens = np.random.default_rng(seed), {}
+    outputs, inputs = rng.integers(24, 50, 2)
+    shapes = (rng.choice([1, 5]), inputs, *rng.integers(7, 13, 2)), (outputs, inputs, 3, 3)
+    dtype = "float64" if seed % 2 else "float32"
+    arrays = [in_any_layout(rng, (rng.normal(size=shape) / 4).astype(dtype), givens) for shape in shapes]
+    result = conv2d(*arrays, border_mode=rng.integers(3, size=(2, 2)).tolist(), filter_flip=seed % 4 < 2)
+    assert_engines_agree(with_gradients(result, givens), givens, threads=2)
+
+
+def test_flat_regions_tie_and_nan_keeps_to_its_windows_with_many_channels():
+    x, filters = givens = normal("float32", (2, 32, 12, 12), (32, 32, 3, 3))
+    givens[x][:, :, 1:6], givens[x][:, :, 6:9], givens[x][0, 0, 11, 4] = givens[x][:, :, :1, :1], 0, np.nan
+    (result,) = by_native_engine([conv2d(x, filters)], givens, [(2, 32, 10, 10)])
+    assert (result[:, :, 1:4] == result[:, :, 1:2, :1]).all() and not result[:, :, 6].any()
+    assert np.argwhere(np.isnan(result).any(axis=1)).tolist() == [[0, 9, 2], [0, 9, 3], [0, 9, 4]]

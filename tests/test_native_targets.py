@@ -58,6 +58,7 @@ LOSSES = {
     "matrices": lambda: matrices(2, 9),
     "orders and calls": lambda: orders(X[:, 0] * weights(dtype="float64")),
     "a convolution": lambda: pool_2d(conv2d(X.reshape((-1, 1, 4, 5)), weights(130, 1, 2, 2)), (2, 2), True).sum(),
+    "many channels": lambda: conv2d(weights(2, 20, 8, 8), weights(20, 20, 3, 3)).sum(),
 }
 
 

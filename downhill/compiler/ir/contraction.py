@@ -25,7 +25,10 @@ def _contraction(node: Contraction) -> None:
     require(a.shape == b.shape and len(a.shape) == len(node.pitches), node, "its factors and pitches have one shape")
     require(a.dtype == b.dtype == node.dtype, node, "its factors have its dtype")
     require(not any(isinstance(arg.base, Virtual) for arg in node.args), node, "its factors are in memory")
-    last = sum(now(pitch * (length - 1)) for pitch, length in zip(node.pitches, a.shape))
-    require(min(map(now, node.pitches)) >= 0 and last < now(count(node.shape)), node, "it stays inside its result")
-    covered = now(node.pitches[node.batch] * a.shape[node.batch])
-    require(covered in (0, now(count(node.shape))), node, "its batch is summed or comes first in the result")
+    verify_pitches(node, node.pitches, a.shape, node.batch)
+
+
+def verify_pitches(node: Whole, pitches: Shape, lengths: Shape, batch: int) -> None:
+    last, size = sum(now(pitch * (length - 1)) for pitch, length in zip(pitches, lengths)), now(count(node.shape))
+    require(min(map(now, pitches)) >= 0 and last < size, node, "it stays inside its result")
+    require(now(pitches[batch] * lengths[batch]) in (0, size), node, "its batch is summed or comes first in the result")

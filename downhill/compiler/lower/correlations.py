@@ -25,6 +25,7 @@ from .sliding import (
     window_counts,
     windows_of,
 )
+from .winograd import Winograd, is_faster
 
 # The first axes of the sum. Those of the pixels and of the places in a window follow.
 _BATCH, _GROUP, _OUTPUT, _INPUT, _PANEL = range(5)
@@ -47,6 +48,7 @@ class _Convolution:
         self.result_shape = [images[0], filters[0], *self.counts]
         self.shape = [images[0], self.groups, self.outputs, self.inputs, 1, *self.counts, *self.window]
         self.pixels, self.taps = list(range(5, 5 + ndim)), list(range(5 + ndim, 5 + 2 * ndim))
+        self.winograd = Winograd(build, self.sliding, self.counts) if is_faster(node.op, filters, self.counts) else None
         self.channels_last = [0, *range(2, 2 + ndim), 1]
 
     def require_result(self, result: Node) -> None:
@@ -104,6 +106,8 @@ def _correlate(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (images, filters) = low.build, low.tensors(node, args)
     filters = read(build, filters, node.op.tap_order)
     each = _Convolution(build, node, images.shape, filters.shape)
+    if each.winograd:
+        return each.winograd.result(images, filters)
     source = each.images(padded(build, each.for_factors(images, each.outputs), each.sliding))
     is_planar = each.outputs * each.groups <= _FEW_CHANNELS
     whole = places(build, each.result_shape, range(len(images.shape)) if is_planar else each.channels_last)
@@ -118,6 +122,8 @@ def _to_images(low: Lowering, node: Apply, *args: Array) -> Lowered:
     shape = [result.shape[0], filters.shape[1] * node.op.groups, *lengths]
     each = _Convolution(build, node, shape, filters.shape)
     each.require_result(result)
+    if each.winograd:
+        return each.winograd.images(result, filters, lengths)
     whole = places(build, padded_shape(shape, each.sliding), each.channels_last)
     source = each.result(each.for_factors(result, each.inputs))
     loops = [*each.pixels[:-1], *each.taps, each.pixels[-1], _GROUP, _INPUT, _OUTPUT]
@@ -136,8 +142,11 @@ def _to_filters(low: Lowering, node: Apply, *args: Array) -> Lowered:
     taps = list(range(2, len(shape)))
     is_few = each.outputs * each.groups <= _FEW_CHANNELS
     whole = places(build, shape, [*taps, 1, 0] if node.op.outputs_last else [0, *taps, 1] if is_few else [1, *taps, 0])
-    source = each.images(padded(build, each.for_factors(images, each.outputs), each.sliding))
-    loops = [_BATCH, *each.pixels, _GROUP, _OUTPUT, *each.taps, _INPUT]
-    source = read(build, source, [*[slice(None)] * each.taps[0], *node.op.tap_order[2:]])
-    filters = contract(build, source, each.result(each.for_vectors(result)), each.filters(whole), whole, loops)
+    if each.winograd:
+        filters = each.winograd.filters(images, result, whole, node.op.flips)
+    else:
+        source = each.images(padded(build, each.for_factors(images, each.outputs), each.sliding))
+        source = read(build, source, [*[slice(None)] * each.taps[0], *node.op.tap_order[2:]])
+        loops = [_BATCH, *each.pixels, _GROUP, _OUTPUT, *each.taps, _INPUT]
+        filters = contract(build, source, each.result(each.for_vectors(result)), each.filters(whole), whole, loops)
     return filters if node.op.outputs_last else laid_out(build, filters, range(len(shape)))

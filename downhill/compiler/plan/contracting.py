@@ -8,13 +8,13 @@ import numpy as np
 
 from ..ir.contraction import Contraction
 from ..ir.functions import Fn
-from ..ir.nodes import Output
+from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape, count, typical
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .wholes import describe_whole
 
 _PASS_BYTES = 160 * 1024  # What a sum over the batch reads again for each tile, and so must stay in cache.
-_LEAST_REUSE = 128  # Uses of each weight that repay fetching it.
+_LEAST_REUSE = 32  # Uses of each weight that repay fetching it.
 
 
 class LoopAxis(NamedTuple):
@@ -48,9 +48,10 @@ class ProductSums(Code):
         yield f"{'    ' * len(self.axes)}b2[{places[2]}] += b0[{places[0]}] * b1[{places[1]}]  # {self.dtype}"
 
 
-def _fills_once(node: Contraction) -> bool:
+def fills_once(node: Node, pitches: Shape, lengths: Shape) -> bool:
+    """Whether the pitches lead to each element of the node by just one way."""
     filled: Dim = 1
-    for pitch, length in sorted(zip(node.pitches, node.args[0].shape), key=lambda pair: typical(pair[0])):
+    for pitch, length in sorted(zip(pitches, lengths), key=lambda pair: typical(pair[0])):
         if pitch not in (0, filled):
             return False
         filled *= length if pitch != 0 else 1
@@ -63,6 +64,7 @@ def _passes(node: Contraction) -> tuple[tuple[int, int], ...]:
     for axis, pitch in enumerate(node.pitches):
         if node.pitches[node.batch] == 0 == pitch and axis >= node.batch:
             step = sum(abs(typical(arg.strides[axis])) for arg in node.args) * np.dtype(node.dtype).itemsize
+            step //= typical(count(node.args[0].shape[: node.batch])) if axis == node.batch else 1
             passes.append((axis, max(1, _PASS_BYTES // (step or 1))))
             if 0 < step <= _PASS_BYTES:
                 break
@@ -82,7 +84,8 @@ def _contraction(node: Contraction, outputs: Sequence[Output]) -> Kernel:
         for axis, (length, *strides) in enumerate(zip(a.shape, a.strides, b.strides, node.pitches))
     )
     offsets, size = (name(a.offset), name(b.offset)), name(count(node.shape)) if is_total else 0
-    code = ProductSums(node.dtype, axes, node.batch, offsets, size, _passes(node), is_total or not _fills_once(node))
+    adds = is_total or not fills_once(node, node.pitches, a.shape)
+    code = ProductSums(node.dtype, axes, node.batch, offsets, size, _passes(node), adds)
     accesses = [Access(arg.base, arg.offset, batch_first(arg.strides), shape) for arg in node.args]
     accesses.append(Access(node, 0, batch_first(node.pitches), shape, writes=True, combine=Fn.ADD))
     weights = batch_first(node.pitches if is_total else b.strides)

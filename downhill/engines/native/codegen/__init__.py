@@ -13,6 +13,7 @@ from . import (
     rectangles,
     row_access,
     sparse,
+    square_mixing,
     tiles,
 )
 from .frame import Frame, emit_code
@@ -31,6 +32,7 @@ __all__ = [
     "rectangles",
     "row_access",
     "sparse",
+    "square_mixing",
     "tiles",
 ]  # Importing an emitter registers it.
 

@@ -1,0 +1,36 @@
+"""The primitive that takes small squares of pixels, or of filters, to Winograd's points and back."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from .contraction import verify_pitches
+from .nodes import Whole
+from .sizes import Shape
+from .verifier import require, verify_node
+
+Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Mixture(Whole):
+    """``matrix @ square @ matrix.T`` for each square of a view (..., rows, columns, channels).
+
+    Each element is added to the one of the result that ``pitches`` lead to. Only the nonzero entries of the matrix count.
+    """
+
+    matrix: Matrix
+    pitches: Shape
+
+    @property
+    def lengths(self) -> Shape:
+        """Of the axes that ``pitches`` are for."""
+        *outer, _, _, channels = self.args[0].shape
+        return *outer, len(self.matrix), len(self.matrix), channels
+
+
+@verify_node.register
+def _mixture(node: Mixture) -> None:
+    (squares,) = node.args
+    require(squares.shape[-3:-1] == (len(node.matrix[0]),) * 2, node, "its matrix fits the squares")
+    require(squares.strides[-1] == node.pitches[-1] == 1, node, "channels are consecutive")
+    verify_pitches(node, node.pitches, node.lengths, 0)

@@ -1,0 +1,43 @@
+"""Describes a mixture as a kernel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..ir.functions import Fn
+from ..ir.mixture import Matrix, Mixture
+from ..ir.nodes import Output
+from ..ir.sizes import count, fixed
+from .contracting import fills_once
+from .kernels import Access, Code, Kernel, Length, Parameters
+from .wholes import describe_whole
+
+
+@dataclass(frozen=True)
+class MixedSquares(Code):
+    dtype: str
+    matrix: Matrix
+    inner: tuple[int, ...]  # The lengths of the source after the first.
+    offset: Length
+    strides: tuple[int, ...]
+    pitches: tuple[int, ...]
+    cleared: int  # Elements of the result for each index of the range, if squares overlap there and are added.
+
+    def lines(self) -> Iterator[str]:
+        yield f"m = {self.matrix}"
+        yield f"b1[first:end] += m @ b0[first:end] @ m.T  # {self.dtype} {self.inner}, {self.strides} to {self.pitches}"
+
+
+@describe_whole.register(Mixture)
+def _mixture(node: Mixture, outputs: Sequence[Output]) -> Kernel:
+    (source,), arguments = node.args, Parameters()
+    inner, strides, pitches = (tuple(map(fixed, each)) for each in (source.shape[1:], source.strides, node.pitches))
+    cleared = 0 if fills_once(node, node.pitches, node.lengths) else fixed(count(node.shape) // source.shape[0])
+    code = MixedSquares(node.dtype, node.matrix, inner, arguments.length(source.offset), strides, pitches, cleared)
+    accesses = [
+        Access(source.base, source.offset, source.strides, source.shape),
+        Access(node, 0, node.pitches, node.lengths, writes=True, combine=Fn.ADD),
+    ]
+    cost = (count(source.shape) + count(node.lengths)) * np.dtype(node.dtype).itemsize
+    return Kernel(code, source.shape, [source.base, node], accesses, arguments.sizes, cost)
