@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .interop import Conventions, conventions_of
+from .interop import conventions_of
+from .interop.conventions import Conventions
 from .symbolic import blame, graphs, pitfalls, streams
 from .symbolic.careful import careful_gradients
 from .symbolic.depth import deeply, refuse_depth

@@ -13,7 +13,7 @@ import numpy as np
 
 from .symbolic.library import Variable, shared, tensor
 
-Schedule = Callable[[Variable], Variable]
+RateSchedule = Callable[[Variable], Variable]
 
 
 def _number(value: float) -> Variable:
@@ -27,19 +27,19 @@ def _require_positive(**values: float) -> None:
             raise ValueError(f"{name} must be positive, not {value!r}")
 
 
-def exponential(rate: float, factor: float, every: float = 1) -> Schedule:
+def exponential(rate: float, factor: float, every: float = 1) -> RateSchedule:
     """Decay smoothly: ``rate * factor ** (count / every)``."""
     _require_positive(factor=factor, every=every)
     return lambda count: _number(rate) * tensor.exp(count * _number(math.log(factor) / every))
 
 
-def step(rate: float, factor: float, every: int) -> Schedule:
+def step(rate: float, factor: float, every: int) -> RateSchedule:
     """Multiply ``rate`` by ``factor`` after each ``every`` updates."""
     _require_positive(factor=factor, every=every)
     return lambda count: _number(rate) * _number(factor) ** tensor.floor(count / _number(every))
 
 
-def cosine(rate: float, updates: int, final: float = 0) -> Schedule:
+def cosine(rate: float, updates: int, final: float = 0) -> RateSchedule:
     """Fall from ``rate`` to ``final`` along half a cosine over ``updates`` updates, and stay there."""
     _require_positive(updates=updates)
 
@@ -50,7 +50,7 @@ def cosine(rate: float, updates: int, final: float = 0) -> Schedule:
     return schedule
 
 
-def warmup(then: Any, updates: int) -> Schedule:
+def warmup(then: Any, updates: int) -> RateSchedule:
     """Rise linearly to the rate or schedule ``then``, which starts after ``updates`` updates.
 
     The first update uses ``1 / updates`` of the rate, so none is wasted.
@@ -68,7 +68,7 @@ def warmup(then: Any, updates: int) -> Schedule:
     return schedule
 
 
-def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_rate: float = 0) -> Schedule:
+def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_rate: float = 0) -> RateSchedule:
     """Multiply the rate by ``factor`` when more than ``patience`` validations in a row set no new low.
 
     Keep this ``patience`` below the run's own, or the run stops first.

@@ -24,7 +24,8 @@ _purposes: dict[CodeType, str] = {}
 _watches: dict["Watch", int] = {}  # Each with the thread that it watches.
 _lookouts: list[threading.Thread] = []  # At most one.
 
-register_at_fork(after_in_child=lambda: (_watches.clear(), _lookouts.clear()))
+register_at_fork(after_in_child=_watches.clear)
+register_at_fork(after_in_child=_lookouts.clear)
 
 
 def waits_for(purpose: str) -> Callable[[Function], Function]:

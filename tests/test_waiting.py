@@ -55,7 +55,7 @@ def compiler_of(engine):
     if engine == "jax":
         from downhill.engines.jax import epochs
 
-        return epochs.Loop, "__init__"
+        return epochs.CompiledLoop, "__init__"
     return (Program, "_new_plan") if engine == "native" else (graph, "compile_function")
 
 
@@ -119,7 +119,7 @@ def test_ctrl_c_does_not_wait_for_xla(monkeypatch):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         outcomes.append(released.wait(10))
 
-    monkeypatch.setattr(epochs.Loop, "_compile", busy)
+    monkeypatch.setattr(epochs.CompiledLoop, "_compile", busy)
     with pytest.raises(KeyboardInterrupt):
         new_model()[1].minimize(np.ones(2), max_updates=1, **JAX)
     assert not outcomes

@@ -41,7 +41,7 @@ class Batches:
         starts: np.ndarray | None = None,
         size: int = 0,
         axes: tuple[int, ...] | None = None,
-        origin: sources.Rows | None = None,
+        origin: sources.RowIndex | None = None,
         source: Source = "passing",
         row_order: np.ndarray | None = None,
     ) -> None:

@@ -88,12 +88,12 @@ class Column:
             self.array = array
             self.resident = self._convert_whole()
 
-    def read(self, rows: sources.Rows) -> Any:
+    def read(self, rows: sources.RowIndex) -> Any:
         if self._cache:
             return self.port.convert(self._cache.read(rows), self.axis)
         return self.read_once(rows)
 
-    def read_once(self, rows: sources.Rows) -> Any:
+    def read_once(self, rows: sources.RowIndex) -> Any:
         """Like ``read``, for a pass that would gain nothing from a cache."""
         rows = rows if self._lookup is None else self._lookup[rows]
         if self.resident is None:

@@ -62,7 +62,7 @@ class Contents:
             )
         return self._axis % ndim
 
-    def _cut(self, array: Any, given: Any, rows: sources.Rows) -> Any:
+    def _cut(self, array: Any, given: Any, rows: sources.RowIndex) -> Any:
         axis = self.axis_of(array)
         if isinstance(rows, np.ndarray) and sources.is_external(sources.held_by(array)):
             ascending = sources.cut(array, axis, np.sort(rows))  # HDF5 reads no other order.

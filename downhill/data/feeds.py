@@ -164,7 +164,7 @@ class ArrayFeed(Feed):
         weights = self._weights(starts)
         return Batches(arrays, weights, len(starts), starts, self._size, self._axes, origin, self._source, row_order)
 
-    def _read(self, rows: sources.Rows, starts: np.ndarray) -> Batches:
+    def _read(self, rows: sources.RowIndex, starts: np.ndarray) -> Batches:
         """The batches at ``starts``, which are ``rows`` when laid end to end."""
         arrays = [column.read(rows) for column in self._columns]
         origin, size = rows if self._mix is None else self._mix.rows[rows], self._size

@@ -14,7 +14,7 @@ from ..symbolic.library import SharedVariable
 
 CACHE_BYTES = 128 * 2**20
 
-Rows = slice | np.ndarray
+RowIndex = slice | np.ndarray
 
 
 def held_by(source: Any) -> Any:
@@ -54,7 +54,7 @@ def is_mapped(array: Any) -> bool:
     return isinstance(array, mmap.mmap)
 
 
-def cut(array: Any, axis: int, rows: Rows) -> Any:
+def cut(array: Any, axis: int, rows: RowIndex) -> Any:
     return getattr(array, "iloc", array)[(slice(None),) * axis + (rows,) if axis else rows]
 
 
@@ -98,7 +98,7 @@ class ChunkCache:
         self._chunks: OrderedDict[int, np.ndarray] = OrderedDict()
         self._bytes = 0
 
-    def read(self, rows: Rows) -> np.ndarray:
+    def read(self, rows: RowIndex) -> np.ndarray:
         wanted = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
         order = np.argsort(wanted, kind="stable")
         ascending = wanted[order]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..locks import cached_property
 from ..objective import Objective, Prepared
 from ..symbolic import graphs, pitfalls
-from ..symbolic.lengths import Lengths, Shape
+from ..symbolic.lengths import KnownShape, Lengths
 from ..symbolic.library import Variable
 from ..symbolic.rewriting import without_stack_traces
 from ..symbolic.rows import Flow, follow_rows
@@ -14,7 +14,9 @@ _MOST_KEPT = 8
 
 
 class Survey:
-    def __init__(self, objective: Objective, prepared: Prepared, shapes: Sequence[Shape], axes: Sequence[int]) -> None:
+    def __init__(
+        self, objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]
+    ) -> None:
         self._prepared, self._params = prepared, objective.params
         self._shapes = dict(zip(objective.inputs, shapes))
         self._axes = axes
@@ -40,7 +42,7 @@ class Survey:
             return self._flow.ordered_by(results)
 
     @cached_property
-    def crossed_shapes(self) -> tuple[Shape, Shape] | None:
+    def crossed_shapes(self) -> tuple[KnownShape, KnownShape] | None:
         with without_stack_traces():
             return pitfalls.crossed_shapes(self._prepared.outputs, self._params, Lengths(self._shapes.__getitem__))
 
@@ -50,7 +52,7 @@ class Survey:
             return pitfalls.adds_prior_to_total(self._prepared.loss, self._params, self._flow)
 
 
-def survey(objective: Objective, prepared: Prepared, shapes: Sequence[Shape], axes: Sequence[int]) -> Survey:
+def survey(objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]) -> Survey:
     """It is kept with the prepared loss, so that a repeated run pays nothing."""
     key, kept = (*objective.inputs, *shapes, *axes), prepared.surveys
     if (found := kept.get(key)) is None:

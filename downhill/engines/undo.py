@@ -19,7 +19,7 @@ from .protocol import Outcome
 _SMALL_STATE_BYTES = 2**17
 _MOST_UPDATES_KEPT = 100
 
-Noise = list[tuple[list, Any, Any]]  # Each generator's cell, the generator, and its state.
+GeneratorStates = list[tuple[list, Any, Any]]  # Each generator's cell, the generator, and its state.
 
 
 class Reversible(Protocol):
@@ -38,7 +38,7 @@ class Undo:
     def __init__(self, step: Step) -> None:
         self._generators = [each.container.storage for each in step.updates if is_random(each)]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
-        self._journal: list[tuple[Batches, Noise]] = []
+        self._journal: list[tuple[Batches, GeneratorStates]] = []
         self._state_bytes = self._kept_bytes = self._kept_updates = 0
 
     def start_afresh(self) -> None:
@@ -62,14 +62,14 @@ class Undo:
         return not self._generators and self._state_bytes <= _SMALL_STATE_BYTES
 
     def take_back(
-        self, engine: Reversible, batches: Batches, values: np.ndarray, outcome: Outcome, noise: Noise
+        self, engine: Reversible, batches: Batches, values: np.ndarray, outcome: Outcome, noise: GeneratorStates
     ) -> None:
         done, error = outcome
         if error is None or engine.errors_write:
             self._go_back(engine, _first(batches, done - (error is None)), noise, values.shape[1])
         self._journal.clear()
 
-    def _keep(self, batches: Batches, noise: Noise) -> None:
+    def _keep(self, batches: Batches, noise: GeneratorStates) -> None:
         """Keep copies of the batches, whose arrays may be refilled, for as long as that costs less than saving."""
         if not self._journal:
             self._kept_bytes = self._kept_updates = 0
@@ -85,7 +85,7 @@ class Undo:
                 return
         self._journal.clear()
 
-    def _go_back(self, engine: Reversible, good: Batches, noise: Noise, width: int) -> None:
+    def _go_back(self, engine: Reversible, good: Batches, noise: GeneratorStates, width: int) -> None:
         engine.restore()
         for batches, its_noise in [*self._journal, (good, noise)]:
             for cell, generator, state in its_noise:

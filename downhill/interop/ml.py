@@ -6,7 +6,7 @@ from pytensor_ml import pytensorf
 from pytensor_ml.pytensorf.rewrite import carry_scan_statistics, hoist_scan_draws
 
 from ..symbolic.library import Variable
-from . import Conventions, Graph
+from .conventions import Conventions, Graph
 
 
 class Layers(Conventions):

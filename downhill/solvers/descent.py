@@ -7,7 +7,7 @@ import numpy as np
 from . import curvature as curvatures
 from .curvature import Curvature
 from .landscape import ROUNDING, Landscape, Point, is_free, rounding_error
-from .rounds import Frame, Round
+from .rounds import SearchFrame, SearchRound
 
 _FIRST_STEP = 0.1  # Of the weights' sizes.
 _FIRST_ROUND, _ROUND_WITH_A_MATRIX, _LONGEST_ROUND = 100, 50, 1600  # Iterations.
@@ -36,7 +36,7 @@ class Descent:
         curvature = curvatures.first_guess(landscape, self.point)
         # Far from a minimum the curvature misleads, so the first round goes by the sizes of the weights.
         if landscape.has_natural_units:
-            is_settled = self._round(Frame(np.ones_like(self.point.x)), 1, iterations)
+            is_settled = self._round(SearchFrame(np.ones_like(self.point.x)), 1, iterations)
         else:
             is_settled = self._round_by_size(curvature, iterations)
         idle_rounds = 0
@@ -93,12 +93,12 @@ class Descent:
         # A weight that has no size gets one at which it is as stiff as the others.
         ratios = (sizes / curvature.units)[sizes > 0]
         ratio = np.median(ratios) if len(ratios) else np.sqrt(curvatures.loss_scale(self.point))
-        return self._round(Frame(np.where(sizes > 0, sizes, ratio * curvature.units)), _FIRST_STEP, iterations)
+        return self._round(SearchFrame(np.where(sizes > 0, sizes, ratio * curvature.units)), _FIRST_STEP, iterations)
 
     def _round_by_curvature(self, curvature: Curvature, iterations: int) -> bool:
         return self._round(self._whitened(curvature), None, iterations)
 
-    def _whitened(self, curvature: Curvature) -> Frame:
+    def _whitened(self, curvature: Curvature) -> SearchFrame:
         """A frame in which the curvature is one. Weights that may meet a bound keep their own axes."""
         point, landscape = self.point, self._landscape
         free = is_free(landscape, point)
@@ -107,16 +107,18 @@ class Descent:
             steps = abs(point.gradient) * curvature.units**2
             reach = np.maximum(np.maximum(abs(point.x), curvatures.sizes_of(landscape, point)), steps)
             at_stake = min(curvatures.loss_scale(point), 1e4 * curvature.gain(point.gradient, free))
-            return Frame(np.where(reach > 0, np.minimum(curvature.units, reach / np.sqrt(at_stake)), curvature.units))
+            return SearchFrame(
+                np.where(reach > 0, np.minimum(curvature.units, reach / np.sqrt(at_stake)), curvature.units)
+            )
         directions, step = curvature.whitening(free), np.zeros(len(free))
         step[free] = directions @ (point.gradient[free] @ directions)
         turned = free & (np.minimum(point.x - landscape.low, landscape.high - point.x) > 2 * abs(step))
-        return Frame(curvature.units, turned, curvature.whitening(turned))
+        return SearchFrame(curvature.units, turned, curvature.whitening(turned))
 
-    def _round(self, frame: Frame, first_step: float | None, iterations: int) -> bool:
+    def _round(self, frame: SearchFrame, first_step: float | None, iterations: int) -> bool:
         if self._is_flat():
             return True
-        search = Round(self._landscape, self.point, frame, first_step, self._accept)
+        search = SearchRound(self._landscape, self.point, frame, first_step, self._accept)
         return search.run(self._settings.memory, iterations)
 
     def _accept(self, point: Point) -> bool:

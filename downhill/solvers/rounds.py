@@ -14,7 +14,7 @@ _WALL = 1e30  # A loss this far above the slope's promise is of no more use to a
 
 
 @dataclass
-class Frame:
+class SearchFrame:
     """Axes along the weights, each as long as its unit; but for the weights that are ``turned``, ``directions``."""
 
     units: np.ndarray
@@ -34,7 +34,7 @@ class Frame:
         return slope
 
 
-class Round:
+class SearchRound:
     """SciPy's first step has the length one. Here that is ``first_step`` in the frame, or else Newton's step.
 
     ``accept`` gets each point that is lower than all before, and says whether to go on.
@@ -44,7 +44,7 @@ class Round:
         self,
         landscape: Landscape,
         origin: Point,
-        frame: Frame,
+        frame: SearchFrame,
         first_step: float | None,
         accept: Callable[[Point], bool],
     ) -> None:

@@ -22,7 +22,7 @@ class _Kept(dict):
 def kept_with(loss: Variable, shelf: str = "downhill") -> dict[Any, Any]:
     # Not on its tag, which the libraries copy to its clones, and so into graphs that outlast it.
     if type(kept := vars(loss).get(shelf)) is not _Kept:  # A copy of the loss has a plain dict.
-        kept = vars(loss)[shelf] = _Kept()
+        setattr(loss, shelf, kept := _Kept())
     return kept
 
 

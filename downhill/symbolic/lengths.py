@@ -9,7 +9,7 @@ import numpy as np
 from .graphs import walk
 from .library import Apply, Constant, SharedVariable, Variable, is_float, op_name, tensor
 
-Shape = tuple[int, ...]
+KnownShape = tuple[int, ...]
 
 
 class Unknown(Exception):
@@ -24,13 +24,13 @@ class Lengths:
     """``input_shape`` and ``input_value`` answer for the inputs of the graph, or raise ``Unknown``."""
 
     def __init__(
-        self, input_shape: Callable[[Variable], Shape], input_value: Callable[[Variable], Any] = _no_value
+        self, input_shape: Callable[[Variable], KnownShape], input_value: Callable[[Variable], Any] = _no_value
     ) -> None:
         self._input_shape, self._input_value = input_shape, input_value
-        self._shapes: dict[Variable, Shape | None] = {}
+        self._shapes: dict[Variable, KnownShape | None] = {}
         self._values: dict[Variable, Any] = {}
 
-    def shape(self, variable: Variable) -> Shape:
+    def shape(self, variable: Variable) -> KnownShape:
         leaves, nodes = walk([variable], self._shapes)
         for leaf in leaves:
             if leaf not in self._shapes:
@@ -72,12 +72,12 @@ class Lengths:
             shapes = [None if None in shape else shape for shape in declared]
         self._shapes.update(zip(variables, shapes))
 
-    def _of_leaf(self, leaf: Variable) -> list[Shape]:
+    def _of_leaf(self, leaf: Variable) -> list[KnownShape]:
         if isinstance(leaf, SharedVariable):
             return [leaf.get_value(borrow=True).shape]
         return [leaf.data.shape if isinstance(leaf, Constant) else self._input_shape(leaf)]
 
-    def _of_outputs(self, node: Apply) -> list[Shape | None]:
+    def _of_outputs(self, node: Apply) -> list[KnownShape | None]:
         shapes = [self.shape(each) if hasattr(each.type, "shape") else None for each in node.inputs]
         if op_name(node.op) == "Elemwise":
             return [np.broadcast_shapes(*filter(None, shapes))] * len(node.outputs)

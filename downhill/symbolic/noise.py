@@ -12,7 +12,7 @@ import numpy as np
 
 from .library import Variable, tensor
 
-Key = tuple[Variable, Variable]
+NoiseKey = tuple[Variable, Variable]
 
 
 def _word(value: int) -> Variable:
@@ -26,7 +26,7 @@ def _scramble(x: Variable) -> Variable:
     return x ^ (x // _word(2**16))
 
 
-def derive(key: Key, branch: int) -> Key:
+def derive(key: NoiseKey, branch: int) -> NoiseKey:
     """A key unrelated to ``key`` and to its other branches."""
     first = _scramble(key[0] ^ _scramble(key[1] + _word(branch + 1)))
     return first, _scramble(first ^ key[1])
@@ -41,11 +41,11 @@ def _leading_bits(words: Variable, count: int) -> Variable:
     return (_scramble(words) // _word(2 ** (32 - count))).astype("int32")
 
 
-def _bits(key: Key, shape: Sequence[Variable], count: int) -> Variable:
+def _bits(key: NoiseKey, shape: Sequence[Variable], count: int) -> Variable:
     return _leading_bits(_hashed_positions(key[0], shape) + key[1], count)
 
 
-def uniform(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
+def uniform(key: NoiseKey, shape: Sequence[Variable], dtype: str) -> Variable:
     """Uniform numbers in [0, 1), with every bit of the dtype's fraction random."""
     if dtype == "float32":
         return _bits(derive(key, 0), shape, 24).astype(dtype) * np.float32(2.0**-24)
@@ -53,7 +53,7 @@ def uniform(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
     return high * np.float64(2.0**-27) + low * np.float64(2.0**-53)
 
 
-def normal(key: Key, shape: Sequence[Variable], dtype: str) -> Variable:
+def normal(key: NoiseKey, shape: Sequence[Variable], dtype: str) -> Variable:
     """Standard normal numbers, by the Box-Muller transform."""
     return _box_muller(1 - uniform(derive(key, 0), shape, dtype), uniform(derive(key, 1), shape, dtype))
 
@@ -66,7 +66,9 @@ def _box_muller(above_zero: Variable, turns: Variable) -> Variable:
 class Noise:
     """Any number of independent arrays of one shape from one key, for draws that need several."""
 
-    def __init__(self, key: Key, shape: Sequence[Variable], dtype: str, branches: Iterator[int] | None = None) -> None:
+    def __init__(
+        self, key: NoiseKey, shape: Sequence[Variable], dtype: str, branches: Iterator[int] | None = None
+    ) -> None:
         self._key, self._shape, self.dtype = key, shape, dtype
         self._is_coarse, self._branches = branches is not None, branches or itertools.count(1)
         self._positions = _hashed_positions(key[0], shape)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
 from .graphs import free_inputs, shared_leaves, walk
-from .lengths import Lengths, Shape, Unknown
+from .lengths import KnownShape, Lengths, Unknown
 from .library import Apply, Variable, is_float, module, op_name, producer
 from .rows import Flow
 from .rows.axes import has_rows, ndim_of
@@ -29,7 +29,7 @@ def _reached_from(sources: Iterable[Variable], nodes: Sequence[Apply]) -> set[Va
 
 def crossed_shapes(
     outputs: Sequence[Variable], params: Collection[Variable], lengths: Lengths
-) -> tuple[Shape, Shape] | None:
+) -> tuple[KnownShape, KnownShape] | None:
     """The shapes of a prediction and a target, if one is a column and the other a vector, so that they broadcast."""
     leaves, nodes = walk(outputs)
     sources = free_inputs(leaves) or {leaf for leaf in leaves if ndim_of(leaf)}.difference(params)

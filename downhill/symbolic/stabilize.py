@@ -20,7 +20,7 @@ from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax
 from .patterns import added_to_one, argument_of, squared_in, taken_from_one
 
-Pick = Callable[[Variable], Variable]
+Picker = Callable[[Variable], Variable]
 
 # These pick or rearrange the elements of their first input, so an elementwise function commutes with them.
 _SELECTIONS = {
@@ -52,7 +52,7 @@ def _as_it_is(variable: Variable) -> Variable:
     return variable
 
 
-def _unselected(x: Variable, pick: Pick) -> tuple[Variable, Pick]:
+def _unselected(x: Variable, pick: Picker) -> tuple[Variable, Picker]:
     """What ``x`` is a selection of, and how to make that selection and then ``pick`` from an array like it.
 
     A logarithm must be taken of what is picked alone: an infinite slope elsewhere would spoil the gradient.
@@ -68,7 +68,7 @@ def _unselected(x: Variable, pick: Pick) -> tuple[Variable, Pick]:
     return _unselected(source, select)
 
 
-def _operands(x: Variable, pick: Pick) -> list[tuple[Variable, Pick]]:
+def _operands(x: Variable, pick: Picker) -> list[tuple[Variable, Picker]]:
     """The arguments of an elementwise op, each with the way to pick from it, as it may be broadcast."""
 
     def spread(like: Variable) -> Variable:
@@ -84,7 +84,7 @@ def _log_add_exp(a: Variable, b: Variable) -> Variable:
     return larger + tensor.softplus(tensor.switch(tensor.isinf(larger), 0, smaller - larger))
 
 
-def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None, pick: Pick) -> Variable:
+def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None, pick: Picker) -> Variable:
     peak = x.max(axis=axis, keepdims=True)
     shift = module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
     return tensor.log(pick(tensor.exp(x - shift).sum(axis=axis))) + pick(shift.sum(axis=axis))
@@ -109,7 +109,7 @@ def _log_softplus(x: Variable) -> Variable:
 
 
 # The logarithms of functions that are never negative, in terms of their argument.
-_LOG_OF_POSITIVE: dict[str, Pick] = {
+_LOG_OF_POSITIVE: dict[str, Picker] = {
     "Cosh": lambda x: x + tensor.softplus(-2 * x) - np.dtype(x.dtype).type(math.log(2)),
     "Erfc": _log_erfc,
     "Exp": _as_it_is,
@@ -117,21 +117,21 @@ _LOG_OF_POSITIVE: dict[str, Pick] = {
     "Softplus": _log_softplus,
 }
 # The same for one less the function, and for one plus the function.
-_LOG_OF_COMPLEMENT: dict[str, Pick] = {
+_LOG_OF_COMPLEMENT: dict[str, Picker] = {
     "Erf": _log_erfc,
     "Exp": tensor.log1mexp,
     "Sigmoid": lambda x: -tensor.softplus(x),
 }
-_LOG_OF_SUCCESSOR: dict[str, Pick] = {"Erf": lambda x: _log_erfc(-x), "Exp": tensor.softplus}
+_LOG_OF_SUCCESSOR: dict[str, Picker] = {"Erf": lambda x: _log_erfc(-x), "Exp": tensor.softplus}
 
 
-def _from_table(table: dict[str, Pick], x: Variable, pick: Pick) -> Variable | None:
+def _from_table(table: dict[str, Picker], x: Variable, pick: Picker) -> Variable | None:
     x, pick = _unselected(x, pick)
     function = table.get(producer(x) or "")
     return function and function(pick(x.owner.inputs[0].astype(x.dtype)))
 
 
-def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
+def _log_of(x: Variable, pick: Picker = _as_it_is) -> Variable | None:
     x, pick = _unselected(x, pick)
     kind = producer(x)
     if (logarithm := _log_of_positive(x, pick)) is not None:
@@ -159,7 +159,7 @@ def _log_of(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
     return None
 
 
-def _log_of_power(x: Variable, pick: Pick) -> Variable | None:
+def _log_of_power(x: Variable, pick: Picker) -> Variable | None:
     """A multiple or a sum of logarithms, which cannot overflow as a power or a long product does."""
 
     def logarithm(of: Variable) -> Variable:
@@ -204,7 +204,7 @@ def _scaled_by(constant: float, term: Variable) -> Variable | None:
     return term.owner.inputs[numbers.index(None)] if numbers in forms else None
 
 
-def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:
+def _log_of_positive(x: Variable, pick: Picker) -> Variable | None:
     x, pick = _unselected(x, pick)
     kind = producer(x)
     if kind == "Softmax":
@@ -216,7 +216,7 @@ def _log_of_positive(x: Variable, pick: Pick) -> Variable | None:
     return _from_table(_LOG_OF_POSITIVE, x, pick)
 
 
-def _exponents(x: Variable, pick: Pick) -> list[Variable] | None:
+def _exponents(x: Variable, pick: Picker) -> list[Variable] | None:
     """The exponents of the terms of a sum or a difference, if each term is an exponential."""
     found = []
     for term, pick_term in _operands(x, pick):
@@ -230,7 +230,7 @@ def _exponents(x: Variable, pick: Pick) -> list[Variable] | None:
     return found
 
 
-def _log_of_product(x: Variable, pick: Pick) -> Variable | None:
+def _log_of_product(x: Variable, pick: Picker) -> Variable | None:
     """A sum of logarithms, if one of them has a stable form and none can be of a negative number in vain."""
     if len(x.owner.inputs) != 2 or not is_float(x):
         return None
@@ -248,7 +248,7 @@ def _log_of_product(x: Variable, pick: Pick) -> Variable | None:
     return first + second if producer(x) == "Mul" else first - second
 
 
-def _log1p(x: Variable, pick: Pick = _as_it_is) -> Variable | None:
+def _log1p(x: Variable, pick: Picker = _as_it_is) -> Variable | None:
     x, pick = _unselected(x, pick)
     if (negated := argument_of(x, "Neg")) is not None:
         return _from_table(_LOG_OF_COMPLEMENT, negated, pick)

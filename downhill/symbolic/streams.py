@@ -103,7 +103,7 @@ def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variab
     return _redrawn(outputs, key_of) if keys else list(outputs)
 
 
-def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.Key]) -> list[Variable]:
+def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.NoiseKey]) -> list[Variable]:
     """Adds the key of each later state of a generator to ``key_of``."""
     keyed_loop = functools.cache(functools.partial(_keyed_loop, key_of=key_of))
 
@@ -127,11 +127,11 @@ def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.Key]) -> 
     return rebuild(outputs, {}, redraw)
 
 
-def _keyed_loop(node: Apply, key_of: Mapping[Variable, noise.Key]) -> Apply:
+def _keyed_loop(node: Apply, key_of: Mapping[Variable, noise.NoiseKey]) -> Apply:
     """The same loop, with keys in place of its generators."""
     op, body = node.op, graph_of(node.op)
 
-    def packed(variables: Sequence[Variable], keys: Mapping[Variable, noise.Key]) -> list[Variable]:
+    def packed(variables: Sequence[Variable], keys: Mapping[Variable, noise.NoiseKey]) -> list[Variable]:
         return [KEY.filter_variable(tensor.stack(keys[each])) if is_random(each) else each for each in variables]
 
     inputs = [KEY() if is_random(each) else each for each in body.inputs]
@@ -151,7 +151,7 @@ def _shape_of(node: Apply) -> list[Variable]:
     return [*batch, _parameters(node)[-1].shape[-1]] if op.ndim_supp else batch
 
 
-def _draw(node: Apply, key: noise.Key) -> Variable:
+def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
     kind, dtype, parameters, shape = op_name(node.op), node.outputs[1].dtype, _parameters(node), _shape_of(node)
     if kind == "NormalRV":
         mean, deviation = (each.astype(dtype) for each in parameters)
@@ -173,7 +173,7 @@ def _draw(node: Apply, key: noise.Key) -> Variable:
     return _from_table(kind, node, key, shape, parameters)
 
 
-def _from_table(kind: str, node: Apply, key: noise.Key, shape: list[Variable], given: list[Variable]) -> Variable:
+def _from_table(kind: str, node: Apply, key: noise.NoiseKey, shape: list[Variable], given: list[Variable]) -> Variable:
     conditions, draw, dtype = DISTRIBUTIONS[kind]
     dtype = dtype or ("float32" if node.outputs[1].dtype == "float32" else "float64")
     parameters, subject = [each.astype(dtype) for each in given], f"the distribution {node.op.name!r}"

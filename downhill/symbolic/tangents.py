@@ -18,7 +18,7 @@ from .mending import has_own_gradient
 
 Tangents = Mapping[Variable, Variable]
 # Takes a node and the tangents of those inputs that move, by position. Without a result the gradient is used.
-Rule = Callable[[Apply, dict[int, Variable]], Variable | None]
+TangentRule = Callable[[Apply, dict[int, Variable]], Variable | None]
 
 
 class NoJacobian(ValueError):
@@ -170,7 +170,7 @@ def _reshape(node: Apply, moving: dict[int, Variable]) -> Variable:
     return _with_ones_of(output, moving[0].reshape((*output.shape, moving[0].shape[-1])))
 
 
-_RULES: dict[str, Rule] = {
+_RULES: dict[str, TangentRule] = {
     "Alloc": lambda node, moving: tensor.alloc(moving[0], *node.inputs[1:], moving[0].shape[-1]),
     "CumOp": _running_sum,
     "DimShuffle": lambda node, moving: moving[0].dimshuffle(*node.op.new_order, node.inputs[0].ndim),

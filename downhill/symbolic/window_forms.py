@@ -12,9 +12,9 @@ from .pooling import Fold, Unfold, pool
 from .windows import Sliding, last_lengths
 
 # From an op and its inputs to its results, or to None for a case that has no such form.
-Form = Callable[..., Variable | Sequence[Variable] | None]
+WindowForm = Callable[..., Variable | Sequence[Variable] | None]
 
-FORMS: dict[str, Form] = {}
+FORMS: dict[str, WindowForm] = {}
 _LAYERS = "pytensor_ml.layers.conv."
 
 
@@ -28,8 +28,8 @@ def restated_result(node: Apply) -> Variable | None:
     return results[0] if results else None
 
 
-def _form(*names: str) -> Callable[[Form], Form]:
-    def register(form: Form) -> Form:
+def _form(*names: str) -> Callable[[WindowForm], WindowForm]:
+    def register(form: WindowForm) -> WindowForm:
         FORMS.update(dict.fromkeys(names, form))
         return form
 

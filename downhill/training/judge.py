@@ -14,7 +14,7 @@ from .history import History
 from .model import Best, Model
 from .passes import is_parameter_check
 from .snapshot import Snapshot
-from .stopping import Record
+from .stopping import Standing
 from .validation import Validation, Validator
 
 _ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
@@ -29,7 +29,7 @@ class Judge:
         self._model, self._options, self._console = model, options, console
         self._epoch_length = epoch_length or _ASSUMED_EPOCH
         self.best, self.validator = best, validator
-        self.history, self.record = History(model.objective.monitor_names), Record()
+        self.history, self.record = History(model.objective.monitor_names), Standing()
         self._latest: Validation | None = None
         self._kept_last: list[float] | None = None  # The monitors of the last parameters, once those are to stay.
 
@@ -79,7 +79,7 @@ class Judge:
         is_tie = seen.comparison is not None and seen.comparison.is_tie
         return stopping.weight_of_a_tie(self._options.patience, self._updates_between()) if is_tie else 1
 
-    def _add_to(self, record: Record, seen: Validation, epoch: int) -> bool:
+    def _add_to(self, record: Standing, seen: Validation, epoch: int) -> bool:
         least = stopping.least_improvement(record, self.history, self._options)
         return record.add(seen, epoch, least, self._weight_of(seen))
 
@@ -114,7 +114,7 @@ class Judge:
             f"the best parameters of the resumed run validated at {self.record.lowest_loss:.6g} and now give "
             f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record"
         )
-        self.record = Record(restarts=self.record.restarts)
+        self.record = Standing(restarts=self.record.restarts)
         if math.isfinite(monitors[0]):
             self.record.add(Validation(monitors), len(self.history), 0)
         self.validate()
@@ -151,7 +151,7 @@ class Judge:
 
     def restore(self, saved: Snapshot) -> None:
         self.best.params, self.best.carried = list(map(np.asarray, saved["best_params"])), list(saved["best_carried"])
-        self.record = Record(**saved["record"])
+        self.record = Standing(**saved["record"])
         self.history.restore(saved["history"])
         self.validator.restore(saved["valid_order"])
 

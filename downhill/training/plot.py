@@ -5,8 +5,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from .history import History
-
 
 def _literal(name: str) -> str:
     """Matplotlib reads text between dollar signs as a formula."""
@@ -19,7 +17,8 @@ def _scale_for(*curves: np.ndarray) -> str:
     return "log" if len(values) and values.min() > 0 and values.max() > 10 * values.min() else "linear"
 
 
-def plot_history(history: History) -> Any:
+def plot_history(history: Any) -> Any:
+    """``History.plot`` calls this."""
     train, valid = history.train, history.valid
     gradients = [name for name in history.names if name.startswith("grad(")]
     panels = 2 if gradients else 1

@@ -1,7 +1,7 @@
 """Takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
 
 from .history import History
-from .stopping import Record
+from .stopping import Standing
 
 _FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
 _MOST_FRUITLESS = 3
@@ -10,7 +10,7 @@ _PATIENCE_AT_THE_START = 5
 _RECENT_EPOCHS = 10
 
 
-def is_overdue(record: Record, history: History, patience: float) -> bool:
+def is_overdue(record: Standing, history: History, patience: float) -> bool:
     """However great the patience, a run does not wait long for its first improvement."""
     return record.stale_validations > (patience if history.best_epoch else min(patience, _PATIENCE_AT_THE_START))
 
@@ -24,7 +24,7 @@ def has_overshot(history: History) -> bool:
     return not recent.max() <= losses[best] + _NEGLIGIBLE_RISE * abs(losses[0] - losses[best])
 
 
-def next_fraction(record: Record) -> float | None:
+def next_fraction(record: Standing) -> float | None:
     """Note a restart, and give its steps as a fraction of each weight; or None if restarts no longer help."""
     gain = record.loss_at_restart - record.lowest_loss
     fruitless = record.fruitless_restarts + (gain <= _NEGLIGIBLE_GAIN * abs(record.lowest_loss))

@@ -11,9 +11,9 @@ import numpy as np
 
 from ..locks import cache_lock
 from ..objective import Prepared
-from ..symbolic.constants import ConstantArrays
 from ..symbolic.library import AnyVariable, Variable, config
 from ..symbolic.numbers import filled, is_number, set_number
+from ..symbolic.refills import ConstantArrays
 from ..symbolic.theano_settings import settings
 from ..trace import Algorithm, Attributes, Setup, show
 from .model import Model

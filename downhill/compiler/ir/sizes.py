@@ -104,7 +104,7 @@ class Size:
 Dim: TypeAlias = int | Size
 Shape: TypeAlias = tuple[Dim, ...]
 Binding: TypeAlias = Callable[[Dim], int]
-Comparison: TypeAlias = Callable[[int, int], bool]
+Relation: TypeAlias = Callable[[int, int], bool]
 
 _name_of = operator.attrgetter("name")
 
@@ -244,7 +244,7 @@ class Sizes:
 
     def __init__(self) -> None:
         self._by_value: dict[int, Symbol] = {}
-        self._guards: dict[tuple[Comparison, Size], bool] = {}
+        self._guards: dict[tuple[Relation, Size], bool] = {}
         self._loops = 0
 
     def symbol(self, value: int, is_rows: bool = False) -> Size:
@@ -257,7 +257,7 @@ class Sizes:
         self._loops += 1
         return Symbol(f"step{self._loops}", 0, last=steps - 1)
 
-    def holds(self, compare: Comparison, first: Dim, second: Dim) -> bool:
+    def holds(self, compare: Relation, first: Dim, second: Dim) -> bool:
         """Whether a comparison holds now; shapes for which that differs are lowered anew."""
         difference = first - second
         if isinstance(difference, int):
@@ -266,7 +266,7 @@ class Sizes:
             return self._holds_throughout(compare, difference, steps[0])
         return self._guards.setdefault((compare, difference), compare(difference.now, 0))
 
-    def _holds_throughout(self, compare: Comparison, difference: Dim, step: Symbol) -> bool:
+    def _holds_throughout(self, compare: Relation, difference: Dim, step: Symbol) -> bool:
         """What is linear in a loop's counter has its extremes at the first step and the last."""
         assert step.last is not None
         start, slope = along(difference, step)

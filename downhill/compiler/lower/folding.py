@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 
 from ..ir.functions import Fn
 from ..ir.nodes import Iota, Map, Node, Number, Paste, Reduce, SizeValue, Stored, View
-from ..ir.sizes import Comparison, Dim, Sizes, fixed, floor_divide, now, total
+from ..ir.sizes import Dim, Relation, Sizes, fixed, floor_divide, now, total
 from ..refusals import Uncovered
 
 Measure = Callable[[Node, tuple[int, ...]], Dim]
 
 
-def _comparison(compare: Comparison) -> Callable[[Sizes, Dim, Dim], Dim]:
+def _comparison(compare: Relation) -> Callable[[Sizes, Dim, Dim], Dim]:
     return lambda known, a, b: int(known.holds(compare, a, b))
 
 

@@ -46,20 +46,20 @@ class Deferred:
 Array: TypeAlias = Node | np.ndarray
 Result: TypeAlias = Array | Deferred | SparseRows | Opaque | slice | None
 Lowered: TypeAlias = Result | Sequence[Result]
-Rule: TypeAlias = Callable[..., Lowered]
+LoweringRule: TypeAlias = Callable[..., Lowered]
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, LoweringRule] = {}
 # The rules of these lower their inputs themselves, and only those that they need.
 LAZY: set[str] = set()
 # These come before the rules if an input is deferred, or always if they are marked. They may decline with None.
-SHORTCUTS: dict[str, tuple[Rule, bool]] = {}
+SHORTCUTS: dict[str, tuple[LoweringRule, bool]] = {}
 ANY_OTHER = "any other op"
 _MOST_SIZES = 32
 _MOST_MEASURED = 8  # Of one array. Each takes an attempt at an update.
 
 
-def rule(*names: str, is_lazy: bool = False) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def rule(*names: str, is_lazy: bool = False) -> Callable[[LoweringRule], LoweringRule]:
+    def register(function: LoweringRule) -> LoweringRule:
         RULES.update(dict.fromkeys(names, function))
         LAZY.update(names if is_lazy else ())
         return function
@@ -67,8 +67,8 @@ def rule(*names: str, is_lazy: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
-def shortcut(*names: str, is_first: bool = False) -> Callable[[Rule], Rule]:
-    def register(function: Rule) -> Rule:
+def shortcut(*names: str, is_first: bool = False) -> Callable[[LoweringRule], LoweringRule]:
+    def register(function: LoweringRule) -> LoweringRule:
         SHORTCUTS.update(dict.fromkeys(names, (function, is_first)))
         return function
 

@@ -17,7 +17,7 @@ from .by_elements import MOST_OPERATIONS, ByElements, operations
 # In cheap scalar instructions: what a body may have, and what a node in vectors costs with its wait for memory.
 _MOST_INSTRUCTIONS, _VECTOR_NODE = 2500, 24
 
-Index = tuple[int, ...]
+ElementIndex = tuple[int, ...]
 
 
 def _instructions(node: Node) -> int:
@@ -67,7 +67,7 @@ def unrolled(parts: Sequence[Sequence[Store]], given: set[Node], step: Symbol) -
     ]
 
 
-def _indices(node: Node) -> list[Index]:
+def _indices(node: Node) -> list[ElementIndex]:
     return list(np.ndindex(*map(fixed, node.shape)))
 
 
@@ -83,7 +83,7 @@ class _Scalars:
         self._elements: dict[Node, list[Node]] = {}  # In C order.
         self._numbers = itertools.count()
 
-    def element(self, node: Node, index: Index) -> Node:
+    def element(self, node: Node, index: ElementIndex) -> Node:
         base, place = node.base, node.offset + total(i * stride for i, stride in zip(index, node.strides))
         if isinstance(base, State) and base not in self._elements and base.step == self._step and base.shape:
             self._elements[base] = [State((), (), base.dtype, base.step, next(self._numbers)) for _ in _indices(base)]
@@ -111,7 +111,7 @@ class _Scalars:
     def _apply(self, function: Fn, dtype: str, *args: Node) -> Node:
         return args[0] if function is Fn.COPY else self._build.add(Map(args, (), dtype, function))
 
-    def _compute(self, node: Node, index: Index) -> Node:
+    def _compute(self, node: Node, index: ElementIndex) -> Node:
         first, *others = node.args
         match node:
             case Map(function=function):

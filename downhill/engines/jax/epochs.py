@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import devices
-from .feeding import Form
-from .traced import Arguments, Known, Program
+from .feeding import Cutting
+from .traced import Arguments, Known, TracedStep
 from .translation import Context
 
 # A row of a plan: where the batch starts, how many full batches in a row begin with it, and a key for each generator.
@@ -40,7 +40,7 @@ def split_key(key: Any) -> Any:
     return jnp.stack([key, key >> 32]).astype("uint32")
 
 
-class Loop:
+class CompiledLoop:
     """Called with the state, the arguments, the data and a plan, it returns the new state and a report.
 
     The report has the outputs of each update, and a last row that ends in the status of the new state. The state
@@ -49,8 +49,8 @@ class Loop:
 
     def __init__(
         self,
-        program: Program,
-        form: Form,
+        program: TracedStep,
+        form: Cutting,
         device: Any,
         precision: str,
         known: Known,

@@ -14,7 +14,7 @@ from ...data.batches import BLOCK_BYTES, Batches
 from .residence import DeviceMemory
 
 
-class Form(NamedTuple):
+class Cutting(NamedTuple):
     """How a compiled loop finds its batches in the arrays that it is given.
 
     They are one ``'whole'`` batch; or all rows, to be ``'sliced'``, or ``'gathered'`` by a last array of row
@@ -53,7 +53,7 @@ class Load(NamedTuple):
     """Arrays on the device, with the start of each batch in them and whether it is the short one."""
 
     arrays: list[Any]
-    form: Form
+    form: Cutting
     starts: np.ndarray
     is_short: np.ndarray
 
@@ -105,10 +105,10 @@ class Feeder:
         ]
         if batches.starts is None:
             nothing = np.zeros(batches.count, "int64")
-            yield Load(on_device, Form("whole", batches.axes, sparse_shapes), nothing, nothing != 0)
+            yield Load(on_device, Cutting("whole", batches.axes, sparse_shapes), nothing, nothing != 0)
             return
         rows, size = len(arrays[0]), batches.size
-        form = Form("sliced", batches.axes, sparse_shapes, size, rows % size)
+        form = Cutting("sliced", batches.axes, sparse_shapes, size, rows % size)
         if batches.row_order is not None:
             on_device, form = [*on_device, memory.keep(batches.row_order)], form._replace(kind="gathered")
         yield Load(on_device, form, batches.starts, batches.starts + size > rows)
@@ -123,7 +123,7 @@ class Feeder:
         slots = min(self._most_batches, _power_of_two(BLOCK_BYTES // max(1, batch_bytes)))
         self._short = total % size or self._short % size
         shapes = tuple(shape and (size, shape[1]) for shape in sparse_shapes)
-        form = Form("stacked", batches.axes, shapes, size, self._short)
+        form = Cutting("stacked", batches.axes, shapes, size, self._short)
         for first in range(0, batches.count, slots):
             chosen = range(first, min(first + slots, batches.count))
             columns = zip(*(batches.rows_first(index) for index in chosen))

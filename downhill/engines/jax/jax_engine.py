@@ -18,16 +18,16 @@ from . import devices, epochs
 from .feeding import Feeder, Load
 from .residence import DeviceMemory
 from .row_passes import RowPasses
-from .state import State, failure
+from .state import DeviceState, failure
 from .traced import Arguments, Known
 
 
 class JaxEngine:
     def __init__(self, step: Step, memory: DeviceMemory, precision: str) -> None:
-        self._state = State(step, memory, precision)
+        self._state = DeviceState(step, memory, precision)
         self._capacity = epochs.capacity(len(step.outputs))
         self._feeder = Feeder(memory, self._capacity)
-        self._listed: epochs.Loop | RowPasses | None = None
+        self._listed: epochs.CompiledLoop | RowPasses | None = None
         self._fitting_shapes: set[tuple] = set()
         self._too_large: tuple[Sequence[Any], RowPasses] | None = None
         self._done = 0
@@ -83,17 +83,17 @@ class JaxEngine:
                     return self._done + done, error
         return self._done, None
 
-    def _loop_for(self, load: Load, written: Sequence[Any], arguments: Arguments) -> epochs.Loop:
+    def _loop_for(self, load: Load, written: Sequence[Any], arguments: Arguments) -> epochs.CompiledLoop:
         program, given = self._state.program, (written, arguments, load.arrays)
         setting = load.form, self._state.memory.device, self._state.precision
         shapes = tuple((each.shape, each.dtype) for each in jax.tree.leaves(given))
 
         @waits_for("compiling with JAX")
-        def compiled(known: Known) -> epochs.Loop:
+        def compiled(known: Known) -> epochs.CompiledLoop:
             with contextlib.nullcontext() if self._done else interruptible():
-                return epochs.Loop(program, *setting, known, given)
+                return epochs.CompiledLoop(program, *setting, known, given)
 
-        def build(known: Known) -> epochs.Loop:
+        def build(known: Known) -> epochs.CompiledLoop:
             key = setting, shapes, tuple(each.tobytes() for each in known.values())
             return program.loops.get(key, lambda: compiled(known))
 

@@ -7,11 +7,11 @@ import numpy as np
 
 from ...symbolic.jax_dispatch import has_own_translation
 from ...symbolic.library import Apply, Variable, producer
-from .translation import RULES, NeedsValue, Translation, Value, cast, is_known, rule, rule_key
+from .translation import RULES, JaxValue, NeedsValue, Translation, cast, is_known, rule, rule_key
 
 
 @rule("OpFromGraph")
-def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value]:
+def _inline(translation: Translation, node: Apply, *inputs: JaxValue) -> list[JaxValue]:
     if has_own_translation(node.op) and not is_known(*inputs):
         return translation.by_library(node, *inputs)
     inner = translation.inside(node.op.inner_inputs, inputs)
@@ -21,7 +21,7 @@ def _inline(translation: Translation, node: Apply, *inputs: Value) -> list[Value
 
 
 @rule("Blockwise")
-def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
+def _for_each(translation: Translation, node: Apply, *inputs: JaxValue) -> Any:
     op = node.op
     if rule_key(op.core_op) not in RULES or is_known(*inputs):
         return translation.by_library(node, *inputs)
@@ -33,7 +33,7 @@ def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
     batch_shape = translation.call(node, np.broadcast_shapes, *(each.shape[:batch_ndim] for each in inputs))
     failures = []
 
-    def once(*values: Value) -> tuple[Value, ...]:
+    def once(*values: JaxValue) -> tuple[JaxValue, ...]:
         inner = translation.inside((), ())
         results = inner.apply(core, values)
         failures.append(inner.failure)
@@ -52,7 +52,7 @@ def _for_each(translation: Translation, node: Apply, *inputs: Value) -> Any:
     return [jnp.broadcast_to(each, (*batch_shape, *shape)) for each, shape in zip(results, core_shapes)]
 
 
-def _common(translation: Translation, variable: Variable, value: Value, batch_ndim: int) -> Value | None:
+def _common(translation: Translation, variable: Variable, value: JaxValue, batch_ndim: int) -> JaxValue | None:
     """The one core that an input repeats along its batch axes, if that can be seen."""
     if all(length == 1 for length in value.shape[:batch_ndim]):
         return value.reshape(value.shape[batch_ndim:])
@@ -64,7 +64,7 @@ def _common(translation: Translation, variable: Variable, value: Value, batch_nd
 
 
 @rule("IfElse")
-def _choose(translation: Translation, node: Apply, condition: Value) -> list[Value]:
+def _choose(translation: Translation, node: Apply, condition: JaxValue) -> list[JaxValue]:
     """Unless the condition is known both sides are computed, but only the checks of the chosen one count."""
     count = len(node.outputs)
     sides = {True: node.inputs[1 : 1 + count], False: node.inputs[1 + count :]}

@@ -13,9 +13,9 @@ from ...step import HEALTHY
 from ..protocol import Outcome
 from . import devices
 from .epochs import split_key
-from .feeding import Form
-from .splitting import Split, Trace
-from .state import State, failure
+from .feeding import Cutting
+from .splitting import FlatTrace, Split
+from .state import DeviceState, failure
 from .traced import Known
 from .translation import MOST_KNOWN, Context
 
@@ -34,12 +34,14 @@ class RowPasses:
     room for stay on the device.
     """
 
-    def __init__(self, state: State, read: Read, rows: int, axes: tuple[int, ...] | None, may_change: bool) -> None:
+    def __init__(
+        self, state: DeviceState, read: Read, rows: int, axes: tuple[int, ...] | None, may_change: bool
+    ) -> None:
         self._state, self._read, self._rows, self._may_change = state, read, rows, may_change
         self._first = read(0, 1).arrays
         if not all(isinstance(each, np.ndarray) for each in self._first):
             raise Uncovered("a sparse input")
-        self._form = Form("whole", axes, (None,) * len(self._first))
+        self._form = Cutting("whole", axes, (None,) * len(self._first))
         self._data_bytes = rows * sum(each.nbytes for each in self._first)
         self._context = Context(0)
         self._planned_for: Any = None
@@ -48,7 +50,7 @@ class RowPasses:
     def _fixed(self) -> Any:
         return *self._state.values(), [keys[0] for keys in self._state.next_keys(1)]
 
-    def _trace(self, known: Known, rows: int) -> Trace:
+    def _trace(self, known: Known, rows: int) -> FlatTrace:
         program = self._state.program
 
         def update(fixed: Any, arrays: Sequence[Any]) -> Any:
@@ -61,7 +63,7 @@ class RowPasses:
         arrays = [jax.ShapeDtypeStruct((rows, *each.shape[1:]), each.dtype) for each in self._first]
         try:
             with devices.tracing(self._state.precision):
-                return Trace(update, self._fixed(), arrays)
+                return FlatTrace(update, self._fixed(), arrays)
         except Misfit:
             if rows == self._rows:
                 raise

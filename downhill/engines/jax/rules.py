@@ -11,7 +11,7 @@ from jax.experimental.sparse import BCOO
 from ...compiler.refusals import Uncovered
 from ...symbolic.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
-from .translation import MOST_KNOWN, NeedsValue, Translation, Value, cast, is_known, rule
+from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 # PyTensor has no translation of these, or one that needs TensorFlow Probability.
 _FUNCTIONS = {
@@ -22,14 +22,14 @@ _FUNCTIONS = {
 }
 
 
-def _lengths(node: Apply, *values: Value) -> list[int]:
+def _lengths(node: Apply, *values: JaxValue) -> list[int]:
     if not is_known(*values):
         raise NeedsValue(node)
     return [int(length) for value in values for length in np.ravel(value)]
 
 
 @rule("Elemwise")
-def _elementwise(translation: Translation, node: Apply, *inputs: Value) -> Value:
+def _elementwise(translation: Translation, node: Apply, *inputs: JaxValue) -> JaxValue:
     """JAX would make a float32 of an int64 and a float32, and a float64 of the exponential of an int8."""
     name, result = op_name(node.op.scalar_op), node.outputs[0]
     if name == "Second":
@@ -48,13 +48,13 @@ def _elementwise(translation: Translation, node: Apply, *inputs: Value) -> Value
 
 
 @rule("CAReduce", "CumOp")
-def _reduce(translation: Translation, node: Apply, x: Value) -> Value:
+def _reduce(translation: Translation, node: Apply, x: JaxValue) -> JaxValue:
     """A float is summed in the wider of its dtype and the result's; GPUs sum in trees, which keeps the digits."""
     return translation.by_library(node, cast(x, np.promote_types(node.inputs[0].dtype, node.outputs[0].dtype)))
 
 
 @rule("Dot", "BatchedDot", "sparse.Dot", "sparse.StructuredDot")
-def _product(translation: Translation, node: Apply, *factors: Value) -> Value:
+def _product(translation: Translation, node: Apply, *factors: JaxValue) -> JaxValue:
     if is_sparse(node.outputs[0]):
         raise Uncovered("a product of two sparse matrices")
     a, b = (cast(each, node.outputs[0].dtype) for each in factors)
@@ -69,38 +69,38 @@ def _sparse_transpose(translation: Translation, node: Apply, x: BCOO) -> BCOO:
 
 
 @rule("sparse.DenseFromSparse")
-def _make_dense(translation: Translation, node: Apply, x: BCOO) -> Value:
+def _make_dense(translation: Translation, node: Apply, x: BCOO) -> JaxValue:
     return x.todense()
 
 
 @rule("Shape")
-def _shape(translation: Translation, node: Apply, x: Value) -> Value:
+def _shape(translation: Translation, node: Apply, x: JaxValue) -> JaxValue:
     return np.array(np.shape(x), "int64")
 
 
 @rule("Shape_i")
-def _length(translation: Translation, node: Apply, x: Value) -> Value:
+def _length(translation: Translation, node: Apply, x: JaxValue) -> JaxValue:
     return np.shape(x)[node.op.i]
 
 
 @rule("Reshape")
-def _reshape(translation: Translation, node: Apply, x: Value, shape: Value) -> Value:
+def _reshape(translation: Translation, node: Apply, x: JaxValue, shape: JaxValue) -> JaxValue:
     return translation.call(node, x.reshape, _lengths(node, shape))
 
 
 @rule("Alloc")
-def _fill(translation: Translation, node: Apply, x: Value, *shape: Value) -> Value:
+def _fill(translation: Translation, node: Apply, x: JaxValue, *shape: JaxValue) -> JaxValue:
     lengths = _lengths(node, *shape)
     return translation.by_library(node, x if math.prod(lengths) <= MOST_KNOWN else jnp.asarray(x), *lengths)
 
 
 @rule("AllocEmpty")
-def _empty(translation: Translation, node: Apply, *shape: Value) -> Value:
+def _empty(translation: Translation, node: Apply, *shape: JaxValue) -> JaxValue:
     return jnp.zeros(_lengths(node, *shape), node.op.dtype)
 
 
 @rule("ARange")
-def _count(translation: Translation, node: Apply, start: Value, stop: Value, step: Value) -> Value:
+def _count(translation: Translation, node: Apply, start: JaxValue, stop: JaxValue, step: JaxValue) -> JaxValue:
     if not is_known(start, stop, step):
         raise NeedsValue(node)
     length = max(0, math.ceil((stop.item() - start.item()) / step.item()))
@@ -110,25 +110,25 @@ def _count(translation: Translation, node: Apply, start: Value, stop: Value, ste
 
 
 @rule("Eye")
-def _identity(translation: Translation, node: Apply, *sizes: Value) -> Value:
+def _identity(translation: Translation, node: Apply, *sizes: JaxValue) -> JaxValue:
     rows, columns, offset = _lengths(node, *sizes)
     return jnp.eye(rows, columns, offset)
 
 
 @rule("Split")
-def _split(translation: Translation, node: Apply, x: Value, lengths: Value) -> Value:
+def _split(translation: Translation, node: Apply, x: JaxValue, lengths: JaxValue) -> JaxValue:
     return translation.call(node, jax.lax.split, x, _lengths(node, lengths), node.op.axis)
 
 
 @rule("CheckAndRaise")
-def _assert(translation: Translation, node: Apply, x: Value, *conditions: Value) -> Value:
+def _assert(translation: Translation, node: Apply, x: JaxValue, *conditions: JaxValue) -> JaxValue:
     for condition in conditions:
         translation.check(cast(condition, "bool"), node.op.exc_type, node.op.msg)
     return x
 
 
 @rule("RandomVariable")
-def _draw(translation: Translation, node: Apply, key: Value, size: Value, *parameters: Value) -> Value:
+def _draw(translation: Translation, node: Apply, key: JaxValue, size: JaxValue, *parameters: JaxValue) -> JaxValue:
     following, used = jax.random.split(jax.random.wrap_key_data(key, impl="threefry2x32"))
     shape = None if size is None else tuple(_lengths(node, size))
     try:

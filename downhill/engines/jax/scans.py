@@ -11,7 +11,7 @@ from ...compiler.refusals import Uncovered
 from ...recent import Recent
 from ...symbolic.library import Apply
 from .hoisting import Body
-from .translation import NeedsValue, Translation, Value, is_known, rule
+from .translation import JaxValue, NeedsValue, Translation, is_known, rule
 
 _MOST_UNROLLED = 32
 _bodies = Recent(64)
@@ -20,20 +20,20 @@ _bodies = Recent(64)
 class _Window:
     """The entries of a recurrent output that one step can see, which slide along its buffer."""
 
-    def __init__(self, buffer: Value, reads: Sequence[int], writes: Sequence[int], is_filled: bool) -> None:
+    def __init__(self, buffer: JaxValue, reads: Sequence[int], writes: Sequence[int], is_filled: bool) -> None:
         first = min((*reads, *writes))
         self.buffer, self.is_filled = jnp.asarray(buffer), is_filled
         self.reads, self.writes = ([tap - first for tap in taps] for taps in (reads, writes))
         self.length = max(*self.reads, *self.writes)
 
-    def start(self) -> list[Value]:
+    def start(self) -> list[JaxValue]:
         return [self.buffer[place] for place in range(self.length)]
 
-    def arrivals(self, steps: int) -> Value | None:
+    def arrivals(self, steps: int) -> JaxValue | None:
         """The entries that come into view, if the buffer holds more than the starting state."""
         return self.buffer[self.length : self.length + steps] if self.is_filled else None
 
-    def result(self, trace: Value, last: Sequence[Value], steps: int) -> Value:
+    def result(self, trace: JaxValue, last: Sequence[JaxValue], steps: int) -> JaxValue:
         if self.is_filled:
             return jnp.concatenate([trace, *(each[None] for each in last), self.buffer[self.length + steps :]])
         # The library shortens a buffer of which only the end is read, and a truncated gradient leaves some unused.
@@ -41,17 +41,19 @@ class _Window:
         return _fit(whole, len(self.buffer))
 
 
-def _fit(trace: Value, length: int) -> Value:
+def _fit(trace: JaxValue, length: int) -> JaxValue:
     missing = length - len(trace)
     return jnp.pad(trace, [(0, missing)] + [(0, 0)] * (trace.ndim - 1)) if missing > 0 else trace[-missing:]
 
 
-def _ahead(translation: Translation, body: Body, items: Sequence[Value], constants: Sequence[Value]) -> list[Value]:
+def _ahead(
+    translation: Translation, body: Body, items: Sequence[JaxValue], constants: Sequence[JaxValue]
+) -> list[JaxValue]:
     """The body's values that need no state, for all steps."""
     given = [*body.inputs[: len(items)], *body.inputs[len(body.inputs) - len(constants) :]]
     inners = []
 
-    def one_step(*items: Value) -> Any:
+    def one_step(*items: JaxValue) -> Any:
         inners.append(inner := translation.inside(given, [*items, *constants]))
         return inner.values(body.ahead), inner.failure
 
@@ -62,7 +64,7 @@ def _ahead(translation: Translation, body: Body, items: Sequence[Value], constan
 
 
 @rule("Scan")
-def _scan(translation: Translation, node: Apply, *outer: Value) -> list[Value]:
+def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxValue]:
     op, info, given = node.op, node.op.info, list(outer)
     if info.as_while:
         raise Uncovered("scan with until")

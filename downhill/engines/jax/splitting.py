@@ -39,7 +39,7 @@ class _Operation(NamedTuple):
     outputs: list[int]
 
 
-class Trace:
+class FlatTrace:
     """The operations of a function, with calls inlined and values numbered; its arguments come first."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
@@ -87,7 +87,7 @@ class Split:
     A total that flows back into the rows, as a batch statistic does, costs one more pass over them.
     """
 
-    def __init__(self, trace_for: Callable[[int], Trace], rows: int, block_count: int) -> None:
+    def __init__(self, trace_for: Callable[[int], FlatTrace], rows: int, block_count: int) -> None:
         self._rows, self._whole = rows, trace_for(rows)
         self.blocks = list(itertools.pairwise(rows * place // block_count for place in range(block_count + 1)))
         self._traces = {size: trace_for(size) for size in {stop - start for start, stop in self.blocks}}
@@ -126,7 +126,7 @@ class Split:
         )
         return "\n".join([f"# The totals over {len(self.blocks)} blocks of rows", *totals])
 
-    def _row_axes(self, block: Trace, size: int) -> dict[int, int]:
+    def _row_axes(self, block: FlatTrace, size: int) -> dict[int, int]:
         names = ([each.primitive for each in trace.operations] for trace in (self._whole, block))
         if next(names) != next(names):
             raise Uncovered(_RELATES_ROWS)
@@ -186,7 +186,7 @@ class Split:
             ]
         return dict(zip(numbers, parts))
 
-    def _evaluate(self, wanted: Sequence[int], known: dict[int, Any], shapes: Trace, start: Any) -> list[Any]:
+    def _evaluate(self, wanted: Sequence[int], known: dict[int, Any], shapes: FlatTrace, start: Any) -> list[Any]:
         values = self._whole.constants | {
             number: each.astype(shapes.types[number].dtype) for number, each in known.items()
         }

@@ -20,7 +20,7 @@ from .translation import MOST_KNOWN, Context, NeedsValue
 Built = TypeVar("Built")
 
 
-class State:
+class DeviceState:
     """Nothing changes before :meth:`commit`, so a failed update needs no undoing."""
 
     def __init__(self, step: Step, memory: DeviceMemory, precision: str) -> None:

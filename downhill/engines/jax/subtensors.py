@@ -8,19 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...symbolic.library import Apply, Variable, module, op_name, producer
-from .translation import NeedsValue, Translation, Value, cast, is_known, rule
+from .translation import JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 _unflatten = module("tensor.subtensor").indices_from_subtensor
 
 
-def _check_bounds(translation: Translation, index: Value, length: int) -> None:
+def _check_bounds(translation: Translation, index: JaxValue, length: int) -> None:
     wide = index if index.dtype == "uint64" else cast(index, "int64")
     inside = wide < length if index.dtype.kind == "u" else (wide >= -length) & (wide < length)
     message = f"an index is out of bounds for an axis of length {length}; check the labels or ids"
     translation.check(inside, IndexError, message)
 
 
-def _checked(translation: Translation, node: Apply, x: Value, indices: Sequence[Value]) -> list[Value]:
+def _checked(translation: Translation, node: Apply, x: JaxValue, indices: Sequence[JaxValue]) -> list[JaxValue]:
     """The indices, wide enough to count from the end, once each is known or checked to be inside ``x``."""
     axis = 0
     entries = _unflatten(indices, node.op.idx_list)
@@ -40,7 +40,9 @@ def _checked(translation: Translation, node: Apply, x: Value, indices: Sequence[
     return [each if each is None or each.dtype == bool else cast(each, "int64") for each in indices]
 
 
-def _label_of_each_row(translation: Translation, node: Apply, x: Value, indices: Sequence[Variable]) -> Value | None:
+def _label_of_each_row(
+    translation: Translation, node: Apply, x: JaxValue, indices: Sequence[Variable]
+) -> JaxValue | None:
     """The labels in ``x[arange(rows), labels]``. That needs no scatter, and visibly keeps the rows apart."""
     if x.ndim != 2 or tuple(node.op.idx_list) != (0, 1) or producer(indices[0]) != "ARange":
         return None
@@ -54,7 +56,7 @@ def _label_of_each_row(translation: Translation, node: Apply, x: Value, indices:
 
 
 @rule("Subtensor", "AdvancedSubtensor")
-def _read(translation: Translation, node: Apply, x: Value, *indices: Value) -> Value:
+def _read(translation: Translation, node: Apply, x: JaxValue, *indices: JaxValue) -> JaxValue:
     if is_known(x, *indices):
         return translation.by_library(node, x, *indices)
     if (chosen := _label_of_each_row(translation, node, x, node.inputs[1:])) is not None:
@@ -63,7 +65,7 @@ def _read(translation: Translation, node: Apply, x: Value, *indices: Value) -> V
 
 
 @rule("IncSubtensor", "AdvancedIncSubtensor")
-def _write(translation: Translation, node: Apply, x: Value, y: Value, *indices: Value) -> Value:
+def _write(translation: Translation, node: Apply, x: JaxValue, y: JaxValue, *indices: JaxValue) -> JaxValue:
     if is_known(x, y, *indices):
         return translation.by_library(node, x, y, *indices)
     x, y = jnp.asarray(x), cast(y, x.dtype)
@@ -79,7 +81,7 @@ def _write(translation: Translation, node: Apply, x: Value, y: Value, *indices: 
     return translation.by_library(node, x, y, *indices)
 
 
-def _write_slices(x: Value, y: Value, entries: Sequence[Any], replaces: bool) -> Value:
+def _write_slices(x: JaxValue, y: JaxValue, entries: Sequence[Any], replaces: bool) -> JaxValue:
     """By padding. JAX would scatter, which fuses worse, and on which XLA can abort if the result is then reversed."""
     entries = [*entries, *[slice(None)] * (x.ndim - len(entries))]
     chosen = [range(length)[entry] for entry, length in zip(entries, x.shape)]

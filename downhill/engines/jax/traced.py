@@ -14,7 +14,7 @@ from ...symbolic.jax_dispatch import import_translations
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.rewriting import simplify
 from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
-from .translation import Context, Translation, Value, cast, is_known
+from .translation import Context, JaxValue, Translation, cast, is_known
 
 # A larger constant is an argument: inside the code it would slow compiling, and count against its size.
 _MOST_EMBEDDED = 4096
@@ -30,7 +30,7 @@ class Arguments(NamedTuple):
     constants: Sequence[Any]
 
 
-class Program:
+class TracedStep:
     """``written``, ``read`` and ``generators`` are places among the step's shared variables.
 
     The last output is a status: ``HEALTHY``, minus the position of a watched value that is not finite, or more
@@ -74,12 +74,12 @@ class Program:
     def update(
         self,
         context: Context,
-        state: Sequence[Value],
+        state: Sequence[JaxValue],
         arguments: Arguments,
         known: Known,
-        batch: Sequence[Value],
-        keys: Sequence[Value],
-    ) -> tuple[Value, list[Value]]:
+        batch: Sequence[JaxValue],
+        keys: Sequence[JaxValue],
+    ) -> tuple[JaxValue, list[JaxValue]]:
         """The outputs as one vector, and the new state. ``known`` overrides the variables that set shapes."""
         values = dict(zip(self.written, state)) | dict(zip(self.read, arguments.read)) | known
         given = {self._shared[place]: value for place, value in values.items()}
@@ -92,7 +92,7 @@ class Program:
             if old.shape != new.shape:
                 raise Uncovered(f"an update that changes the shape of {self._shared[place]}")
 
-        status: Value = np.float64(HEALTHY)
+        status: JaxValue = np.float64(HEALTHY)
         for position, watched in reversed(list(enumerate(results[self.width - 1 + len(state) :]))):
             if position not in self._spoils:
                 status = jnp.where(jnp.isfinite(watched).all(), status, -position)
@@ -104,9 +104,9 @@ class Program:
         outputs = jnp.stack([cast(each, "float64") for each in (*monitors, status)])
         return outputs, [jnp.asarray(cast(new, old.dtype)) for new, old in zip(new_state, state)]
 
-    def spoiled(self, state: Sequence[Value]) -> Value:
+    def spoiled(self, state: Sequence[JaxValue]) -> JaxValue:
         """The status that the state shows after some updates."""
-        status: Value = np.float64(HEALTHY)
+        status: JaxValue = np.float64(HEALTHY)
         for position, place in reversed(self._spoils.items()):
             status = jnp.where(jnp.isfinite(state[place]).all(), status, -position)
         return status
@@ -132,5 +132,5 @@ def _is_large_constant(leaf: Variable) -> bool:
 _programs = Recent(16)
 
 
-def program_for(step: Step) -> Program:
-    return _programs.get(step.signature, lambda: Program(step))
+def program_for(step: Step) -> TracedStep:
+    return _programs.get(step.signature, lambda: TracedStep(step))

@@ -19,10 +19,10 @@ from ...symbolic.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
-Value = Any
-Rule = Callable[..., Any]
+JaxValue = Any
+JaxRule = Callable[..., Any]
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, JaxRule] = {}
 # Up to this size an array that is made from its shape is known, so that it can serve in other shapes.
 MOST_KNOWN = 64
 _UNKNOWN_VALUE = (
@@ -52,10 +52,10 @@ class Context:
         return kind(message)
 
 
-def rule(*kinds: str) -> Callable[[Rule], Rule]:
+def rule(*kinds: str) -> Callable[[JaxRule], JaxRule]:
     """Register what stands in for PyTensor's translation of some ops. It gets the translation, node and inputs."""
 
-    def register(function: Rule) -> Rule:
+    def register(function: JaxRule) -> JaxRule:
         RULES.update(dict.fromkeys(kinds, function))
         return function
 
@@ -74,23 +74,23 @@ def rule_key(op: Any) -> str:
     return kind if kind != "Elemwise" else op_name(op)  # PyTensor translates an op on bare scalars as it is.
 
 
-def is_known(*values: Value) -> bool:
+def is_known(*values: JaxValue) -> bool:
     return not any(isinstance(value, (jax.Array, BCOO)) for value in values)
 
 
-def cast(value: Value, dtype: Any) -> Value:
+def cast(value: JaxValue, dtype: Any) -> JaxValue:
     return np.asarray(value, dtype) if is_known(value) else value if value.dtype == dtype else value.astype(dtype)
 
 
 class Translation:
     """The values of variables. ``failure`` is zero, or the number of the first check that failed."""
 
-    def __init__(self, known: Mapping[Variable, Value], context: Context) -> None:
+    def __init__(self, known: Mapping[Variable, JaxValue], context: Context) -> None:
         self.known, self.context = dict(known), context
-        self.failure: Value = np.int32(0)
+        self.failure: JaxValue = np.int32(0)
         self.branches: dict[tuple[Variable, bool], Translation] = {}
 
-    def values(self, outputs: Sequence[Variable]) -> list[Value]:
+    def values(self, outputs: Sequence[Variable]) -> list[JaxValue]:
         known, pending = self.known, list(reversed(outputs))
         while pending:
             variable = pending[-1]
@@ -107,7 +107,7 @@ class Translation:
                     known.update(zip(node.outputs, self.apply(node, [known[each] for each in inputs])))
         return [known[each] for each in outputs]
 
-    def apply(self, node: Apply, inputs: Sequence[Value]) -> list[Value]:
+    def apply(self, node: Apply, inputs: Sequence[JaxValue]) -> list[JaxValue]:
         special = RULES.get(rule_key(node.op))
         results = special(self, node, *inputs) if special else self.by_library(node, *inputs)
         results = results if isinstance(results, (list, tuple)) else [results]
@@ -116,7 +116,7 @@ class Translation:
             for value, variable in zip(results, node.outputs, strict=True)
         ]
 
-    def by_library(self, node: Apply, *inputs: Value) -> Any:
+    def by_library(self, node: Apply, *inputs: JaxValue) -> Any:
         """The op's NumPy code if all inputs are known, and otherwise its translation."""
         if any(map(is_sparse, [*node.inputs, *node.outputs])):
             raise Uncovered(f"{node.op} of a sparse matrix")
@@ -136,24 +136,24 @@ class Translation:
         except (AssertionError, TypeError, ValueError, ZeroDivisionError) as error:
             raise Misfit(error) from error
 
-    def check(self, holds: Value, kind: type[Exception], message: str) -> None:
+    def check(self, holds: JaxValue, kind: type[Exception], message: str) -> None:
         if not is_known(holds):
             self.context.checks.append((kind, message))
             self.note(jnp.where(holds.all(), np.int32(0), np.int32(len(self.context.checks))))
         elif not np.all(holds):
             raise kind(message)
 
-    def note(self, failure: Value) -> None:
+    def note(self, failure: JaxValue) -> None:
         """Take up a later failure, which counts unless there was one before."""
         if not is_known(failure):
             self.failure = failure if is_known(self.failure) else jnp.where(self.failure, self.failure, failure)
 
-    def inside(self, inputs: Sequence[Variable], values: Sequence[Value]) -> "Translation":
+    def inside(self, inputs: Sequence[Variable], values: Sequence[JaxValue]) -> "Translation":
         """A translation of an inner graph, whose failure the caller must take up."""
         return Translation(dict(zip(inputs, values, strict=True)), self.context)
 
 
-def _perform(node: Apply, inputs: Sequence[Value]) -> list[Value]:
+def _perform(node: Apply, inputs: Sequence[JaxValue]) -> list[JaxValue]:
     cells: list[list[Any]] = [[None] for _ in node.outputs]
     with np.errstate(all="ignore"):
         node.op.perform(node, list(inputs), cells)

@@ -24,11 +24,12 @@ class _AllocatingMachine(Machine):
     """Each run writes its results straight into new arrays."""
 
     outlets: Sequence[tuple[int, tuple[int, ...], np.dtype]] = ()
+    results: list[Any]
 
     def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
-        self.results = results = []
+        self.results = []
         for slot, shape, dtype in self.outlets:
-            results.append(array := np.empty(shape, dtype))
+            self.results.append(array := np.empty(shape, dtype))
             self.slots[slot] = address(array)
         return Machine.run(self, updates, starts, values)
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..graphs import walk
-from ..lengths import Lengths, Shape, Unknown
+from ..lengths import KnownShape, Lengths, Unknown
 from ..library import NAME, Apply, Constant, SharedVariable, Variable, module
 
 
@@ -37,12 +37,12 @@ FREE, FIXED = Still.FREE, Still.FIXED
 Axis = Still | Rows
 Axes = tuple[Axis, ...]
 # The labels of all outputs, or a list with those of each, in which the name of an op marks one that is ordered.
-Rule = Callable[["Flow", Apply], Axes | list[Axes] | list[Axes | str]]
-SomeRule = TypeVar("SomeRule", bound=Rule)
+RowRule = Callable[["Flow", Apply], Axes | list[Axes] | list[Axes | str]]
+SomeRule = TypeVar("SomeRule", bound=RowRule)
 
-RULES: dict[str, Rule] = {}
+RULES: dict[str, RowRule] = {}
 # The rules that see for themselves whether it matters that an input is ordered.
-_TOLERANT: set[Rule] = set()
+_TOLERANT: set[RowRule] = set()
 
 
 class Ordered(Exception):
@@ -177,7 +177,7 @@ def _of_leaf(leaf: Variable) -> Axes:
     return tuple(FREE if length == 1 else FIXED for length in getattr(held, "shape", leaf.type.shape))
 
 
-def follow_rows(shapes: Mapping[Variable, Shape], axes: Sequence[int]) -> Flow:
+def follow_rows(shapes: Mapping[Variable, KnownShape], axes: Sequence[int]) -> Flow:
     """A flow from inputs of these shapes, whose rows lie along ``axes``."""
     known: dict[Variable, Axes | str] = {}
     rows = 0

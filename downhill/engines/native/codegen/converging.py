@@ -3,8 +3,8 @@
 import operator
 
 from ....compiler.plan.element_rounds import Rounds
-from .frame import Frame, Variable, emit_code
-from .math import functions
+from .frame import Frame, Register, emit_code
+from .math import applying
 
 
 @emit_code.register
@@ -18,15 +18,15 @@ def _emit(code: Rounds, frame: Frame) -> None:
             buffer = frame.buffer(ref.buffer, dtype).shifted(frame.length(ref.offset))
             loaded.append(buffer.load(start, lanes, mask) if ref.strides[0] else buffer.load(0))
         most, *values = loaded
-        states = [Variable(frame, each.spread(lanes)) for each in values[: len(next_states)]]
-        has_converged = Variable(frame, frame.number([False] * lanes, "bool"))
-        is_open, rounds = Variable(frame, (most > 0).spread(lanes) & mask), Variable(frame, frame.number(0))
+        states = [Register(frame, each.spread(lanes)) for each in values[: len(next_states)]]
+        has_converged = Register(frame, frame.number([False] * lanes, "bool"))
+        is_open, rounds = Register(frame, (most > 0).spread(lanes) & mask), Register(frame, frame.number(0))
         with frame.repeat_while(lambda: is_open.get().across(operator.or_)):
             values[: len(states)] = [state.get() for state in states]
             for function, dtype, args, number in operations:
                 given = [values[arg] for arg in args]
                 values.append(
-                    functions.apply(frame, function.label, given, dtype) if args else frame.number(number, dtype)
+                    applying.apply(frame, function.label, given, dtype) if args else frame.number(number, dtype)
                 )
             for state, place in zip(states, next_states):
                 state.set(is_open.get().select(values[place], state.get()))

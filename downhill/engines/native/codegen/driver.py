@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from ....compiler.ir.nodes import OUTPUT_SLOT
 from ..runtime import layout as at
-from .frame import Routine, Variable
+from .frame import Register, Routine
 from .target import Target
 from .vector import INT32, Value, declared, llvm_type
 
@@ -92,7 +92,7 @@ class _Part(Routine):
         self, first: Value, is_one: Callable[[_Record], Value], words: Callable[[_Record], Value | int]
     ) -> Iterator[_Record]:
         """A loop over records that lie end to end."""
-        address = Variable(self, first)
+        address = Register(self, first)
         with self.repeat_while(lambda: is_one(_Record(self, address.get()))):
             record = _Record(self, address.get())
             yield record
@@ -102,7 +102,7 @@ class _Part(Routine):
         ends = [self.builder.inttoptr(each.llvm, ir.PointerType()) for each in (target, source)]
         declared(self.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), [*ends, count.llvm, llvm_type("bool")(0)])
 
-    def spin(self, spins: Variable) -> None:
+    def spin(self, spins: Register) -> None:
         """Count one turn of a wait, and now and then let another thread have the core."""
         spins.set(spins.get() + 1)
         with self.when((spins.get() & (_SPINS_BETWEEN_YIELDS - 1)) == 0, likely=False):
@@ -135,7 +135,7 @@ def _taking(code: _Part, seat: _Seat, task: Value) -> Iterator[None]:
 
 def _serve(code: _Part, board: _Record, task: Value) -> int:
     """Take the tasks that come to one seat, until none has come for a while."""
-    seat, spins = _Seat(board, task), Variable(code, code.number(0))
+    seat, spins = _Seat(board, task), Register(code, code.number(0))
     with code.repeat_while(lambda: spins.get() < _IDLE_SPINS):
         code.spin(spins)
         with _taking(code, seat, task):
@@ -150,11 +150,11 @@ def _run_stage(code: _Part, stage: _Record, slots: _Record, board: _Record) -> V
         seat = _Seat(board, task)
         seat[at.SEAT_STAGE], seat[at.SEAT_SLOTS] = stage.address, slots.address
         seat.set_state(at.OFFERED)
-    error = Variable(code, code.call(_run_task, stage, slots, code.number(0)))
+    error = Register(code, code.call(_run_task, stage, slots, code.number(0)))
     with code.loop(1, tasks) as task, _taking(code, _Seat(board, task), task):
         pass
     with code.loop(1, tasks) as task:
-        seat, spins = _Seat(board, task), Variable(code, code.number(0))
+        seat, spins = _Seat(board, task), Register(code, code.number(0))
         with code.repeat_while(lambda: seat.state() != at.IDLE):
             code.spin(spins)
         error.set((error.get() != 0).select(error.get(), seat[at.SEAT_ERROR]))
@@ -170,7 +170,7 @@ def _make_copies(code: _Part, first: Value) -> None:
 
 
 def _first_row(code: _Part, starts: _Record, update: Value) -> Value:
-    row = Variable(code, code.number(0))
+    row = Register(code, code.number(0))
     with code.when(starts.address != 0):
         row.set(starts[update])
     return row.get()

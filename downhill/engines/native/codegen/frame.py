@@ -18,7 +18,7 @@ _WORD = ir.IntType(64)
 _POINTER = ir.PointerType()
 
 
-class Variable:
+class Register:
     """A value that changes, as in a loop. LLVM keeps it in a register."""
 
     def __init__(self, frame: "Routine", initial: Value) -> None:
@@ -140,7 +140,7 @@ class Routine:
 
     @contextmanager
     def loop(self, start: Any, stop: Any, step: Value | int = 1) -> Iterator[Value]:
-        counter = Variable(self, self.number(0) + start)
+        counter = Register(self, self.number(0) + start)
         with self.repeat_while(lambda: counter.get() < stop):
             index, increment = counter.get().match(step)
             yield index
@@ -168,7 +168,7 @@ class Frame(Routine):
             self._call, self._slots = self.memory_at(call, "int64"), self.memory_at(slots, "int64")
             steps = self._call.load(layout.CALL_STEPS)
             self.first, self.end, self.is_fresh = self._first_unit * steps, end * steps, fresh != 0
-        self.error = Variable(self, self.number(0))
+        self.error = Register(self, self.number(0))
         self._arguments: dict[Any, Any] = {}
 
     def finish(self) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....compiler.plan.kernels import Length
 from ....compiler.plan.repeats import Inlined, Repeat
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value, llvm_type
 
 
@@ -44,7 +44,7 @@ class _InnerFrame(Frame):
         self._loop, self._buffers, self._taken = loop, kernel.buffers, Counter[tuple[int, str]]()
         self._sizes = [step * outer.length(slope) + outer.length(start) for start, slope in kernel.sizes]
         self.first, self.end = (each * outer.length(kernel.steps) for each in (outer.first, outer.end))
-        self.is_fresh, self.error = self.number(True, "bool"), Variable(self, self.number(0))
+        self.is_fresh, self.error = self.number(True, "bool"), Register(self, self.number(0))
 
     def length(self, length: Length) -> Any:
         return length if isinstance(length, int) else self._sizes[int(length[1:])]
@@ -68,7 +68,7 @@ def _emit(code: Repeat, frame: Frame) -> None:
         frame.first, frame.end = zero, frame.number(1)  # As constants, so that short loops unroll.
     loop = _LoopEmitter(code, frame)
     loop.emit(code.before, zero)
-    made, goes_on = Variable(frame, zero), Variable(frame, frame.number(True, "bool"))
+    made, goes_on = Register(frame, zero), Register(frame, frame.number(True, "bool"))
     if code.when:
         goes_on.set(loop.buffer(code.when[0], "bool").load(frame.length(code.when[1])))
     with frame.repeat_while(lambda: (made.get() < steps) & goes_on.get() & (frame.error.get() == 0)):

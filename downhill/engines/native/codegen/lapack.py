@@ -9,7 +9,7 @@ from llvmlite import ir
 from ....compiler.ir.matrices import Eigensystem, Elimination, Reflections, SingularSystem, Task
 from ....compiler.plan.stack_kernels import InLapack, lapack_room, part_sizes
 from ..runtime import externals
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .pivoting import write_orders
 from .stacks import Matrix, copy_matrix, each_matrix, fill, lanes_for
 from .tiles import at_most
@@ -21,7 +21,7 @@ class _Caller:
         self.frame, self.code = frame, code
         self.rows, self.columns = (frame.number(0) + frame.length(each) for each in (code.rows, code.columns))
         self.rank = at_most(self.rows, self.columns)
-        self.has_failed = Variable(frame, frame.number(False, "bool"))
+        self.has_failed = Register(frame, frame.number(False, "bool"))
         self._free = frame.buffer(1 + max(1, len(code.parts)), code.dtype)
 
     def take(self, count: Any) -> Buffer:
@@ -55,7 +55,7 @@ class _Caller:
 def is_finite(frame: Frame, memory: Buffer, columns: Value, rows: Value, task: Task) -> Value:
     """Of the part that is read of a matrix that is stored by columns."""
     lanes = lanes_for(frame, memory.dtype, None)
-    zeros = Variable(frame, frame.number([0] * lanes, memory.dtype))
+    zeros = Register(frame, frame.number([0] * lanes, memory.dtype))
     is_upper = task.is_upper if isinstance(task, Eigensystem) else None
     with frame.loop(0, columns) as column:
         end = column + 1 if is_upper else rows

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
-from .frame import Buffer, Frame, Variable, emit_code
-from .math import functions
+from .frame import Buffer, Frame, Register, emit_code
+from .math import applying
 from .vector import Value
 
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
@@ -34,9 +34,9 @@ class _NestEmitter:
         self.counters: list[Value] = []
         self.mask: Value | None = None
         self.values: dict[int, Value] = {}
-        self.totals: dict[int, Variable] = {}
+        self.totals: dict[int, Register] = {}
         self.columns = self._held_columns()
-        self.column_totals: dict[int, list[Variable]] = {}
+        self.column_totals: dict[int, list[Register]] = {}
         self.vector = 0  # Which of the ``columns`` is being written.
         # The deepest loop that each value changes with, and so where it is computed.
         self.depths: list[int] = []
@@ -88,7 +88,7 @@ class _NestEmitter:
             if each.opcode in (Opcode.REDUCE, Opcode.CHECK) and self._total_depth(each) == depth
         ]
         for number in totals:
-            self.totals[number] = Variable(frame, self._identity(self.body[number]).spread(self.lanes))
+            self.totals[number] = Register(frame, self._identity(self.body[number]).spread(self.lanes))
         held = [
             n
             for n, each in enumerate(self.body)
@@ -96,7 +96,7 @@ class _NestEmitter:
         ]
         for number in held:
             identity = self._identity(self.body[number]).spread(self.lanes)
-            self.column_totals[number] = [Variable(frame, identity) for _ in self.columns]
+            self.column_totals[number] = [Register(frame, identity) for _ in self.columns]
         start, stop = (0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)
         if self.code.is_scalar:
             self._iteration(depth, frame.number(0))
@@ -174,7 +174,7 @@ class _NestEmitter:
         if each.opcode is Opcode.SIZE:
             return self.frame.length(each.length)
         if each.opcode is Opcode.APPLY:
-            return functions.apply(self.frame, each.function.label, args, each.dtype)
+            return applying.apply(self.frame, each.function.label, args, each.dtype)
         if not each.ref.window:
             return self._load(each, args, None)
         outer, inner = self._inside(each.ref)
@@ -230,7 +230,7 @@ class _NestEmitter:
 
     @staticmethod
     def _combiner(each: Instruction) -> Any:
-        return functions.PURE[each.function.label]
+        return applying.PURE[each.function.label]
 
     def _effect(self, number: int, each: Instruction) -> None:
         value, *indices = (self.values[arg] for arg in each.args)

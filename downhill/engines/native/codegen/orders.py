@@ -7,7 +7,7 @@ import numpy as np
 from ....compiler.ir.ordering import Sorted
 from ....compiler.plan.sorts import MOST_PADDING, Bisect, Pick, SortRows
 from .bitonic import Sorter, bit_length
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value
 
 _LAST = 2**63 - 1
@@ -82,10 +82,10 @@ class _SortEmitter:
         def is_tied(place: Value) -> Value:
             return (place < self.length) & ((keys.load(place) ^ keys.load(place - 1)) >> self.bits == 0)
 
-        next_place = Variable(frame, frame.number(1))
+        next_place = Register(frame, frame.number(1))
         with frame.repeat_while(lambda: next_place.get() < self.length):
             with frame.when(is_tied(next_place.get()), likely=False):
-                start, is_sorted = next_place.get() - 1, Variable(frame, frame.number(True, "bool"))
+                start, is_sorted = next_place.get() - 1, Register(frame, frame.number(True, "bool"))
                 with frame.repeat_while(lambda: is_tied(next_place.get())):
                     place = next_place.get()
                     is_sorted.set(is_sorted.get() & (by_low_bits(place - 1) < by_low_bits(place)))
@@ -113,8 +113,8 @@ def _emit_search(code: Bisect, frame: Frame) -> None:
     lanes = frame.target.vector_bytes // 8
     for place, mask in frame.vectors(frame.first, frame.end, lanes):
         wanted = _key(values.load(place, lanes, mask))
-        found = Variable(frame, frame.number([0] * lanes))
-        left = Variable(frame, frame.number(0) + frame.length(code.length))
+        found = Register(frame, frame.number([0] * lanes))
+        left = Register(frame, frame.number(0) + frame.length(code.length))
         with frame.repeat_while(lambda: left.get() > 0):  # noqa: B023
             half = (left.get() + 1) >> 1
             met = _key(table.load(found.get() + (half - 1)))
@@ -128,7 +128,7 @@ def _emit_search(code: Bisect, frame: Frame) -> None:
 def _emit_pick(code: Pick, frame: Frame) -> None:
     """Each position is written, and kept only if it is true, so that there is no branch to mispredict."""
     mask, places = frame.buffer(0, "bool").shifted(frame.length(code.offset)), frame.buffer(1, "int64")
-    count = Variable(frame, frame.number(0))
+    count = Register(frame, frame.number(0))
     with frame.loop(0, frame.length(code.length)) as place:
         places.store(count.get(), place)
         count.set(count.get() + mask.load(place).cast("int64"))

@@ -11,7 +11,7 @@ from typing import Any
 
 from ....compiler.ir.matrices import Triangular, Zeros
 from ....compiler.plan.stack_kernels import PANEL_MARGIN, InPanels
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .stacks import Matrix, copy_strip, each_matrix, fill, lanes_for
 from .tiles import at_most
 from .vector import Value
@@ -78,7 +78,7 @@ class _Sweeper:
         self, lines: list[Matrix], panel: Matrix, span: tuple[Any, Value], start: list[Row], subtracts: bool
     ) -> list[Row]:
         """``start`` with each line's multiples of a span of the panel's rows."""
-        sums = [[Variable(self.frame, value) for value in row] for row in start]
+        sums = [[Register(self.frame, value) for value in row] for row in start]
         with self.frame.loop(*span) as k:
             values = self._load(panel, k)
             for line, row in zip(lines, sums):
@@ -133,7 +133,7 @@ class _Sweeper:
         """Each panel of the upper factor is a solve with the panels before it, which are all kept."""
         frame, width, room = self.frame, self.width, self.side + 2 * PANEL_MARGIN
         scales, panels = self.scratch, self.scratch.shifted(room & -PANEL_MARGIN)
-        health = Variable(frame, frame.number(0, self.code.dtype))
+        health = Register(frame, frame.number(0, self.code.dtype))
         with frame.loop(0, self.side, width) as left:
             panel, rows = Matrix(panels.shifted(left * room), width, 1), at_most(left + width, self.side)
             self._pack(matrix, rows, left, panel)

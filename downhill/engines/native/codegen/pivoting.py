@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....compiler.plan.stack_kernels import InColumns
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .stacks import Matrix, copy_matrix, each_matrix, lanes_for
 from .vector import Value
 
@@ -39,7 +39,7 @@ def _emit(code: InColumns, frame: Frame) -> None:
         copy_matrix(frame, matrix.swapped(), side, side, Matrix(work, pitch, 1))
         with frame.loop(0, side) as k:
             column, start = work.shifted(k * pitch), k & -lanes
-            chosen, largest = Variable(frame, k), Variable(frame, abs(column.load(k)))
+            chosen, largest = Register(frame, k), Register(frame, abs(column.load(k)))
             with frame.loop(k + 1, side) as row:
                 is_larger = (size := abs(column.load(row))) > largest.get()
                 chosen.set(is_larger.select(row, chosen.get()))

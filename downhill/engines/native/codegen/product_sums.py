@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....compiler.plan.contracting import ProductSums
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .lane_moves import Offsets, load_lanes, store_sums
 from .tile_search import best_tiling, fixed_strides, lane_offsets
 from .vector import Value
@@ -91,7 +91,7 @@ class _SumEmitter:
             if left:
                 yield length - left, left
             return
-        done = Variable(self.frame, self.frame.number(0))
+        done = Register(self.frame, self.frame.number(0))
         for count in dict.fromkeys((step, self.widths.get(axis, 1), 1)):
             with self.frame.loop(done.get(), length - (count - 1), count) as start:
                 yield start, count
@@ -130,7 +130,7 @@ class _SumEmitter:
     def _sum(self, tile: _Box) -> None:
         frame, targets = self.frame, sorted({target for _, _, target in self._products(tile.counts)})
         zeros = frame.number([0] * len(self._offsets(targets[0], 2)), self.code.dtype)
-        sums = {target: Variable(frame, zeros) for target in targets}
+        sums = {target: Register(frame, zeros) for target in targets}
         for box in self._tiles(tile, self.summed):
             products = list(self._products(box.counts))
             # The factor with fewer vectors stays in registers, and the other passes through one.

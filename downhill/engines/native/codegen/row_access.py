@@ -4,7 +4,7 @@ import numpy as np
 
 from ....compiler.ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS
 from ....compiler.plan.row_codes import RowCopy, RowSearch
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # Its multiples spread any run of ids evenly over their high bits.
@@ -15,13 +15,13 @@ class _RowSet:
 
     def __init__(self, frame: Frame, rows: Buffer, buckets: Buffer, size: Value) -> None:
         self._frame, self._rows, self._buckets, self._size = frame, rows, buckets, size
-        self.count = Variable(frame, frame.number(0))
+        self.count = Register(frame, frame.number(0))
         buckets.clear(size)
         rows.store(0, frame.number(0))
 
     def place_of(self, row: Value) -> Value:
         frame, buckets = self._frame, self._buckets
-        bucket = Variable(frame, ((((row * _GOLDEN_RATIO) >> 33) & (2**31 - 1)) * self._size) >> 31)
+        bucket = Register(frame, ((((row * _GOLDEN_RATIO) >> 33) & (2**31 - 1)) * self._size) >> 31)
 
         def held() -> Value:
             return buckets.load(bucket.get()).cast("int64")

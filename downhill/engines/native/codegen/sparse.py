@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....compiler.plan.kernels import SparseLines
-from .frame import Frame, Variable, emit_code
+from .frame import Frame, Register, emit_code
 
 
 @emit_code.register
@@ -21,7 +21,7 @@ def _emit(code: SparseLines, frame: Frame) -> None:
         entries = pointers.load(row).cast("int64"), pointers.load(row + 1).cast("int64")
         for column, mask in frame.vectors(0, columns, lanes):
             here = row * columns + column
-            line = Variable(
+            line = Register(
                 frame, dense.load(here, lanes, mask) if code.is_transposed else frame.number([0] * lanes, code.dtype)
             )
             with frame.loop(*entries) as entry:

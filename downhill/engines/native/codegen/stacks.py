@@ -9,7 +9,7 @@ from ....compiler.plan.by_elements import ByElements
 from ....compiler.plan.stack_kernels import InScalars, StackCode
 from .frame import Buffer, Frame, emit_code
 from .lane_moves import interleaved
-from .math import functions
+from .math import applying
 from .tiles import at_most
 from .vector import Value
 
@@ -93,7 +93,7 @@ def fill(frame: Frame, memory: Buffer, count: Any, number: float) -> None:
 @emit_code.register
 def _emit(code: InScalars, frame: Frame) -> None:
     def apply(function: Fn, *args: Value) -> Value:
-        return functions.apply(frame, function.label, list(args), code.dtype)
+        return applying.apply(frame, function.label, list(args), code.dtype)
 
     side, columns = frame.length(code.rows), frame.length(code.columns)
     with each_matrix(code, frame) as (place, args):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ....compiler.plan.kernels import Tiles
-from .frame import Buffer, Frame, Variable, emit_code
+from .frame import Buffer, Frame, Register, emit_code
 from .lane_moves import interleaved
 from .vector import Value
 
@@ -82,7 +82,7 @@ class _TileEmitter:
             panel = self._pack(panel, depth, columns - left, masks) if self.packs else panel
             row = rows[0]
             for height, may_overhang in self._heights():
-                after = Variable(frame, row)
+                after = Register(frame, row)
                 with frame.loop(row, rows[1] if may_overhang else rows[1] - (height - 1), height) as first:
                     # Rows past the last repeat it, and store the same result again.
                     lines = [
@@ -132,7 +132,7 @@ class _TileEmitter:
         frame, lanes = self.frame, self.lanes
         cells = [(row, vector) for row in range(len(lines)) for vector in range(self.vectors)]
         starts = [a.shifted(line * self.a_strides[-2]) for line in lines]
-        sums = {cell: Variable(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}
+        sums = {cell: Register(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}
         with frame.loop(0, depth) as k:
             start = k * (self.width if self.packs else self.b_strides[-2])
             line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..frame import Frame, Variable
+from ..frame import Frame, Register
 from ..vector import Value
 from .lanes import in_scipy, mostly
 from .transcendental import log, polynomial, sine
@@ -117,7 +117,7 @@ def psi(frame: Frame, x: Value) -> Value:
 
 def trigamma(frame: Frame, x: Value) -> Value:
     positive = _trigamma_of_positive((x < 0).select(1 - x, x))
-    result = Variable(frame, positive)
+    result = Register(frame, positive)
     with frame.when((x < 0).across(operator.or_), likely=False):
         whole = x.intrinsic("rint")
         ratio = math.pi / sine((x - whole) * math.pi, 0)

@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from ..frame import Frame, Variable
+from ..frame import Frame, Register
 from ..vector import Value
 from .gamma_function import gammaln_of_positive, psi_of_positive
 from .lanes import in_scipy, mostly
@@ -61,7 +61,7 @@ def _either(condition: Value, then: _Dual, otherwise: _Dual) -> _Dual:
 
 class _DualVariable:
     def __init__(self, frame: Frame, initial: _Dual, lanes: int) -> None:
-        self._parts = [Variable(frame, part.spread(lanes)) for part in (initial.value, initial.slope)]
+        self._parts = [Register(frame, part.spread(lanes)) for part in (initial.value, initial.slope)]
 
     def get(self) -> _Dual:
         return _Dual(*(part.get() for part in self._parts))
@@ -78,7 +78,7 @@ def _continued_fraction(
 
     A lane stops when it has converged, so that its result does not depend on its neighbours.
     """
-    n, is_open = Variable(frame, frame.number(1, "float64")), Variable(frame, wanted)
+    n, is_open = Register(frame, frame.number(1, "float64")), Register(frame, wanted)
     top, bottom = terms(n.get())
     inverse = bottom.inverse()
     ratio, change, total = (

@@ -3,7 +3,7 @@
 import operator
 
 from ...runtime import externals
-from ..frame import Frame, Variable
+from ..frame import Frame, Register
 from ..vector import INT32, Value, declared, llvm_type
 
 
@@ -35,7 +35,7 @@ def lane_by_lane(symbol: str, frame: Frame, *args: Value) -> Value:
 
 def mostly(frame: Frame, applies: Value, fast: Value, symbol: str, *args: Value) -> Value:
     """``fast`` where it ``applies``; the rare vector with other lanes gets those from a scalar function."""
-    result = Variable(frame, fast)
+    result = Register(frame, fast)
     with frame.when((~applies).across(operator.or_), likely=False):
         result.set(applies.select(fast, lane_by_lane(symbol, frame, *args)))
     return result.get()
