@@ -9,7 +9,7 @@ import numpy as np
 from ..compiler.refusals import Uncovered
 from ..data.batches import Batches, FullBatch
 from ..interrupts import interruptible
-from ..locks import compile_lock
+from ..locks import building, compile_lock
 from ..step import Step
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
@@ -78,7 +78,7 @@ class Engines:
 
 
 def _native_engine(step: Step, threads: int | None) -> Engine:
-    with compile_lock:  # A fork during an import would leave the child waiting for it.
+    with building():  # A fork during an import would leave the child waiting for it.
         from .native.blockwise import SplittableEngine
 
     return SplittableEngine(step, threads)
