@@ -1,7 +1,10 @@
 """Lays out one update for known shapes: blocks, threads and memory."""
 
+import bisect
 import functools
+import heapq
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,6 +24,7 @@ _LEAST_PRODUCT_BLOCK = 96  # Rows that repay reading the other operand.
 _FEW_ROWS = 8  # Where no more fit in a block, as with images, products make do with fewer.
 _FETCH_COST = 100  # The work that repays fetching one byte of a product's other operand.
 _TASK_COST = 150_000  # In hundredths of a nanosecond: less work than this is not worth a thread.
+_LEAST_SHARED_MERGE = 8 * 1024  # Bytes of partial results that are worth merging on all the threads.
 _MERGE_COST = 40  # For each byte of a partial result that crosses to another core.
 
 
@@ -82,18 +86,21 @@ def _round_up(number: int, multiple: int) -> int:
 def _pack(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int], int]:
     """Offsets for buffers given as (first use, last use, bytes), such that live ones never overlap."""
     offsets: dict[Node, int] = {}
-    live: list[tuple[int, int, int]] = []
+    live: list[tuple[int, int, int]] = []  # A heap of last use, start and end.
+    holes = [(0, sys.maxsize)]  # In order, and none next to another.
     total = 0
     for buffer, (first, last, size) in sorted(lifetimes.items(), key=lambda item: item[1][0]):
-        live = sorted(each for each in live if each[2] >= first)
-        offset = 0
-        for start, end, _ in live:
-            if offset + size <= start:
-                break
-            offset = end
-        offsets[buffer] = offset
-        live.append((offset, offset + _round_up(size, CACHE_LINE), last))
-        total = max(total, live[-1][1])
+        while live and live[0][0] < first:
+            _, start, end = heapq.heappop(live)
+            place = bisect.bisect(holes, (start, end))
+            end = holes.pop(place)[1] if holes[place][0] == end else end
+            start = holes.pop(place := place - 1)[0] if place and holes[place - 1][1] == start else start
+            holes.insert(place, (start, end))
+        size = _round_up(max(size, 1), CACHE_LINE)
+        place, (start, end) = next(each for each in enumerate(holes) if each[1][1] - each[1][0] >= size)
+        holes[place : place + 1] = [(start + size, end)] * (start + size < end)
+        heapq.heappush(live, (last, start, start + size))
+        offsets[buffer], total = start, max(total, start + size)
     return offsets, total
 
 
@@ -143,7 +150,7 @@ class _Planner:
                 block = max(block, -(-least // each.steps))
         if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, Nest):
             block = span
-        block = -(-span // -(-span // block))  # Even blocks.
+        block = -(-span // max(1, round(span / block)))  # Even blocks.
         return min(span, _round_up(block, 16) if block >= 32 else block), span, -(-units // span)
 
     def _is_passing(self, buffer: Node) -> bool:
@@ -156,7 +163,7 @@ class _Planner:
         for buffer, numbers in self.stages_of.items():
             if not isinstance(buffer, (Slot, Stored)) and not self._is_passing(buffer):
                 copies = self.cuts[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
-                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE) if copies > 1 else 0
+                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE * copies) if copies > 1 else 0
                 first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
                 lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
         offsets, total = _pack(lifetimes)
@@ -182,6 +189,19 @@ class _Planner:
             per_unit = 0 if isinstance(buffer, Scratch) else -self.bytes_of(buffer) // units
             self.homes[buffer] = (self.memory + offset, per_unit, pitch)
         return tasks * pitch
+
+    def merges(self, stage: Stage, tasks: int) -> list[Sweep]:
+        """Each task's partial results go into the first's. Shared out, this covers the padding too."""
+        partials = self.partials(stage)
+        is_shared = sum(map(self.bytes_of, partials)) * (tasks - 1) >= _LEAST_SHARED_MERGE
+        calls = []
+        for buffer, function in partials.items():
+            offset, _, pitch = self.homes[buffer]
+            count = (pitch // tasks if is_shared else self.bytes_of(buffer)) // np.dtype(buffer.dtype).itemsize
+            for task in range(1, tasks):
+                pair = [Location(MEMORY_SLOT, offset + copy * pitch) for copy in (0, task)]
+                calls.append(Call(merge_code(function, buffer.dtype), count, 0, [], pair))
+        return [Sweep(tasks if is_shared else 1, 1, 1, calls)] if calls else []
 
     def location(self, buffer: Node, writer_of_partial: bool) -> Location:
         if isinstance(buffer, Slot):
@@ -209,13 +229,5 @@ def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequen
 
     for stage, (block, span, tasks) in zip(stages, planner.cuts):
         result.sweeps.append(Sweep(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels]))
-        merges = []
-        for buffer, function in planner.partials(stage).items():
-            offset, _, pitch = planner.homes[buffer]
-            count = math.prod(map(value, buffer.shape))
-            for task in range(1, tasks):
-                pair = [Location(MEMORY_SLOT, offset + copy * pitch) for copy in (0, task)]
-                merges.append(Call(merge_code(function, buffer.dtype), count, 0, [], pair))
-        if merges:
-            result.sweeps.append(Sweep(1, 1, 1, merges))
+        result.sweeps += planner.merges(stage, tasks)
     return result
