@@ -26,6 +26,7 @@ PEERS = [
     "peers:jax-scan",
     "peers:jax-jit",
     "peers:torch",
+    "peers:torch-channels-last",
     "pytensor:pytensor-ml",
     "pytensor:function",
     "aesara:function",
