@@ -77,6 +77,7 @@ def test_signal_convolution(shapes, mode):
 
 LAYERS = {
     "Conv2D": {"kernel_size": (3, 2), "stride": (2, 1), "padding": 1},
+    "Conv2D wide": {"kernel_size": 3},
     "Conv1D": {"kernel_size": 3, "dilation": 2, "padding": "same", "bias": False},
     "ConvTranspose2D": {"kernel_size": 3, "stride": 2, "padding": 1, "output_padding": 1},
     "MaxPool2D": {},
@@ -89,9 +90,10 @@ LAYERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_layers(name):
     layers = pytest.importorskip("pytensor_ml.layers")
-    (x,) = givens = with_ties(2, *[7] * int(name[-2]), 3)
-    channels = {"in_channels": 3, "out_channels": 5} if name.startswith("Conv") else {}
-    layer = getattr(layers, name)("layer", **channels, **LAYERS[name])
+    kind, width = name.split()[0], 21 if name.endswith("wide") else 3
+    (x,) = givens = with_ties(2, *[7] * int(kind[-2]), width)
+    channels = {"in_channels": width, "out_channels": width + 2} if kind.startswith("Conv") else {}
+    layer = getattr(layers, kind)("layer", **channels, **LAYERS[name])
     if channels:
         (layer.W,) = weights = given(layer.W.get_value().shape)
         givens |= weights

@@ -165,7 +165,7 @@ def _pooling_layer_gradient(op: Any, images: Variable, gradient: Variable) -> Va
     if op.reduction != "max":
         return _pulled_back(_pooling_layer(op, images), gradient, images)
     (windows, inside), zero = _windows(op, images), np.zeros((), images.dtype)
-    countdown = np.arange(math.prod(op.kernel_size), 0, -1, images.dtype).reshape(op.kernel_size)
+    countdown = np.arange(math.prod(op.kernel_size), 0, -1, dtype=images.dtype).reshape(op.kernel_size)
     first = tensor.switch(tensor.eq(windows, windows.max(inside, keepdims=True)), countdown, zero).max(inside)
     gradient, first = (tensor.expand_dims(each, inside) for each in (_channels_first(gradient), first))
     shares = _channels_last(tensor.switch(tensor.eq(first, countdown), gradient, zero))

@@ -15,7 +15,7 @@ Matrix: TypeAlias = tuple[tuple[float, ...], ...]
 class Mixture(Whole):
     """``matrix @ square @ matrix.T`` for each square of a view (..., rows, columns, channels).
 
-    Each element is added to the one of the result that ``pitches`` lead to. Only the nonzero entries of the matrix count.
+    Each element is added to the one of the result that ``pitches`` lead to. Zeros of the matrix are skipped.
     """
 
     matrix: Matrix

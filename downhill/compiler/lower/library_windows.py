@@ -1,6 +1,7 @@
 """The libraries' own convolutions and poolings, which reach the same kernels as downhill's."""
 
 import operator
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,8 @@ def convolve_signals(low: Lowering, node: Apply, *args: Array) -> Lowered:
         raise Misfit("a valid convolution needs one array to be at least as long as the other along each axis")
     x, taps = signals if holds_other[0] else signals[::-1]
     window = taps.shape[-ndim:]
-    sliding = Sliding((1,) * ndim, (1,) * ndim, tuple(((size - 1) * is_full,) * 2 for size in window))
+    padding: Any = tuple(((size - 1) * is_full,) * 2 for size in window)  # These may be sizes that vary.
+    sliding = Sliding((1,) * ndim, (1,) * ndim, padding)
     counts = window_counts(build, sliding, x.shape[-ndim:], window)
     windows = windows_of(build, padded(build, x, sliding), sliding, counts, window)
     flipped = [*[slice(None)] * len(batch), *[None] * ndim, *[slice(None, None, -1)] * ndim]
