@@ -20,6 +20,7 @@ RESULTS = {
     "curve_fit": (r"centres\[1\] +([\d.]+)", 6, 6.4),
     "custom_optimizer": (r"found \[ ?([\d.]+)", 1.9, 2.1),
     "dask_cluster": (r"largest error in a weight is ([\d.]+)", 0, 0.1),
+    "convolutional": (r"held-out accuracy: ([\d.]+)%", 96, 100),
     "digits": (r"held-out accuracy: ([\d.]+)%", 95, 100),
     "factorization": (r" 40 .* error ([\d.]+)", 0, 0.01),
     "pymc_model": (r"slopes\[0\] +([\d.]+)", 0.9, 1.1),
