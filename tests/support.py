@@ -72,24 +72,23 @@ def by_library(outputs, givens, simplify=True):
         return [np.asarray(value) for value in compiled(*givens.values())]
 
 
-def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engine="native"):
+def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engine="native", may_call=False):
+    """Unless it ``may_call``, every op must have kernels, or this would compare the library with itself."""
     results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
     step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs if simplify else [])
     ports = ports_for(list(givens))
     batch = Batches([port.convert_batch(value) for port, value in zip(ports, givens.values())], 1)
-    _, error = (
-        Engines(engine, threads=threads, device=JAX["device"] if engine == "jax" else None)
-        .runner(step)
-        .run(batch, np.empty((1, 1)))
-    )
+    runner = Engines(engine, threads=threads, device=JAX["device"] if engine == "jax" else None).runner(step)
+    _, error = runner.run(batch, np.empty((1, 1)))
     if error:
         raise error
+    assert may_call or engine != "native" or not runner._engine.called_ops()
     return [each.get_value() for each in results]
 
 
-def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine="native"):
+def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine="native", may_call=False):
     expected = by_library(outputs, givens, simplify)
-    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify, engine)
+    found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify, engine, may_call)
     is_single = any(each.dtype == "float32" for each in [*givens, *outputs])
     for ours, theirs in zip(found, expected):
         if theirs.dtype.kind != "f":

@@ -1,5 +1,6 @@
 """Ops without a rule, which run by their ``perform`` inside a native step."""
 
+import functools
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +19,7 @@ from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
 sparse = module("sparse")
+agree = functools.partial(assert_engines_agree, may_call=True)
 QUIET = {"verbose": 0}
 
 
@@ -59,8 +61,8 @@ def test_several_outputs_of_other_dtypes_and_shapes():
     op = Blind(lambda x: (x.T, x.argmax(1).astype("int32"), np.array(x.sum() > 0), x[:0]), T.dmatrix, T.ivector,
                T.TensorType("bool", ()), T.dmatrix)  # fmt: skip
     value = np.random.default_rng(0).normal(size=(5, 3))
-    assert_engines_agree([each + 1 for each in op(2 * x.T)], {x: value})
-    assert_engines_agree([op(x)[1]], {x: value[:1]})
+    agree([each + 1 for each in op(2 * x.T)], {x: value})
+    agree([op(x)[1]], {x: value[:1]})
 
 
 def test_perform_may_keep_view_or_destroy_its_input():
@@ -135,7 +137,7 @@ def test_values_that_are_not_dense_real_arrays():
         listed.getitem(listed.reverse(listed.make_list([x, 2 * x])), 0),
         x.astype("float16").astype("float64"),
     ]
-    assert_engines_agree(outputs, {x: rng.normal(size=4), z: rng.normal(size=4) * (1 + 2j), rows: matrix})
+    agree(outputs, {x: rng.normal(size=4), z: rng.normal(size=4) * (1 + 2j), rows: matrix})
 
 
 def test_sparse_batches_reach_an_op_as_their_own_rows():
@@ -181,7 +183,7 @@ def test_own_op_inside_a_loop(kind):
 
     x, w = T.dmatrix(), T.dvector()
     rng = np.random.default_rng(0)
-    assert_engines_agree(outputs(sine(kind)), {x: rng.normal(size=(5, 3)), w: rng.normal(size=3)})
+    agree(outputs(sine(kind)), {x: rng.normal(size=(5, 3)), w: rng.normal(size=3)})
 
 
 def test_only_the_op_is_called_in_a_loop_if_it_tells_its_shape():
