@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from support import GRAPH, assert_engines_agree, by_native_engine, param, run_epochs
+from support import GRAPH, INTERPRETED, assert_engines_agree, by_native_engine, param, run_epochs
 
 import downhill
+from downhill.compiler import program
 from downhill.compiler.ir.calls import Outside
-from downhill.symbolic import grad, log_softmax, random_stream, scan, shared, softmax
+from downhill.symbolic import function, grad, log_softmax, random_stream, scan, shared, softmax
 from downhill.symbolic import tensor as T
 
 X, Y, W, LABELS = T.dmatrix("x"), T.dvector("y"), T.dmatrix("w"), T.lvector("labels")
@@ -99,7 +100,7 @@ def test_measured_length(name):
     result = MEASURED[name]()
     for share in (0.6, 0, 0.05, 1):
         outputs = [result] if name in ("places", "repeat") else [result, *with_gradients(result)]
-        assert_engines_agree(outputs, values(share), simplify=False)
+        assert_engines_agree(outputs, values(share), simplify=False, may_call=name in ("unique", "repeat", "in a loop"))
 
 
 def test_lengths_that_change_with_every_batch_stop_compiling(compilations):
@@ -114,6 +115,28 @@ def test_lengths_that_change_with_every_batch_stop_compiling(compilations):
 
     np.testing.assert_allclose(trained(**QUIET), trained(**GRAPH), rtol=1e-11)
     assert len(compilations) < 10
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_one_schedule_stretches_over_nearby_lengths(threads):
+    kept = X[KEPT][1:]
+    outputs = [T.tanh(kept @ W).T @ kept, T.sort(Y[KEPT])[::2], (X[:COUNT] * Y[::-1][:COUNT, None]).sum(0), Y[COUNT:]]
+    outputs += [grad(T.sin(outputs[0]).sum(), X), T.extra_ops.Unique()(T.round(9 * Y[KEPT])) * 2]
+    ours = downhill.function([X, Y, W, LABELS], outputs, threads=threads)
+    theirs = function([X, Y, W, LABELS], outputs, mode=INTERPRETED)
+    for share in [0.5, 0.0001, 0, 1, 0.001, *np.linspace(0.47, 0.52, 12)]:
+        given = values(share, 20000).values()
+        for found, expected in zip(ours(*given), theirs(*given), strict=True):
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)
+
+
+def test_new_lengths_seldom_need_a_schedule(monkeypatch):
+    made, make = [], program.schedule
+    monkeypatch.setattr(program, "schedule", lambda *args: made.append(1) or make(*args))
+    trimmed = downhill.function([Y], T.sort(Y[Y > 0])[2:].sum())
+    for count in range(100, 600):
+        assert trimmed(count - np.arange(600.0)) == count * (count + 1) / 2 - 3
+    assert len(made) < 8
 
 
 def test_shared_integer_is_followed():

@@ -14,11 +14,12 @@ from .ir.algebra import Algebra
 from .ir.calls import Outside, Site, Unmeasured, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
 from .ir.printer import primitives
-from .ir.sizes import Binding, Dim, Pin, Sizes
+from .ir.sizes import Binding, Dim, Pin, Sizes, symbols_of
 from .lower import opaque
 from .lower.calling import hand_over
 from .lower.lowering import Lowering, Result, SparseRows
 from .lower.opaque import is_native
+from .plan import stretching
 from .plan.by_rows import by_rows
 from .plan.fuse import fuse
 from .plan.kernels import Kernel
@@ -41,7 +42,7 @@ class Form(NamedTuple):
     entries: tuple[int, ...] | None = None
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
     """The kernels for one family of shapes."""
 
@@ -60,6 +61,15 @@ class Plan:
             return None
         lengths = [length for shape in (*shapes, found) for length in shape]
         return self.sizes.bind([*self.pattern, *self.measured], lengths)
+
+    def schedule(self, value: Binding, threads: int, stretches: bool) -> Schedule:
+        result = schedule(stages := form_stages(self.kernels, value), value, threads)
+        result.sites, result.found = self.sites, tuple(map(value, self.measured))
+        result.outlets = [(slot, tuple(map(value, each.shape)), np.dtype(each.dtype)) for slot, each in self.outlets]
+        if stretches:
+            outlets = [each for _, each in self.outlets]
+            result.stretch = stretching.stretch(result, stages, self.sizes, self.measured, value, outlets)
+        return result
 
 
 def slot_count(variable: Variable) -> int:
@@ -95,17 +105,16 @@ class Program:
         """
         if sure < len(found) and self._known_plan(shapes, form, found) is None:
             found = found[:sure]
-
-        def build() -> Schedule:
-            plan, value = self.plan(shapes, form, found)
-            result = schedule(form_stages(plan.kernels, value), value, threads)
-            result.sites, result.found = plan.sites, found[: len(plan.measured)]
-            result.outlets = [
-                (slot, tuple(map(value, each.shape)), np.dtype(each.dtype)) for slot, each in plan.outlets
-            ]
-            return result
-
-        return self._schedules.get((shapes, form, threads, found), build)
+        plan, value = self.plan(shapes, form, found)
+        found = found[: len(plan.measured)]
+        tops = stretching.tops(plan.measured, found)
+        if any(map(symbols_of, plan.measured)) and (at_tops := plan.bind(shapes, tops)):
+            wide = self._schedules.get(
+                (plan, shapes, threads, tops, True), lambda: plan.schedule(at_tops, threads, True)
+            )
+            if wide.stretch.numbers(*found) is not None:
+                return wide
+        return self._schedules.get((plan, shapes, threads, found, False), lambda: plan.schedule(value, threads, False))
 
     def primitives(self, shapes: Shapes, form: Form, found: Found = ()) -> str:
         plan = self.plan(shapes, form, found)[0]

@@ -1,7 +1,7 @@
 """Calls from an update back to Python, and the lengths that are measured while it runs.
 
-A schedule is made for one value of each measured length. The call that finds another stops the update before
-anything has used the old one, and the update is made again on the schedule for what was found.
+The call that finds a new length comes before anything has used the old one. If the schedule stretches that far, the
+update goes on. Otherwise it stops, and is made again on the schedule for what was found.
 """
 
 from collections.abc import Callable, Container, Hashable, Mapping, Sequence

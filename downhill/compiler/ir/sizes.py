@@ -244,7 +244,7 @@ class Sizes:
 
     def __init__(self) -> None:
         self._by_value: dict[int, Symbol] = {}
-        self._guards: dict[tuple[Relation, Size], bool] = {}
+        self.guards: dict[tuple[Relation, Size], bool] = {}
         self._loops = 0
 
     def symbol(self, value: int, is_rows: bool = False) -> Size:
@@ -264,7 +264,7 @@ class Sizes:
             return compare(difference, 0)
         if steps := steps_in(difference):
             return self._holds_throughout(compare, difference, steps[0])
-        return self._guards.setdefault((compare, difference), compare(difference.now, 0))
+        return self.guards.setdefault((compare, difference), compare(difference.now, 0))
 
     def _holds_throughout(self, compare: Relation, difference: Dim, step: Symbol) -> bool:
         """What is linear in a loop's counter has its extremes at the first step and the last."""
@@ -300,5 +300,5 @@ class Sizes:
                 found[dim] = evaluate(dim, values.__getitem__)
             return found[dim]
 
-        holds = all(compare(value(dim), 0) == answer for (compare, dim), answer in self._guards.items())
+        holds = all(compare(value(dim), 0) == answer for (compare, dim), answer in self.guards.items())
         return value if holds else None

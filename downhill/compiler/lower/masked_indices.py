@@ -21,7 +21,7 @@ class _Dense(NamedTuple):
     """An index of all entries, of whose result ``mask`` selects along ``axis``."""
 
     array: Node
-    index: list[Entry]
+    entries: list[Entry]
     mask: Node
     axis: int
     has_repeats: bool = False
@@ -123,7 +123,7 @@ def _read(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
         ]
         return counts(x.items[tuple(index)]) if all(isinstance(part, int | None) for part in parts) else None
     dense = _dense(low, node, x, args, 1)
-    return dense and Selected(read(low.build, dense.array, dense.index), dense.mask, dense.axis)
+    return dense and Selected(read(low.build, dense.array, dense.entries), dense.mask, dense.axis)
 
 
 @shortcut("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_first=True)
@@ -132,7 +132,7 @@ def _write(low: Lowering, node: Apply, x: Result, values: Result, *args: Result)
     dense = _dense(low, node, x, args, 2)
     if dense is None or (dense.has_repeats and (not adds or getattr(node.op, "ignore_duplicates", False))):
         return None
-    old = read(build, dense.array, dense.index)
+    old = read(build, dense.array, dense.entries)
     new = values.values if isinstance(values, Selected) else low.tensor(values, node.inputs[1])
     axis = dense.axis - (len(old.shape) - len(new.shape))
     if (
@@ -142,7 +142,7 @@ def _write(low: Lowering, node: Apply, x: Result, values: Result, *args: Result)
     ):
         return None
     chosen = Selected(build.broadcast(build.cast(new, old.dtype), old.shape), dense.mask, dense.axis)
-    written = write(build, dense.array, dense.index, chosen.over(build, 0 if adds else old), adds)
+    written = write(build, dense.array, dense.entries, chosen.over(build, 0 if adds else old), adds)
     if isinstance(x, Selected):
         return x.like(written)
     return build.reshape(written, low.tensor(x, node.inputs[0]).shape)

@@ -61,7 +61,7 @@ def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
         message = f"the {function.label} of what a mask selects has no value, as it selects nothing"
         build.check(build.reduce(Fn.OR, x.mask, [0]), ValueError, message)
     whole = _dense(low, node, [x.over(build, function.identity(x.values.dtype))])[0]
-    return [whole, Postponed(lambda: _dense(low, node, [x.settled(build)])[1])][: len(node.outputs)]
+    return (whole, Postponed(lambda: _dense(low, node, [x.settled(build)])[1]))[: len(node.outputs)]
 
 
 @shortcut("Softmax", "LogSoftmax", "SoftmaxGrad", "CumOp")
@@ -71,9 +71,9 @@ def _along_axes(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if x is None or len(given) < len(args) or node.outputs[0].ndim != len(x.values.shape):
         return None
     if x.axis not in axes_of(node.op.axis, x.values):
-        return x.like(*_dense(low, node, args))
+        return x.like(_dense(low, node, args)[0])
     neutral = int(node.op.mode == "mul") if kind == "CumOp" else 0 if kind == "SoftmaxGrad" else -np.inf
-    return x.like(*_dense(low, node, [each.over(low.build, neutral) for each in given]))
+    return x.like(_dense(low, node, [each.over(low.build, neutral) for each in given])[0])
 
 
 @shortcut("SortOp", "ArgSortOp")
@@ -81,7 +81,7 @@ def _sort(low: Lowering, node: Apply, x: Result, *axis: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
     along = low.axis(axis[0], len(x.values.shape)) if axis else node.op.axis
-    return None if along == x.axis else x.like(*_dense(low, node, [x, *axis]))
+    return None if along == x.axis else x.like(_dense(low, node, [x, *axis])[0])
 
 
 @shortcut("Dot", "Dot22", "MatMul", "Blockwise")
@@ -108,7 +108,7 @@ def _shuffle(low: Lowering, node: Apply, x: Result) -> Lowered:
         return Counts(x.items.reshape([1] * len(order)))
     if not isinstance(x, Selected) or x.axis not in order:
         return None
-    return Selected(*_dense(low, node, [x]), x.mask, order.index(x.axis), x.is_counting)
+    return Selected(_dense(low, node, [x])[0], x.mask, order.index(x.axis), x.is_counting)
 
 
 @shortcut("SpecifyShape")
@@ -142,7 +142,7 @@ def _join(low: Lowering, node: Apply, *args: Result) -> Lowered:
     x = common(args)
     if x is None or axis == x.axis or not all(isinstance(each, Selected) for each in args[first:]):
         return None
-    return x.like(*_dense(low, node, args))
+    return x.like(_dense(low, node, args)[0])
 
 
 @shortcut("Split")
@@ -172,9 +172,9 @@ def _broadcast(low: Lowering, node: Apply, x: Result, *lengths: Result) -> Lower
 
 @shortcut("Reshape")
 def _reshape(low: Lowering, node: Apply, x: Result, wanted: Result) -> Lowered:
-    if not isinstance(x, Selected) or x.axis != 0 or not (items := items_of([wanted])):
+    if not isinstance(x, Selected) or x.axis != 0 or not (items := items_of([wanted])) or not items[0].size:
         return None
-    first, *rest = items[0].flat if items[0].size else [None]
+    first, *rest = items[0].flat
     if first not in (x.mask, -1) or any(isinstance(each, Node) for each in rest):
         return None
     width = count(x.values.shape[1:])

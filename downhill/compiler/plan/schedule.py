@@ -5,8 +5,9 @@ import functools
 import heapq
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,31 @@ class Sweep(NamedTuple):
         return -(-self.units // self.span)
 
 
+class Word(Enum):
+    UNITS = "units"
+    SPAN = "span"
+    STEPS = "steps"
+    SIZE = "size"
+    PER_UNIT = "per unit"
+    OUTLET = "outlet"
+
+
+class Spot(NamedTuple):
+    """Where a number is in a schedule."""
+
+    word: Word
+    owner: int  # The sweep, or the outlet.
+    call: int = 0
+    place: int = 0  # Among the call's sizes or buffers, or the outlet's axes.
+
+
+class Stretch(NamedTuple):
+    """The numbers of a schedule that follow the measured lengths. Those of outlets come last."""
+
+    spots: list[Spot]
+    numbers: Callable[..., list[int] | None]  # None for lengths that the schedule does not suit.
+
+
 @dataclass(eq=False)
 class Schedule:
     """It refers to no address, and without ``sites`` to no graph, so it can go to another machine."""
@@ -69,6 +95,7 @@ class Schedule:
     sites: Sequence[Site] = ()  # Of its calls back to Python.
     outlets: Sequence[tuple[int, tuple[int, ...], np.dtype]] = ()  # The slot, shape and dtype of each result.
     found: tuple[int, ...] = ()  # The measured lengths that it is made for.
+    stretch: Stretch | None = None
 
 
 def merge_code(function: Fn, dtype: str) -> Nest:

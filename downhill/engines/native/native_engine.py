@@ -1,6 +1,7 @@
 """The native engine: keeps the machine in step with the shared variables and the data."""
 
 import copy
+import weakref
 from collections.abc import Iterator, Mapping
 from time import perf_counter
 from typing import Any
@@ -15,6 +16,7 @@ from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Form, program_for, slot_count
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
+from ...data.generators import plain, set_generator
 from ...step import Step
 from ...symbolic.library import Variable, is_sparse
 from ..bad_labels import naming_the_row
@@ -22,7 +24,6 @@ from ..protocol import Outcome, misfit
 from ..undo import Undo
 from .repertoire import Key, Repertoire
 from .runtime.caller import Caller
-from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
 from .shared_values import SavedState, SharedValues
@@ -97,8 +98,8 @@ class NativeEngine:
 
     def _run_by_rows(self, batches: Batches, values: np.ndarray) -> Outcome:
         """Such an update writes nothing unless it is healthy, so no state is saved. Only generators may go back."""
-        generators = [self.shared.values[number].bit_generator for number in self.shared.generators]
-        states = [each.state for each in generators]
+        generators = [self.shared.values[number] for number in self.shared.generators]
+        states = list(map(plain, generators))
         done, error = self.advance(batches, values, False, while_by_rows=True)
         if self._undo:
             self._undo.start_afresh()
@@ -107,7 +108,7 @@ class NativeEngine:
             return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
         is_unhealthy = self._machine.has_stopped < 0
         for generator, state in zip(generators, states):
-            generator.state = state
+            set_generator(generator, state)
         self.shared.draw_keys(done - is_unhealthy)
         if is_unhealthy:
             return done, None
@@ -233,9 +234,10 @@ class NativeEngine:
         self._arrays, self._layout = arrays, current
 
     def _use_schedules(self) -> None:
-        full, short = self._schedules[self._bound[0]], self._schedules[self._bound[-1]]
-        self._schedule = full
-        self._machine.use(link(full), link(short), self._last_full_start)
+        fitted, fitted_short = self._schedules[self._bound[0]], self._schedules[self._bound[-1]]
+        self._machine.use(fitted.linked, fitted_short.linked, self._last_full_start)
+        self._schedule = full = fitted.schedule
+        short = fitted_short.schedule
         self._follow_rows(slots_written_by_rows(full), slots_written_by_rows(short))
         if full.sites or short.sites:
             self._expect_calls(full)
@@ -247,9 +249,12 @@ class NativeEngine:
             self._machine.slots[slot + len(shared)] = self._marks.address_for(self.shared.values[shared.index(slot)])
         self._marks.trust_only(self._row_slots)
 
+    def _stretch(self, place: int, values: list[int]) -> bool:
+        return self._schedules.stretch(self._bound[-self._machine.is_on_short_batch()], place, values)
+
     def _expect_calls(self, schedule: Schedule) -> None:
         if self._caller is None:
-            self._caller, self._is_plain = Caller(self.shared.cells), False
+            self._caller, self._is_plain = Caller(self.shared.cells, weakref.WeakMethod(self._stretch)), False
             self._machine.slots[CALLER_SLOT] = self._caller.address
         self._caller.learn(schedule.sites)
         self._hands_over = self._caller.may_hand_over
@@ -269,5 +274,5 @@ class NativeEngine:
     def listing(self) -> str:
         if self._schedule is None:
             return "Its code is generated when the first batch arrives."
-        primitives = self.program.primitives(*self._bound[0], self._schedule.found)
+        primitives = self.program.primitives(*self._bound[0], self._schedules[self._bound[0]].found)
         return f"{self._about_calls()}{listing(self._schedule)}\n\n# From these primitives\n{primitives}"

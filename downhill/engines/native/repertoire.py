@@ -1,10 +1,13 @@
 """The schedules of one engine: for each shape of batch, the one for the lengths that were last measured."""
 
-from ...compiler.plan.schedule import Schedule
+import numpy as np
+
+from ...compiler.plan.schedule import Schedule, Spot, Word
 from ...compiler.program import Form, Found, Program, Shapes
 from ...interrupts import interruptible
 from ...waiting import waits_for
-from .runtime.linking import link
+from .runtime import layout
+from .runtime.linking import Linked, link
 
 Key = tuple[Shapes, Form]
 
@@ -12,16 +15,56 @@ _MOST_SHAPES_KEPT = 64  # From one run to the next.
 _MOST_REVISIONS_KEPT = 1024
 
 
+def _position(linked: Linked, spot: Spot) -> int:
+    start = linked.positions[spot.owner]
+    if spot.word in (Word.UNITS, Word.SPAN):
+        return start + (layout.STAGE_STOP if spot.word is Word.UNITS else layout.STAGE_SPAN)
+    start += layout.STAGE_HEADER
+    for _ in range(spot.call):
+        start += linked.table[start + layout.CALL_WORDS]
+    if spot.word is Word.SIZE:
+        return start + linked.table[start + layout.CALL_WORDS] - 1 - spot.place
+    in_buffer = layout.CALL_HEADER + spot.place * layout.BUFFER_WORDS + layout.BUFFER_PER_UNIT
+    return start + (layout.CALL_STEPS if spot.word is Word.STEPS else in_buffer)
+
+
+class Fitted:
+    """A schedule, linked. One that stretches has a table of its own, which follows the measured lengths."""
+
+    def __init__(self, schedule: Schedule) -> None:
+        self.schedule, self.linked, self.found = schedule, link(schedule), schedule.found
+        self.outlets, self._outlet_spots = schedule.outlets, list[Spot]()
+        if schedule.stretch:
+            self.linked = self.linked._replace(table=self.linked.table.copy())
+            self._outlet_spots = [each for each in schedule.stretch.spots if each.word is Word.OUTLET]
+            spots = [each for each in schedule.stretch.spots if each.word is not Word.OUTLET]
+            self._positions = np.array([_position(self.linked, each) for each in spots], "intp")
+
+    def fit(self, found: Found) -> bool:
+        """It may be running: only what comes after the call that has measured a length depends on that."""
+        numbers = self.schedule.stretch.numbers(*found) if self.schedule.stretch else None
+        if numbers is None:
+            return False
+        if self._outlet_spots:
+            shapes = [list(shape) for _, shape, _ in self.outlets]
+            for spot in reversed(self._outlet_spots):
+                shapes[spot.owner][spot.place] = numbers.pop()
+            self.outlets = [(slot, tuple(shape), dtype) for (slot, _, dtype), shape in zip(self.outlets, shapes)]
+        self.linked.table[self._positions], self.found = numbers, found
+        return True
+
+
 class Repertoire:
     def __init__(self, program: Program, threads: int) -> None:
         self._program, self._threads = program, threads
         # The program keeps only the latest, and a run may come round to any number of shapes.
-        self._current: dict[Key, Schedule] = {}
-        self._revisions: dict[tuple[Key, Found], Schedule] = {}
+        self._current: dict[Key, Fitted] = {}
+        self._revisions: dict[tuple[Key, Found], Fitted] = {}
+        self._fitted: dict[Schedule, Fitted] = {}
         self._found: Found = ()
         self._changing: set[int] = set()
 
-    def __getitem__(self, key: Key) -> Schedule:
+    def __getitem__(self, key: Key) -> Fitted:
         if key not in self._current:
             self._current[key] = self._compile(key, self._found, 0)
         return self._current[key]
@@ -29,6 +72,17 @@ class Repertoire:
     def trim(self, latest: list[Key]) -> None:
         if len(self._current) > _MOST_SHAPES_KEPT:
             self._current = {key: each for key, each in self._current.items() if key in latest}
+            self._forget_revisions()
+
+    def _forget_revisions(self) -> None:
+        self._revisions.clear()
+        self._fitted.clear()
+
+    def stretch(self, key: Key, place: int, values: list[int]) -> bool:
+        """Take in measured lengths if the schedule that is running can go on with them."""
+        fitted = self._current[key]
+        old, end = fitted.found, place + len(values)
+        return end <= len(old) and fitted.fit((*old[:place], *values, *old[end:]))
 
     def revise(self, key: Key, place: int, values: list[int]) -> None:
         """Take in measured lengths. Later ones are expected to stay, unless they have changed before."""
@@ -36,15 +90,20 @@ class Repertoire:
         if place < len(old):
             self._changing.add(place)
         stop = min((each for each in self._changing if each >= sure), default=len(old))
-        found = (*old[:place], *values, *old[sure:stop])
-        if (key, found) not in self._revisions:
+        self._found = found = (*old[:place], *values, *old[sure:stop])
+        if (fitted := self._revisions.get((key, found))) is None:
             if len(self._revisions) >= _MOST_REVISIONS_KEPT:
-                del self._revisions[next(iter(self._revisions))]
-            self._revisions[key, found] = self._compile(key, found, sure)
-        self._current[key], self._found = self._revisions[key, found], found
+                self._forget_revisions()
+            fitted = self._revisions[key, found] = self._compile(key, found, sure)
+        fitted.fit(found[: len(fitted.found)])
+        self._current[key] = fitted
 
     @waits_for("compiling kernels")
-    def _compile(self, key: Key, found: Found, sure: int) -> Schedule:
+    def _compile(self, key: Key, found: Found, sure: int) -> Fitted:
         with interruptible():
-            link(schedule := self._program.schedule(*key, self._threads, found, sure))
-        return schedule
+            schedule = self._program.schedule(*key, self._threads, found, sure)
+            fitted = self._fitted.get(schedule) or Fitted(schedule)
+        if schedule.stretch:
+            self._fitted[schedule] = fitted
+            fitted.fit(found[: len(fitted.found)])
+        return fitted

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Found
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
@@ -15,7 +14,7 @@ from ...symbolic.graphs import label
 from ...waiting import Watch
 from ..protocol import Outcome
 from .native_engine import NativeEngine
-from .repertoire import Key, Repertoire
+from .repertoire import Fitted, Key, Repertoire
 from .runtime.machine import Machine
 from .runtime.memory import address
 
@@ -27,17 +26,20 @@ class _AllocatingMachine(Machine):
     results: list[Any]
 
     def run(self, updates: int, starts: np.ndarray | None, values: np.ndarray) -> Outcome:
+        self.allocate()
+        return Machine.run(self, updates, starts, values)
+
+    def allocate(self) -> None:
         self.results = []
         for slot, shape, dtype in self.outlets:
             self.results.append(array := np.empty(shape, dtype))
             self.slots[slot] = address(array)
-        return Machine.run(self, updates, starts, values)
 
 
 class _WatchedRepertoire(Repertoire):
     verbose = 1
 
-    def _compile(self, key: Key, found: Found, sure: int) -> Schedule:
+    def _compile(self, key: Key, found: Found, sure: int) -> Fitted:
         with Watch(self.verbose):
             return super()._compile(key, found, sure)
 
@@ -86,8 +88,14 @@ class ReturningEngine(NativeEngine):
 
     def _use_schedules(self) -> None:
         super()._use_schedules()
-        assert self._schedule is not None
-        self._machine.outlets = self._schedule.outlets
+        self._machine.outlets = self._schedules[self._bound[0]].outlets
+
+    def _stretch(self, place: int, values: list[int]) -> bool:
+        """Results are written after every measure, so their arrays can still be replaced."""
+        if has_stretched := super()._stretch(place, values):
+            self._machine.outlets = self._schedules[self._bound[0]].outlets
+            self._machine.allocate()
+        return has_stretched
 
     def _misfit(self, batches: Batches, index: int, cause: Misfit) -> ValueError:
         shapes = [

@@ -3,7 +3,8 @@
 import ctypes
 import itertools
 import struct
-from collections.abc import Generator, Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -13,7 +14,7 @@ from ....compiler.ir.calls import Site
 from .layout import WORD
 
 # All memory as one buffer, through which an address becomes an array five times faster than through ctypes.
-_MEMORY = memoryview((ctypes.c_char * 2**62).from_address(WORD))  # type: ignore[arg-type]
+_MEMORY = memoryview((ctypes.c_char * 2**62).from_address(WORD))
 _ONE_WORD = struct.Struct("q")
 
 
@@ -35,6 +36,7 @@ class _Answer:
         remaining = iter(places)
         self.arguments = [(make, list(itertools.islice(remaining, count))) for count, make in site.arguments]
         self.results = list(remaining)
+        self.measured = [self.results[place][1].start + axis for place, axis in site.measured]
         self.unpack = struct.Struct(f"{ends[-1]}q").unpack_from
         self.seconds = 0.0
 
@@ -42,7 +44,10 @@ class _Answer:
 class Caller:
     """After a call has stopped an update, there is an error to take, or there are lengths that were ``found``."""
 
-    def __init__(self, cells: Sequence[list[Any]]) -> None:
+    def __init__(
+        self, cells: Sequence[list[Any]], stretch: "weakref.WeakMethod[Callable[[int, list[int]], bool]]"
+    ) -> None:
+        self._stretch = stretch  # Says whether the update can go on with other lengths.
         self._answers: dict[int, _Answer] = {}
         self._objects: dict[Hashable, Any] = {"shared": cells}
         # What measured ops gave in an attempt at this update. They get no second chance to give another length.
@@ -104,16 +109,17 @@ class Caller:
             (self.handed[site.target],) = values
             return True
         if not answer.function:
-            self.found = site.first_measure or 0, [int(values[0])]
-            return False
+            return self._goes_on_with(site, [int(values[0])])
         if site.first_measure is None:
             results = answer.function(values)
         else:
             if not (self._is_retrying and site.first_measure in self._attempted):
                 self._attempted[site.first_measure] = answer.function(values)
             results = self._attempted[site.first_measure]
-            if self._has_other_lengths(answer, words, results):
-                return False
+            if (found := _with_lengths_of(results, answer, words)) != words:
+                words = found
+                if not self._goes_on_with(site, [words[each] for each in answer.measured]):
+                    return False
         for place, (result, (start, shape, dtype)) in enumerate(zip(results, answer.results)):
             if site.results[place] is None:
                 objects[id(site) + place], result = result, id(site) + place
@@ -123,17 +129,20 @@ class Caller:
                 _view(words[start], words[shape], dtype)[...] = result
         return True
 
-    def _has_other_lengths(self, answer: _Answer, words: tuple[int, ...], results: Sequence[Any]) -> bool:
-        site, found, expected = answer.site, [], []
-        for place, axis in site.measured:
-            shape = words[answer.results[place][1]]
-            if np.ndim(results[place]) != len(shape):
-                _require_shape(site, results[place], (None,) * len(shape))
-            found.append(np.shape(results[place])[axis])
-            expected.append(shape[axis])
-        if found != expected:
-            self.found = site.first_measure or 0, found
-        return found != expected
+    def _goes_on_with(self, site: Site, lengths: list[int]) -> bool:
+        place, stretch = site.first_measure or 0, self._stretch()
+        self.found = None if stretch and stretch(place, lengths) else (place, lengths)
+        return self.found is None
+
+
+def _with_lengths_of(results: Sequence[Any], answer: _Answer, words: tuple[int, ...]) -> tuple[int, ...]:
+    found = list(words)
+    for position, (place, axis) in zip(answer.measured, answer.site.measured):
+        expected = words[answer.results[place][1]]
+        if len(shape := np.shape(results[place])) != len(expected):
+            _require_shape(answer.site, results[place], (None,) * len(expected))
+        found[position] = shape[axis]
+    return tuple(found)
 
 
 def _require_shape(site: Site, result: Any, shape: Sequence[int | None]) -> None:

@@ -104,6 +104,15 @@ class Machine:
         kind, message = self._schedules[self.is_short(starts, done)].errors[job[layout.JOB_ERROR] - 1]
         return done, kind(message)
 
+    def is_on_short_batch(self) -> bool:
+        """For a call back to Python. The place of the outputs tells which update is running."""
+        job, mover = self.job, self.mover_of[OUTPUT_SLOT]
+        if not job[layout.JOB_STARTS]:
+            return False
+        update = (self.slots[OUTPUT_SLOT] - job[self._output_base]) // job[mover + layout.MOVER_PER_UPDATE]
+        start = ctypes.c_int64.from_address(job[layout.JOB_STARTS] + update * layout.WORD).value
+        return start > job[layout.JOB_LAST_FULL_START]
+
     def is_short(self, starts: np.ndarray | None, update: int) -> bool:
         return starts is not None and bool(starts[update] > self.job[layout.JOB_LAST_FULL_START])
 
