@@ -98,14 +98,18 @@ def another_run():
     loss, _, data = model("small")
     rng, optimizer = np.random.default_rng(0), downhill.RProp(loss)
 
-    def run(minimize):
-        rows, rate = rng.integers(1000, 3200), rng.uniform(1e-4, 1e-3)
+    def run(minimize, least=1000, most=3200):
+        rows, rate = rng.integers(least, most), rng.uniform(1e-4, 1e-3)
         minimize([each[:rows] for each in data], learning_rate=rate, max_updates=1, **QUIET)
 
     anew = functools.partial(downhill.minimize, loss, algo="rprop")
-    same, other = medians(lambda: run(optimizer.minimize), lambda: run(anew), rounds=201)
-    yield "Another run of the same optimizer, with a new rate and number of rows", f"{1e3 * same:.2f} ms"
-    yield "The same through `downhill.minimize`", f"{1e3 * other:.2f} ms"
+    cases = {
+        "Another run of the same optimizer, with a new rate, for an epoch of 1,000 to 3,200 rows": [optimizer.minimize],
+        "The same through `downhill.minimize`": [anew],
+        "Another run of the same optimizer on 40 to 60 rows": [optimizer.minimize, 40, 60],
+    }
+    for label, case in cases.items():
+        yield label, f"{1e3 * medians(functools.partial(run, *case), rounds=401)[0]:.2f} ms"
 
 
 def python_overhead(count=100_000):

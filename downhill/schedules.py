@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from .symbolic.library import Variable, shared, tensor
+from .symbolic.numbers import number
 
 RateSchedule = Callable[[Variable], Variable]
 
 
-def _number(value: float) -> Variable:
-    # Shared, so that another value needs no compilation.
-    return shared(np.array(value, "float64"))
+def _number(value: float, dtype: str = "float64") -> Variable:
+    """Shared, so that another value needs no compilation, and marked as one that the user cannot hold."""
+    variable = number(value, dtype)
+    variable.tag.of_schedule = True
+    return variable
 
 
 def _require_positive(**values: float) -> None:
@@ -58,7 +61,7 @@ def warmup(then: Any, updates: int) -> RateSchedule:
     _require_positive(updates=updates)
 
     def schedule(count: Variable) -> Variable:
-        length = shared(np.array(updates, "int64"))
+        length = _number(updates, "int64")
         if callable(then):
             rate = then(tensor.maximum(count - length, 0))
         else:

@@ -215,6 +215,26 @@ def test_a_repeated_run_follows_all_that_has_changed(on):
     assert after_two_steps() == [4, 8]
 
 
+def test_a_repeated_run_follows_its_schedule(tracings):
+    w, own = param(0), as_float(1)
+    optimizer = downhill.SGD(1 * w)
+
+    def total_of(schedule):
+        w.set_value(0)
+        tracings.clear()
+        optimizer.minimize(learning_rate=schedule, max_updates=4, **NATIVE)
+        return -w.get_value(), bool(tracings)
+
+    assert total_of(schedules.warmup(schedules.step(8, 0.5, 1), 2)) == (4 + 8 + 8 + 4, True)
+    assert total_of(schedules.warmup(schedules.step(1, 2, 2), 1)) == (1 + 1 + 1 + 2, False)
+    assert total_of(lambda count: count + 1) == (10, True)
+    assert total_of(lambda count: count + 1) == (10, False)
+    assert total_of(lambda count: count + 2) == (14, True)
+    for value in (1, 3):
+        own.set_value(value)
+        assert total_of(lambda count: own) == (4 * value, True)
+
+
 def test_a_users_rule_is_traced_for_each_run():
     sizes = iter([1, 10])
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from ..locks import cache_lock
 from ..objective import Prepared
-from ..symbolic.library import AnyVariable, Variable, config
+from ..symbolic.graphs import walk
+from ..symbolic.library import AnyVariable, Constant, Variable, config
 from ..symbolic.numbers import filled, is_number, set_number
 from ..symbolic.refills import ConstantArrays
 from ..symbolic.theano_settings import settings
@@ -24,11 +25,15 @@ _PACKAGE = __name__.partition(".")[0]
 _OF_THE_RUN = ("_options", "_count", "_limits")  # Attributes that no rule of this package reads.
 
 
+class _AsItIs(tuple):
+    """A part of a key that holds no numbers."""
+
+
 class Outline:
     """All that a run's graphs depend on, as a ``key``, apart from the values of its ``numbers``.
 
-    An algorithm from elsewhere is never reusable, as its rule may read anything; nor is a schedule, or a run with an
-    attribute of another kind than a variable, a plain value or a tuple of those.
+    An algorithm from elsewhere is never reusable, as its rule may read anything; nor is a run with an attribute of
+    another kind than a variable, a plain value or a tuple of those.
     """
 
     def __init__(self, algorithm: Algorithm, setup: Setup, given: Any) -> None:
@@ -36,8 +41,8 @@ class Outline:
         self.numbers: dict[Variable, int] = {}
         given = [given, *(options.param_options or {}).values()]
         self._users = {id(value) for each in given for value in each.values()}  # Their variables stay theirs.
-        has_schedule = any(callable(each.get("learning_rate")) for each in given)
-        self.is_reusable = type(algorithm).__module__.partition(".")[0] == _PACKAGE and not has_schedule
+        self._has_schedule, self._count = any(callable(each.get("learning_rate")) for each in given), algorithm._count
+        self.is_reusable = type(algorithm).__module__.partition(".")[0] == _PACKAGE
         overrides = [(param, self._settings(own.attributes), own.shaping) for param, own in setup.overrides.items()]
         self.key = (
             type(algorithm),
@@ -48,16 +53,31 @@ class Outline:
             self._shape_of((self._settings(setup.attributes), setup.shaping, *overrides)),
         )
 
-    @staticmethod
-    def _settings(attributes: Attributes) -> tuple:
-        return tuple(
-            (name, tuple(value.items()) if name == "_bounds" else value)
-            for name, value in attributes.items()
-            if name not in _OF_THE_RUN
-        )
+    def _settings(self, attributes: Attributes) -> tuple:
+        settings = _of_the_model(attributes)
+        if "_bounds" in settings:
+            settings["_bounds"] = tuple(settings["_bounds"].items())
+        if self._has_schedule and "learning_rate" in settings:
+            settings["learning_rate"] = self._spelled_out(settings["learning_rate"])
+        return tuple(settings.items())
+
+    def _spelled_out(self, rate: Variable) -> tuple:
+        """A schedule builds its small graph anew for each run. One that reads other variables is not reused."""
+        leaves, nodes = walk([rate])
+        places = {each: place for place, each in enumerate([*leaves, *(out for node in nodes for out in node.outputs)])}
+        parts: list[Any] = [_AsItIs((node.op, *map(places.get, node.inputs))) for node in nodes]
+        for leaf in leaves:
+            if isinstance(leaf, Constant):
+                parts.append(_AsItIs((leaf.type, np.shape(leaf.data), np.asarray(leaf.data).tobytes())))
+            elif leaf is self._count:
+                parts.append("count")
+            else:
+                self.is_reusable &= hasattr(leaf.tag, "of_schedule")
+                parts.append(leaf)
+        return places[rate], *parts
 
     def _shape_of(self, value: Any) -> Hashable:
-        if value is None or isinstance(value, (str, int, float, frozenset)):
+        if value is None or isinstance(value, (str, int, float, frozenset, _AsItIs)):
             return value
         if isinstance(value, tuple):
             return tuple(map(self._shape_of, value))
