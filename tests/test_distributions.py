@@ -104,10 +104,11 @@ def test_categorical_takes_its_shape_from_the_chances():
 
 
 @only_pytensor
-def test_truncated_normal_of_pymc_far_from_its_mean():
+@pytest.mark.parametrize("engine", ["native", "jax"])
+def test_truncated_normal_of_pymc_far_from_its_mean(engine):
     op = pytest.importorskip("pymc.distributions.continuous").truncated_normal
     limits = np.array([(-1, 4), (-np.inf, 0.5), (101, np.inf), (-200.1, -200), (-np.inf, np.inf)])
-    samples = drawn(op, [np.array(1.0), np.array(2.0), *limits.T], (COUNT, len(limits)))
+    samples = drawn(op, [np.array(1.0), np.array(2.0), *limits.T], (COUNT, len(limits)), engine)
     for sample, pair in zip(samples.T, limits):
         assert_follows(sample, st.truncnorm(*(pair - 1) / 2, 1, 2))
 

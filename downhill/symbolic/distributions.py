@@ -1,7 +1,7 @@
 """The libraries' distributions as elementwise functions of keyed noise, so that they need no loop on any engine.
 
 Where a method rejects candidates, each element makes a fixed number of attempts side by side. The chance that all of
-them fail is below 1e-9, and the draw is then the distribution's centre.
+them fail is below 3e-9, and the draw is then the distribution's centre.
 """
 
 import math
@@ -14,8 +14,8 @@ from .library import Variable, tensor
 from .noise import Noise
 
 _GAMMA_ATTEMPTS, _COUNT_ATTEMPTS = 8, 16
-# Counts with a mean below this invert their distribution function, of which so many terms miss less than 1e-17.
-_SMALL_MEAN, _SMALL_COUNTS = 10, 48
+# Counts with a mean below this invert their distribution function, of which so many terms miss less than 1e-12.
+_SMALL_MEAN, _SMALL_COUNTS = 10, 40
 
 _each = tensor.shape_padright  # A parameter beside an axis of attempts or of outcomes.
 

@@ -13,10 +13,22 @@ from ...symbolic.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
-# PyTensor has no translation of these, or one that needs TensorFlow Probability.
+
+def _ndtri_exp(y: jax.Array) -> jax.Array:
+    """Far in the tail, where the exponential underflows, Newton's method from the asymptote."""
+    far = jnp.minimum(y, -50)
+    x = -jnp.sqrt(-2 * far - jnp.log(-4 * math.pi * far))
+    for _ in range(4):
+        mills = jax.scipy.special.erfcx(-x / math.sqrt(2)) / 2
+        x -= (jnp.log(mills) - x * x / 2 - far) * mills * math.sqrt(2 * math.pi)
+    return jnp.where((y < -50) & jnp.isfinite(y), x, jax.scipy.special.ndtri(jnp.exp(y)))
+
+
+# PyTensor has no translation of these, or one that needs TensorFlow Probability or loses the tail.
 _FUNCTIONS = {
     "Erfcinv": lambda x: -jax.scipy.special.ndtri(x / 2) / math.sqrt(2),
     "Erfcx": jax.scipy.special.erfcx,
+    "NdtriExp": _ndtri_exp,
     "RoundHalfAwayFromZero": jax.lax.round,
     "Trunc": jnp.trunc,
 }
