@@ -164,6 +164,28 @@ def test_penalty_and_update_that_read_the_whole_table():
     assert seen["all"] == pytest.approx(first.sum()) == table.get_value().sum() + 36
 
 
+def test_function_that_adds_to_rows_and_sets_them(longest_kernel):
+    added, replaced, i, index = start(ROWS, 4), start(ROWS, 4), T.lvector(), ids(30)
+    expected = [added.get_value(), replaced.get_value()]
+    updates = {added: T.inc_subtensor(added[i], replaced[i]), replaced: T.set_subtensor(replaced[i], 2 * added[i])}
+    before = downhill.function([i], added[i], updates=updates)(index)
+    np.testing.assert_array_equal(before, expected[0][index])
+    np.add.at(expected[0], index, expected[1][index])
+    expected[1][index] = 2 * before
+    np.testing.assert_allclose([added.get_value(), replaced.get_value()], expected, rtol=1e-13)
+    assert longest_kernel() < ROWS / 4
+
+
+def test_sparse_matrix_that_gains_entries_in_place_is_refused():
+    sparse, table = module("sparse"), start(ROWS, 3)
+    data = scipy.sparse.csr_matrix((np.ones(800), np.arange(800), np.arange(0, 801, 8)), (100, ROWS))
+    trainer = downhill.SGD(sparse.dot(sparse.csr_matrix(dtype="float64"), table).sum())._current_model().trainer
+    batches = Batches([data], 4, 1, np.array([0]), 4)
+    assert trainer.run(batches, np.empty((1, 2))) == (1, None)
+    data.indptr[4:] = 800
+    assert "gained entries" in str(trainer.run(batches, np.empty((1, 2)))[1])
+
+
 def test_large_batches_on_threads(longest_kernel):
     def model():
         table, i = start(40_000, 33), T.lmatrix()
@@ -227,9 +249,10 @@ class LargeRun:
 
 @pytest.mark.parametrize("epochs", [5, 12])
 def test_best_copy_follows_the_written_rows(epochs, monkeypatch):
-    expected, copied, lasting_value = LargeRun().minimize(GRAPH, epochs, validate_every=1), [], models.lasting_value
+    run, copied, lasting_value = LargeRun(), [], models.lasting_value
+    expected = np.zeros((40_000, 4))
+    expected[run.train[0]] = (1 - (1 - 8 * 0.016) ** 5) / 2  # Each epoch closes this share of the gap to 2 / 4.
     monkeypatch.setattr(models, "lasting_value", lambda variable: copied.append(1) or lasting_value(variable))
-    run = LargeRun()
     np.testing.assert_allclose(run.minimize(NATIVE, epochs, validate_every=1), expected, rtol=1e-12)
     assert run.optimizer.history.best_epoch == 5
     assert not copied

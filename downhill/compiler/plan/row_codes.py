@@ -13,6 +13,7 @@ from .wholes import describe_whole
 
 _BUCKETS_FOR_EACH = 4
 _CROSSING = 10
+_HAS_GROWN = "a sparse matrix gained entries while it was being trained on; pass a copy"
 _TABLE = 0  # The buffer that a ``RowCopy`` writes.
 
 _row_slots: weakref.WeakKeyDictionary[Schedule, frozenset[int]] = weakref.WeakKeyDictionary()
@@ -63,11 +64,9 @@ def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
     spans = tuple((names.length(each.offset), names.length(each.shape[0])) for each in vectors)
     code = RowSearch(names.variable(buckets.shape[0]), names.variable(capacity), spans, matrices)
     accesses = [*(_anywhere(each.base) for each in vectors), *(_anywhere(each, writes=True) for each in outputs)]
-    errors = [(ValueError, "a sparse matrix gained entries while it was being trained on; pass a copy")]
+    errors: list[tuple[type[Exception], str]] = [(ValueError, _HAS_GROWN)] if parts else []
     buffers = [*(arg.base for arg in node.args), *written, buckets]
-    return Kernel(
-        code, (1,), buffers, accesses, names.sizes, capacity * 300, is_divisible=False, errors=errors * bool(parts)
-    )
+    return Kernel(code, (1,), buffers, accesses, names.sizes, capacity * 300, is_divisible=False, errors=errors)
 
 
 @describe_whole.register(RowWrite)

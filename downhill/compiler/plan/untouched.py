@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from ..ir.functions import Fn
 from ..ir.nodes import Map, Node, Reduce, Scatter, Slot, SparseProduct, dense_strides, is_map
-from ..ir.sizes import Dim, Shape, count
+from ..ir.sizes import Dim, Shape, count, now
 
 
 class Vague(Enum):
@@ -49,9 +49,9 @@ def _fits_a_row(offset: Dim, strides: Shape, lengths: Shape, pitch: Dim) -> bool
     parts = [offset, pitch, *strides, *lengths]
     if not all(isinstance(each, int) for each in parts):
         return False
-    spans = [stride * (length - 1) for stride, length in zip(strides, lengths)]
-    low, high = (offset + sum(pick(span, 0) for span in spans) for pick in (min, max))  # type: ignore[call-overload]
-    return low >= 0 and high < pitch
+    spans = [now(stride) * (now(length) - 1) for stride, length in zip(strides, lengths)]
+    low, high = (now(offset) + sum(pick(span, 0) for span in spans) for pick in (min, max))
+    return low >= 0 and high < now(pitch)
 
 
 def follows_rows(x: Node) -> bool:

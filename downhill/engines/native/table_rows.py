@@ -23,12 +23,16 @@ def room_for_entries(batches: Batches, before: tuple[int, ...]) -> tuple[int, ..
     return tuple(map(max, most, before or most))
 
 
+def _has_rows(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.ndim > 0
+
+
 class RowMarks:
     """Knows which rows have been written since it was last asked. Tables of one length share their marks."""
 
     def __init__(self) -> None:
         self._marks: dict[int, np.ndarray] = {}
-        self._trusted: dict[int, np.ndarray] = {}  # By slot, the arrays of which every change is marked.
+        self._trusted: dict[int, Any] = {}  # By slot, the arrays of which every change is marked.
 
     def address_for(self, table: np.ndarray) -> int:
         if len(table) not in self._marks:
@@ -43,6 +47,6 @@ class RowMarks:
         rows = {length: np.flatnonzero(marks) for length, marks in self._marks.items()}
         for length, marked in rows.items():
             self._marks[length][marked] = False
-        known = [slot for slot, table in tables.items() if self._trusted.get(slot) is table and np.ndim(table)]
+        known = [slot for slot, table in tables.items() if self._trusted.get(slot) is table and _has_rows(table)]
         self._trusted = dict(tables)
         return {slot: rows[tables[slot].shape[0]] for slot in known if tables[slot].shape[0] in rows}
