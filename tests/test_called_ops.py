@@ -14,7 +14,7 @@ from support import GRAPH, assert_engines_agree, needs_fork, param, regression, 
 
 import downhill
 from downhill.data.batches import Batches
-from downhill.symbolic import grad, random_stream, scan, shared
+from downhill.symbolic import config, grad, random_stream, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
@@ -93,6 +93,19 @@ def test_exception_arrives_as_it_is_and_changes_nothing(error):
     optimizer = downhill.SGD((w * x).sum(), monitors={"m": Pointwise(fails)(x).sum()}, updates={count: count + 1})
     assert one_by_one(optimizer, [1, 2, 3, 4]) == (2, error)
     assert (w.get_value(), count.get_value()) == (-3, 2)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_generators_are_left_as_the_good_updates_left_them():
+    def noise_after(*calls):
+        x, noise = T.dvector(), param(0)
+        checked = Pointwise(lambda x: x + 1 // int(x[0]))(x).sum()
+        optimizer = downhill.SGD(param(0) * checked, updates={noise: random_stream(0).normal()})
+        for numbers in calls:
+            one_by_one(optimizer, numbers)
+        return noise.get_value()
+
+    assert noise_after([1, 1, 0, 1], [1]) == noise_after([1, 1, 1]) != noise_after([1, 1])
 
 
 def test_exception_leaves_a_run_with_its_traceback():
@@ -195,6 +208,22 @@ def test_only_the_op_is_called_in_a_loop_if_it_tells_its_shape():
         return {line.split()[-1] for line in optimizer.explain().splitlines() if line.startswith("#  ")}
 
     assert (explained(Pointwise), explained(Blind)) == ({"Pointwise"}, {"scan"})
+
+
+def test_loop_that_is_called_whole_needs_no_compiler(monkeypatch):
+    monkeypatch.setattr("subprocess.Popen", lambda *_, **__: pytest.fail("a compiler was started"))
+    x, w = T.dmatrix(), T.dvector()
+
+    def row_total(row):
+        return scan(lambda state: sine(Blind)(state * w), outputs_info=row, n_steps=2)[0][-1].sum()
+
+    total = scan(row_total, sequences=x)[0].sum()
+    outputs = [total, grad(total, w)]
+    with config.change_flags(cxx="g++"):
+        found = downhill.function([x, w], outputs)(np.ones((3, 2)), np.zeros(2) + 0.5)
+    inner = np.sin(0.5)
+    np.testing.assert_allclose(found[0], 6 * np.sin(inner / 2))
+    np.testing.assert_allclose(found[1], 3 * np.cos(inner / 2) * (inner + np.cos(0.5) / 2))
 
 
 def test_threads_that_share_an_op_and_workers_that_share_rows():

@@ -162,3 +162,17 @@ def test_nothing_fails_on_a_length_that_is_out_of_date():
     optimizer = downhill.SGD(w[places[1 : 1 + places[0]]].sum())
     run_epochs(optimizer, 1, [[np.array([2, 0, 1])], [np.array([1, 2, 99])]], learning_rate=1, **QUIET)
     assert w.get_value().tolist() == [0, 1, 2]
+
+
+def test_rows_in_blocks_allow_a_masked_sum_and_refuse_a_measured_length():
+    dask = pytest.importorskip("dask.array")
+
+    def trained(finish, wrap):
+        w, given = param([0, 0, 0]), values(0.6, 50)
+        optimizer = downhill.SGD(finish(((X @ w - Y) ** 2)[Y > 0]), inputs=[X, Y])
+        run_epochs(optimizer, 2, [wrap(given[X]), wrap(given[Y])], batch_size=0, learning_rate=0.01, **QUIET)
+        return w.get_value()
+
+    np.testing.assert_allclose(trained(T.sum, lambda each: dask.from_array(each, 20)), trained(T.sum, np.asarray))
+    with pytest.raises(ValueError, match=r"block by block.*a length that depends on values"):
+        trained(lambda errors: errors[1:].sum(), lambda each: dask.from_array(each, 20))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..locks import compile_lock
 from ..recent import Recent
 from ..step import Outlet, Step
 from ..symbolic import graphs, streams
@@ -124,8 +125,11 @@ class Program:
         """Kernels that suit the shapes, and the value of each of their sizes."""
         if known := self._known_plan(shapes, form, found):
             return known
-        plan = self._new_plan(shapes, form, found)
-        self._plans = [*self._plans[1 - _MOST_PLANS_KEPT :], (form, shapes, plan)]
+        with compile_lock:
+            if known := self._known_plan(shapes, form, found):
+                return known
+            plan = self._new_plan(shapes, form, found)
+            self._plans = [*self._plans[1 - _MOST_PLANS_KEPT :], (form, shapes, plan)]
         value = plan.bind(shapes, found)
         assert value is not None
         return plan, value

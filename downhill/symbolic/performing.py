@@ -43,7 +43,8 @@ def inferred_shapes(node: Apply) -> list[Sequence[Variable | None] | None]:
     """The lengths of each output of a detached node, in terms of its inputs; None where the op does not say."""
     given = list(map(_lengths, node.inputs))
     try:
-        shapes = list(node.op.infer_shape(*([None] if IS_AESARA else []), node, given))
+        with config.change_flags(cxx=""):  # Making a node may fold constants.
+            shapes = list(node.op.infer_shape(*([None] if IS_AESARA else []), node, given))
     except Exception:  # The libraries do without it too, whatever it raises.
         return [None] * len(node.outputs)
 

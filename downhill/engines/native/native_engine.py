@@ -16,7 +16,6 @@ from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Form, program_for, slot_count
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
-from ...data.generators import plain, set_generator
 from ...step import Step
 from ...symbolic.library import Variable, is_sparse
 from ..bad_labels import naming_the_row
@@ -98,8 +97,7 @@ class NativeEngine:
 
     def _run_by_rows(self, batches: Batches, values: np.ndarray) -> Outcome:
         """Such an update writes nothing unless it is healthy, so no state is saved. Only generators may go back."""
-        generators = [self.shared.values[number] for number in self.shared.generators]
-        states = list(map(plain, generators))
+        states = self.shared.generator_states()
         done, error = self.advance(batches, values, False, while_by_rows=True)
         if self._undo:
             self._undo.start_afresh()
@@ -107,9 +105,7 @@ class NativeEngine:
         if error is not None or not self._machine.has_stopped:
             return done, error and naming_the_row(error, self._step, self._suspects(batches, done))
         is_unhealthy = self._machine.has_stopped < 0
-        for generator, state in zip(generators, states):
-            set_generator(generator, state)
-        self.shared.draw_keys(done - is_unhealthy)
+        self.shared.rewind(states, done - is_unhealthy)
         if is_unhealthy:
             return done, None
         rest = copy.copy(batches)  # A measured length has led to a schedule that needs saves.
@@ -135,6 +131,7 @@ class NativeEngine:
     def advance(self, batches: Batches, values: np.ndarray, saves: bool, while_by_rows: bool = False) -> Outcome:
         if batches.arrays is not self._arrays:
             self._bind(batches)
+        states = self.shared.generator_states() if self._caller else []
         if self._slots.keys:
             self._keys = self.shared.draw_keys(batches.count)
             self._point_at_keys(0)
@@ -144,8 +141,10 @@ class NativeEngine:
         if self._caller is None:
             return self._machine.run(batches.count, batches.starts, values)
         started = perf_counter()
-        outcome = self._advance_with_calls(self._caller, batches, values, while_by_rows)
+        outcome = done, error = self._advance_with_calls(self._caller, batches, values, while_by_rows)
         self._seconds += perf_counter() - started
+        if error is not None:
+            self.shared.rewind(states, done)
         return outcome
 
     def _advance_with_calls(self, caller: Caller, batches: Batches, values: np.ndarray, while_by_rows: bool) -> Outcome:

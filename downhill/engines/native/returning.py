@@ -8,7 +8,6 @@ import numpy as np
 from ...compiler.program import Found
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
-from ...data.generators import plain, set_generator
 from ...step import Outlet, Step
 from ...symbolic.graphs import label
 from ...waiting import Watch
@@ -79,11 +78,9 @@ class ReturningEngine(NativeEngine):
 
     def _run_with_draws(self) -> Exception | None:
         """Keys are drawn before a call can fail, so the generators may have to go back."""
-        generators = [self.shared.cells[number][0] for number in self.shared.generators]
-        states = list(map(plain, generators))
+        states = self.shared.generator_states()
         if (error := self.run(self._batches, self._values)[1]) is not None:
-            for generator, state in zip(generators, states):
-                set_generator(generator, state)
+            self.shared.rewind(states, 0)
         return error
 
     def _use_schedules(self) -> None:

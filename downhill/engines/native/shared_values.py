@@ -7,6 +7,7 @@ import numpy as np
 
 from ...compiler.program import Shapes
 from ...data.convert import packed
+from ...data.generators import plain, set_generator
 from ...step import Step
 from ...symbolic.library import is_random
 from ...symbolic.streams import draw_keys, is_frozen
@@ -39,6 +40,15 @@ class SharedValues:
 
     def draw_keys(self, count: int) -> list[np.ndarray]:
         return [draw_keys(self.values[number], count, frozen) for number, frozen in zip(self.generators, self._frozen)]
+
+    def generator_states(self) -> list[Any]:
+        return [plain(self.cells[number][0]) for number in self.generators]
+
+    def rewind(self, states: list[Any], updates: int) -> None:
+        """Leave the generators as they would be after this many updates from these states."""
+        for number, state in zip(self.generators, states):
+            set_generator(self.cells[number][0], state)
+        self.draw_keys(updates)
 
     def refresh(self) -> bool:
         """Take up what ``set_value`` has put in; say whether there was anything."""
