@@ -1,13 +1,17 @@
 """Turns a schedule into the table that the driver walks, with the addresses of this process."""
 
+import re
 import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from ....compiler.plan.schedule import Call, Schedule
+from ....compiler.plan.stack_kernels import InLapack, InRotations
 from . import layout, loading
 from .memory import address
+
+_CALLS_LAPACK = re.compile(f"{InLapack.__name__}|{InRotations.__name__}")  # In the body of a loop too.
 
 
 class Linked(NamedTuple):
@@ -18,6 +22,7 @@ class Linked(NamedTuple):
     errors: list[tuple[type[Exception], str]]
     kept: list[tuple[int, int, str]]
     constants: list[np.ndarray]  # Those that the table points at.
+    calls_lapack: bool
 
 
 _linked: weakref.WeakKeyDictionary[Schedule, Linked] = weakref.WeakKeyDictionary()
@@ -45,4 +50,5 @@ def _new_link(schedule: Schedule) -> Linked:
         positions.append(len(words))
         words += layout.stage_record(sweep.units, sweep.block, sweep.span, [record(call) for call in sweep.calls])
     table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.sweeps), default=1)
-    return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants)
+    calls_lapack = any(_CALLS_LAPACK.search(repr(call.code)) for sweep in schedule.sweeps for call in sweep.calls)
+    return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants, calls_lapack)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....blas import one_blas_thread
 from ....compiler.ir.nodes import MEMORY_SLOT, OUTPUT_SLOT
 from ...protocol import Outcome
 from . import layout, loading
@@ -36,7 +37,7 @@ class Machine:
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Linked, Linked]
-        self._tasks, self._updates = 1, 0
+        self._tasks, self._updates, self._calls_lapack = 1, 0, False
         self._starts: np.ndarray | None = None
         self._values: np.ndarray | None = None
         self.has_stopped = 0  # Whether the last run ended on an error or on an update that was not healthy.
@@ -59,7 +60,7 @@ class Machine:
         if (needed := max(full.memory, short.memory)) > len(self._memory):
             self._memory = aligned((needed,), "uint8")
             self.slots[MEMORY_SLOT] = address(self._memory)
-        self._tasks = max(full.tasks, short.tasks)
+        self._tasks, self._calls_lapack = max(full.tasks, short.tasks), full.calls_lapack or short.calls_lapack
         self.job[layout.JOB_SCHEDULE], self.job[layout.JOB_SHORT_SCHEDULE] = address(full.table), address(short.table)
         self.job[layout.JOB_LAST_FULL_START] = _NO_SHORT_BATCH if last_full_start is None else last_full_start
 
@@ -97,7 +98,11 @@ class Machine:
             assert starts is None or starts.itemsize == layout.WORD  # Not NumPy 1's default on Windows.
             job[layout.JOB_STARTS] = 0 if starts is None else address(starts)
             self._updates, self._starts, self._values = updates, starts, values
-        done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
+        if self._calls_lapack:
+            with one_blas_thread:
+                done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
+        else:
+            done = self._team.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
         self.has_stopped = job[layout.JOB_ERROR]
         if self.has_stopped <= 0:
             return done, None
