@@ -26,7 +26,9 @@ from .symbolic.library import (
     refuse_other_library,
     tensor,
 )
+from .symbolic.matrix_failures import without_raising
 from .symbolic.rewriting import without_stack_traces
+from .symbolic.signs import with_free_signs
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
 from .warning import warn
@@ -177,7 +179,7 @@ class Prepared:
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         results = [*outputs, *updates.values()]
-        rebuilt = deeply(results, lambda: graphs.rebuild(results, shaped, stabilize))
+        rebuilt = deeply(results, lambda: with_free_signs(without_raising(graphs.rebuild(results, shaped, stabilize))))
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)

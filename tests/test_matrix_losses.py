@@ -2,13 +2,18 @@
 
 import numpy as np
 import pytest
-from support import GRAPH, NATIVE, only_pytensor, param, values_of
-from test_native_matrices import IS_AESARA, N, S, cholesky, inverse
+import threadpoolctl
+from support import GRAPH, NATIVE, by_library, by_native_engine, only_pytensor, param, values_of
+from targets import HOST, RUNNABLE, generate_for
+from test_native_matrices import IS_AESARA, N, S, cholesky, eigh, inverse
 
 import downhill
-from downhill.symbolic import scan
+from downhill.engines.native.codegen import rotations
+from downhill.engines.native.runtime import loading
+from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import undeprecated
+from downhill.symbolic.library import module, undeprecated
+from downhill.symbolic.signs import AnyEigh, AnySVD
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(5, 5)) + 3 * np.eye(5), RNG.normal(size=(5, 2))
@@ -76,6 +81,114 @@ def test_restated_form_has_the_value_and_the_gradient(name):
     loss, gradient = loss_and_gradient(lambda a: T.sin(symbolic(a) + 1).sum(), A)
     assert loss == pytest.approx(np.sin(plain(A) + 1).sum(), rel=1e-11)
     np.testing.assert_allclose(gradient, by_differences(lambda a: np.sin(plain(a) + 1).sum(), A), atol=1e-6)
+
+
+def rebuilt(values, vectors, between):
+    return between(vectors, T.exp(values / 9)) @ vectors.T
+
+
+# Each with whether it is the same for any signs of the vectors.
+SPECTRAL = {
+    "values": (lambda w, v: w**2, True),
+    "scaled columns": (lambda w, v: rebuilt(w, v, lambda v, w: v * w), True),
+    "a diagonal between": (lambda w, v: rebuilt(w, v, lambda v, w: T.dot(v, T.diag(w))), True),
+    "projection": (lambda w, v: B.T @ v[:, -2:] @ v[:, -2:].T, True),
+    "one vector twice": (lambda w, v: v[:, 0] * (v[:, 0] @ B[:, 0]), True),
+    "squares": (lambda w, v: (B.T @ v) ** 2, True),
+    "vectors": (lambda w, v: B.T @ v, False),
+    "other slices": (lambda w, v: v[:, :2] @ v[:, -2:].T, False),
+    "two vectors": (lambda w, v: v[:, 0] * v[:, 1], False),
+    "rows of them": (lambda w, v: v @ v, False),
+    "mixed": (lambda w, v: v @ A @ v.T, False),
+    "summed": (lambda w, v: v.sum(1) ** 2, False),
+}
+
+
+@pytest.mark.parametrize("name", SPECTRAL)
+def test_signs_of_eigenvectors_are_the_librarys_wherever_they_matter(name):
+    compute, is_even = SPECTRAL[name]
+    w = param(A)
+    loss = T.sin(compute(*eigh(w)) + 1).sum()
+    expected = by_library([loss, grad(loss, w)], {})
+    optimizer = downhill.SGD(loss)
+    train, _ = next(optimizer.iterate(learning_rate=1, momentum=0, **NATIVE))
+    np.testing.assert_allclose([train["loss"], *(A - w.get_value()).flat], np.append(*expected), atol=1e-11)
+    assert ("InRotations" in optimizer.explain()) == is_even
+
+
+def with_spectrum(values, rows, columns):
+    left, right = (np.linalg.qr(RNG.normal(size=(side, len(values))))[0] for side in (rows, columns))
+    return left * values @ right.T
+
+
+UNTIDY = {
+    "one by one": np.array([[-2.0]]),
+    "identity": np.eye(21),
+    "ones": np.ones((21, 21)),
+    "graded": with_spectrum(10.0 ** -np.linspace(0, 5, 21), 21, 21),
+    "steeply graded": with_spectrum(10.0 ** -np.linspace(0, 15, 21), 21, 21),
+    "clustered": with_spectrum(np.repeat([1, 1 + 1e-13, 1e-3], 7), 21, 21),
+    "huge": 1e250 * RNG.normal(size=(21, 21)),
+    "tiny": 1e-250 * RNG.normal(size=(21, 21)),
+    "low rank": with_spectrum(np.array([3.0, 2, 1]), 21, 21),
+    "zeros on the diagonal": np.diag(np.arange(21.0) % 3) + np.eye(21, k=-1),
+    "close pairs": np.diag(abs(np.arange(21.0) - 10)) + np.eye(21, k=-1),
+    "tall": RNG.normal(size=(37, 6)),
+    "wide stack" if not IS_AESARA else "wide": RNG.normal(size=(5, 4, 9)[IS_AESARA:]),
+}
+
+
+@pytest.mark.parametrize("target", [HOST, RUNNABLE[0]], ids=["widest", "narrowest"])
+def test_rotations_are_accurate_without_lapack(target, monkeypatch, tmp_path):
+    generate_for(target, monkeypatch)
+    monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(loading, "_addresses", {})
+    monkeypatch.setattr(rotations, "decompose", lambda *args: None)
+    for value in UNTIDY.values():
+        if target is HOST or value.shape == (21, 21):
+            check_rotations(value)
+
+
+def test_rotations_leave_zeros_and_nan_to_lapack():
+    check_rotations(np.zeros((21, 21)))
+    a = T.matrix(dtype="float64")
+    for found in by_native_engine(
+        [AnyEigh()(a)[0], AnySVD(False)(a)[1]], {a: A + np.diag([0, 0, np.nan, 0, 0])}, [5, 5]
+    ):
+        assert np.isnan(found).all()
+
+
+def check_rotations(value):
+    a, scale = T.TensorType("float64", value.shape)(), abs(value).max() or 1
+
+    def close(found, expected, unit=1.0):
+        np.testing.assert_allclose(found / unit, np.broadcast_to(expected / unit, found.shape), rtol=0, atol=1e-13)
+
+    svd = AnySVD(full_matrices=False)
+    expected = np.linalg.svd(value, full_matrices=False)
+    parts = (svd if value.ndim == 2 else module("tensor.blockwise").Blockwise(svd))(a)
+    u, s, vt = by_native_engine(parts, {a: value}, [each.shape for each in expected])
+    close(s, expected[1], scale), close(u * s[..., None, :] @ vt, value, scale)
+    close(u.swapaxes(-1, -2) @ u, np.eye(s.shape[-1])), close(vt @ vt.swapaxes(-1, -2), np.eye(s.shape[-1]))
+    if value.shape[0] == value.shape[-1]:
+        w, v = by_native_engine(AnyEigh()(a), {a: value}, [value.shape[:1], value.shape])
+        close(w, np.linalg.eigvalsh(value), scale), close(np.tril(v * w @ v.T), np.tril(value), scale)
+        close(v.T @ v, np.eye(len(v)))
+
+
+@both_engines
+def test_gradients_of_values_alone(options):
+    """Aesara has none for singular values, and neither library has one where eigenvalues are equal."""
+    _, gradient = loss_and_gradient(lambda a: N.svd(a, compute_uv=False).sum(), B.T, options)
+    np.testing.assert_allclose(gradient, by_differences(lambda a: np.linalg.norm(a, "nuc"), B.T), atol=1e-7)
+    _, gradient = loss_and_gradient(lambda a: (eigh(a, lower=False)[0] ** 2).sum(), np.eye(3), options)
+    np.testing.assert_allclose(gradient, 2 * np.eye(3), atol=1e-14)
+
+
+def test_function_raises_where_the_library_does():
+    a = T.matrix(dtype="float64")
+    with pytest.raises(np.linalg.LinAlgError, match="positive definite"):
+        downhill.function([a], raising_cholesky(a))(-np.eye(2))
 
 
 @both_engines
@@ -152,3 +265,15 @@ def test_matrix_that_is_not_square_is_an_error(options):
     x = T.matrix("x", dtype="float64")
     with pytest.raises(ValueError, match=r"square|shape"):
         downhill.minimize(inverse(x * param(1.0)).sum(), [np.ones((3, 2))], max_updates=1, **options)
+
+
+def test_lapack_runs_on_one_thread_and_the_setting_is_put_back(monkeypatch):
+    def counts():
+        return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
+
+    seen, drive = [], loading.driver_function()
+    monkeypatch.setattr(loading, "driver_function", lambda: lambda *args: seen.append(counts()) or drive(*args))
+    with threadpoolctl.threadpool_limits(2, "blas"):
+        before = counts()
+        downhill.minimize(eigh(param(A))[1].sum(), algo="sgd", max_updates=1, **NATIVE)
+        assert seen and all(each == {1} for each in seen) and counts() == before

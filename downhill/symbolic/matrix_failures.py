@@ -1,5 +1,6 @@
 """Matrices that cannot be factorized. The libraries give NaN for some of them, and raise for others."""
 
+import copy
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -7,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from .graphs import rebuild
-from .library import Apply, Variable, core_kind, module, producer
+from .library import IS_AESARA, Apply, Variable, core_kind, module, producer
 from .loop_bodies import with_body_improved
 
 _NOT_POSITIVE, _SINGULAR = "a matrix that is not positive definite", "a singular matrix"
 _LOG_DETERMINANT = "downhill.symbolic.determinants.LogDeterminant"
+OF_ANY_SHAPE = ("MatrixPinv", "SVD", "downhill.symbolic.signs.AnySVD")
 # What a user calls each op, and what it fails on.
 _FAILURES = {
     "Cholesky": ("cholesky", _NOT_POSITIVE),
@@ -20,10 +22,27 @@ _FAILURES = {
     "LUFactor": ("lu_factor", _SINGULAR),
     _LOG_DETERMINANT: ("the logarithm of det", _SINGULAR),
     **dict.fromkeys(["Inv", "MatrixInverse"], ("inv", _SINGULAR)),
-    **dict.fromkeys(["Eigh", "Eigvalsh"], ("eigh", _NOT_POSITIVE)),
-    "SVD": ("svd", "a matrix on which it does not converge"),
-    "MatrixPinv": ("pinv", "a matrix on which it does not converge"),
+    **dict.fromkeys(["Eigh", "Eigvalsh", "downhill.symbolic.signs.AnyEigh"], ("eigh", _NOT_POSITIVE)),
+    **dict.fromkeys(OF_ANY_SHAPE, ("svd", "a matrix on which it does not converge")),
 }
+
+
+def without_raising(outputs: Sequence[Variable]) -> list[Variable]:
+    """For a run, which can back away from a NaN: the same values, whatever ``on_error`` a Cholesky factor has."""
+
+    def quiet(variable: Variable) -> Variable:
+        kind, op, inputs = producer(variable), variable.owner.op, variable.owner.inputs
+        if kind == "Scan":
+            return with_body_improved(variable, quiet)
+        if kind == "CheckAndRaise" and op.exc_type is np.linalg.LinAlgError and core_kind(inputs[0]) == "Cholesky":
+            return inputs[0]
+        if kind == "Cholesky" and IS_AESARA:  # It gives NaN unless told "raise", and is slower if told "nan".
+            op = copy.copy(op)
+            op.on_error = "quiet"
+            return op(*inputs)
+        return variable
+
+    return rebuild(outputs, {}, quiet)
 
 
 def is_matrix_failure(error: Exception) -> bool:

@@ -1,10 +1,7 @@
 """Restates linear algebra, before the gradient, in forms that cost less, lose less, or have the right gradient."""
 
-import copy
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from .determinants import signed_logarithm
 from .library import IS_AESARA, Apply, Variable, core_kind, is_float, is_sparse, module, producer, tensor
@@ -28,21 +25,6 @@ def _sides(a: Variable, b: Variable) -> dict[str, int]:
 def _substituted(a: Variable, b: Variable, lower: bool) -> Variable:
     solution = _linalg.solve_triangular(a, b, lower=lower, **_sides(a, b))
     return better if (better := better_matrix_form(solution)) is not None else solution
-
-
-def _quiet_cholesky(node: Apply, op: Any) -> Variable | None:
-    """Aesara's gives NaN for any ``on_error`` but "raise", and has its plain gradient for any but "nan"."""
-    if not IS_AESARA or op.on_error == "quiet":
-        return None
-    quiet = copy.copy(op)
-    quiet.on_error = "quiet"
-    return quiet(*node.inputs)
-
-
-def _unchecked_cholesky(node: Apply, op: Any) -> Variable | None:
-    """PyTensor's ``on_error="raise"``. A run treats the NaN as it does any other."""
-    is_ours = op.exc_type is np.linalg.LinAlgError and core_kind(node.inputs[0]) == "Cholesky"
-    return node.inputs[0] if is_ours else None
 
 
 def _solve(node: Apply, op: Any) -> Variable | None:
@@ -86,11 +68,20 @@ def _inverted(x: Variable) -> Variable | None:
     return None
 
 
-def _inverse_times(node: Apply, op: Any) -> Variable | None:
-    """A solve is more accurate, and for a vector its gradient needs no product of matrices."""
+def _diagonal_in(x: Variable) -> Variable | None:
+    is_diagonal = producer(x) == "AllocDiag" and x.ndim == 2 and x.owner.op.offset == 0
+    return x.owner.inputs[0] if is_diagonal else None
+
+
+def _product(node: Apply, op: Any) -> Variable | None:
+    """A solve is more accurate than an inverse, and for a vector its gradient needs no product of matrices."""
     left, right = node.inputs
     if any(map(is_sparse, node.inputs)) or not all(map(is_float, node.inputs)):
         return None
+    for factor, other, axis in ((right, left, -1), (left, right, -min(2, right.ndim))):
+        if (scales := _diagonal_in(factor)) is not None and other.ndim <= 2:
+            scales = tensor.specify_shape(scales, [other.shape[axis]])
+            return other * (scales[:, None] if axis == -2 else scales)
     if (a := _inverted(left)) is not None and right.ndim in (1, a.ndim):
         return _linalg.solve(a, right)
     if (a := _inverted(right)) is not None and left.ndim in (1, a.ndim):
@@ -134,12 +125,10 @@ def _sign(node: Apply, op: Any) -> Variable | None:
 
 _RULES: dict[str, Callable[[Apply, Any], Variable | None]] = {
     "BlockDiagonal": _block_diagonal,
-    "CheckAndRaise": _unchecked_cholesky,
-    "Cholesky": _quiet_cholesky,
     "CholeskySolve": _solve_with_factor,
     "ExtractDiag": _diagonal_of_product,
     "MatrixPinv": _pseudoinverse,
-    **dict.fromkeys(["Dot", "MatMul"], _inverse_times),
+    **dict.fromkeys(["Dot", "MatMul"], _product),
     **dict.fromkeys(["Inv", "MatrixInverse"], lambda node, op: _inverted(node.inputs[0])),
     **dict.fromkeys(["Sgn", "Sign"], _sign),
     **dict.fromkeys(["Solve", "SolveTriangular"], _solve),

@@ -7,7 +7,7 @@ import numpy as np
 
 from .graphs import walk
 from .library import NAME, Apply, Constant, SharedVariable, Variable, core_kind, is_random, kind_of
-from .matrix_failures import is_matrix_failure
+from .matrix_failures import OF_ANY_SHAPE, is_matrix_failure
 
 _SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
 _KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
@@ -28,7 +28,7 @@ def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Varia
     if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
         return True
     node, arguments = failure
-    needs_square = core_kind(node.outputs[0]) not in ("MatrixPinv", "Scan", "SVD", "OpFromGraph")
+    needs_square = core_kind(node.outputs[0]) not in (*OF_ANY_SHAPE, "OpFromGraph", "Scan")
     return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
 
 

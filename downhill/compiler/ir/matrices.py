@@ -61,6 +61,7 @@ class Eigensystem(Task):
 
     routine: str
     is_upper: bool
+    by_rotations: bool = False  # Faster for a small matrix in float64, but with signs of its own.
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class SingularSystem(Task):
     """The values as they fall, the left vectors as rows, and the right vectors as columns."""
 
     is_full: bool
+    by_rotations: bool = False  # As above, and only for a matrix that is not wide.
 
 
 @dataclass(frozen=True)

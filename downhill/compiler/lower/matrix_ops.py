@@ -152,6 +152,11 @@ def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     return spectra.eigensystem(build, Eigensystem("sy" + getattr(op, "driver", usual), not _reads_lower(op)), *matrices)
 
 
+@_matrix_rule("downhill.symbolic.signs.AnyEigh")
+def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
+    return spectra.eigensystem(build, Eigensystem("syevd", not _reads_lower(op), spectra.suits_rotations(build, a)), a)
+
+
 def _folded(build: Builder, op: Any, vectors: Node, middle: Node) -> Node:
     """``vectors @ middle.T``, with each element's mirror image added to it in the triangle that the op reads."""
     whole = _as_lower(build, op, dot(build, vectors, swapped(build, middle), middle.dtype))
@@ -178,16 +183,17 @@ def _eigvalsh_gradient(build: Builder, op: Any, a: Node, metric: Node, by_values
     return [_folded(build, op, vectors, build.map(Fn.MULTIPLY, vectors, each)) for each in weights]
 
 
-@_matrix_rule("SVD")
+@_matrix_rule("SVD", "downhill.symbolic.signs.AnySVD")
 def _svd(build: Builder, op: Any, a: Node) -> list[Node]:
-    parts = spectra.singular_system(build, a, bool(op.compute_uv and op.full_matrices))
+    parts = spectra.singular_system(build, a, bool(op.compute_uv and op.full_matrices), op_name(op) != "SVD")
     return parts if op.compute_uv else parts[1:2]
 
 
 @_matrix_rule("MatrixPinv")
 def _pseudoinverse(build: Builder, op: Any, a: Node) -> list[Node]:
     """NumPy drops the singular values that are at most 1e-15 of the largest."""
-    left, values, right = spectra.singular_system(build, factoring.mirrored(build, a) if op.hermitian else a, False)
+    parts = spectra.singular_system(build, factoring.mirrored(build, a) if op.hermitian else a, False, True)
+    left, values, right = (build.cast(each, a.dtype) for each in parts)
     last = len(values.shape) - 1
     values = build.arrange(values, [*range(last), None, last])
     largest = build.view(values.base, values.shape, values.offset, (*values.strides[:-1], 0))

@@ -1,5 +1,6 @@
 """Eigenvalues, singular values and QR."""
 
+import operator
 from collections.abc import Sequence
 
 from ..ir.builder import Builder
@@ -11,10 +12,17 @@ from ..ir.stacking import Stacking, swapped
 from ..refusals import Uncovered
 from .factoring import by_substitution, cholesky, mirrored, only, side_of
 
+_MOST_FOR_ROTATIONS = 300
+
+
+def suits_rotations(build: Builder, a: Node) -> bool:
+    return build.sizes.holds(operator.le, build.sizes.minimum(*a.shape[-2:]), _MOST_FOR_ROTATIONS)
+
 
 def _parts(build: Builder, task: Task, a: Node, shapes: Sequence[Shape]) -> list[Node]:
     if 0 in a.shape[-2:]:
         raise Uncovered("a decomposition of an empty matrix")
+    a = build.cast(a, "float64") if getattr(task, "by_rotations", False) else a
     stacking = Stacking(build, a)
     node = build.add(
         Decomposition(stacking.stacks, (stacking.height, build.sizes.minimum(*a.shape[-2:])), a.dtype, task)
@@ -36,12 +44,16 @@ def eigensystem(build: Builder, task: Eigensystem, a: Node, metric: Node | None 
     return [values, solve(vectors, True)]
 
 
-def singular_system(build: Builder, a: Node, is_full: bool) -> list[Node]:
+def singular_system(build: Builder, a: Node, is_full: bool, has_any_signs: bool) -> list[Node]:
     """As ``numpy.linalg.svd`` has it."""
     rows, columns = a.shape[-2:]
+    by_rotations = has_any_signs and suits_rotations(build, a)
+    if by_rotations and build.sizes.holds(operator.lt, rows, columns):
+        left, values, right = singular_system(build, swapped(build, a), is_full, has_any_signs)
+        return [swapped(build, right), values, swapped(build, left)]
     rank = build.sizes.minimum(rows, columns)
     shapes = [(rank,), (rows if is_full else rank, rows), (columns, columns if is_full else rank)]
-    values, left, right = _parts(build, SingularSystem(is_full), a, shapes)
+    values, left, right = _parts(build, SingularSystem(is_full, by_rotations), a, shapes)
     return [swapped(build, left), values, swapped(build, right)]
 
 

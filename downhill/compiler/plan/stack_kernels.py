@@ -25,6 +25,7 @@ from .wholes import describe_whole
 
 PANEL_BYTES = 192  # The most that a row of a panel takes on any CPU.
 PANEL_MARGIN = 16  # Rows before and after a panel, into which whole tiles may reach.
+_ROW_MARGIN = 8  # The most lanes of float64.
 _LAPACK_BLOCK, _LAPACK_INTEGERS = 64, 12
 
 
@@ -63,6 +64,10 @@ class InColumns(StackCode):
 
 class InLapack(StackCode):
     """A call for each matrix."""
+
+
+class InRotations(StackCode):
+    """Reflections and rotations of rows, and LAPACK for a matrix that does not suit them."""
 
 
 def _kernel(
@@ -120,4 +125,7 @@ def _decomposition(node: Decomposition, outputs: Sequence[Output]) -> Kernel:
     sizes = part_sizes(node.task, rows, columns, rank)
     unread = total(1 if read == [0] else size for part, size in enumerate(sizes) if part not in read)
     scratch = rows * columns + unread + lapack_room(node.task, rows, columns, rank) + _LAPACK_INTEGERS * (rank + 1)
+    if getattr(node.task, "by_rotations", False):
+        scratch += (2 * rows + 4 * columns + 7 * _ROW_MARGIN) * (columns + _ROW_MARGIN)
+        return _kernel(InRotations, node, results, scratch, rows * columns * (1500 + 20 * rank) + 10_000)
     return _kernel(InLapack, node, results, scratch, rows * columns * (6000 + 40 * rank) + 50_000)

@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from ....compiler.ir.matrices import Eigensystem, Elimination, Reflections, SingularSystem, Task
-from ....compiler.plan.stack_kernels import InLapack, lapack_room, part_sizes
+from ....compiler.plan.stack_kernels import InLapack, StackCode, lapack_room, part_sizes
 from ..runtime import externals
 from .frame import Buffer, Frame, Register, emit_code
 from .pivoting import write_orders
@@ -16,8 +16,8 @@ from .tiles import at_most
 from .vector import Value, declared
 
 
-class _Caller:
-    def __init__(self, frame: Frame, code: InLapack) -> None:
+class Caller:
+    def __init__(self, frame: Frame, code: StackCode) -> None:
         self.frame, self.code = frame, code
         self.rows, self.columns = (frame.number(0) + frame.length(each) for each in (code.rows, code.columns))
         self.rank = at_most(self.rows, self.columns)
@@ -67,16 +67,16 @@ def is_finite(frame: Frame, memory: Buffer, columns: Value, rows: Value, task: T
 
 @emit_code.register
 def _emit(code: InLapack, frame: Frame) -> None:
-    caller, task = _Caller(frame, code), code.task
+    caller, task = Caller(frame, code), code.task
     rows = caller.rows
     with each_matrix(code, frame) as (place, (matrix,)):
         if isinstance(task, Elimination):
             _eliminate(caller, matrix, frame.buffer(1, code.dtype).shifted(place * (rows + 3) * rows))
         else:
-            _decompose(caller, matrix, place)
+            decompose(caller, matrix, place)
 
 
-def _decompose(caller: _Caller, matrix: Matrix, place: Value) -> None:
+def decompose(caller: Caller, matrix: Matrix, place: Value) -> None:
     frame, code, task, rows, columns = caller.frame, caller.code, caller.code.task, caller.rows, caller.columns
     sizes = part_sizes(task, rows, columns, caller.rank)
     read = {part: frame.buffer(1 + i, code.dtype).shifted(place * sizes[part]) for i, part in enumerate(code.parts)}
@@ -92,7 +92,7 @@ def _decompose(caller: _Caller, matrix: Matrix, place: Value) -> None:
             fill(frame, memory, sizes[part], math.nan)
 
 
-def _eliminate(caller: _Caller, matrix: Matrix, result: Buffer) -> None:
+def _eliminate(caller: Caller, matrix: Matrix, result: Buffer) -> None:
     frame, side = caller.frame, caller.rows
     pivots, exchanges = frame.memory_at(caller.take(side).address(), "int32"), result.shifted(side * side)
     caller.by_columns(matrix, result)
@@ -106,7 +106,7 @@ def _eliminate(caller: _Caller, matrix: Matrix, result: Buffer) -> None:
     write_orders(frame, exchanges, side)
 
 
-def _eigensystem(caller: _Caller, task: Eigensystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _eigensystem(caller: Caller, task: Eigensystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     side, job, (values, vectors) = caller.rows, "V" if has_all else "N", parts
     triangle, room = "U" if task.is_upper else "L", lapack_room(task, side, side, side)
     work, integers = (caller.take(room), room), (caller.take(10 * side + 3), 10 * side + 3)
@@ -119,14 +119,14 @@ def _eigensystem(caller: _Caller, task: Eigensystem, a: Buffer, parts: Sequence[
         copy_matrix(caller.frame, Matrix(a, side, 1), side, side, Matrix(vectors, side, 1))
 
 
-def _singular_system(caller: _Caller, task: SingularSystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _singular_system(caller: Caller, task: SingularSystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     rows, columns, rank, (values, left, right) = caller.rows, caller.columns, caller.rank, parts
     job, room = "N" if not has_all else "A" if task.is_full else "S", lapack_room(task, rows, columns, rank)
     vectors = left, rows, right, columns if task.is_full else rank
     caller.call("gesdd", job, rows, columns, a, rows, values, *vectors, caller.take(room), room, caller.take(8 * rank))
 
 
-def _reflections(caller: _Caller, task: Reflections, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _reflections(caller: Caller, task: Reflections, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     rows, columns, rank = caller.rows, caller.columns, caller.rank
     room = lapack_room(task, rows, columns, rank)
     scales, work = caller.take(rank), (caller.take(room), room)

@@ -1,0 +1,134 @@
+"""Emits operations on the rows of small matrices in float64, of which reflections and rotations are made."""
+
+import operator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from .frame import Buffer, Frame, Register
+from .stacks import Matrix, lanes_for
+from .vector import Value
+
+_TERMS = 4  # Rows that are combined at once, so that no sum waits for another.
+_LEAST_SQUARE = 2.0**-600
+
+
+class Rows(NamedTuple):
+    """Each starts on a whole vector, and what lies beyond its end is finite."""
+
+    memory: Buffer
+    pitch: Any
+
+    def row(self, number: Any) -> Buffer:
+        return self.memory.shifted(number * self.pitch)
+
+    def matrix(self) -> Matrix:
+        return Matrix(self.memory, self.pitch, 1)
+
+
+def root(x: Value) -> Value:
+    return x.intrinsic("sqrt")
+
+
+class RowAlgebra:
+    def __init__(self, frame: Frame, memory: Buffer, side: Any) -> None:
+        self.frame, self._free = frame, memory
+        self.lanes = max(_TERMS, lanes_for(frame, "float64", side))
+
+    def take(self, rows: Any, columns: Any) -> Rows:
+        """Zeros, with room for ``_TERMS`` rows and a vector to reach over the ends."""
+        taken = Rows(self._free, (columns + self.lanes - 1) & -self.lanes)
+        size = ((rows + _TERMS - 1) & -_TERMS) * taken.pitch
+        taken.memory.clear(size)
+        self._free = self._free.shifted(size)
+        return taken
+
+    def _zeros(self) -> Register:
+        return Register(self.frame, self.frame.number([0] * self.lanes, "float64"))
+
+    def compute(self, target: Buffer, length: Any, function: Callable[..., Value], *sources: Buffer) -> None:
+        with self.frame.loop(0, length, self.lanes) as at:
+            target.store(at, function(*(each.load(at, self.lanes) for each in sources)))
+
+    def dot(self, first: Buffer, second: Buffer, length: Any) -> Value:
+        total = self._zeros()
+        with self.frame.loop(0, length, self.lanes) as at:
+            total.set(first.load(at, self.lanes).multiply_add(second.load(at, self.lanes), total.get()))
+        return total.get().across(operator.add)
+
+    def combine(self, target: Buffer, weights: Buffer, rows: Rows, count: Any, length: Any) -> None:
+        """The sum of some rows times their weights, which are followed by zeros."""
+        with self.frame.loop(0, length, self.lanes) as at:
+            sums = [self._zeros() for _ in range(_TERMS)]
+            with self.frame.loop(0, count, _TERMS) as top:
+                for i, total in enumerate(sums):
+                    total.set(rows.row(top + i).load(at, self.lanes).multiply_add(weights.load(top + i), total.get()))
+            a, b, c, d = (total.get() for total in sums)
+            target.store(at, (a + b) + (c + d))
+
+    def subtract(self, rows: Rows, count: Any, length: Any, *products: tuple[Buffer, Buffer]) -> None:
+        """Take outer products from some rows."""
+        with self.frame.loop(0, length, self.lanes) as at:
+            negated = [-across.load(at, self.lanes) for _, across in products]
+            with self.frame.loop(0, count) as number:
+                value = rows.row(number).load(at, self.lanes)
+                for (down, _), across in zip(products, negated):
+                    value = across.multiply_add(down.load(number), value)
+                rows.row(number).store(at, value)
+
+    def rotate(self, first: Buffer, second: Buffer, length: Any, cosine: Value, sine: Value) -> None:
+        with self.frame.loop(0, length, self.lanes) as at:
+            a, b = first.load(at, self.lanes), second.load(at, self.lanes)
+            first.store(at, a.multiply_add(cosine, b * -sine))
+            second.store(at, a.multiply_add(sine, b * cosine))
+
+    def normalize(self, rows: Rows, count: Any) -> Value:
+        """Divide by a power of two near the largest element, so that no square overflows, and return that.
+
+        It is NaN or zero for a matrix that is not finite or all zeros.
+        """
+        largest, zeros, size = self._zeros(), self._zeros(), count * rows.pitch
+        with self.frame.loop(0, size, self.lanes) as at:
+            value = abs(rows.memory.load(at, self.lanes))
+            largest.set((value > largest.get()).select(value, largest.get()))
+            zeros.set(value.multiply_add(0, zeros.get()))
+        peak = largest.get().across(lambda a, b: (a > b).select(a, b))
+        scale = (peak.reinterpret("int64") & (0x7FF << 52)).reinterpret("float64")
+        self.compute(rows.memory, size, lambda value: value * (1 / scale), rows.memory)
+        return scale + zeros.get().across(operator.add)
+
+    @contextmanager
+    def backwards(self, start: Any, stop: Any) -> Iterator[Value]:
+        with self.frame.loop(start, stop) as number:
+            yield start + stop - 1 - number
+
+    def copy_row(self, source: Buffer, target: Buffer, length: Any, factor: Any) -> None:
+        with self.frame.loop(0, length, self.lanes) as at:
+            target.store(at, source.load(at, self.lanes) * factor, self.frame.mask(length - at, self.lanes))
+
+    def reflection(self, u: Buffer, length: Value) -> Value:
+        """Makes a vector the ``u`` for which ``1 - outer(u, u)`` leaves only its last element, and returns that."""
+        frame, numbers = self.frame, self.frame.number(range(self.lanes))
+        last, squares = u.load(length - 1), self._zeros()
+        with frame.loop(0, length, self.lanes) as at:
+            value = (numbers < length - 1 - at).select(u.load(at, self.lanes), 0)
+            squares.set(value.multiply_add(value, squares.get()))
+        others = squares.get().across(operator.add)
+        square, reflects = last.multiply_add(last, others), others > _LEAST_SQUARE
+        norm = root(square).intrinsic("copysign", last)
+        scale = reflects.select(1 / root(last.multiply_add(norm, square)), 0)
+        with frame.loop(0, length, self.lanes) as at:
+            value = (numbers == length - 1 - at).select(last + norm, u.load(at, self.lanes))
+            u.store(at, (numbers < length - at).select(value * scale, 0))
+        return reflects.select(-norm, last)
+
+    def reflect(self, rows: Rows, u: Buffer, count: Any, length: Any, spare: Buffer) -> None:
+        """From the left."""
+        self.combine(spare, u, rows, count, length)
+        self.subtract(rows, count, length, (u, spare))
+
+    def identity(self, side: Any) -> Rows:
+        rows = self.take(side, side)
+        with self.frame.loop(0, side) as i:
+            rows.row(i).store(i, self.frame.number(1, "float64"))
+        return rows
