@@ -16,13 +16,14 @@ def of_downhill():
     return {
         "cholesky": stacked(S.cholesky),
         "diagonal": lambda a: T.diagonal(a, axis1=a.ndim - 2, axis2=a.ndim - 1),
-        "eigh": N.eigh,
+        "eigh": stacked(N.eigh),
         "eye": lambda side, like: T.eye(side, dtype=like.dtype),
         "inv": N.matrix_inverse,
         "logdet": lambda a: T.log(abs(N.det(a))),
-        # Aesara's SVD has no gradient.
-        "singular_values": lambda a: T.sqrt(N.eigh(a.T @ a)[0]) if is_aesara else N.svd(a, compute_uv=False),
-        "solve": S.solve,
+        # Aesara's QR has no gradient.
+        "orthogonal": lambda a: S.solve(S.cholesky(a.T @ a), a.T).T if is_aesara else N.qr(a, "reduced")[0],
+        "singular_values": lambda a: N.svd(a, compute_uv=False),
+        "solve": stacked(S.solve),
         "solve_lower": stacked(lambda a, b: S.solve_triangular(a, b, lower=True)),
         "tril": lambda a: a * T.tri(a.shape[-1], dtype=a.dtype),
     }
@@ -39,6 +40,7 @@ def of_jax():
         "eye": lambda side, like: jnp.eye(side, dtype=like.dtype),
         "inv": jnp.linalg.inv,
         "logdet": lambda a: jnp.linalg.slogdet(a)[1],
+        "orthogonal": lambda a: jnp.linalg.qr(a)[0],
         "singular_values": jnp.linalg.svdvals,
         "solve": jnp.linalg.solve,
         "solve_lower": lambda a, b: solve_triangular(a, b, lower=True),
@@ -57,6 +59,7 @@ def of_torch():
         "eye": lambda side, like: torch.eye(side, dtype=like.dtype, device=like.device),
         "inv": linalg.inv,
         "logdet": lambda a: linalg.slogdet(a)[1],
+        "orthogonal": lambda a: linalg.qr(a)[0],
         "singular_values": linalg.svdvals,
         "solve": linalg.solve,
         "solve_lower": lambda a, b: linalg.solve_triangular(a, b, upper=False),

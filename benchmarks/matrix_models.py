@@ -131,6 +131,65 @@ def whitening(features=19):
     return Workload(loss, params, [draw.normal(5400, 41), draw.normal(5400, 33)], 270, "adam")
 
 
+def textbook_process(points=310):
+    """With an inverse and a determinant, as the formula is printed."""
+
+    def loss(xp, params, x, y):
+        kernel = xp.exp(params[0] - xp.exp(params[1]) * (x[:, None] - x[None, :]) ** 2)
+        kernel = kernel + xp.exp(params[2]) * xp.eye(x.shape[0], x)
+        return y @ xp.inv(kernel) @ y + xp.logdet(kernel)
+
+    draw = Draw("float64")
+    x = draw.normal(points)
+    return Workload(loss, [draw.normal(scale=0.1) for _ in range(3)], [x, np.sin(3 * x) + draw.normal(points)])
+
+
+def subspace(features=70, rank=21):
+    def loss(xp, params, x):
+        basis = xp.orthogonal(params[0])
+        return xp.mean(abs(x - x @ basis @ basis.T))
+
+    draw = Draw()
+    return Workload(loss, [draw.normal(features, rank)], [draw.normal(3000, features)], 60, "adam")
+
+
+def ridge_heads(shots=14):
+    """Features for many small tasks, each of which is solved by ridge regression."""
+
+    def loss(xp, params, x, y):
+        h = xp.tanh(xp.project(x, params[0]))
+        gram = xp.bmm(h, xp.swap(h))
+        return xp.mean((xp.bmm(gram, xp.solve(gram + xp.eye(shots, x), y)) - y) ** 2)
+
+    draw = Draw()
+    data = [draw.normal(900, shots, 10), draw.normal(900, shots, 2)]
+    return Workload(loss, [draw.normal(10, 27, scale=0.3)], data, 45, "adam")
+
+
+def covariance_features(channels=6):
+    """The logarithms of the eigenvalues of each example's covariance."""
+
+    def loss(xp, params, x, y):
+        h = xp.project(x, params[0])
+        values = xp.eigh(xp.bmm(xp.swap(h), h) + xp.eye(channels, x))[0]
+        return xp.mean((xp.log(values) @ params[1] - y) ** 2)
+
+    draw = Draw()
+    params = [draw.normal(13, channels, scale=0.3), draw.normal(channels, scale=0.3)]
+    return Workload(loss, params, [draw.normal(2200, 25, 13), draw.normal(2200)], 110, "adam")
+
+
+def wide_normal(dimensions=170):
+    def loss(xp, params, x):
+        factor = xp.tril(params[1])
+        z = xp.solve_lower(factor, (x - params[0]).T)
+        return xp.mean(xp.sum(z**2, 0)) / 2 + xp.sum(xp.log(xp.diagonal(factor)))
+
+    draw = Draw()
+    params = [draw.normal(dimensions), np.eye(dimensions, dtype="float32")]
+    return Workload(loss, params, [draw.normal(4400, dimensions)], 440, "adam")
+
+
 MATRICES = {
     "gp": gaussian_process,
     "large-gp": lambda: gaussian_process(937, 2),
@@ -141,4 +200,15 @@ MATRICES = {
     "completion": completion,
     "ellipsoids": error_ellipsoids,
     "whitening": whitening,
+}
+MORE_MATRICES = {
+    "small-gp": lambda: gaussian_process(35, 1),
+    "textbook-gp": textbook_process,
+    "subspace": subspace,
+    "ridge-heads": ridge_heads,
+    "covariances": covariance_features,
+    "wide-normal": wide_normal,
+    "wide-flow": lambda: flow(390, 2),
+    "large-completion": lambda: completion(410, 230),
+    "wide-whitening": lambda: whitening(150),
 }

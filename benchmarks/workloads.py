@@ -3,7 +3,7 @@
 import numpy as np
 from image_models import IMAGES
 from loop_models import LOOPS
-from matrix_models import MATRICES
+from matrix_models import MATRICES, MORE_MATRICES
 from order_models import SORTS
 from parts import Draw, Workload, network
 from table_models import TABLE_SIZES, TABLES
@@ -201,6 +201,7 @@ FAMILIES = {
     "images": IMAGES,
     "tables": TABLES,
     "matrices": MATRICES,
+    "more-matrices": MORE_MATRICES,
     "sorts": SORTS,
 }
 ALL = ON_GPU | TABLE_SIZES | {name: make for family in FAMILIES.values() for name, make in family.items()}
