@@ -8,7 +8,7 @@ from .nodes import Whole
 from .sizes import Shape
 from .verifier import require, verify_node
 
-Matrix: TypeAlias = tuple[tuple[float, ...], ...]
+Coefficients: TypeAlias = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,7 +18,7 @@ class Mixture(Whole):
     Each element is added to the one of the result that ``pitches`` lead to. Zeros of the matrix are skipped.
     """
 
-    matrix: Matrix
+    matrix: Coefficients
     pitches: Shape
 
     @property

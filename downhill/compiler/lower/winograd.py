@@ -9,15 +9,15 @@ from typing import Any
 
 from ...symbolic.windows import Sliding
 from ..ir.builder import Builder
-from ..ir.mixture import Matrix, Mixture
+from ..ir.mixture import Coefficients, Mixture
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed
 from .sliding import contract, cropped, padded, padded_shape, places, windows_of
 
 # From images, filters and results to the points. Their transposes lead back.
-_OF_IMAGES: Matrix = ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1))
-_OF_FILTERS: Matrix = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
-_OF_RESULTS: Matrix = ((1, 0), (1, 1), (1, -1), (0, -1))
+_OF_IMAGES: Coefficients = ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1))
+_OF_FILTERS: Coefficients = ((1, 0, 0), (0.5, 0.5, 0.5), (0.5, -0.5, 0.5), (0, 0, 1))
+_OF_RESULTS: Coefficients = ((1, 0), (1, 1), (1, -1), (0, -1))
 _POINTS = 16
 _CHANNELS_LAST = 0, 2, 3, 1
 
@@ -26,7 +26,7 @@ _LEAST_TILES = 9
 _MOST_ELEMENTS = 2**22  # Of one image at the points, where it takes four times the memory.
 
 
-def _transposed(matrix: Matrix) -> Matrix:
+def _transposed(matrix: Coefficients) -> Coefficients:
     return tuple(zip(*matrix))
 
 
@@ -72,11 +72,11 @@ class Winograd:
             build.arrange(sums, [0, 3, 1, 2, 4]), matrix, build.arrange(whole, [None, 1, 2, 3, 0]), whole
         )
 
-    def _mixed(self, squares: Node, matrix: Matrix, target: Node, whole: Node) -> Node:
+    def _mixed(self, squares: Node, matrix: Coefficients, target: Node, whole: Node) -> Node:
         result = self._build.add(Mixture((squares,), (count(whole.shape),), squares.dtype, matrix, target.strides))
         return self._build.view(result, whole.shape, 0, whole.strides)
 
-    def _squares(self, x: Node, sliding: Sliding, matrix: Matrix) -> Node:
+    def _squares(self, x: Node, sliding: Sliding, matrix: Coefficients) -> Node:
         windows = windows_of(self._build, x, sliding, self._tiles, [len(matrix[0])] * 2)
         return self._build.arrange(windows, [0, 2, 3, 4, 5, 1])
 
@@ -91,12 +91,12 @@ class Winograd:
             return x
         return build.arrange(build.dense(build.arrange(x, order)), [order.index(axis) for axis in range(4)])
 
-    def _to_points(self, x: Node, sliding: Sliding, matrix: Matrix) -> Node:
+    def _to_points(self, x: Node, sliding: Sliding, matrix: Coefficients) -> Node:
         squares = self._squares(padded(self._build, self._in_line(x, _CHANNELS_LAST), sliding), sliding, matrix)
         whole = places(self._build, [x.shape[0], _POINTS, count(self._tiles), x.shape[1]], range(4))
         return self._mixed(squares, matrix, self._by_tile(whole), whole)
 
-    def _from_points(self, x: Node, sliding: Sliding, matrix: Matrix, lengths: Sequence[Dim]) -> Node:
+    def _from_points(self, x: Node, sliding: Sliding, matrix: Coefficients, lengths: Sequence[Dim]) -> Node:
         whole = places(self._build, padded_shape([x.shape[0], x.shape[-1], *lengths], sliding), _CHANNELS_LAST)
         pixels = self._mixed(self._by_tile(x), _transposed(matrix), self._squares(whole, sliding, matrix), whole)
         return cropped(self._build, pixels, sliding, lengths)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.functions import Fn
-from ..ir.mixture import Matrix, Mixture
+from ..ir.mixture import Coefficients, Mixture
 from ..ir.nodes import Output
 from ..ir.sizes import count, fixed
 from .contracting import fills_once
@@ -17,7 +17,7 @@ from .wholes import describe_whole
 @dataclass(frozen=True)
 class MixedSquares(Code):
     dtype: str
-    matrix: Matrix
+    matrix: Coefficients
     inner: tuple[int, ...]  # The lengths of the source after the first.
     offset: Length
     strides: tuple[int, ...]

@@ -12,7 +12,7 @@ from .vector import Value
 Offsets = tuple[int | None, ...]  # One for each lane, or None where it is idle.
 
 
-class Stretch(NamedTuple):
+class LaneRun(NamedTuple):
     """Consecutive elements that one instruction moves."""
 
     start: int
@@ -25,11 +25,11 @@ def power_of_two(least: int) -> int:
 
 
 @functools.lru_cache(4096)
-def runs_of(offsets: Offsets) -> list[Stretch]:
+def runs_of(offsets: Offsets) -> list[LaneRun]:
     runs, left = [], sorted({offset for offset in offsets if offset is not None})
     while left:
         used = [offset - left[0] for offset in left if offset - left[0] < len(offsets)]
-        runs.append(Stretch(left[0], power_of_two(used[-1] + 1), frozenset(used)))
+        runs.append(LaneRun(left[0], power_of_two(used[-1] + 1), frozenset(used)))
         left = left[len(used) :]
     return runs
 
@@ -61,7 +61,7 @@ def interleaved(vectors: list[Value], rounds: int) -> list[Value]:
     return vectors
 
 
-def _mask(code: Routine, run: Stretch) -> Value:
+def _mask(code: Routine, run: LaneRun) -> Value:
     return code.number([lane in run.used for lane in range(run.width)], "bool")
 
 

@@ -7,13 +7,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ....compiler.ir.mixture import Matrix
+from ....compiler.ir.mixture import Coefficients
 from ....compiler.plan.mixed_squares import MixedSquares
 from .frame import Frame, emit_code
 from .vector import Value
 
 
-def _mixed(matrix: Matrix, values: Sequence[Value]) -> list[Value]:
+def _mixed(matrix: Coefficients, values: Sequence[Value]) -> list[Value]:
     return [
         functools.reduce(operator.add, (value * weight for weight, value in zip(row, values) if weight))
         for row in matrix
