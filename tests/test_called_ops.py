@@ -108,6 +108,15 @@ def test_generators_are_left_as_the_good_updates_left_them():
     assert noise_after([1, 1, 0, 1], [1]) == noise_after([1, 1, 1]) != noise_after([1, 1])
 
 
+def test_a_bad_update_is_taken_back_by_calling_again():
+    """The state is too large to be saved at every call, so the good updates since the last save are made again."""
+    x, w = T.dvector(), param(np.zeros(50_000))
+    repeated = Blind(lambda x: np.repeat(x, int(abs(x[0]))))(x)
+    optimizer = downhill.SGD(w.sum() * T.sqrt(repeated).sum())
+    assert [one_by_one(optimizer, each)[0] for each in ([1, 4], [9], [1, -1, 4])] == [2, 1, 2]
+    assert set(w.get_value()) == {-(1 + 8 + 27 + 1)}
+
+
 def test_exception_leaves_a_run_with_its_traceback():
     with pytest.raises(ZeroDivisionError) as caught:
         fitted(sine(function=lambda x: 1 // 0))

@@ -84,6 +84,7 @@ def test_the_maximum_of_nothing_is_an_error():
 COUNT = KEPT.sum()
 MEASURED = {
     "compacted": lambda: T.concatenate([X[KEPT][::-1].flatten(), T.sort(Y[KEPT])]),
+    "wide product": lambda: T.tanh(X[KEPT] @ T.tile(W, (1, 500))).mean(axis=1) * Y[KEPT],
     "mixed index": lambda: X[KEPT, 1][1:].sum() + X[X[:, 0] > 0][:2],
     "places": lambda: T.stack((X * KEPT[:, None] > 0).nonzero()) * W[0, 0],
     "unique": lambda: T.concatenate(T.extra_ops.Unique(return_counts=True)(LABELS[KEPT])) * W[0, 0],

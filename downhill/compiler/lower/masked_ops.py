@@ -8,11 +8,14 @@ import numpy as np
 from ...symbolic.library import Apply, kind_of, op_name
 from ..ir.functions import OF_SCALAR_OP, Fn
 from ..ir.nodes import Node
-from ..ir.sizes import count
+from ..ir.sizes import count, typical
 from .lowering import RULES, Lowered, Lowering, Result, shortcut
 from .passing import UNCHANGED
 from .reductions import axes_of
 from .selected import Counts, Postponed, Selected, common, counts, items_of
+
+# Multiplications for each row of a product. With more, it pays to move the selected rows together first.
+_WIDEST_KEPT = 2**12
 
 
 def _dense(low: Lowering, node: Apply, args: Sequence[Result]) -> list[Node]:
@@ -96,6 +99,9 @@ def _product(low: Lowering, node: Apply, *args: Result) -> Lowered:
         is_sum = sums_a and sums_b and a.mask is b.mask
         return _dense(low, node, [a.over(low.build, 0), b.over(low.build, 0)]) if is_sum else None
     if sums_a or sums_b or (x := common(args)) is None:
+        return None
+    weights = low.settled(b if x is a else a)
+    if typical(count(weights.shape)) > _WIDEST_KEPT and not low.build.motion.open:
         return None
     (product,) = _dense(low, node, args)
     return x.like(product, 0 if x is a else len(product.shape) - 1)
