@@ -99,6 +99,19 @@ def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine="n
         np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance * min(scale, 100))
 
 
+def assert_forked_child_goes_on(steps):
+    next(steps)
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        try:
+            os.write(writer, repr(next(steps)).encode())
+        finally:
+            os._exit(0)
+    os.close(writer)
+    assert os.read(reader, 1000).decode() == repr(next(steps))
+    os.waitpid(child, 0)
+
+
 def run_python(source, *args, **options):
     command = [sys.executable, "-c", textwrap.dedent(source), *map(str, args)]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)

@@ -1,7 +1,6 @@
 """Ops without a rule, which run by their ``perform`` inside a native step."""
 
 import functools
-import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,9 +9,20 @@ import pytest
 import scipy.sparse
 import scipy.stats
 from own_ops import Blind, Pointwise, sine
-from support import GRAPH, assert_engines_agree, needs_fork, param, regression, run_epochs, values_of
+from support import (
+    GRAPH,
+    assert_engines_agree,
+    assert_forked_child_goes_on,
+    needs_fork,
+    only_pytensor,
+    param,
+    regression,
+    run_epochs,
+    values_of,
+)
 
 import downhill
+from downhill import engines
 from downhill.data.batches import Batches
 from downhill.symbolic import config, grad, random_stream, scan, shared
 from downhill.symbolic import tensor as T
@@ -246,16 +256,7 @@ def test_threads_that_share_an_op_and_workers_that_share_rows():
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_forked_child_goes_on_calling():
     steps = downhill.SGD((sine()(param([1, 2])) ** 2).sum()).iterate(**QUIET)
-    next(steps)
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.write(writer, repr(next(steps)).encode())
-        finally:
-            os._exit(0)
-    os.close(writer)
-    assert os.read(reader, 1000).decode() == repr(next(steps))
-    os.waitpid(child, 0)
+    assert_forked_child_goes_on(steps)
 
 
 def test_rows_in_blocks_allow_a_call_on_parameters_alone():
@@ -271,3 +272,14 @@ def test_rows_in_blocks_allow_a_call_on_parameters_alone():
     x = T.dvector()
     with pytest.raises(ValueError, match=r"block by block.*the op Pointwise, which runs by its perform"):
         downhill.minimize(sine()(x * param(1)).sum(), [dask.ones(50, chunks=20)], batch_size=0, **QUIET)
+
+
+@only_pytensor
+def test_theanos_device_setting_gives_way_to_the_native_engine(monkeypatch):
+    expected = fitted(sine(), shuffle_rows=True)[0]
+    jax_device = engines.jax_device
+    monkeypatch.setattr(engines, "jax_device", lambda _: jax_device("cpu"))
+    monkeypatch.setattr(engines.settings, "device", "cuda0")
+    found, optimizer = fitted(sine(), shuffle_rows=True)
+    assert optimizer.engine == "native" and "the jax engine does not cover" in optimizer.explain()
+    np.testing.assert_allclose(found, expected, rtol=1e-12)

@@ -6,7 +6,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from support import GRAPH, NATIVE, ROOT, needs_fork, param, regression, run_epochs, run_python, values_of
+from support import (
+    GRAPH,
+    NATIVE,
+    ROOT,
+    assert_forked_child_goes_on,
+    needs_fork,
+    param,
+    regression,
+    run_epochs,
+    run_python,
+    values_of,
+)
 
 import downhill
 from downhill.engines.native.runtime import cache, loading
@@ -97,16 +108,7 @@ def test_results_do_not_depend_on_timing_in_a_threaded_program():
 def test_forked_child_goes_on_training():
     optimizer, data = classifier(5003)
     steps = optimizer.iterate(data, batch_size=0, threads=2, **NATIVE)
-    next(steps)
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        try:
-            os.write(writer, repr(next(steps)).encode())
-        finally:
-            os._exit(0)
-    os.close(writer)
-    assert os.read(reader, 1000).decode() == repr(next(steps))
-    os.waitpid(child, 0)
+    assert_forked_child_goes_on(steps)
 
 
 def test_other_rows_options_and_models_lower_nothing(compilations):

@@ -49,6 +49,16 @@ class Batches:
         self.starts, self.size, self.axes, self.origin = starts, size, axes, origin
         self.source, self.row_order = source, row_order
 
+    def in_row_order(self) -> "Batches":
+        """The same batches without a ``row_order``, for an engine that stands in for one with a device."""
+        if (order := self.row_order) is None:
+            return self
+        arrays, origin = (
+            [each[order] for each in self.arrays],
+            order if self.origin is None else np.r_[self.origin][order],
+        )
+        return Batches(arrays, self.weights, self.count, self.starts, self.size, self.axes, origin)
+
     def rows_first(self, index: int) -> Sequence[Any]:
         """The arrays of one update, each with the axis of the rows first."""
         if self.starts is None:

@@ -180,6 +180,7 @@ class Runner:
             return self._in_blocks.finish(values)
         if self.memory is not None and self.name != "jax":
             self.memory.publish(with_private=True)
+            batches = batches.in_row_order()
         try:
             return self._engine.run(batches, values)
         except Uncovered as uncovered:  # Some cases show only with the shapes of a batch.
