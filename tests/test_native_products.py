@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from support import by_native_engine
+from support import NATIVE, by_native_engine, only_pytensor, run_epochs
 from targets import RUNNABLE, generate_for
 
+import downhill
 from downhill.symbolic import NAME, shared
 from downhill.symbolic import tensor as T
 
@@ -52,3 +53,21 @@ def test_gradient_of_tied_weights():
     np.testing.assert_array_equal(
         by_native_engine(outputs, givens, [(6, 6)] * 2), [5 * expected, expected - expected.T]
     )
+
+
+@only_pytensor
+@pytest.mark.parametrize("form", ["stack on the left", "stack of vectors", "two stacks", "broadcast"])
+def test_matrix_that_serves_a_stack_has_one_product_for_its_gradient(form):
+    formula = {
+        "stack on the left": lambda x, w: x @ w,
+        "stack of vectors": lambda x, w: (w.T @ x[:, 0, :, None])[..., 0],
+        "two stacks": lambda x, w: x.reshape((-1, 2, 3, 9)) @ w,
+        "broadcast": lambda x, w: (x[:, 0, :, None] * w).sum(1),
+    }[form]
+    data, start = whole_numbers(5, 6, 9).astype("float64"), whole_numbers(9, 11).astype("float64")
+    w = shared(start.copy())
+    optimizer = downhill.SGD((formula(T.dtensor3(), w) ** 2).sum() / 2)
+    run_epochs(optimizer, 1, [[data]], learning_rate=1, **NATIVE)
+    rows = data.reshape(-1, 9) if "stack" in form and "vectors" not in form else data[:, 0]
+    np.testing.assert_array_equal(start - w.get_value(), rows.T @ rows @ start)
+    assert "float64[9, 11] = Product" in optimizer.explain() or "float64[11, 9] = Product" in optimizer.explain()

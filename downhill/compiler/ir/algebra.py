@@ -9,7 +9,6 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -17,9 +16,10 @@ import numpy as np
 
 from .builder import Builder
 from .functions import Fn
-from .nodes import Map, Node, Paste, Product, Reduce, View, is_map
+from .nodes import Map, Node, Paste, Reduce, View, is_map
 from .pastes import add_pastes, read_paste
-from .sizes import count, has_rows, is_rows
+from .product_forms import sum_as_product, with_products_turned
+from .sizes import count
 
 _DEPTH = 4
 # For each function of a sum or a product, whether each argument is added or multiplied (1), or the inverse (-1).
@@ -101,7 +101,7 @@ class Algebra(Builder):
             case View():
                 simpler = self._view(node)
             case Map():
-                simpler = self._with_products_turned(node) or (None if self._is_exact else self._map(node))
+                simpler = with_products_turned(self, node) or (None if self._is_exact else self._map(node))
             case Reduce() if not self._is_exact:
                 simpler = self._total(node)
         return simpler or super().add(node)
@@ -125,23 +125,6 @@ class Algebra(Builder):
         if is_map(base, Fn.CAST) and isinstance(base.args[0], Paste) and not node.shape:  # A length, in a mean.
             return self.cast(self.view(base.args[0], (), node.offset, ()), node.dtype)
         return read_paste(self, node) if isinstance(base, Paste) else None
-
-    def _with_products_turned(self, node: Map) -> Node | None:
-        """The transpose of a sum over rows, as tied weights have in their gradient, is made as it will be read."""
-        for place, arg in enumerate(node.args):
-            base = arg.base
-            if (
-                isinstance(base, Product)
-                and len(base.shape) == 2
-                and base not in node.args
-                and not has_rows(base.shape)
-            ):
-                a, b = base.args
-                is_turned = (arg.shape, arg.strides, arg.offset) == (base.shape[::-1], base.strides[::-1], 0)
-                if is_turned and arg is not base and is_rows(a.shape[1]) and a.strides[0] == 1:
-                    turned = self.add(Product((self.arrange(b, [1, 0]), self.arrange(a, [1, 0])), arg.shape, arg.dtype))
-                    return self.add(replace(node, args=(*node.args[:place], turned, *node.args[place + 1 :])))
-        return None
 
     def _map(self, node: Map) -> Node | None:
         function, first = node.function, node.args[0]
@@ -287,6 +270,8 @@ class Algebra(Builder):
             return self.arrange(total, [left.index(axis) if axis in left else None for axis in kept], node.shape)
         if not (is_sum and x.dtype.startswith("float")):
             return None
+        if product := sum_as_product(self, node):
+            return self.cast(product, node.dtype)
         inner = x
         while is_map(inner, Fn.CAST) and inner.args[0].dtype.startswith("float"):
             inner = inner.args[0]

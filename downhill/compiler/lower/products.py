@@ -37,6 +37,8 @@ def dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtype: str) 
     if batch and not any(b.strides[:-2]):  # One right-hand matrix: the stack on the left is more rows.
         rows = build.reshape(a, (count(a.shape[:-1]), a.shape[-1]))
         return build.reshape(_multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
+    if batch and not any(a.strides[:-2]) and shape[-1] == 1:  # One matrix times a stack of vectors.
+        return swapped(build, dot(build, swapped(build, b), swapped(build, a), dtype))
     if len(batch) > 1:
         a, b = (build.reshape(each, (count(batch), *each.shape[-2:])) for each in (a, b))
     return build.reshape(_multiply(build, a, b), shape)
