@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
-from .frame import Buffer, Frame, Register, emit_code
+from .frame import Buffer, Frame, Register
 from .math import applying
 from .vector import Value
 
@@ -16,9 +16,8 @@ _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored b
 _MOST_UNROLLED_COST = 120
 
 
-@emit_code.register
-def _emit(code: Nest, frame: Frame) -> None:
-    _NestEmitter(frame, code).emit()
+def widest_lanes(code: Nest, frame: Frame) -> int:
+    return frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in code.body) else 8)
 
 
 def _all(conditions: list[Value | None]) -> Value | None:
@@ -26,7 +25,7 @@ def _all(conditions: list[Value | None]) -> Value | None:
     return functools.reduce(operator.and_, given) if given else None
 
 
-class _NestEmitter:
+class NestEmitter:
     def __init__(self, frame: Frame, code: Nest) -> None:
         self.frame, self.code, self.body = frame, code, code.body
         self.innermost = len(code.inner)
@@ -52,7 +51,7 @@ class _NestEmitter:
             each.opcode is Opcode.CUMULATE and each.number == self.innermost for each in self.body
         ):
             return 0
-        lanes = self.frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in self.body) else 8)
+        lanes = widest_lanes(self.code, self.frame)
         length = self.code.inner[-1] if self.code.inner else None
         return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
 
@@ -97,7 +96,19 @@ class _NestEmitter:
         for number in held:
             identity = self._identity(self.body[number]).spread(self.lanes)
             self.column_totals[number] = [Register(frame, identity) for _ in self.columns]
-        start, stop = (0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)
+        self._loop(depth, *((0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)))
+        for number in held:
+            self._merge_columns(number, depth)
+        for number in reversed(totals):
+            each = self.body[number]
+            total = self.totals[number].get().across(self._combiner(each))
+            if each.opcode is Opcode.CHECK:
+                frame.error.set(total.select(frame.error.get(), each.number))
+            else:
+                self._merge(each, total)
+
+    def _loop(self, depth: int, start: Any, stop: Any) -> None:
+        frame = self.frame
         if self.code.is_scalar:
             self._iteration(depth, frame.number(0))
         elif depth == self.innermost and self.columns:
@@ -111,15 +122,6 @@ class _NestEmitter:
         else:
             with frame.loop(start, stop) as counter:
                 self._iteration(depth, counter)
-        for number in held:
-            self._merge_columns(number, depth)
-        for number in reversed(totals):
-            each = self.body[number]
-            total = self.totals[number].get().across(self._combiner(each))
-            if each.opcode is Opcode.CHECK:
-                frame.error.set(total.select(frame.error.get(), each.number))
-            else:
-                self._merge(each, total)
 
     def _each_column(self) -> Iterator[Value]:
         for vector, (start, mask) in enumerate(self.columns):
@@ -205,8 +207,7 @@ class _NestEmitter:
         assert each.ref.buffer is not None
         return self.frame.buffer(each.ref.buffer, each.dtype)
 
-    def _address(self, ref: Ref, indices: list[Value], contiguous: bool = True) -> tuple[Value, int]:
-        """Either the first of some consecutive elements and their number, or an address for each lane."""
+    def _first_address(self, ref: Ref, indices: list[Value]) -> Value:
         frame = self.frame
         starts = {axis: frame.length(start) for axis, start, _ in ref.window}
         address = frame.number(0) + frame.length(ref.offset)
@@ -214,6 +215,11 @@ class _NestEmitter:
             address += (self.counters[axis] - starts.get(axis, 0)) * frame.length(ref.strides[axis])
         for index, stride in zip(indices, ref.strides[self.innermost + 1 :]):
             address += index * frame.length(stride)
+        return address
+
+    def _address(self, ref: Ref, indices: list[Value], contiguous: bool = True) -> tuple[Value, int]:
+        """Either the first of some consecutive elements and their number, or an address for each lane."""
+        frame, address = self.frame, self._first_address(ref, indices)
         step = ref.strides[self.innermost] if self.lanes else 0
         if step == 1 and contiguous and not address.lanes:
             return address, self.lanes

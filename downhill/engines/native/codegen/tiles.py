@@ -65,10 +65,7 @@ class _TileEmitter:
         for axis, (start, stop) in enumerate(spans):
             spans[axis] = (cut == axis).select(frame.first, start), (cut == axis).select(frame.end, stop)
         left, right = spans[2]  # A panel belongs to the range in which it starts.
-        spans[2] = (
-            left.like(frame.builder.udiv((left + (self.width - 1)).llvm, (zero + self.width).llvm)) * self.width,
-            right,
-        )
+        spans[2] = (left + (self.width - 1)) // self.width * self.width, right
         self._multiply(a, b, c, spans, (cut == 1) & ~frame.is_fresh)
 
     def _multiply(self, a: Buffer, b: Buffer, c: Buffer, spans: list[tuple[Value, Value]], continues: Value) -> None:
