@@ -79,3 +79,11 @@ def theano():
     import theano
 
     return theano
+
+
+@pytest.fixture
+def as_in_a_terminal():
+    """A job that a shell starts in the background inherits an ignored Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)

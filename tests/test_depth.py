@@ -50,6 +50,13 @@ def test_a_deep_loss_gets_its_exact_gradient(options):
     assert sys.getrecursionlimit() == limit
 
 
+def test_a_deep_function():
+    x = T.dscalar("x")
+    assert downhill.function([x], 1 / T.exp(chain(x)))(0.5) == pytest.approx(
+        np.exp(-value_and_slope(0.5)[0]), rel=1e-12
+    )
+
+
 def test_the_cause_of_nan_is_found_in_a_deep_loss():
     with pytest.raises(ValueError, match=r"log\(-1\) gives nan"):
         downhill.minimize(chain(T.log(param(-1))), **NATIVE)

@@ -17,13 +17,7 @@ import downhill
 from downhill.symbolic import tensor as T
 from downhill.training.passes import EvaluationPasses, Passes
 
-
-@pytest.fixture(autouse=True)
-def as_in_a_terminal():
-    """A job that a shell starts in the background inherits an ignored Ctrl-C."""
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
+pytestmark = pytest.mark.usefixtures("as_in_a_terminal")
 
 
 def press():

@@ -20,11 +20,7 @@ from downhill.symbolic.library import module
 _powers = itertools.count(2)
 
 
-@pytest.fixture(autouse=True)
-def as_in_a_terminal():
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, inherited)
+pytestmark = pytest.mark.usefixtures("as_in_a_terminal")
 
 
 def new_model():

@@ -22,7 +22,7 @@ from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from ..undo import Undo
 from .repertoire import Key, Repertoire
-from .runtime.caller import Caller
+from .runtime.caller import Answerer
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
 from .shared_values import SavedState, SharedValues
@@ -54,7 +54,7 @@ class NativeEngine:
         self._bound: list[Key] = []  # Of a full batch, and then of a short one.
         self._last_full_start: int | None = None
         self._keys: list[np.ndarray] = []
-        self._caller: Caller | None = None
+        self._caller: Answerer | None = None
         self._hands_over = False
         self._saved_values: list[Any] = []
         self._seconds = 0.0
@@ -147,7 +147,9 @@ class NativeEngine:
             self.shared.rewind(states, done)
         return outcome
 
-    def _advance_with_calls(self, caller: Caller, batches: Batches, values: np.ndarray, while_by_rows: bool) -> Outcome:
+    def _advance_with_calls(
+        self, caller: Answerer, batches: Batches, values: np.ndarray, while_by_rows: bool
+    ) -> Outcome:
         """An update that finds another length is made again. One that hands over a value is made alone."""
         machine, starts, done, attempts = self._machine, batches.starts, 0, 0
         while done < batches.count:
@@ -253,7 +255,7 @@ class NativeEngine:
 
     def _expect_calls(self, schedule: Schedule) -> None:
         if self._caller is None:
-            self._caller, self._is_plain = Caller(self.shared.cells, weakref.WeakMethod(self._stretch)), False
+            self._caller, self._is_plain = Answerer(self.shared.cells, weakref.WeakMethod(self._stretch)), False
             self._machine.slots[CALLER_SLOT] = self._caller.address
         self._caller.learn(schedule.sites)
         self._hands_over = self._caller.may_hand_over

@@ -21,7 +21,7 @@ class Still(Enum):
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowAxis:
     """An axis that is permuted with the rows.
 
     A reshape may have merged it with axes of the lengths ``before`` and ``after``. One that holds only some rows, or
@@ -34,7 +34,7 @@ class Rows:
 
 
 FREE, FIXED = Still.FREE, Still.FIXED
-Axis = Still | Rows
+Axis = Still | RowAxis
 Axes = tuple[Axis, ...]
 # The labels of all outputs, or a list with those of each, in which the name of an op marks one that is ordered.
 RowRule = Callable[["Flow", Apply], Axes | list[Axes] | list[Axes | str]]
@@ -59,7 +59,7 @@ def rule(*names: str, is_tolerant: bool = False) -> Callable[[SomeRule], SomeRul
 
 
 def has_rows(axes: Iterable[Axis]) -> bool:
-    return any(isinstance(axis, Rows) for axis in axes)
+    return any(isinstance(axis, RowAxis) for axis in axes)
 
 
 def refuse_rows(axes: Iterable[Axis]) -> None:
@@ -90,7 +90,7 @@ class Flow:
     def __init__(self, known: Mapping[Variable, Axes | str], lengths: Lengths, rows: int) -> None:
         self._known, self.lengths, self.rows = dict(known), lengths, rows
         # Arrays of places along an axis: their own labels, and the axis, or None for 0, 1, 2, ... along any.
-        self.places: dict[Variable, tuple[Axes, Rows | None]] = {}
+        self.places: dict[Variable, tuple[Axes, RowAxis | None]] = {}
         self._masks: list[Variable] = []
 
     def follow(self, outputs: Sequence[Variable]) -> "Flow":
@@ -143,13 +143,13 @@ class Flow:
                 return state if isinstance(state, str) else "a state with an entry for each row"
         return None
 
-    def selected_by(self, mask: Variable) -> Rows:
+    def selected_by(self, mask: Variable) -> RowAxis:
         """The label of the elements that a mask keeps, which is the same for masks that are written alike."""
         same = module("graph.basic").equal_computations
         twin = next((each for each in self._masks if each is mask or same([each], [mask])), None)
         if twin is None:
             self._masks.append(twin := mask)
-        return Rows(kind=twin)
+        return RowAxis(kind=twin)
 
 
 def _kind(op: Any) -> str:
@@ -183,5 +183,5 @@ def follow_rows(shapes: Mapping[Variable, KnownShape], axes: Sequence[int]) -> F
     rows = 0
     for (variable, shape), axis in zip(shapes.items(), axes):
         rows = shape[axis]
-        known[variable] = tuple(Rows() if i == axis else FREE if n == 1 else FIXED for i, n in enumerate(shape))
+        known[variable] = tuple(RowAxis() if i == axis else FREE if n == 1 else FIXED for i, n in enumerate(shape))
     return Flow(known, Lengths(shapes.__getitem__), rows)

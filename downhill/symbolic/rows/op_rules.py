@@ -6,7 +6,7 @@ import operator
 from ..graphs import constant_scalar, free_inputs, walk
 from ..lengths import Unknown
 from ..library import IS_AESARA, Apply, Variable, op_name, producer
-from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, Rows, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
+from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
 
 
 def _axes_of(node: Apply) -> list[int]:
@@ -59,7 +59,7 @@ def _matched(flow: Flow, node: Apply) -> Axes:
 @rule("sparse.CSMProperties")
 def _stored_parts(flow: Flow, node: Apply) -> list[Axes]:
     (matrix,) = node.inputs
-    stored = (Rows(kind=matrix) if has_rows(flow[matrix]) else FIXED,)
+    stored = (RowAxis(kind=matrix) if has_rows(flow[matrix]) else FIXED,)
     return [stored, stored, stored, (FIXED,)]
 
 
@@ -129,7 +129,7 @@ def _count(flow: Flow, node: Apply) -> Axes:
 def _identity(flow: Flow, node: Apply) -> Axes:
     *sizes, diagonal = node.inputs
     pairs_rows = constant_scalar(diagonal) == 0 and all(_is_row_count(flow, size) for size in sizes)
-    return (Rows(), Rows()) if pairs_rows else (FIXED, FIXED)
+    return (RowAxis(), RowAxis()) if pairs_rows else (FIXED, FIXED)
 
 
 def _is_row_count(flow: Flow, size: Variable) -> bool:
@@ -172,7 +172,7 @@ def _cumulate(flow: Flow, node: Apply) -> Axes:
 @rule("SortOp", "ArgSortOp")
 def _sort(flow: Flow, node: Apply) -> Axes:
     axes, place = flow[node.inputs[0]], _constant_axis(flow, node, 1)
-    if op_name(node.op) == "ArgSortOp" or sum(isinstance(axis, Rows) for axis in axes) > 1:
+    if op_name(node.op) == "ArgSortOp" or sum(isinstance(axis, RowAxis) for axis in axes) > 1:
         refuse_rows([axes[place]])
     return _with(axes, place, FIXED)
 
@@ -190,9 +190,9 @@ def _join(flow: Flow, node: Apply) -> Axes:
     pieces = [flow[each] for each in node.inputs if ndim_of(each)]
     along = tuple(piece[place] for piece in pieces)
     others = broadcast(*(_with(piece, place, FREE) for piece in pieces))
-    if has_rows(along) and not all(isinstance(axis, Rows) for axis in along):
+    if has_rows(along) and not all(isinstance(axis, RowAxis) for axis in along):
         raise Ordered
-    return _with(others, place, Rows(kind=along) if has_rows(along) else FIXED)
+    return _with(others, place, RowAxis(kind=along) if has_rows(along) else FIXED)
 
 
 @rule("Split")
@@ -251,12 +251,12 @@ def _reshape(flow: Flow, node: Apply) -> Axes:
         FREE if start == end or any(_holds(run, (start, end)) for run in free) else FIXED for start, end in spans
     ]
     for axis, start, end in zip(axes, old, old[1:]):
-        if isinstance(axis, Rows):
+        if isinstance(axis, RowAxis):
             digit = start * axis.before, end // axis.after
             place = next((place for place, span in enumerate(spans) if _holds(span, digit)), None)
-            if place is None or isinstance(labels[place], Rows):
+            if place is None or isinstance(labels[place], RowAxis):
                 raise Ordered
-            labels[place] = Rows(digit[0] // new[place], new[place + 1] // digit[1], axis.kind)
+            labels[place] = RowAxis(digit[0] // new[place], new[place + 1] // digit[1], axis.kind)
     return tuple(labels)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..inner import graph_of
 from ..lengths import Lengths, Unknown
 from ..library import Apply, Variable
-from .axes import FIXED, Axes, Flow, Ordered, Rows, broadcast, meet, ndim_of, rule
+from .axes import FIXED, Axes, Flow, Ordered, RowAxis, broadcast, meet, ndim_of, rule
 
 
 def _lengths_inside(outside: Lengths, sources: Mapping[Variable, Variable]) -> Lengths:
@@ -45,7 +45,7 @@ def _loop(flow: Flow, node: Apply) -> list[Axes | str]:
         for tap in taps
     ]
     steps = meet(*(flow[outer][0] for inner, outer in sources.items() if ndim_of(outer) > ndim_of(inner)))
-    if isinstance(steps, Rows) and (op.info.as_while or any(hasattr(state.type, "dtype") for state, _ in fed_back)):
+    if isinstance(steps, RowAxis) and (op.info.as_while or any(hasattr(state.type, "dtype") for state, _ in fed_back)):
         raise Ordered
     lengths = _lengths_inside(flow.lengths, sources)
     while True:  # A state that starts as zeros takes on the labels of what the steps put into it.
@@ -60,6 +60,6 @@ def _loop(flow: Flow, node: Apply) -> list[Axes | str]:
     for place, output in enumerate(node.outputs):
         inner = [graph.outputs[each] for each in links["inner_out_from_outer_out"][place]]
         starts = [known[graph.inputs[tap]] for tap in links["inner_inp_from_outer_out"][place]]
-        stacked = (steps if isinstance(steps, Rows) else FIXED,) * (ndim_of(output) - ndim_of(inner[0]))
+        stacked = (steps if isinstance(steps, RowAxis) else FIXED,) * (ndim_of(output) - ndim_of(inner[0]))
         results.append((*stacked, *broadcast(*(inside[each] for each in inner), *starts)))
     return results

@@ -8,7 +8,7 @@ from ..graphs import constant_scalar
 from ..indices import index_entries
 from ..lengths import Unknown
 from ..library import AnyVariable, Apply, Variable, producer
-from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, Rows, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
+from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
 
 
 def _sliced(flow: Flow, source: Variable, place: int, entry: slice) -> range | None:
@@ -63,7 +63,7 @@ class _Selection:
             if isinstance(part, AnyVariable):
                 self._flow.require_indifferent(part)
         label = self.source[place]
-        if entry == slice(None) or not (isinstance(label, Rows) or (label is FREE and self._takes_rows)):
+        if entry == slice(None) or not (isinstance(label, RowAxis) or (label is FREE and self._takes_rows)):
             return entry == slice(None)
         picked = _sliced(self._flow, self._source, place, entry)
         return picked is not None and picked == range(self._flow.lengths.shape(self._source)[place])
@@ -98,13 +98,13 @@ class _Selection:
     def _within_flattened_rows(self, entry: Any, label: Axis) -> Axes | None:
         """The labels of an index ``arange(rows) * width + column`` into rows of that width, laid end to end."""
         flow = self._flow
-        if not isinstance(label, Rows) or not isinstance(entry, AnyVariable) or entry.ndim != 1:
+        if not isinstance(label, RowAxis) or not isinstance(entry, AnyVariable) or entry.ndim != 1:
             return None
         for starts, column in _operands(entry, "Add"):
             for count, width in _operands(starts, "Mul"):
                 if flow.places.get(count) == ((FIXED,), None) and flow[width] == (FREE,):
                     after, left = divmod(label.after, flow.lengths.value(width).item() or label.after + 1)
-                    if not left and flow[column] == (Rows(label.before, after, label.kind),):
+                    if not left and flow[column] == (RowAxis(label.before, after, label.kind),):
                         return flow[column]
         return None
 
@@ -115,8 +115,8 @@ class _Selection:
             own = self._flow.places[count][0]
             back = own.index(FIXED) - len(own) if FIXED in own else None
             partner = others[back] if back is not None and -back <= len(others) else FREE
-            label = self.source[place] if not isinstance(partner, Rows) else meet(self.source[place], partner)
-            if not isinstance(label, Rows):
+            label = self.source[place] if not isinstance(partner, RowAxis) else meet(self.source[place], partner)
+            if not isinstance(label, RowAxis):
                 self._cut(place)
                 self._arrays.append(own)
                 continue
@@ -137,7 +137,7 @@ def _write(flow: Flow, node: Apply) -> Axes:
     target, entries = node.inputs[0], list(index_entries(node, 2))
     for front, entry in enumerate(itertools.takewhile(lambda each: isinstance(each, slice), entries)):
         if (
-            isinstance(flow[target][front], Rows)
+            isinstance(flow[target][front], RowAxis)
             and entry != slice(None)
             and _sliced(flow, target, front, entry) == range(0)
         ):
@@ -164,5 +164,7 @@ def _nonzero(flow: Flow, node: Apply) -> list[Axes | str]:
     if not has_rows(flow[mask]):
         return [(FIXED,)] * ndim_of(mask)
     found = (flow.selected_by(mask),)
-    flow.places |= {places: (found, axis) for places, axis in zip(node.outputs, flow[mask]) if isinstance(axis, Rows)}
-    return [str(node.op) if isinstance(axis, Rows) else found for axis in flow[mask]]
+    flow.places |= {
+        places: (found, axis) for places, axis in zip(node.outputs, flow[mask]) if isinstance(axis, RowAxis)
+    }
+    return [str(node.op) if isinstance(axis, RowAxis) else found for axis in flow[mask]]

@@ -41,7 +41,7 @@ class _Answer:
         self.seconds = 0.0
 
 
-class Caller:
+class Answerer:
     """After a call has stopped an update, there is an error to take, or there are lengths that were ``found``."""
 
     def __init__(
