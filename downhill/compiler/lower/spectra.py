@@ -12,11 +12,11 @@ from ..ir.stacking import Stacking, swapped
 from ..refusals import Uncovered
 from .factoring import by_substitution, cholesky, mirrored, only, side_of
 
-_MOST_FOR_ROTATIONS = 300
+_MOST_FOR_ROTATIONS = {"float32": 14_000, "float64": 40_000}  # Elements, beyond which LAPACK's blocks are faster.
 
 
 def suits_rotations(build: Builder, a: Node) -> bool:
-    return build.sizes.holds(operator.le, build.sizes.minimum(*a.shape[-2:]), _MOST_FOR_ROTATIONS)
+    return build.sizes.holds(operator.le, a.shape[-2] * a.shape[-1], _MOST_FOR_ROTATIONS[a.dtype])
 
 
 def _parts(build: Builder, task: Task, a: Node, shapes: Sequence[Shape]) -> list[Node]:

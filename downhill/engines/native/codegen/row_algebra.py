@@ -58,23 +58,21 @@ class RowAlgebra:
 
     def combine(self, target: Buffer, weights: Buffer, rows: Rows, count: Any, length: Any) -> None:
         """The sum of some rows times their weights, which are followed by zeros."""
-        with self.frame.loop(0, length, self.lanes) as at:
-            sums = [self._zeros() for _ in range(_TERMS)]
-            with self.frame.loop(0, count, _TERMS) as top:
-                for i, total in enumerate(sums):
-                    total.set(rows.row(top + i).load(at, self.lanes).multiply_add(weights.load(top + i), total.get()))
-            a, b, c, d = (total.get() for total in sums)
-            target.store(at, (a + b) + (c + d))
+        self.compute(target, length, lambda: self.frame.number([0] * self.lanes, "float64"))
+        with self.frame.loop(0, count, _TERMS) as top:
+            self._add_multiples(target, length, [(weights.load(top + i), rows.row(top + i)) for i in range(_TERMS)])
 
     def subtract(self, rows: Rows, count: Any, length: Any, *products: tuple[Buffer, Buffer]) -> None:
         """Take outer products from some rows."""
+        with self.frame.loop(0, count) as number:
+            self._add_multiples(rows.row(number), length, [(-down.load(number), across) for down, across in products])
+
+    def _add_multiples(self, target: Buffer, length: Any, terms: list[tuple[Value, Buffer]]) -> None:
         with self.frame.loop(0, length, self.lanes) as at:
-            negated = [-across.load(at, self.lanes) for _, across in products]
-            with self.frame.loop(0, count) as number:
-                value = rows.row(number).load(at, self.lanes)
-                for (down, _), across in zip(products, negated):
-                    value = across.multiply_add(down.load(number), value)
-                rows.row(number).store(at, value)
+            total = target.load(at, self.lanes)
+            for factor, row in terms:
+                total = row.load(at, self.lanes).multiply_add(factor, total)
+            target.store(at, total)
 
     def rotate(self, first: Buffer, second: Buffer, length: Any, cosine: Value, sine: Value) -> None:
         with self.frame.loop(0, length, self.lanes) as at:
