@@ -8,13 +8,14 @@ import traceback
 import warnings
 
 import numpy as np
+from matrices import N, S, cholesky, eigh, inverse
 from own_ops import Blind, Pointwise, sine
 from support import by_library
 
 import downhill
 from downhill.symbolic import config, grad, log_softmax, scan, shared, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import Mode
+from downhill.symbolic.library import IS_AESARA, Mode
 
 ENGINES = {"native": {"engine": "native"}, "graph": {"engine": "graph", "mode": Mode("py", "fast_run")}}
 LENGTHS = [1, 1, 2, 2, 3, 3, 4, 5, 9, 17]
@@ -49,6 +50,39 @@ POSITIVE = [
 ]
 
 
+def swapped(a):
+    return a.swapaxes(a.ndim - 2, a.ndim - 1)
+
+
+def matrix_root(a):
+    values, vectors = eigh(a)
+    return (vectors * T.sqrt(values)[..., None, :]) @ swapped(vectors)
+
+
+# Each takes a matrix that is positive definite in either triangle, and another that is as tall.
+FACTORIZING = [
+    lambda a, b: cholesky(a) @ b,
+    lambda a, b: S.solve_triangular(cholesky(a), b, lower=True) * T.log(cholesky(a)[..., :1, :1]),
+    lambda a, b: S.solve(cholesky(a, lower=False), b),
+    lambda a, b: S.solve_triangular(a, b),
+    lambda a, b: S.solve(a[..., ::-1, :], b),
+    lambda a, b: S.solve(a + swapped(a), b, assume_a="pos") + S.solve(-a - swapped(a), b, assume_a="sym") / 2,
+    lambda a, b: swapped(inverse(a)) @ b,
+    lambda a, b: b * T.sin(inverse(a)[..., :1]),
+    lambda a, b: b * T.shape_padright(T.log(abs(N.det(-a))) + N.det(a / 3), 2),
+    lambda a, b: matrix_root(a) @ b,
+    lambda a, b: b * eigh(a, lower=False)[0][..., None],
+    lambda a, b: T.tril(a, -1) @ b,
+]
+if not IS_AESARA:
+    FACTORIZING += [
+        lambda a, b: b * N.svd(a, compute_uv=False)[..., None],
+        lambda a, b: S.lu(a[..., ::-1, :])[2] @ b,
+        lambda a, b: S.cho_solve((T.tril(a), True), b),
+        lambda a, b: swapped(S.solve(a[..., None, :, :], swapped(b), b_ndim=1)),
+    ]
+
+
 class Loss:
     """Grows expressions over parameters and data. NumPy works out the shape that each will have.
 
@@ -59,6 +93,7 @@ class Loss:
         self.rng, self.is_reference = np.random.default_rng(seed), is_reference
         self.has_loops = seed % 3 == 2
         self.has_orders = seed % 3 == 1 or seed % 6 == 5
+        self.has_matrices = seed % 5 == 3
         self.loops_left = 2 * self.has_loops
         self.dtypes = ["float64"] if seed % 4 else ["float64", "float32"]
         self.params, self.data, self.story = {}, {}, []
@@ -120,6 +155,7 @@ class Loss:
         moves += [self.combined] * 2 + [self.multiplied, self.along_axis, self.logarithm, self.shape_aware]
         moves += [self.looped] * 16 if self.loops_left else []
         moves += [self.masked, self.masked, self.under_mask, self.ordered, self.called] * 2 * self.has_orders
+        moves += [self.factorized] * 16 * self.has_matrices
         result, new_shape = self.pick(moves)(x, shape) if shape else self.combined(x, shape)
         self.pool.append((result, tuple(new_shape)))
         if np.prod(new_shape) > MOST_ELEMENTS or len(new_shape) > 4:
@@ -197,6 +233,20 @@ class Loss:
         kind = self.pick([Blind, Pointwise])
         self.tell("call", kind.__name__)
         return sine(kind)(x), shape
+
+    def factorized(self, x, shape):
+        """With a matrix that is made from the array, or for a stack of them perhaps with one for all."""
+        if len(shape) == 1 or (IS_AESARA and len(shape) > 2):
+            x, shape = x.reshape((shape[0], -1)), (shape[0], int(np.prod(shape[1:])))
+        side, number = shape[-2], self.rng.integers(len(FACTORIZING))
+        if side > max(LENGTHS):
+            return x, shape
+        self.tell("factorization", number)
+        roots = T.sin(x[(0,) * (len(shape) - 2)] if self.chance(0.3) else x) / np.array(shape[-1] ** 0.5, x.dtype)
+        distinct = np.diag(np.linspace(2, 4, side)) + self.rng.uniform(0, 1 / side, (side, side))
+        a = roots @ swapped(roots) + distinct.astype(x.dtype)
+        a = a.dimshuffle(["x"] * (x.ndim - a.ndim) + list(range(a.ndim))) if self.chance(0.5) else a
+        return self.known(FACTORIZING[number](a, x), shape)
 
     def logarithm(self, x, shape):
         number = self.rng.integers(len(POSITIVE))

@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 import threadpoolctl
+from matrices import N, S, cholesky, eigh, inverse
 from support import GRAPH, NATIVE, by_library, by_native_engine, only_pytensor, param, values_of
 from targets import HOST, RUNNABLE, generate_for
-from test_native_matrices import IS_AESARA, N, S, cholesky, eigh, inverse
 
 import downhill
 from downhill.engines.native.codegen import rotations
 from downhill.engines.native.runtime import loading
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module, undeprecated
+from downhill.symbolic.library import IS_AESARA, module, undeprecated
 from downhill.symbolic.signs import AnyEigh, AnySVD
 
 RNG = np.random.default_rng(0)

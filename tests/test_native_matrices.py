@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
+from matrices import N, S, cholesky, eigh, inverse
 from support import assert_engines_agree, by_library, by_native_engine, only_pytensor
 from targets import HOST, RUNNABLE, generate_for
 
-from downhill.symbolic import NAME, grad, scan
+from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
-
-IS_AESARA = NAME == "aesara"
-N, S = (module(f"tensor.{name if IS_AESARA else 'linalg'}") for name in ("nlinalg", "slinalg"))
-inverse = N.matrix_inverse
+from downhill.symbolic.library import IS_AESARA
 
 
 def given(*shapes, dtype="float64", is_open=False):
@@ -35,14 +32,6 @@ def check(results, givens, threads=None, with_gradient=True):
 def shuffled(a):
     """The same rows in an order in which elimination must exchange them."""
     return T.concatenate([a[..., 2:, :], a[..., :2, :]], a.ndim - 2)
-
-
-def eigh(a, lower=True):
-    return N.eigh(a, "L" if lower else "U") if IS_AESARA else N.eigh(a, lower=lower)
-
-
-def cholesky(a, lower=True):
-    return S.Cholesky(lower=lower)(a) if IS_AESARA else S.cholesky(a, lower=lower)
 
 
 @pytest.mark.parametrize("side, dtype", [(1, "float64"), (3, "float32"), (13, "float32"), (50, "float64")])

@@ -1,0 +1,14 @@
+"""Linear algebra under the same names on both libraries."""
+
+from downhill.symbolic.library import IS_AESARA, module
+
+N, S = (module(f"tensor.{name if IS_AESARA else 'linalg'}") for name in ("nlinalg", "slinalg"))
+inverse = N.matrix_inverse
+
+
+def eigh(a, lower=True):
+    return N.eigh(a, "L" if lower else "U") if IS_AESARA else N.eigh(a, lower=lower)
+
+
+def cholesky(a, lower=True):
+    return S.Cholesky(lower=lower)(a) if IS_AESARA else S.cholesky(a, lower=lower)
