@@ -62,7 +62,8 @@ def _interpreted(op: Any) -> Any:
     op = op.clone() if IS_AESARA else copy.copy(op)
     op._fn = None
     if op_name(op) == "Scan":
-        op.mode = op.mode_instance = Mode("py", None)
+        # Only this linker writes a gradient's taps back. Aesara's other one leaves them, and says nothing.
+        op.mode = op.mode_instance = Mode(module("link.vm").VMLinker(use_cloop=False, c_thunks=False), None)
     elif IS_AESARA:
         op.kwargs = {**op.kwargs, "mode": Mode("py", None)}
     return op
