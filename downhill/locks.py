@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 Kept = TypeVar("Kept")
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_SELDOM = 200_000  # New objects before a collection of the young; and as many collections, so none of the old.
 
 # Windows has no fork.
 register_at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **hooks: None)
@@ -27,12 +27,12 @@ for _lock in (cache_lock, compile_lock):
 def building() -> Iterator[None]:
     """Holds ``compile_lock``, and seldom collects garbage: a graph has little, and the search is slow."""
     with compile_lock:
-        usual = gc.get_threshold()[0]
+        young, middle, old = gc.get_threshold()
         try:
-            gc.set_threshold(usual and max(usual, _OBJECTS_BETWEEN_COLLECTIONS))
+            gc.set_threshold(young and max(young, _SELDOM), middle, _SELDOM)
             yield
         finally:
-            gc.set_threshold(usual)
+            gc.set_threshold(young, middle, old)
 
 
 class cached_property(Generic[Kept]):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..locks import compile_lock
+from ..locks import building
 from ..recent import Recent
 from ..step import Outlet, Step
 from ..symbolic import graphs, streams
@@ -125,7 +125,7 @@ class Program:
         """Kernels that suit the shapes, and the value of each of their sizes."""
         if known := self._known_plan(shapes, form, found):
             return known
-        with compile_lock:
+        with building():
             if known := self._known_plan(shapes, form, found):
                 return known
             plan = self._new_plan(shapes, form, found)

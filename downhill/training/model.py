@@ -21,6 +21,7 @@ from ..step import Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Apply, Variable, is_random
 from ..symbolic.numbers import filled
+from ..symbolic.rewriting import without_stack_traces
 from ..trace import Trace
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
@@ -56,10 +57,9 @@ class Model:
 
     def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
         # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
-        watched = [
-            gradient + rule[param] if param in rule else gradient
-            for param, gradient in zip(self.objective.params, prepared.gradients)
-        ]
+        with without_stack_traces():
+            pairs = zip(self.objective.params, prepared.gradients)
+            watched = [gradient + rule[param] if param in rule else gradient for param, gradient in pairs]
         updates = {**prepared.updates, **rule}
         updates |= streams.implicit_updates(list(rule.values()), updates)
         derived = self._trace.derive(prepared)
