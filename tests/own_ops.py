@@ -41,5 +41,21 @@ class Pointwise(Blind):
             return shapes
 
 
+class Twice(module("link.c.op").COp):
+    """It has C code alone."""
+
+    __props__, make_node, types = (), Blind.make_node, ()
+
+    def perform(self, *args):
+        raise NotImplementedError
+
+    def c_code_cache_version(self):
+        return (1,)
+
+    def c_code(self, node, name, inputs, outputs, sub):
+        (x,), (y,) = inputs, outputs
+        return f"Py_XDECREF({y}); {y} = (PyArrayObject*)PyNumber_Add((PyObject*){x}, (PyObject*){x});"
+
+
 def sine(kind=Pointwise, function=np.sin):
     return kind(lambda x: np.asarray(function(x)), slope=T.cos)

@@ -1,6 +1,7 @@
 """Ops without a rule, which run by their ``perform`` inside a native step."""
 
 import functools
+import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import scipy.stats
-from own_ops import Blind, Pointwise, sine
+from own_ops import Blind, Pointwise, Twice, sine
 from support import (
     GRAPH,
     assert_engines_agree,
@@ -243,6 +244,28 @@ def test_loop_that_is_called_whole_needs_no_compiler(monkeypatch):
     inner = np.sin(0.5)
     np.testing.assert_allclose(found[0], 6 * np.sin(inner / 2))
     np.testing.assert_allclose(found[1], 3 * np.cos(inner / 2) * (inner + np.cos(0.5) / 2))
+
+
+def test_gradient_of_a_loop_that_is_called_whole():
+    x, w = T.dmatrix(), T.dvector()
+
+    def step(row, state):
+        inner, _ = scan(lambda each: sine(Blind)(each * w), outputs_info=row + state, n_steps=2)
+        return T.tanh(inner[-1]) + T.sort(state[state > 0])[1:].sum()
+
+    loss = scan(step, sequences=x, outputs_info=w)[0].sum()
+    ours, rng = downhill.function([x, w], [loss, grad(loss, w)]), np.random.default_rng(0)
+    for rows in (1, 4):  # The second is lowered anew, from the same ops.
+        data, point, way = rng.normal(size=(rows, 3)), rng.normal(size=3), rng.normal(size=3) * 1e-6
+        slope = (ours(data, point + way)[0] - ours(data, point - way)[0]) / 2
+        assert ours(data, point)[1] @ way == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs a compiler")
+def test_op_with_c_code_alone():
+    x = T.dvector()
+    with config.change_flags(cxx="g++"):
+        assert downhill.function([x], Twice()(x + 1))(np.arange(2.0)).tolist() == [2, 4]
 
 
 def test_threads_that_share_an_op_and_workers_that_share_rows():

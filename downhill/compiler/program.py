@@ -113,7 +113,7 @@ class Program:
             wide = self._schedules.get(
                 (plan, shapes, threads, tops, True), lambda: plan.schedule(at_tops, threads, True)
             )
-            if wide.stretch.numbers(*found) is not None:
+            if wide.stretch and wide.stretch.numbers(*found) is not None:
                 return wide
         return self._schedules.get((plan, shapes, threads, found, False), lambda: plan.schedule(value, threads, False))
 

@@ -1,6 +1,7 @@
 """Runs one op by its ``perform``, and asks it for the shapes of its results."""
 
 import copy
+import functools
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -57,31 +58,43 @@ def inferred_shapes(node: Apply) -> list[Sequence[Variable | None] | None]:
     return [None if shape is None else [length(each) for each in shape] for shape in shapes]
 
 
+def _holds_graph(op: Any) -> bool:
+    return hasattr(op, "inner_outputs")
+
+
 def _interpreted(op: Any) -> Any:
     """A copy of an op that holds a graph, which links it to Python whatever mode the user's has."""
     op = op.clone() if IS_AESARA else copy.copy(op)
-    op._fn = None
+    op._fn, mode = None, Mode(module("link.vm").VMLinker(use_cloop=False, c_thunks=False), None)
     if op_name(op) == "Scan":
-        # Only this linker writes a gradient's taps back. Aesara's other one leaves them, and says nothing.
-        op.mode = op.mode_instance = Mode(module("link.vm").VMLinker(use_cloop=False, c_thunks=False), None)
+        op.mode = op.mode_instance = mode
     elif IS_AESARA:
-        op.kwargs = {**op.kwargs, "mode": Mode("py", None)}
+        op.kwargs = {**op.kwargs, "mode": mode}
+    for node in op.fgraph.apply_nodes if IS_AESARA else ():  # Aesara would rewrite the user's inner graphs in place.
+        node.op = _interpreted(node.op) if _holds_graph(node.op) else node.op
     return op
-
-
-def _has_only_c_code(op: Any) -> bool:
-    return type(op).perform.__qualname__.startswith("_NoPython")
 
 
 def new_performer(node: Apply) -> Performer:
     """A function from the values of a node's inputs to those of its outputs, for one thread at a time."""
-    holds_graph = hasattr(node.op, "inner_outputs")
-    needs_c = _has_only_c_code(node.op)
-    with compile_lock, config.change_flags(cxx=config.cxx if needs_c else ""):
+    holds_graph = _holds_graph(node.op)
+    with compile_lock, config.change_flags(cxx=""):
         node = detached(node, _interpreted(node.op) if holds_graph else None)
         storage: dict[Variable, list[Any]] = {each: [None] for each in (*node.inputs, *node.outputs)}
-        computed = {each: [True] for each in storage}
-        thunk = node.op.make_thunk(node, storage, computed, [], impl=None if needs_c else "py")
+        make_thunk = functools.partial(node.op.make_thunk, node, storage, {each: [True] for each in storage}, [])
+        thunk = make_thunk(impl="py")
+
+    def run() -> None:
+        nonlocal thunk
+        try:
+            thunk()
+        except (NotImplementedError, module("graph.utils").MethodNotDefined):
+            if not (config.cxx and hasattr(node.op, "c_code")):
+                raise
+            with compile_lock:  # The op has C code alone.
+                thunk = make_thunk(impl=None)
+            thunk()
+
     inputs, outputs = ([storage[each] for each in side] for side in (node.inputs, node.outputs))
     cells = [*inputs, *outputs]
 
@@ -89,7 +102,7 @@ def new_performer(node: Apply) -> Performer:
         for cell, value in zip(inputs, values):
             cell[0] = value
         try:
-            thunk()
+            run()
             return [cell[0] for cell in outputs]
         finally:
             for cell in cells:

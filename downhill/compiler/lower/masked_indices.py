@@ -89,9 +89,8 @@ def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first:
         return None
     build, x = low.build, x if isinstance(x, Selected) else low.tensor(x, node.inputs[0])
     shape = (x.values if isinstance(x, Selected) else x).shape
-    given: list[Any] = index_of(
-        low, node, [each if isinstance(each, Selected) else low.settled(each) for each in args], first
-    )
+    entries: list[Any] = [each if isinstance(each, Selected) else low.settled(each) for each in args]
+    given: list[Any] = index_of(low, node, entries, first)
     if any(each is None for each in given):
         return None
     index = _with_masks_for_places(given)

@@ -18,7 +18,7 @@ from .stages import Placed, Stage
 
 # The tops of the ranges keep clear of powers of two, around which a half or a quarter of a batch would hover.
 _TOPS = [-1, *(45 << shift for shift in range(7)), *(int(2 ** (12.125 + step / 4)) for step in range(120))]
-_SIGNS = {
+_SIGNS: dict[object, str] = {
     operator.lt: "<",
     operator.le: "<=",
     operator.gt: ">",
