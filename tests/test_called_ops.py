@@ -14,6 +14,8 @@ from support import (
     GRAPH,
     assert_engines_agree,
     assert_forked_child_goes_on,
+    by_library,
+    by_native_engine,
     needs_fork,
     only_pytensor,
     param,
@@ -217,6 +219,20 @@ def test_own_op_inside_a_loop(kind):
     x, w = T.dmatrix(), T.dvector()
     rng = np.random.default_rng(0)
     agree(outputs(sine(kind)), {x: rng.normal(size=(5, 3)), w: rng.normal(size=3)})
+
+
+def test_gradient_of_a_performed_loop_with_two_taps():
+    def outputs(function):
+        first = {"initial": start, "taps": [-2, -1]}
+        states, _ = scan(lambda older, old: function(older * old + old), outputs_info=[first], n_steps=4)
+        return [states, grad(states.sum(), start)]
+
+    start = T.dmatrix()
+    values = np.random.default_rng(0).normal(size=(2, 3))
+    expected = by_library(outputs(T.sin), {start: values})
+    found = by_native_engine(outputs(sine(Blind)), {start: values}, [(4, 3), (2, 3)])
+    for ours, theirs in zip(found, expected):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
 
 def test_only_the_op_is_called_in_a_loop_if_it_tells_its_shape():
