@@ -105,9 +105,9 @@ def _times_logistic(top: Variable, exponent: Variable) -> Variable:
     return top * tensor.sigmoid(-exponent)
 
 
-def _normalized_axis(logits: Variable, total: Variable, reduction: Variable | None) -> int | None:
+def _normalized_axis(logits: Variable, total: Variable, reduction: Variable) -> int | None:
     """The one axis that ``reduction`` removes and that ``total`` puts back."""
-    if reduction is None or argument_of(total, "DimShuffle") is not reduction:
+    if producer(total) != "DimShuffle" or total.owner.inputs[0] is not reduction:
         return None
     order, reduced = total.owner.op.new_order, reduction.owner.op.axis
     axes = [axis for axis, source in enumerate(order) if source == "x"]
@@ -133,8 +133,12 @@ def _quotient(top: Variable, bottom: Variable) -> Variable | None:
     for chance, rest, sign in ((top, bottom, 1), (bottom, top, -1)):
         logit = argument_of(chance, "Sigmoid")
         if logit is not None and argument_of(taken_from_one(rest), "Sigmoid") is logit:
-            return tensor.exp(logit if sign > 0 else -logit)
+            return tensor.exp(logit if sign > 0 else tensor.neg(logit))
     return _of_one_base(top, bottom, tensor.sub)
+
+
+def _reciprocal(x: Variable) -> Variable | None:
+    return _quotient(tensor.constant(np.int8(1)), x)
 
 
 def _difference(x: Variable, total: Variable) -> Variable | None:
@@ -148,15 +152,14 @@ def _logistic(x: Variable) -> Variable | None:
     if odds is None or producer(odds) not in _QUOTIENTS:
         return None
     chance, rest = odds.owner.inputs
-    return (
-        _where((chance >= 0) & (chance <= 1), chance) if taken_from_one(rest) is chance and is_float(chance) else None
-    )
+    inside = (chance >= 0) & (chance <= 1)
+    return _where(inside, chance) if taken_from_one(rest) is chance and is_float(chance) else None
 
 
 _RULES: dict[str, Callable[..., Variable | None]] = {
     "Exp": _exponential,
     "Mul": _product,
-    "Reciprocal": lambda x: _quotient(tensor.constant(np.int8(1)), x),
+    "Reciprocal": _reciprocal,
     "Sigmoid": _logistic,
     "Sub": _difference,
     **dict.fromkeys(_QUOTIENTS, _quotient),

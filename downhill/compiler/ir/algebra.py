@@ -152,11 +152,12 @@ class Algebra(Builder):
         if any(arg.number is None for arg in node.args):
             return None
         values = [np.array(arg.number, arg.dtype) for arg in node.args]
-        compute = np.asarray if node.function is Fn.CAST else getattr(np, node.function.label, None)
-        if compute is not np.asarray and not isinstance(compute, np.ufunc):
-            return None
         with np.errstate(all="ignore"):
-            return self.constant(np.asarray(compute(*values)).astype(node.dtype))
+            if node.function is Fn.CAST:
+                return self.constant(values[0].astype(node.dtype))
+            if isinstance(ufunc := getattr(np, node.function.label, None), np.ufunc) and values[0].dtype != "bool":
+                return self.constant(np.asarray(ufunc(*values)).astype(node.dtype))
+        return None
 
     def _cast(self, node: Map) -> Node | None:
         """One cast for two, if the first loses nothing."""

@@ -43,10 +43,14 @@ def read_paste(build: Builder, view: View) -> Node | None:
 
     if total(a * b for a, b in zip(starts, strides)) != view.offset or not lies_in((0,) * len(box), source.shape):
         return None
-    while isinstance(source, Paste) and _misses(source, tuple(starts), box):
-        source = source.args[1]
-    if isinstance(source, Paste) and lies_in(source.starts, source.args[0].shape):
-        source, starts = source.args[0], [start - corner for start, corner in zip(starts, source.starts)]
+    while isinstance(source, Paste):
+        if _misses(source, tuple(starts), box):
+            source = source.args[1]
+        elif lies_in(source.starts, source.args[0].shape):
+            starts = [start - corner for start, corner in zip(starts, source.starts)]
+            source = source.args[0]
+        else:
+            break
     if source is view.base:
         return None
     offset = source.offset + total(a * b for a, b in zip(starts, source.strides))
