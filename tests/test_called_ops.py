@@ -230,7 +230,7 @@ def test_gradient_of_a_performed_loop_with_two_taps():
     start = T.dmatrix()
     values = np.random.default_rng(0).normal(size=(2, 3))
     expected = by_library(outputs(T.sin), {start: values})
-    found = by_native_engine(outputs(sine(Blind)), {start: values}, [(4, 3), (2, 3)])
+    found = by_native_engine(outputs(sine(Blind)), {start: values}, [(4, 3), (2, 3)], may_call=True)
     for ours, theirs in zip(found, expected):
         np.testing.assert_allclose(ours, theirs, rtol=1e-12)
 
