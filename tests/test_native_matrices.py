@@ -8,7 +8,7 @@ from targets import HOST, RUNNABLE, generate_for
 
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import IS_AESARA
+from downhill.symbolic.library import IS_AESARA, module
 
 
 def given(*shapes, dtype="float64", is_open=False):
@@ -21,12 +21,12 @@ def given(*shapes, dtype="float64", is_open=False):
     return givens
 
 
-def check(results, givens, threads=None, with_gradient=True):
+def check(results, givens, threads=None, with_gradient=True, simplify=True):
     results = list(results) if isinstance(results, (list, tuple)) else [results]
     if with_gradient:
         cost = sum(T.sin(each).sum() for each in results if each.dtype.startswith("float"))
         results += grad(cost, list(givens), disconnected_inputs="ignore")
-    assert_engines_agree(results, givens, threads)
+    assert_engines_agree(results, givens, threads, simplify)
 
 
 def shuffled(a):
@@ -70,7 +70,8 @@ def test_solve_with_a_factor(side, lower):
 def test_solve_of_each_kind(side, kind):
     givens = given((side, side), (side,))
     a, b = givens
-    check(S.solve(shuffled(a) if kind == "gen" else a, b, assume_a=kind, lower=side == 3), givens)
+    solution = S.solve(shuffled(a) if kind == "gen" else a, b, assume_a=kind, lower=side == 3)
+    check(solution, givens, simplify=False)  # PyTensor's rewrites read the other triangle for the gradient.
 
 
 @pytest.mark.parametrize(
@@ -105,7 +106,9 @@ def test_lu(side):
     givens = given((side, side), (side,))
     a, b = shuffled(*list(givens)[:1]), list(givens)[1]
     check([*S.lu(a), *S.lu(a, permute_l=True), *S.lu(a, p_indices=True)], givens)
-    check([*S.lu_factor(a), S.lu_solve(S.lu_factor(a), b)], givens)
+    check([*S.lu_factor(a), S.lu_solve(S.lu_factor(T.stack([a, a.T])), b, b_ndim=1)], givens)
+    other_pivots = module("tensor.linalg.decomposition.lu").pivot_to_permutation(S.lu(a, p_indices=True)[0])
+    assert_engines_agree([other_pivots], givens, may_call=True)
 
 
 @pytest.mark.parametrize("side, lower, dtype", [(3, True, "float32"), (31, False, "float64")])
