@@ -59,7 +59,9 @@ def with_free_signs(outputs: Sequence[Variable]) -> list[Variable]:
                 new |= zip(node.outputs, with_body(node, body.inputs, results).outputs)
         elif kind in ("Eigh", "Eigvalsh", "SVD") and len(node.inputs) == 1 and is_float(node.inputs[0]):
             vectors = {1: -1} if kind == "Eigh" else {0: -1, 2: -2} if len(node.outputs) == 3 else {}
-            flips = {node.outputs[index]: frozenset([(axis, ())]) for index, axis in vectors.items()}
+            flips: dict[Variable, Flips] = {
+                node.outputs[index]: frozenset([(axis, ())]) for index, axis in vectors.items()
+            }
             if _cancel(flips, nodes[place + 1 :], outputs):
                 new |= zip(node.outputs, _freed(node, kind, nodes, outputs))
     if not new:
@@ -143,7 +145,7 @@ def _flips_of_slice(node: Apply, flips: Flips) -> Flips | None:
     ndim = node.inputs[0].ndim
     index = list(module("tensor.subtensor").indices_from_subtensor(node.inputs[1:], node.op.idx_list))
     index += [slice(None)] * (ndim - len(index))
-    found = set()
+    found: set[tuple[int, Hashable]] = set()
     for axis, slices in flips:
         entry = index[axis] if axis else slice(None)
         if not isinstance(entry, slice):

@@ -10,6 +10,7 @@ from .sizes import Dim, Shape, count
 from .triangles import zeros_of
 
 _LEAST_TRIANGLE = 96  # A smaller one is multiplied as fast with its zeros.
+_LEAST_OUT_OF_CACHE = 1400
 
 
 def swapped(build: Builder, x: Node) -> Node:
@@ -47,9 +48,17 @@ class Stacking:
 def on_stacks(build: Builder, task: Task, *args: Node) -> Node:
     if isinstance(task, Triangular) and (wide := _as_more_columns(build, task, *args)) is not None:
         return wide
+    if isinstance(task, Triangular) and _is_worth_transposing(build, *args):
+        args = build.dense(args[0]), args[1]
     stacking, (rows, columns) = Stacking(build, *args), args[-1].shape[-2:]
     shape = stacking.height, rows + 3 * isinstance(task, Elimination), columns
     return stacking.unstacked(build.add(OnStack(stacking.stacks, shape, args[0].dtype, task)))
+
+
+def _is_worth_transposing(build: Builder, triangle: Node, other: Node) -> bool:
+    """A triangle is read again for every few columns, which is slow across its rows once it has left the cache."""
+    limits = (triangle.shape[-1], _LEAST_OUT_OF_CACHE), (other.shape[-1], 4 * _LEAST_TRIANGLE)
+    return triangle.strides[-1] != 1 and all(build.sizes.holds(operator.ge, *pair) for pair in limits)
 
 
 def shared_axes(matrix: Node, batch: Shape) -> list[int]:

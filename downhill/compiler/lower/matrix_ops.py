@@ -21,6 +21,7 @@ from .lowering import Array, Lowered, Lowering, rule
 from .products import dot
 
 _MOST_TRIDIAGONAL = 128  # A larger one is not solved as a full matrix.
+_MOST_FOR_A_PRODUCT = 4
 
 MatrixRule: TypeAlias = Callable[..., list[Node]]
 
@@ -94,7 +95,7 @@ def _inverse(build: Builder, op: Any, a: Node) -> list[Node]:
 @_matrix_rule("Det")
 def _determinant(build: Builder, op: Any, a: Node) -> list[Node]:
     """From logarithms if it is large, as the product of the first factors may overflow where that of all does not."""
-    if build.sizes.holds(operator.le, a.shape[-1], 2):
+    if build.sizes.holds(operator.le, a.shape[-1], _MOST_FOR_A_PRODUCT):
         return [build.reduce(Fn.MULTIPLY, factoring.factors_of_determinant(build, a), [len(a.shape) - 2])]
     sign, logarithm = _log_determinant(build, op, a, "float64")
     return [build.map(Fn.MULTIPLY, sign, build.map(Fn.EXP, logarithm))]
@@ -134,14 +135,11 @@ def _lu_factor(build: Builder, op: Any, a: Node) -> list[Node]:
 def _order_of_exchanges(low: Lowering, node: Apply, exchanges: Array) -> Lowered:
     """The factorization has left both orders in the rows after its exchanges."""
     build, cast = low.build, low.tensor(exchanges, node.inputs[0])
-    if not is_map(cast.base, Fn.CAST) or getattr(cast.base.args[0].base, "task", None) not in map(
-        Elimination, (False, True)
-    ):
+    row, side = cast.base.args[0] if is_map(cast.base, Fn.CAST) else cast, cast.shape[-1]
+    is_whole_row = row.base.shape[1:] == (side + 3, side) and row.offset == side * side and cast.strides[-1] == 1
+    if not (isinstance(getattr(row.base, "task", None), Elimination) and is_whole_row):
         raise Uncovered("pivots that are not straight from lu_factor")
-    row = cast.base.args[0]
-    order = build.view(
-        row.base, row.shape, row.offset + row.base.shape[-1] * (1 if node.op.inverse else 2), row.strides
-    )
+    order = build.view(row.base, row.shape, row.offset + side * (1 if node.op.inverse else 2), row.strides)
     return build.view(build.add(Map((order,), order.shape, "int64", Fn.CAST)), cast.shape, cast.offset, cast.strides)
 
 

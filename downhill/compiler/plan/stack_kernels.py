@@ -90,7 +90,7 @@ def _kernel(
 def _on_stack(node: OnStack, outputs: Sequence[Output]) -> Kernel:
     task, (_, side, columns), itemsize = node.task, node.args[-1].shape, np.dtype(node.dtype).itemsize
     if (steps := operations(task, side, columns)) <= MOST_OPERATIONS:
-        return _kernel(InScalars, node, [node], 0, int(20 * steps + 200 * side))
+        return _kernel(InScalars, node, [node], 0, 20 * int(steps) + 200 * side)
     work = side * side * (columns + 24) * itemsize // 4 + side * (1000 + 30 * columns)
     if isinstance(task, Elimination):
         kind, scratch = (InLapack, side) if task.by_lapack else (InColumns, (side + 1) * (side + PANEL_MARGIN))
