@@ -8,7 +8,7 @@ import numpy as np
 from ...symbolic.library import Apply, kind_of, op_name
 from ..ir.functions import OF_SCALAR_OP, Fn
 from ..ir.nodes import Node
-from ..ir.sizes import count, typical
+from ..ir.sizes import count, now
 from .lowering import RULES, Lowered, Lowering, Result, shortcut
 from .passing import UNCHANGED
 from .reductions import axes_of
@@ -101,7 +101,7 @@ def _product(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if sums_a or sums_b or (x := common(args)) is None:
         return None
     weights = low.settled(b if x is a else a)
-    if typical(count(weights.shape)) > _WIDEST_KEPT and not low.build.motion.open:
+    if now(count(weights.shape)) > _WIDEST_KEPT and not low.build.motion.open:
         return None
     (product,) = _dense(low, node, args)
     return x.like(product, 0 if x is a else len(product.shape) - 1)
