@@ -224,7 +224,7 @@ def test_own_op_inside_a_loop(kind):
 def test_gradient_of_a_performed_loop_with_two_taps():
     def outputs(function):
         first = {"initial": start, "taps": [-2, -1]}
-        states, _ = scan(lambda older, old: function(older * old + old), outputs_info=[first], n_steps=4)
+        states, _ = scan(lambda older, old: older * function(old), outputs_info=[first], n_steps=4)
         return [states, grad(states.sum(), start)]
 
     start = T.dmatrix()
