@@ -85,4 +85,12 @@ def _as_grid(x: Node) -> list[Dim] | None:
     """The first value of an array of integers, and what a step along each axis adds."""
     if isinstance(x.base, Iota):
         return [x.offset, *x.strides]
+    base = x.base
+    if isinstance(base, Stored) and base.shape and base.dtype == "int64" and x.offset == 0:  # A folded `arange`.
+        lines = base.array.reshape(-1, length := now(base.shape[-1]))
+        runs = [
+            each for each in zip(x.strides, x.shape) if each[0] != 0 and each not in zip(base.strides, base.shape[:-1])
+        ]
+        if runs == [(1, length)] and (lines == lines[0, 0] + np.arange(length)).all():
+            return [int(lines[0, 0]), *(int(stride == 1) for stride in x.strides)]
     return [x.number, *x.strides] if isinstance(x.number, int) else None

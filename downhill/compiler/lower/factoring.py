@@ -8,7 +8,7 @@ from ..ir.builder import Builder
 from ..ir.functions import Fn
 from ..ir.matrices import Cholesky, Elimination, OnStack, Triangular, Zeros
 from ..ir.nodes import Gather, Node, Product
-from ..ir.sizes import Dim, count, typical
+from ..ir.sizes import Dim, count, is_rows, typical
 from ..ir.stacking import on_stacks, shared_axes, swapped
 from ..ir.triangles import zeros_of
 from .products import dot
@@ -82,6 +82,8 @@ def solved(build: Builder, a: Node, b: Node, solver: Solver) -> Node:
     if holds(operator.le, side, _MOST_TO_INVERT) and (
         is_in_loop or holds(operator.gt, uses, _USES_OF_AN_INVERSE * side)
     ):
+        if is_rows(b.shape[-1]) and b.strides[-1] != 1:  # The result is laid out as what reads it will be.
+            return swapped(build, dot(build, swapped(build, b), swapped(build, inverse(build, a, solver)), b.dtype))
         return dot(build, inverse(build, a, solver), b, b.dtype)
     return solver(b, False)
 
