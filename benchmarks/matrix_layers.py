@@ -15,7 +15,7 @@ def of_downhill():
 
     return {
         "cholesky": stacked(S.cholesky),
-        "diagonal": lambda a: T.diagonal(a, axis1=a.ndim - 2, axis2=a.ndim - 1),
+        "diagonal": stacked(lambda a: T.diagonal(a, axis1=a.ndim - 2, axis2=a.ndim - 1)),
         "eigh": stacked(N.eigh),
         "eye": lambda side, like: T.eye(side, dtype=like.dtype),
         "inv": N.matrix_inverse,
