@@ -102,6 +102,13 @@ LOOPS = {
     "steps from the data": lambda x, w: over(
         lambda h: T.cos(T.dot(h, w)), None, start(x), n_steps=(x[0, :2, 0] > 0).sum() + 2
     ),
+    "work from outside": lambda x, w: over(
+        lambda a, h: T.tanh(
+            a * T.switch(w[0] > 0, T.exp(w[1]), 2) + h * T.dot(start(x), w) / w.var() + w[[1, 1]].sum(0)
+        ),
+        steps(x),
+        start(x),
+    ),
     "tokens": tokens,
     "forward algorithm": lambda x, w: over(lambda e, a: T.log(T.exp(a[:, None] + w).sum(axis=0)) + e, x[:, 0], w[0]),
     "filter": filtered,

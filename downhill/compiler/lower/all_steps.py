@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ..ir.bodies import Motion
 from ..ir.builder import Builder
 from ..ir.composing import view_of
 from ..ir.functions import Fn
@@ -40,6 +41,7 @@ class AllSteps:
         self.build, self.step, self.steps, self._kept = build, step, steps, kept
         self.done: dict[Node, Node] = {}
         self.sums: dict[Node, Node] = {}
+        self.linear: set[Node] = set()  # The nodes whose sums are to come from those of their arguments.
 
     def __contains__(self, node: object) -> bool:
         """Whether the arguments of a node are of no concern."""
@@ -113,7 +115,7 @@ class AllSteps:
         return self.build.reduce(function, self.each(terms), axes)
 
     def summed(self, node: Node) -> Node:
-        """The sum over all steps. Where a node is linear, its arguments are summed, or it becomes one larger node."""
+        """The sum over all steps. That of a product or a scatter is one larger node of its kind."""
         if node not in self.sums:
             self.sums[node] = self._summed(node)
         return self.sums[node]
@@ -122,13 +124,9 @@ class AllSteps:
         build = self.build
         if not build.motion.moves(node, self.step):
             return node if node.number == 0 else build.map(Fn.MULTIPLY, node, build.scalar(self.steps, node.dtype))
+        if node in self.linear:
+            return self._of_sums(node)
         match None if self._kept(node) else node:
-            case View() if is_linear(node, self.step):
-                return view_of(build, self.summed(node.base), node.shape, node.offset, node.strides)
-            case Map(function=function) if is_linear(node, self.step):
-                return build.map(function, *map(self.summed, node.args))
-            case Paste(args=(piece, background), starts=starts):
-                return build.paste(self.summed(piece), starts, self.summed(background))
             case Scatter(function=Fn.ADD):
                 args = [self.each(arg) for arg in node.args]
                 order = build.loop_order(args[:1], list(range(len(args[0].shape))))
@@ -142,19 +140,48 @@ class AllSteps:
                 return dot(build, swapped(build, left), right, node.dtype)
             case Reduce(function=Fn.ADD, axes=axes):
                 return build.cast(self._reduced(Fn.ADD, node.args[0], [0, *(axis + 1 for axis in axes)]), node.dtype)
-            case Map(function=Fn.CAST) if node.args[0].dtype.startswith("float"):
-                return build.cast(self.summed(node.args[0]), node.dtype)
             case Map(function=Fn.MULTIPLY):
                 return self._reduced(Fn.ADD, node, [0])
         return build.reduce(Fn.ADD, self.each(node), [0])
 
+    def _of_sums(self, node: Node) -> Node:
+        """A linear node, of the sums of its terms."""
+        build, places = self.build, linear_places(self.build.motion, node, self.step)
+        args = [self.summed(arg) if place in places else arg for place, arg in enumerate(node.args)]
+        match node:
+            case View():
+                return view_of(build, args[0], node.shape, node.offset, node.strides)
+            case Map(function=function):
+                return build.map(function, *args, dtype=node.dtype)
+            case Paste(starts=starts):
+                return build.paste(args[0], starts, args[1])
+            case Reduce(axes=axes):
+                return build.cast(build.reduce(Fn.ADD, args[0], axes), node.dtype)
+            case Scatter():
+                return build.add(Scatter(tuple(args), node.shape, node.dtype, Fn.ADD))
+        return dot(build, args[0], args[1], node.dtype)
 
-def is_linear(node: Node, step: Symbol) -> bool:
-    """Whether the sum of a node over the steps is the same node of the sums of its arguments."""
-    if isinstance(node, View):
-        return step not in symbols_of(node.offset)
-    is_paste = isinstance(node, Paste) and has_form_for_all_steps(node, step)
-    return is_paste or is_map(node, Fn.ADD, Fn.SUBTRACT, Fn.NEGATIVE, Fn.COPY)
+
+def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:
+    """The arguments that can be summed over the steps in a node's place, if its others stay the same.
+
+    A scan takes into its body whatever it is not handed, so the gradient of much that is outside it is in there too.
+    """
+    moving = [place for place, arg in enumerate(node.args) if motion.moves(arg, step)]
+    match node:
+        case View():
+            return [] if step in symbols_of(node.offset) else [0]
+        case Paste():
+            return [0, 1] if has_form_for_all_steps(node, step) else []
+        case Map(function=Fn.ADD | Fn.SUBTRACT | Fn.NEGATIVE | Fn.COPY):
+            return list(range(len(node.args)))
+        case Map(function=Fn.SWITCH):
+            return [] if 0 in moving else [1, 2]
+        case Map(function=Fn.MULTIPLY) | Product():
+            return moving if len(moving) == 1 else []
+        case Map(function=Fn.DIVIDE | Fn.CAST) | Reduce(function=Fn.ADD) | Scatter(function=Fn.ADD):
+            return moving if moving == [0] and node.args[0].dtype.startswith("float") else []
+    return []
 
 
 def _contraction(build: Builder, *factors: Node, axes: Sequence[int]) -> Node | None:

@@ -11,7 +11,7 @@ from ..ir.stacking import swapped, triangular_product
 from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 
-_CLASHING_BYTES = 512
+_LINE_BYTES, _CLASHING_LINES = 64, 8
 
 
 def dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtype: str) -> Node:
@@ -64,12 +64,13 @@ def _multiply(build: Builder, a: Node, b: Node) -> Node:
 
 
 def _laid_out(build: Builder, b: Node) -> Node:
-    """A matrix that each step of a loop reads in place: by rows, and with those not on the same sets of the cache."""
+    """A matrix that each step of a loop reads in place: by rows that start lines of the cache, in different sets."""
     depth, columns = b.shape
-    row_bytes = columns * np.dtype(b.dtype).itemsize
-    if not isinstance(row_bytes, int) or row_bytes % _CLASHING_BYTES:
+    per_line = _LINE_BYTES // np.dtype(b.dtype).itemsize
+    lines = (columns + (per_line - 1)) // per_line
+    if not isinstance(lines, int) or lines == 1 or (lines % _CLASHING_LINES and lines * per_line == columns):
         return b if b.strides[-1] == 1 else build.dense(b)
-    shape = depth, columns + 64 // np.dtype(b.dtype).itemsize
+    shape = depth, (lines + (lines % _CLASHING_LINES == 0)) * per_line
     padded = build.add(Paste((b, build.full(0, shape, b.dtype)), shape, b.dtype, (0, 0)))
     stored = build.add(Map((padded,), shape, b.dtype, Fn.COPY))  # A view of the paste itself would be one of `b`.
     return build.view(stored, b.shape, 0, stored.strides)

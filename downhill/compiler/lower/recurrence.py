@@ -11,7 +11,7 @@ from ..ir.functions import Fn
 from ..ir.matrices import OnStack
 from ..ir.nodes import Check, Map, Node, Paste, Product, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
-from .all_steps import AllSteps, at_step, entries, flipped, has_form_for_all_steps, is_linear
+from .all_steps import AllSteps, at_step, entries, flipped, has_form_for_all_steps, linear_places
 
 _LEAST_COSTLY = 6  # A function that costs this much is kept or moved, and a cheaper one is computed again.
 _VECTOR_ELEMENTS = 16  # A step with fewer gains from having even cheap functions done for all steps at once.
@@ -32,6 +32,8 @@ class Recurrence:
         self._most_elements = _MOST_ELEMENTS
         self._before = AllSteps(build, self.step, steps, lambda node: None)
         self._in_loop_sums: dict[Node, Node] = {}
+        self._linear: set[Node] = set()
+        self._recurrent: set[Node] = set()  # What the states need.
         self._inside: set[Node] = set()
         self._loop: Node
         self._after: AllSteps
@@ -96,6 +98,7 @@ class Recurrence:
         stays = [*self._nexts.values(), *(each for each in checks if not isinstance(each, Check))]
         stays += [] if until is None else [until]
         leaving = [*values, *(each.args[0] for each in checks if isinstance(each, Check))]
+        self._recurrent = {each for each in self._motion.body(stays, step) if not isinstance(each, View)}
         for term in terms:
             leaving += self._factors(term)
         stays += self._nexts.values()
@@ -114,6 +117,7 @@ class Recurrence:
         if until is not None:
             self.steps = measure(build.add(Record((self._loop,), (), "int64", 0, Kept.COUNT, until)))
         self._after = AllSteps(build, step, self.steps, self._kept)
+        self._after.linear = self._linear
         self._offer_records()
         for check in checks:
             if isinstance(check, Check):
@@ -123,14 +127,18 @@ class Recurrence:
         """What the sum of a term needs of each step. One that is too large for that gets a state of its own."""
         if not self._motion.moves(term, self.step):
             return []
-        if is_linear(term, self.step):
-            return [factor for arg in term.args for factor in self._factors(arg)]
+        if term in self._recurrent or term in self._linear:
+            return [] if term in self._linear else [term]
+        places = linear_places(self._motion, term, self.step)
+        if places and not (isinstance(term, Reduce) and term.args[0].base in self._recurrent):
+            self._linear.add(term)
+            return [factor for place in places for factor in self._factors(term.args[place])]
         is_product = isinstance(term, Product) and len(term.shape) == 2
         is_outer = isinstance(term, Map) and term.function is Fn.MULTIPLY and all(0 in x.strides for x in term.args)
         if is_product or is_outer or (isinstance(term, Scatter) and term.function is Fn.ADD):
             return list(term.args)
         # Adding vectors up in each step costs less than keeping them all.
-        is_cheap = isinstance(term, Map) and term.function is not Fn.CAST and _is_wide(term) and self.needs_state(term)
+        is_cheap = isinstance(term, Map) and _is_wide(term) and self.needs_state(term)
         if self._can_leave(term) and not is_cheap:
             return [term]
         if term not in self._in_loop_sums:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..ir.bodies import Kept, Loop, Record, State
 from ..ir.nodes import Node, Output, Scratch, Store, View, in_order
-from ..ir.sizes import Dim, along, size_of, steps_in, total, typical
+from ..ir.sizes import Dim, along, count, size_of, steps_in, total, typical
 from .fuse import fuse
 from .kernels import Access, Code, Kernel, Length, Nest, Parameters, Tiles
 from .stages import keeps_to_block
@@ -19,6 +19,7 @@ from .wholes import describe_whole
 
 _STEP_COST = 300  # Of starting a kernel and waiting for its result, in hundredths of a nanosecond.
 _LEAST_ROWS, _LEAST_ELEMENTS = 16, 256  # In a block, for its products and for its vectors.
+_CACHED_WEIGHTS = 2**17  # More are read from afar at each step, which only more rows repay.
 
 
 class Inlined(NamedTuple):
@@ -177,6 +178,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
         when,
         *ending,
     )
+    weights = sum(typical(count(k.shape[-2:])) for k in body if isinstance(k.code, Tiles))
     width = max((typical(total(each.extents[1:]) or 1) for k in body for each in k.accesses[:1]), default=1)
     return Kernel(
         code,
@@ -186,6 +188,6 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
         parameters.sizes,
         cost=loop.steps * total(kernel.cost + _STEP_COST for kernel in body),
         is_divisible=is_divisible,
-        least_block=max(_LEAST_ROWS, _LEAST_ELEMENTS // width),
+        least_block=max(_LEAST_ROWS * (4 if weights > _CACHED_WEIGHTS else 1), _LEAST_ELEMENTS // width),
         errors=errors,
     )
