@@ -44,7 +44,7 @@ def orders(x):
 def matrices(*sides):
     linalg, total = module("tensor.nlinalg" if NAME == "aesara" else "tensor.linalg"), 0
     for a in (weights(side, side, dtype="float64") + np.eye(side) for side in sides):
-        total += linalg.det(a) + linalg.eigh(a)[0][-1]
+        total += linalg.det(a) + linalg.eigh(a)[0][-1] + linalg.eigh(a)[1].sum()
     return total
 
 
