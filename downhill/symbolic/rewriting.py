@@ -16,6 +16,7 @@ FRAGILE_REWRITES = (
     "local_IncSubtensor_serialize",  # Crashes on two gathers from one parameter of static shape.
     "pre_local_IncSubtensor_serialize",
     "blockwise_inplace",  # A solve that overwrites its argument may return it read-only.
+    "dot_diag_to_elemwise",  # Gives the wrong shape for a stack of matrices with a side of one.
     "local_dimshuffle_subtensor",  # Takes the first element for a slice that runs backwards.
     "local_div_to_reciprocal",  # Divides in float32 if the divisor is float32 or a small integer.
     "local_log_erfc",  # Fails on float32. The stabilizer has done its work by then.
