@@ -11,6 +11,7 @@ import tracemalloc
 from pathlib import Path
 from time import perf_counter
 
+import loop_models
 import numpy as np
 import workloads
 from contenders import batches_of, symbolic_model
@@ -51,20 +52,21 @@ def residual(layers):
     return workloads.Workload(loss, draw.layers(*[16] * (layers + 1)), [draw.normal(64, 16), draw.normal(64, 16)])
 
 
-def first_epoch(layers):
-    """Of the small MLP, or of a residual network with that many layers."""
-    work = residual(layers) if layers else workloads.ALL["small"]()
-    loss = symbolic_model(work)[0]
-    return seconds(downhill.minimize, loss, work.data, algo="irprop-", batch_size=32, max_updates=1, verbose=0)
+def first_epoch(name):
+    """Of a workload, or of a residual network with that many layers."""
+    work = residual(int(name)) if name.isdigit() else workloads.ALL[name]()
+    loss, params, inputs, _ = symbolic_model(work)
+    options = {"batch_size": work.batch, "max_updates": 1, "verbose": 0, **work.options}
+    return seconds(downhill.minimize, loss, work.data, None, params, inputs, work.algo, **options)
 
 
-def cold_and_warm(layers=0, rounds=3):
+def cold_and_warm(name, rounds=3, processes=2):
     times = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder:
             caches = {"DOWNHILL_CACHE_DIR": folder, f"{symbolic.NAME.upper()}_FLAGS": f"base_compiledir={folder}"}
-            command = [sys.executable, __file__, "first-epoch", str(layers)]
-            times.append([float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)])
+            command = [sys.executable, __file__, "first-epoch", name]
+            times.append([float(subprocess.check_output(command, env=os.environ | caches)) for _ in range(processes)])
     return np.median(times, axis=0)
 
 
@@ -77,7 +79,7 @@ def first_epoch_of_jax(contender):
 
 def start_up():
     """``JAX_PYTHON`` names an interpreter with JAX and optax, to compare with."""
-    cold, warm = cold_and_warm()
+    cold, warm = cold_and_warm("small")
     yield "From a built loss to the first epoch, with empty caches", f"{cold:.2f} s"
     yield "The same in a new process after that", f"{warm:.2f} s"
     for contender in ("jax-jit", "jax-scan") if "JAX_PYTHON" in os.environ else ():
@@ -86,12 +88,38 @@ def start_up():
 
 
 def depth():
-    shallow, deep = cold_and_warm(30), cold_and_warm(300, rounds=1)
+    shallow, deep = cold_and_warm("30"), cold_and_warm("300", rounds=1)
     for caches, few, many in zip(("empty caches", "a warm cache"), shallow, deep):
         yield (
             f"The first epoch of 30 and of 300 layers, with {caches}",
             f"{few:.2f} and {many:.1f} s, {many / few:.1f}x",
         )
+
+
+def first_epochs():
+    for family, names in workloads.FAMILIES.items():
+        if family not in ("core", "further"):
+            times = {name: cold_and_warm(name, rounds=1, processes=1)[0] for name in names}
+            yield f"First epochs with empty caches: {family}", ", ".join(f"{n} {t:.1f} s" for n, t in times.items())
+
+
+def one_more_update(work, epochs):
+    """Seconds, without the set-up of the run; and the working memory."""
+    loss, params, inputs, _ = symbolic_model(work)
+    optimizer = downhill.build(work.algo, loss, params, inputs)
+    options = {"batch_size": work.batch, **QUIET, **work.options}
+    steps = optimizer.iterate(work.data, **options)
+    (taken,) = medians(lambda: [next(steps) for _ in range(epochs)])
+    return taken / epochs / work.updates_per_epoch, optimizer._model.trainer._engine._schedule.memory
+
+
+def growth():
+    for steps in (1000, 10_000, 100_000):
+        taken, memory = one_more_update(loop_models.garch(steps), 10**6 // steps)
+        yield f"A step of a GARCH loop of {steps:,}", f"{1e9 * taken / steps:.1f} ns, {memory / steps:.0f} bytes"
+    for name in ("table-100k", "big-table", "table-10m"):
+        work = workloads.ALL[name]()
+        yield f"An update of a table of {len(work.params[0]):,} rows", f"{1e6 * one_more_update(work, 1)[0]:.0f} µs"
 
 
 def another_run():
@@ -233,12 +261,23 @@ def called_op(epochs=100):
 
 MEASURES = {
     each.__name__: each
-    for each in (start_up, depth, another_run, python_overhead, function_call, memory, options, called_op)
+    for each in (
+        start_up,
+        depth,
+        first_epochs,
+        growth,
+        another_run,
+        python_overhead,
+        function_call,
+        memory,
+        options,
+        called_op,
+    )
 }
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["first-epoch"]:
-        print(first_epoch(int(sys.argv[2])))
+        print(first_epoch(sys.argv[2]))
     else:
         print(f"\n| Measure | {symbolic.NAME} |\n|---|---|")
         for name in sys.argv[1:] or MEASURES:

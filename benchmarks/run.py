@@ -22,15 +22,14 @@ PACKAGES = {
     "peers": ["jax", "optax", "torch==2.13.0"],
 }
 OURS = ["aesara:minimize", "pytensor:minimize", "pytensor:iterate"]
-PEERS = [
-    "peers:jax-scan",
-    "peers:jax-jit",
-    "peers:torch",
-    "peers:torch-channels-last",
-    "pytensor:pytensor-ml",
-    "pytensor:function",
-    "aesara:function",
-]
+PEERS = ["peers:jax-scan", "peers:jax-jit", "peers:torch"]
+# The libraries' own back ends take up to a minute to compile the other families. optax updates a table whole.
+FAMILY_PEERS = {
+    "core": [*PEERS, "pytensor:pytensor-ml", "pytensor:function"],
+    "further": [*PEERS, "pytensor:pytensor-ml"],
+    "images": [*PEERS, "peers:torch-channels-last"],
+    "tables": ["peers:torch"],
+}
 OTHER_MEASURES = [("aesara", "overheads.py"), ("pytensor", "overheads.py"), ("pytensor", "cluster.py")]
 # These force a slower BLAS kernel on the peers.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
@@ -87,11 +86,38 @@ def measure(workload, contenders, arguments):
     return {label: statistics.median(values) for label, values in times.items()}, losses
 
 
+def compare(workloads, peers, arguments):
+    labels = arguments.ours + peers
+    contenders = {label: Contender(python_for(label.split(":")[0], arguments), label.split(":")[1]) for label in labels}
+    columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours)]
+    columns += ["loss differs by", "in optax"]  # Whose rprop applies each update one step late.
+    print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    rows = []
+    for workload in workloads:
+        times, losses = measure(workload, contenders, arguments)
+        fastest = min(times[label] for label in peers)
+        rows.append((times, fastest))
+        cells = [f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels]
+        cells += [f"{fastest / times[label]:.1f}x" for label in arguments.ours]
+        for is_optax in (False, True):
+            gaps = [abs(losses[each] / losses[labels[0]] - 1) for each in labels if (":jax" in each) == is_optax]
+            cells.append(f"{max(gaps, default=0):.1%}")
+        print(f"| {workload} | {' | '.join(cells)} |", flush=True)
+    print()
+    for label in arguments.ours:
+        against = {"the fastest peer": [fastest / times[label] for times, fastest in rows]}
+        against |= {peer: [times[peer] / times[label] for times, _ in rows] for peer in peers}
+        means = (f"{statistics.geometric_mean(ratios):.1f}x {peer}" for peer, ratios in against.items())
+        print(f"Geometric mean for {label}: {', '.join(means)}", flush=True)
+    for each in contenders.values():
+        each.process.communicate()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", help="workloads or families from workloads.py; all by default")
     parser.add_argument("--ours", nargs="+", default=OURS, metavar="ENVIRONMENT:CONTENDER")
-    parser.add_argument("--peers", nargs="+", default=PEERS, metavar="ENVIRONMENT:CONTENDER")
+    parser.add_argument("--peers", nargs="+", metavar="ENVIRONMENT:CONTENDER", help="by default, each family's")
     parser.add_argument("--seconds", type=float, default=1, help="length of each timed run")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--aesara-python", default="python3.11")
@@ -99,38 +125,15 @@ def main():
     parser.add_argument("--environments", default=ROOT, help="folder for the virtual environments")
     arguments = parser.parse_args()
 
-    labels = arguments.ours + arguments.peers
-    contenders = {label: Contender(python_for(label.split(":")[0], arguments), label.split(":")[1]) for label in labels}
     lister = "import json, workloads; print(json.dumps({name: [*each] for name, each in workloads.FAMILIES.items()}))"
-    python = python_for(labels[0].split(":")[0], arguments)
+    python = python_for(arguments.ours[0].split(":")[0], arguments)
     families = json.loads(subprocess.check_output([python, "-c", lister], cwd=HERE))
-    groups = [families[name] for name in arguments.workloads or families if name in families]
-    groups += filter(None, [[name for name in arguments.workloads if name not in families]])
-    for group in groups:
-        columns = ["workload", *labels, *(f"speed-up, {label}" for label in arguments.ours)]
-        columns += ["loss differs by", "in optax"]  # Whose rprop applies each update one step late.
-        print(f"\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-        rows = []
-        for workload in group:
-            times, losses = measure(workload, contenders, arguments)
-            fastest = min(times[label] for label in arguments.peers)
-            rows.append((times, fastest))
-            cells = [
-                f"{times[label]:,.{0 if times[label] >= 100 else 1 if times[label] >= 2 else 2}f}" for label in labels
-            ]
-            cells += [f"{fastest / times[label]:.1f}x" for label in arguments.ours]
-            for is_optax in (False, True):
-                gaps = [abs(losses[each] / losses[labels[0]] - 1) for each in labels if (":jax" in each) == is_optax]
-                cells.append(f"{max(gaps, default=0):.1%}")
-            print(f"| {workload} | {' | '.join(cells)} |", flush=True)
-        print()
-        for label in arguments.ours:
-            against = {"the fastest peer": [fastest / times[label] for times, fastest in rows]}
-            against |= {peer: [times[peer] / times[label] for times, _ in rows] for peer in arguments.peers}
-            means = (f"{statistics.geometric_mean(ratios):.1f}x {peer}" for peer, ratios in against.items())
-            print(f"Geometric mean for {label}: {', '.join(means)}", flush=True)
-    for each in contenders.values():
-        each.process.communicate()
+    if unknown := set(arguments.workloads).difference(families, *families.values()):
+        parser.error(f"there is no workload or family {sorted(unknown)}")
+    for family, workloads in families.items():
+        is_whole = family in arguments.workloads or not arguments.workloads
+        if chosen := [name for name in workloads if is_whole or name in arguments.workloads]:
+            compare(chosen, arguments.peers or FAMILY_PEERS.get(family, PEERS), arguments)
     for name, script in [] if arguments.workloads else OTHER_MEASURES:
         environment = ENVIRONMENT | {"JAX_PYTHON": str(python_for("peers", arguments))}
         subprocess.run([python_for(name, arguments), HERE / script], env=environment, check=True)
