@@ -177,3 +177,10 @@ def test_rows_in_blocks_allow_a_masked_sum_and_refuse_a_measured_length():
     np.testing.assert_allclose(trained(T.sum, lambda each: dask.from_array(each, 20)), trained(T.sum, np.asarray))
     with pytest.raises(ValueError, match=r"block by block.*a length that depends on values"):
         trained(lambda errors: errors[1:].sum(), lambda each: dask.from_array(each, 20))
+
+
+def test_one_selected_entry_meets_one_that_was_moved():
+    mask = T.TensorType("bool", (None, None))()
+    givens = values(0.5) | {mask: np.arange(18).reshape(6, 3) == 7}
+    places = mask.nonzero()
+    assert_engines_agree([X[KEPT][places] + X[:6][places]], givens)

@@ -42,8 +42,8 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
         return args[0]
     if (x := common(args)) is None:
         return None
-    others = [low.tensor(each, v) for each, v in zip(args, node.inputs) if not isinstance(each, Selected)]
-    if any(each.shape[x.axis] != 1 for each in others):
+    others = [variable for each, variable in zip(args, node.inputs) if not isinstance(each, Selected)]
+    if not all(each.broadcastable[x.axis] for each in others):
         return None
     return [x.like(each) for each in _dense(low, node, args)]
 
