@@ -16,7 +16,7 @@ import zarr
 from support import NATIVE, param, run_python, values_of
 
 import downhill
-from downhill.symbolic import log_softmax
+from downhill.symbolic import log_softmax, scan
 from downhill.symbolic import tensor as T
 from downhill.theano.random_streams import RandomStreams
 
@@ -41,8 +41,9 @@ COUPLED = {
     "sqrt": lambda x, y, w, b: T.sqrt(errors(x, y, w, b).mean()),
     "sum or mean over the rows": lambda x, y, w, b: errors(x - x.mean(axis=0), y, w, b).mean(),
     "cumsum": lambda x, y, w, b: errors(T.cumsum(x, axis=0), y, w, b).mean(),
+    "scan": lambda x, y, w, b: scan(lambda e, s: s / 2 + e, errors(x, y, w, b), b[0])[0][-1],
     "different rows": lambda x, y, w, b: errors(x[1:] - x[:-1], y[1:], w, b).mean(),
-    "Sort": lambda x, y, w, b: T.sort(errors(x, y, w, b))[-1],
+    "a sort": lambda x, y, w, b: T.sort(errors(x, y, w, b))[-1],
 }
 
 

@@ -165,7 +165,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
     accesses += [Access(record, 0, (0,), (1,), writes=True) for record in counts]
     ending = (number(stop) if loop.until else None), next(map(number, counts), None)
     dtypes = tuple(each.dtype for each in scalars)
-    when = loop.when and (number(loop.when.base), parameters.length(loop.when.offset))
+    when = (number(loop.when.base), parameters.length(loop.when.offset)) if loop.when else None
     accesses += [Access(loop.when.base, loop.when.offset, (0,), (rows,))] if loop.when else []
     code = Repeat(
         parameters.length(loop.steps),

@@ -26,6 +26,8 @@ def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
     by_rows = [place(kernel, value, must_follow_rows=True) for kernel in kernels if _touches_rows(kernel)]
     if not by_rows:
         raise Uncovered("a loss that does not use its data")
+    if not all(each.kernel.is_divisible for each in by_rows):
+        raise Uncovered("cumsum, a scan or another operation that runs along the rows")
     for each in by_rows:
         _require_own_rows(each, rows)
     totals = {buffer: merge for each in by_rows for buffer, merge in each.writes.items() if merge}
@@ -46,15 +48,13 @@ def _touches_rows(kernel: Kernel) -> bool:
 def _require_own_rows(placed: Placed, rows: Dim) -> None:
     """Each block must read and write only its own rows, apart from totals that can be merged."""
     kernel = placed.kernel
-    if not kernel.is_divisible:
-        raise Uncovered("cumsum, cumprod or another operation that runs along the rows")
     if Fn.SET in placed.writes.values():
         raise Uncovered("set_subtensor with an index from each row")
     follows_rows = unit_of(kernel.shape[placed.axis]) == rows and not has_rows(kernel.shape[placed.axis + 1 :])
     keeps_to_block = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
     leaves_totals = all(merge or has_rows(buffer.shape) for buffer, merge in placed.writes.items())
     if not (follows_rows and keeps_to_block and leaves_totals):
-        raise Uncovered("a slice, an index, a join or a product that relates different rows")
+        raise Uncovered("a slice, an index, a join, a sort or a product that relates different rows")
 
 
 def _describe_feedback(total: Node, merge: Fn, needed: Sequence[Node]) -> str:
