@@ -1,4 +1,4 @@
-"""Teach a recurrent network to recall its input from three steps ago. `scan` runs on the graph engine."""
+"""Teach a recurrent network to recall its input from three steps ago."""
 
 import click
 import numpy as np

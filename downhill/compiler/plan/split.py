@@ -27,7 +27,7 @@ def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
     if not by_rows:
         raise Uncovered("a loss that does not use its data")
     if not all(each.kernel.is_divisible for each in by_rows):
-        raise Uncovered("cumsum, a scan or another operation that runs along the rows")
+        raise Uncovered("cumsum, a scan, a sort or another operation that runs along the rows")
     for each in by_rows:
         _require_own_rows(each, rows)
     totals = {buffer: merge for each in by_rows for buffer, merge in each.writes.items() if merge}
@@ -54,7 +54,7 @@ def _require_own_rows(placed: Placed, rows: Dim) -> None:
     keeps_to_block = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
     leaves_totals = all(merge or has_rows(buffer.shape) for buffer, merge in placed.writes.items())
     if not (follows_rows and keeps_to_block and leaves_totals):
-        raise Uncovered("a slice, an index, a join, a sort or a product that relates different rows")
+        raise Uncovered("a slice, an index, a join or a product that relates different rows")
 
 
 def _describe_feedback(total: Node, merge: Fn, needed: Sequence[Node]) -> str:
