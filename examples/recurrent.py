@@ -12,7 +12,7 @@ DELAY = 3
 
 @click.command(help=__doc__)
 @click.option("--hidden", default=12, show_default=True)
-@click.option("--quick", is_flag=True, help="Train for a few epochs only, without compiling.")
+@click.option("--quick", is_flag=True, help="Train for a few epochs only.")
 def main(hidden, quick):
     rng = np.random.default_rng(0)
     sequences = rng.uniform(-1, 1, (12, 64 if quick else 512))  # Time first, so batches are cut on axis 1.
@@ -29,7 +29,7 @@ def main(hidden, quick):
 
     _, valid = downhill.minimize(
         loss, downhill.Dataset(sequences, axis=1), algo="adam", updates=updates, learning_rate=0.02,
-        max_global_gradient_norm=1, max_updates=20 if quick else 60, mode="FAST_COMPILE" if quick else None,
+        max_global_gradient_norm=1, max_updates=20 if quick else 60,
     )  # fmt: skip
     click.echo(f"squared error {valid['loss']:.5f}; guessing zero gives {np.mean(sequences**2):.5f}")
 
