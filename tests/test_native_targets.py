@@ -13,8 +13,8 @@ from targets import FOREIGN, RUNNABLE, generate_for
 import downhill
 from downhill.compiler import program
 from downhill.compiler.plan.kernels import Code
-from downhill.engines.native.codegen import emit
 from downhill.engines.native.codegen.driver import emit_driver
+from downhill.engines.native.codegen.emitters import emit
 from downhill.engines.native.runtime import loading
 from downhill.symbolic import conv2d, log_softmax, pool_2d, scan
 from downhill.symbolic import tensor as T

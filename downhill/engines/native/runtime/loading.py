@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ import llvmlite.binding as llvm
 from ....compiler.plan.kernels import Code
 from ....interrupts import uninterrupted
 from ....locks import building
-from ..codegen import emit
-from ..codegen.driver import emit_driver
 from ..codegen.target import Target, host_target
 from . import cache, externals
 from .team import Driver
@@ -63,14 +60,21 @@ def object_code(assembly: str, target: Target) -> bytes:
     return machine.emit_object(module)
 
 
-def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
-    key = (target := host_target()), description
+def _assembly(code: Code | None, name: str, target: Target) -> str:
+    from ..codegen import driver, emitters  # A warm cache needs neither.
+
+    return driver.emit_driver(name, target) if code is None else emitters.emit(code, name, target)
+
+
+def _load(kernel: Code | None) -> int:
+    """A kernel, or with None the driver."""
+    key = (target := host_target()), repr(kernel)
     if key not in _addresses:
         # LLVM must not be left with half a kernel, and its objects' finalizers would swallow a KeyboardInterrupt.
         with building(), uninterrupted():
             if key not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
-                code = cache.fetch(name, lambda: object_code(assembly(name, target), target))
+                code = cache.fetch(name, lambda: object_code(_assembly(kernel, name, target), target))
                 for symbol, address in externals.needed_by(code):
                     llvm.add_symbol(symbol, address)
                 loader = _loader()
@@ -81,10 +85,10 @@ def _load(description: str, assembly: Callable[[str, Target], str]) -> int:
 
 
 def kernel_address(code: Code) -> int:
-    return _load(repr(code), functools.partial(emit, code))
+    return _load(code)
 
 
 @functools.cache
 def driver_function() -> Driver:
     """The driver, as a function that releases the GIL."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load("driver", emit_driver))
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load(None))
