@@ -27,6 +27,7 @@ from .symbolic.library import (
     tensor,
 )
 from .symbolic.matrix_failures import without_raising
+from .symbolic.refills import ConstantArrays
 from .symbolic.rewriting import without_stack_traces
 from .symbolic.signs import with_free_signs
 from .symbolic.stabilize import stabilize
@@ -69,7 +70,7 @@ class Objective:
         graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
         key = graph, is_trained, careful, self.monitor_gradients, config.floatX
         kept = kept_with(loss)
-        if (prepared := kept.get(key)) is None:
+        if (prepared := kept.get(key)) is None or not prepared.numbers.are_unchanged():
             with without_stack_traces():
                 restate = self._conventions.for_training if is_trained else self._conventions.for_prediction
                 outputs, updates = restate(outputs, self.updates)
@@ -179,6 +180,8 @@ class Prepared:
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         results = [*outputs, *updates.values()]
+        # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
+        self.numbers = ConstantArrays(graphs.walk(results)[1], only_numbers=True)
         rebuilt = deeply(results, lambda: with_free_signs(without_raising(graphs.rebuild(results, shaped, stabilize))))
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.

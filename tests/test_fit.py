@@ -76,6 +76,15 @@ def test_another_fit_follows_a_constant_that_was_refilled():
     assert downhill.fit(loss).params["mean"] == pytest.approx(11.5)
 
 
+@pytest.mark.parametrize("first", [1.0, 2.0])
+def test_another_fit_follows_a_single_number_that_was_refilled(first):
+    gain, mean = np.array([first]), param(0, "mean")
+    loss = ((gain * (mean + y) - 1) ** 2).sum()
+    downhill.fit(loss, SEEN)
+    gain[0] = 4
+    assert downhill.fit(loss, SEEN).params["mean"] == pytest.approx(0.25 - SEEN.mean())
+
+
 def test_a_polynomial_in_years_keeps_its_digits():
     years = np.arange(1990.0, 2020)
     powers, seen, b = np.vander(years, 4), np.sin(years / 9), param(np.zeros(4), "b")

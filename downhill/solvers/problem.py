@@ -16,7 +16,8 @@ from ..objective import Objective, fit_update, kept_with
 from ..options import DEFAULTS, Options
 from ..step import Step
 from ..symbolic import graphs
-from ..symbolic.library import AnyVariable, Constant, Mode, Variable, is_random, shared, tensor
+from ..symbolic.library import AnyVariable, Mode, Variable, is_random, shared, tensor
+from ..symbolic.refills import ConstantArrays
 from ..symbolic.rewriting import without_stack_traces
 from ..symbolic.tangents import NoJacobian
 from ..symbolic.terms import NotSquares, mean_divisor, squares_in
@@ -71,18 +72,14 @@ class Problem:
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))
         self.no_bounds = self.weights.sides({})
         self._ports, self._known_shapes = ports_for(objective.inputs), None
-        leaves, nodes = graphs.walk([objective.loss])
-        constants = [each.data for each in (*leaves, *graphs.inner_constants(nodes)) if isinstance(each, Constant)]
-        self._constants = [
-            (each, each.tobytes()) for each in constants if isinstance(each, np.ndarray) and each.size > 1
-        ]
+        self._constants = ConstantArrays(graphs.walk([objective.loss])[1])
         self.is_careful = False
 
     def is_current(self) -> bool:
         """The user may have resized a parameter, or refilled an array that the loss holds as a constant."""
         weights = self.weights
         shapes = [param.get_value(True).shape for param in weights.params]
-        return shapes == weights.shapes and all(array.tobytes() == held for array, held in self._constants)
+        return shapes == weights.shapes and self._constants.are_unchanged()
 
     def open(self, data: Any) -> Batches | FullBatch:
         is_plain = type(data) in (list, tuple) and all(type(each) is np.ndarray for each in data)

@@ -13,10 +13,11 @@ _MOST_BYTES_KEPT = 2**12
 
 
 class ConstantArrays:
-    def __init__(self, nodes: Sequence[Apply]) -> None:
+    def __init__(self, nodes: Sequence[Apply], only_numbers: bool = False) -> None:
         leaves = dict.fromkeys([*(each for node in nodes for each in node.inputs), *inner_constants(nodes)])
         self._held = [each.data for each in leaves if isinstance(each, Constant)]
         self._held = [each for each in self._held if isinstance(each, np.ndarray) or scipy.sparse.issparse(each)]
+        self._held = [each for each in self._held if each.size == 1 or not only_numbers]
         self._seen = self._contents()
 
     def _contents(self) -> list[bytes]:
