@@ -73,6 +73,17 @@ FORMS = {
     "logit(sigmoid)": (lambda w: T.log(T.sigmoid(w) / (1 - T.sigmoid(w))), 800, 800, 1),
     "sigmoid(logit)": (lambda w: T.sigmoid(T.log(w / (1 - w))), 1, 1, 1),
     "log(softmax)": (lambda w: T.log(softmax(T.concatenate([w, -w])))[1], 800, -1600, -2),
+    "logistic, written twice": (lambda w: T.exp(1 - 2 * w) / (1 + T.exp(1 - 2 * w)), -800, 1, 0),
+    "odds, written twice": (lambda w: T.sigmoid(2 * w) / (1 - T.sigmoid(2 * w)), 25, np.exp(50), 2 * np.exp(50)),
+    "softmax, written twice": (lambda w: T.log(T.exp(2 * w) / T.exp(2 * w).sum(0, keepdims=True)), 800, 0, 0),
+    "c exp x / (1 + exp)": (lambda w: 3 * T.exp(w) * w / (1 + T.exp(w)), 800, 2400, 3),
+    "c exp * exp": (lambda w: 3 * T.exp(w) * T.exp(1 - w), 800, 3 * np.e, 0),
+    "c exp / exp": (lambda w: 3 * T.exp(w) / T.exp(w - 1), 800, 3 * np.e, 0),
+    "x / exp ** 2": (lambda w: w / T.exp(w.sum()) ** 2, -300, -300 * np.exp(600), 601 * np.exp(600)),
+    "log(exp ** 2)": (lambda w: T.log(T.exp(w) ** 2), 800, 1600, 2),
+    "(x ** 2) ** 0.5": (lambda w: (w**2) ** 0.5, -1e200, 1e200, -1),
+    "log(1 - (1 - sigmoid))": (lambda w: T.log(1 - (1 - T.sigmoid(w))), -800, -800, 1),
+    "neutral settings": (lambda w: T.log(1 - 1.0 * T.sigmoid(w) ** 1 / 1 + 0.0), 800, -800, -1),
     "inside an op": (inside_an_op, -800, -800, 1),
 }
 

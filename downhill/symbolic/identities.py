@@ -1,5 +1,6 @@
 """Cancels functions against their inverses, and joins exponentials, where a step between may overflow or round."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from .graphs import constant_scalar
 from .library import Variable, is_float, producer, tensor
 from .nnet import log_softmax, softmax
-from .patterns import added_to_one, argument_of, broadcast_argument_of, squared_in, taken_from_one
+from .patterns import added_to_one, argument_of, broadcast_argument_of, factor_of, is_same, squared_in, taken_from_one
 
 _QUOTIENTS = ("TrueDiv", "TrueDivide")
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Pow": 1, **dict.fromkeys(_QUOTIENTS, 1)}
 
 
 def _where(is_defined: Variable, value: Variable) -> Variable:
@@ -51,9 +53,21 @@ def without_detour(variable: Variable) -> Variable | None:
     kind, inputs = _kind(variable), variable.owner.inputs
     if not is_float(variable):
         return None
+    if (operand := _unchanged_operand(kind, inputs)) is not None:
+        return operand
     if kind in _OUTER and (direct := _COMPOSED.get((kind, _kind(inputs[0])))):
         return direct(inputs[0].owner.inputs[0].astype(variable.dtype))
     return _RULES[kind](*inputs) if kind in _RULES else None
+
+
+def _unchanged_operand(kind: str, inputs: list[Variable]) -> Variable | None:
+    """Settings such as a temperature of one or an epsilon of zero would hide a formula from the other rules."""
+    if kind not in _NEUTRAL or len(inputs) != 2:
+        return None
+    for operand, other in (inputs, inputs[::-1]) if kind in ("Add", "Mul") else (inputs,):
+        if operand.owner is not None and constant_scalar(other) == _NEUTRAL[kind]:
+            return operand
+    return None
 
 
 def _exponential(x: Variable) -> Variable | None:
@@ -62,7 +76,15 @@ def _exponential(x: Variable) -> Variable | None:
 
 
 def _is_negation(first: Variable, second: Variable) -> bool:
-    return argument_of(first, "Neg") is second or argument_of(second, "Neg") is first
+    return is_same(argument_of(first, "Neg"), second) or is_same(argument_of(second, "Neg"), first)
+
+
+def _is_exponential(x: Variable) -> bool:
+    return broadcast_argument_of(x, "Exp") is not None
+
+
+def _times(first: Variable, others: list[Variable]) -> Variable:
+    return math.prod(others, start=first)
 
 
 def _product(*factors: Variable) -> Variable | None:
@@ -73,8 +95,8 @@ def _product(*factors: Variable) -> Variable | None:
             return tensor.second(second, first.owner.inputs[0])
         if (exponent := broadcast_argument_of(first, "Exp")) is None:
             continue
-        if (other := broadcast_argument_of(second, "Exp")) is not None:
-            return tensor.exp(exponent + other)
+        if first is not second and (found := factor_of(second, _is_exponential)):  # `lm` looks for squares.
+            return _times(tensor.exp(exponent + broadcast_argument_of(found[0], "Exp")), found[1])
         if (logit := argument_of(second, "Sigmoid")) is not None and _is_negation(exponent, logit):
             return tensor.sigmoid(exponent)
     return _of_one_base(*factors, tensor.add)
@@ -96,13 +118,18 @@ def _times_logistic(top: Variable, exponent: Variable) -> Variable:
     """``top / (1 + exp(exponent))``."""
     if constant_scalar(top) == 1:
         return tensor.sigmoid(-exponent)
-    if argument_of(top, "Exp") is exponent:
-        return tensor.sigmoid(exponent)
-    if producer(top) == "Mul" and len(factors := top.owner.inputs) == 2:
-        for power, other in (factors, factors[::-1]):
-            if argument_of(power, "Exp") is exponent:
-                return other * tensor.sigmoid(exponent)
+    if found := factor_of(top, lambda factor: is_same(argument_of(factor, "Exp"), exponent)):
+        return _times(tensor.sigmoid(exponent), found[1])
     return top * tensor.sigmoid(-exponent)
+
+
+def _inverse_square(x: Variable) -> Variable | None:
+    """For the square of an exponential, as a variance often is. The gradient of a quotient would square it again."""
+    if (source := argument_of(x, "DimShuffle")) is not None:
+        inverse = _inverse_square(source)
+        return None if inverse is None else inverse.dimshuffle(x.owner.op.new_order)
+    exponent = broadcast_argument_of(squared_in(x), "Exp")
+    return None if exponent is None else tensor.square(tensor.exp(-exponent.astype(x.dtype)))
 
 
 def _normalized_axis(logits: Variable, total: Variable, reduction: Variable) -> int | None:
@@ -112,8 +139,8 @@ def _normalized_axis(logits: Variable, total: Variable, reduction: Variable) -> 
     order, reduced = total.owner.op.new_order, reduction.owner.op.axis
     axes = [axis for axis, source in enumerate(order) if source == "x"]
     kept = [source for source in order if source != "x"]
-    is_same = tuple(axes) == (tuple(range(logits.ndim)) if reduced is None else tuple(reduced))
-    return axes[0] if len(axes) == 1 and is_same and kept == sorted(kept) else None
+    is_undone = tuple(axes) == (tuple(range(logits.ndim)) if reduced is None else tuple(reduced))
+    return axes[0] if len(axes) == 1 and is_undone and kept == sorted(kept) else None
 
 
 def _quotient(top: Variable, bottom: Variable) -> Variable | None:
@@ -124,15 +151,18 @@ def _quotient(top: Variable, bottom: Variable) -> Variable | None:
     if exponent is not None and is_float(exponent):
         return _times_logistic(top, exponent)
     logits, total = argument_of(top, "Exp"), argument_of(bottom, "DimShuffle")
-    is_own_total = logits is not None and argument_of(argument_of(total, "Sum"), "Exp") is logits
+    is_own_total = is_same(argument_of(argument_of(total, "Sum"), "Exp"), logits)
     if is_own_total and (axis := _normalized_axis(logits, bottom, total)) is not None:
         return softmax(logits, axis)
     if (exponent := broadcast_argument_of(bottom, "Exp")) is not None:
-        other = broadcast_argument_of(top, "Exp")
-        return top * tensor.exp(-exponent) if other is None else tensor.exp(other - exponent)
+        if found := factor_of(top, _is_exponential):
+            return _times(tensor.exp(broadcast_argument_of(found[0], "Exp") - exponent), found[1])
+        return top * tensor.exp(-exponent)
+    if (inverse := _inverse_square(bottom)) is not None:
+        return top * inverse
     for chance, rest, sign in ((top, bottom, 1), (bottom, top, -1)):
         logit = argument_of(chance, "Sigmoid")
-        if logit is not None and argument_of(taken_from_one(rest), "Sigmoid") is logit:
+        if is_same(argument_of(taken_from_one(rest), "Sigmoid"), logit):
             return tensor.exp(logit if sign > 0 else tensor.neg(logit))
     return _of_one_base(top, bottom, tensor.sub)
 
@@ -142,8 +172,10 @@ def _reciprocal(x: Variable) -> Variable | None:
 
 
 def _difference(x: Variable, total: Variable) -> Variable | None:
+    if constant_scalar(x) == 1 and (chance := taken_from_one(total)) is not None and chance.owner is not None:
+        return chance
     reduction = argument_of(total, "DimShuffle")
-    axis = _normalized_axis(x, total, reduction) if argument_of(reduction, "LogSumExp") is x else None
+    axis = _normalized_axis(x, total, reduction) if is_same(argument_of(reduction, "LogSumExp"), x) else None
     return None if axis is None else log_softmax(x, axis)
 
 
@@ -153,12 +185,18 @@ def _logistic(x: Variable) -> Variable | None:
         return None
     chance, rest = odds.owner.inputs
     inside = (chance >= 0) & (chance <= 1)
-    return _where(inside, chance) if taken_from_one(rest) is chance and is_float(chance) else None
+    return _where(inside, chance) if is_same(taken_from_one(rest), chance) and is_float(chance) else None
+
+
+def _root(base: Variable, exponent: Variable) -> Variable | None:
+    inner = squared_in(base) if constant_scalar(exponent) == 0.5 else None
+    return None if inner is None else abs(inner.astype(base.dtype))
 
 
 _RULES: dict[str, Callable[..., Variable | None]] = {
     "Exp": _exponential,
     "Mul": _product,
+    "Pow": _root,
     "Reciprocal": _reciprocal,
     "Sigmoid": _logistic,
     "Sub": _difference,

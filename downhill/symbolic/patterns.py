@@ -1,7 +1,31 @@
 """Recognizes small formulas in a graph."""
 
+from collections.abc import Callable
+
 from .graphs import constant_scalar
-from .library import Variable, producer
+from .library import Variable, module, producer
+
+_DEEPEST_FACTOR = 3
+
+
+def is_same(first: Variable | None, second: Variable | None) -> bool:
+    """Whether they are one formula, which may have been written out twice."""
+    if first is None or second is None:
+        return False
+    return first is second or bool(module("graph.basic").equal_computations([first], [second]))
+
+
+def factor_of(
+    product: Variable, is_wanted: Callable[[Variable], bool], depth: int = _DEEPEST_FACTOR
+) -> tuple[Variable, list[Variable]] | None:
+    """A wanted factor of ``product``, which may be all of it, and the other factors."""
+    if is_wanted(product):
+        return product, []
+    factors = product.owner.inputs if depth and producer(product) == "Mul" else []
+    for place, factor in enumerate(factors):
+        if factor.dtype == product.dtype and (found := factor_of(factor, is_wanted, depth - 1)):
+            return found[0], [*found[1], *factors[:place], *factors[place + 1 :]]
+    return None
 
 
 def argument_of(variable: Variable | None, name: str) -> Variable | None:

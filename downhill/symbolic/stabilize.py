@@ -177,7 +177,8 @@ def _log_of_power(x: Variable, pick: Picker) -> Variable | None:
         total = tensor.log(abs(factors)).sum(axis=axis)
         return total if kind == "Abs" else tensor.switch(sign(factors).prod(axis=axis) < 0, np.float32(np.nan), total)
     if (base := squared_in(product)) is not None:
-        return 2 * logarithm(abs(base.astype(x.dtype)))
+        stable = _log_of_positive(base := base.astype(x.dtype), pick)
+        return 2 * (logarithm(abs(base)) if stable is None else stable)
     return -logarithm(inner) if kind == "Reciprocal" else logarithm(inner) / 2 if kind == "Sqrt" else None
 
 
