@@ -59,6 +59,33 @@ def test_rows_without_weight_are_not_counted():
     np.testing.assert_allclose(fit.covariance, classical_for_decay(fit, weights=weights), rtol=1e-9)
 
 
+MASKED = {
+    "factor": lambda r, kept: kept * r / 3,
+    "switch": lambda r, kept: T.switch(kept, r, 0),
+    "switch, reversed": lambda r, kept: -T.switch(~kept, 0, r),
+    "infinite deviation": lambda r, kept: r / np.where(kept, 2, np.inf),
+    "both sides": lambda r, kept: kept * (r + y) - y * kept,
+    "flattened": lambda r, kept: (r.reshape((10, 4)) * kept[:4]).T.flatten(),
+}
+
+
+@pytest.mark.parametrize("form", MASKED)
+def test_rows_masked_inside_the_square_are_not_counted(form):
+    kept = np.arange(40) % 4 > 0
+    fit = downhill.fit((MASKED[form](decay()[1], kept) ** 2).sum(), [TIMES, SEEN])
+    np.testing.assert_allclose(fit.covariance, classical_for_decay(fit, weights=kept * 1.0), rtol=1e-9)
+
+
+def test_a_blank_at_the_origin_is_an_observation():
+    fit = downhill.fit(((param(1, "slope") * x - 2 * y) ** 2).sum(), [TIMES, SEEN * (TIMES > 0)])
+    assert TIMES[0] == 0 and "40 residuals" in fit.assumption
+
+
+def test_the_square_of_a_root_is_a_sum_of_squares():
+    fit = downhill.fit(T.sqrt((decay()[1] ** 2).sum()) ** 2, [TIMES, SEEN])
+    np.testing.assert_allclose(fit.covariance, classical_for_decay(fit), rtol=1e-9)
+
+
 def test_another_fit_compiles_nothing_and_follows_the_data(compilations):
     loss = (decay()[1] ** 2).sum()
     first = downhill.fit(loss, [TIMES, SEEN])

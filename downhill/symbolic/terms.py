@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .graphs import constant_scalar, walk
-from .library import Variable, is_float, module, producer, tensor
+from .library import Variable, is_float, producer, tensor
+from .patterns import is_same
 from .tangents import is_product, moved_by, pull_back
 
 _DIVISIONS = ("TrueDiv", "TrueDivide")
@@ -45,10 +46,44 @@ def squares_in(loss: Variable, params: Sequence[Variable]) -> list[Square]:
             waiting += [(node.inputs[place], pull_back(node, place, passed)) for place in reversed(places)]
         else:
             factor, residual = _as_square(term, moved)
-            found.append(Square(tensor.second(term, weight * factor), tensor.second(term, residual)))
+            weight = weight * factor
+            for mask in _masks_of(residual, moved):
+                weight = tensor.switch(mask, weight, 0)
+            found.append(Square(tensor.second(term, weight), tensor.second(term, residual)))
     if not found:
         raise NotSquares("the parameters do not change it")
     return found
+
+
+def _masks_of(residual: Variable, moved: set[Variable]) -> list[Variable]:
+    """Where one of these is false, a factor or a choice has made the residual zero: it is no observation."""
+    kind, operands = producer(residual), residual.owner.inputs if residual.owner else []
+    if kind == "Mul" or kind in _DIVISIONS:
+        masks = []
+        for factor, sign in _factors(residual, moved | {residual}):
+            if factor in moved:
+                masks += _masks_of(factor, moved) if sign > 0 else []
+            elif constant_scalar(factor) is None:
+                masks.append(tensor.neq(factor, 0) if sign > 0 else ~tensor.isinf(factor))
+        return masks
+    if kind == "Switch" and operands[0] not in moved:
+        condition, *branches = operands
+        return [
+            test(condition, 0) for test, each in zip((tensor.eq, tensor.neq), branches) if constant_scalar(each) == 0
+        ]
+    if kind == "Sub" and "Sub" not in map(producer, operands):
+        ours, theirs = (_masks_of(each, moved) for each in operands)
+        return [mask for mask in ours if any(is_same(mask, other) for other in theirs)]
+    if kind in ("Cast", "Neg"):
+        return _masks_of(operands[0], moved)
+    if kind in ("DimShuffle", "Reshape", "Subtensor"):  # Such as a matrix of residuals that is flattened.
+        source, *rest = operands
+        spread = (tensor.second(source, mask) for mask in _masks_of(source, moved))
+        return [
+            each.dimshuffle(residual.owner.op.new_order) if kind == "DimShuffle" else residual.owner.op(each, *rest)
+            for each in spread
+        ]
+    return []
 
 
 def _unshuffled(variable: Variable) -> Variable:
@@ -71,6 +106,10 @@ def _restated(term: Variable) -> Variable | None:
     base, exponent = _power(term)
     if exponent == 2 and _power(base)[1] == 0.5:
         return _power(base)[0]
+    if producer(term) == "Switch" and np.isnan(constant_scalar(term.owner.inputs[2]) or 0):
+        test, value, _ = term.owner.inputs  # What stabilizing makes of the square of a root.
+        if producer(test) == "GE" and test.owner.inputs[0] is value and constant_scalar(test.owner.inputs[1]) == 0:
+            return value
     if producer(term) == "Abs" and _power(term.owner.inputs[0])[1] == 2:
         return term.owner.inputs[0]
     if term.owner and is_product(term.owner) and all(term.broadcastable):
@@ -106,7 +145,7 @@ def _factors(term: Variable, moved: Container[Variable], sign: int = 1) -> Itera
 
 def _as_square(term: Variable, moved: set[Variable]) -> tuple[Variable, Variable]:
     """A product of even powers, as a weight and a residual."""
-    is_same, weight = module("graph.basic").equal_computations, tensor.constant(np.float64(1))
+    weight = tensor.constant(np.float64(1))
     powers: dict[Variable, float] = {}
     for factor, sign in _factors(term, moved):
         base, exponent = _power(factor)
@@ -115,7 +154,7 @@ def _as_square(term: Variable, moved: set[Variable]) -> tuple[Variable, Variable
         elif exponent is None:
             raise NotSquares(f"its term {_quoted(term)} is no square")
         else:
-            base = next((each for each in powers if is_same([each], [base])), base)
+            base = next((each for each in powers if is_same(each, base)), base)
             powers[base] = powers.get(base, 0) + sign * exponent
     if any(exponent % 2 for exponent in powers.values()):
         raise NotSquares(f"its term {_quoted(term)} is no square")
