@@ -95,7 +95,8 @@ def _product(*factors: Variable) -> Variable | None:
             return tensor.second(second, first.owner.inputs[0])
         if (exponent := broadcast_argument_of(first, "Exp")) is None:
             continue
-        if first is not second and (found := factor_of(second, _is_exponential)):  # `lm` looks for squares.
+        found = factor_of(second, _is_exponential)
+        if found and not is_same(first, second):  # `lm` looks for squares.
             return _times(tensor.exp(exponent + broadcast_argument_of(found[0], "Exp")), found[1])
         if (logit := argument_of(second, "Sigmoid")) is not None and _is_negation(exponent, logit):
             return tensor.sigmoid(exponent)
