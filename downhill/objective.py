@@ -181,7 +181,7 @@ class Prepared:
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         results = [*outputs, *updates.values()]
         # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
-        self.numbers = ConstantArrays(graphs.walk(results)[1], only_numbers=True)
+        self.numbers = ConstantArrays(graphs.walk(results)[1], only_uniform=True)
         rebuilt = deeply(results, lambda: with_free_signs(without_raising(graphs.rebuild(results, shaped, stabilize))))
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.

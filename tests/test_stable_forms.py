@@ -21,6 +21,10 @@ def inside_an_op(w):
     return T.log(OpFromGraph([v], [T.sigmoid(v)])(w))
 
 
+def square_of(w):
+    return T.exp(w * np.array([[1, 0], [0, 0]]) + np.array([[0, 0], [800, 0]]))
+
+
 # The formula, a point, and the value and the slope there.
 FORMS = {
     "log(1 + x)": (lambda w: T.log(1 + w), TINY, TINY, 1),
@@ -84,6 +88,12 @@ FORMS = {
     "(x ** 2) ** 0.5": (lambda w: (w**2) ** 0.5, -1e200, 1e200, -1),
     "log(1 - (1 - sigmoid))": (lambda w: T.log(1 - (1 - T.sigmoid(w))), -800, -800, 1),
     "neutral settings": (lambda w: T.log(1 - 1.0 * T.sigmoid(w) ** 1 / 1 + 0.0), 800, -800, -1),
+    "log(ones_like - sigmoid)": (lambda w: T.log(T.ones_like(w) - T.sigmoid(w)), 800, -800, -1),
+    "log(ones + exp)": (lambda w: T.log(np.ones(2) + T.exp(T.repeat(w, 2))), 800, 1600, 2),
+    "ones that broadcast": (lambda w: T.log(np.ones(3) - T.sigmoid(w)), 0, -3 * np.log(2), -1.5),
+    "softmax of a matrix": (lambda w: (square_of(w) / square_of(w).sum())[0, 0], 800, 1 / 2, 1 / 4),
+    "softmax by reshape": (lambda w: (square_of(w) / square_of(w).sum(0).reshape((1, 2)))[0, 0], 800, 1 / 2, 1 / 4),
+    "log(sum(sum(exp)))": (lambda w: T.log(square_of(w).T.sum(0).sum()), 800, 800 + np.log(2), 1 / 2),
     "inside an op": (inside_an_op, -800, -800, 1),
 }
 

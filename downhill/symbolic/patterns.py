@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from .graphs import constant_scalar
-from .library import Variable, module, producer
+from .library import Constant, Variable, module, producer
+from .refills import is_all_ones
 
 _DEEPEST_FACTOR = 3
 
@@ -41,16 +42,26 @@ def broadcast_argument_of(variable: Variable | None, name: str) -> Variable | No
     return None if inner is None or variable is None else inner.astype(variable.dtype)
 
 
+def _is_one(term: Variable, other: Variable) -> bool:
+    """The number, or an array of ones that adds nothing to the shape of the ``other`` term."""
+    if constant_scalar(term) == 1:
+        return True
+    if any(theirs and not ours for ours, theirs in zip(term.broadcastable, other.broadcastable)):
+        return False
+    while producer(term) in ("Alloc", "DimShuffle", "Second"):
+        term = term.owner.inputs[1 if producer(term) == "Second" else 0]
+    return isinstance(term, Constant) and is_all_ones(term.data)
+
+
 def added_to_one(variable: Variable) -> Variable | None:
     if producer(variable) == "Add" and len(variable.owner.inputs) == 2:
         first, second = variable.owner.inputs
-        return second if constant_scalar(first) == 1 else first if constant_scalar(second) == 1 else None
+        return second if _is_one(first, second) else first if _is_one(second, first) else None
     return None
 
 
 def taken_from_one(variable: Variable) -> Variable | None:
-    first = argument_of(variable, "Sub")
-    return variable.owner.inputs[1] if first is not None and constant_scalar(first) == 1 else None
+    return variable.owner.inputs[1] if producer(variable) == "Sub" and _is_one(*variable.owner.inputs) else None
 
 
 def squared_in(variable: Variable) -> Variable | None:

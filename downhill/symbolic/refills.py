@@ -12,12 +12,16 @@ from .library import Apply, Constant
 _MOST_BYTES_KEPT = 2**12
 
 
+def is_all_ones(array: object) -> bool:
+    return isinstance(array, np.ndarray) and array.size > 0 and array.flat[0] == 1 and bool((array == 1).all())
+
+
 class ConstantArrays:
-    def __init__(self, nodes: Sequence[Apply], only_numbers: bool = False) -> None:
+    def __init__(self, nodes: Sequence[Apply], only_uniform: bool = False) -> None:
         leaves = dict.fromkeys([*(each for node in nodes for each in node.inputs), *inner_constants(nodes)])
         self._held = [each.data for each in leaves if isinstance(each, Constant)]
         self._held = [each for each in self._held if isinstance(each, np.ndarray) or scipy.sparse.issparse(each)]
-        self._held = [each for each in self._held if each.size == 1 or not only_numbers]
+        self._held = [each for each in self._held if not only_uniform or each.size == 1 or is_all_ones(each)]
         self._seen = self._contents()
 
     def _contents(self) -> list[bytes]:

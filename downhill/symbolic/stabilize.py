@@ -18,7 +18,7 @@ from .loop_bodies import with_body_improved
 from .matrix_forms import better_matrix_form
 from .mending import has_own_gradient, mend, opened
 from .nnet import categorical_crossentropy, log_softmax
-from .patterns import added_to_one, argument_of, squared_in, taken_from_one
+from .patterns import added_to_one, argument_of, is_same, squared_in, taken_from_one
 
 Picker = Callable[[Variable], Variable]
 
@@ -44,6 +44,7 @@ def stabilize(variable: Variable, is_in_loop: bool = False) -> Variable:
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
     stable = without_detour(variable) if stable is None else stable
+    stable = _share_of_total(variable) if stable is None else stable
     stable = better_matrix_form(variable) if stable is None else stable
     return mend(variable, is_in_loop) if stable is None else stable.astype(variable.dtype)
 
@@ -84,10 +85,38 @@ def _log_add_exp(a: Variable, b: Variable) -> Variable:
     return larger + tensor.softplus(tensor.switch(tensor.isinf(larger), 0, smaller - larger))
 
 
-def _log_sum_exp(x: Variable, axis: tuple[int, ...] | None, pick: Picker) -> Variable:
+def _shifted_total(x: Variable, axis: tuple[int, ...] | None, pick: Picker) -> tuple[Variable, Variable]:
+    """The sum of the exponentials, as a total in range and the exponent that has been taken out of it."""
     peak = x.max(axis=axis, keepdims=True)
     shift = module("gradient").disconnected_grad(tensor.switch(tensor.isinf(peak), 0, peak))
-    return tensor.log(pick(tensor.exp(x - shift).sum(axis=axis))) + pick(shift.sum(axis=axis))
+    return pick(tensor.exp(x - shift).sum(axis=axis)), pick(shift.sum(axis=axis))
+
+
+def _log_sum_exp(x: Variable, pick: Picker) -> Variable | None:
+    """For a sum of exponentials, which may have been rearranged or partly summed."""
+    terms = x.owner.inputs[0]
+    if producer(terms) == "Exp":
+        exponent = terms.owner.inputs[0]
+    else:
+        source = terms
+        while producer(source) in ("DimShuffle", "Reshape", "Sum"):  # A slice or a mask could leave no maximum.
+            source = source.owner.inputs[0]
+        exponent = _log_of_positive(terms, _as_it_is) if producer(source) == "Exp" else None
+    if exponent is None or not is_float(exponent):
+        return None
+    total, shift = _shifted_total(exponent, x.owner.op.axis, pick)
+    return tensor.log(total) + shift
+
+
+def _share_of_total(x: Variable) -> Variable | None:
+    """A softmax over several axes, or one whose totals are put back in place in any other way."""
+    if producer(x) not in ("TrueDiv", "TrueDivide"):
+        return None
+    logits, (sums, pick) = argument_of(x.owner.inputs[0], "Exp"), _unselected(x.owner.inputs[1], _as_it_is)
+    if logits is None or not is_float(logits) or not is_same(argument_of(argument_of(sums, "Sum"), "Exp"), logits):
+        return None
+    total, shift = _shifted_total(logits, sums.owner.op.axis, pick)
+    return tensor.exp(logits - shift) / total
 
 
 def _log_erfc(x: Variable) -> Variable:
@@ -210,8 +239,8 @@ def _log_of_positive(x: Variable, pick: Picker) -> Variable | None:
     kind = producer(x)
     if kind == "Softmax":
         return pick(log_softmax(x.owner.inputs[0], x.owner.op.axis))
-    if (exponent := argument_of(argument_of(x, "Sum"), "Exp")) is not None and is_float(exponent):
-        return _log_sum_exp(exponent, x.owner.op.axis, pick)
+    if kind == "Sum":
+        return _log_sum_exp(x, pick)
     if kind == "Add" and (exponents := _exponents(x, pick)):
         return functools.reduce(_log_add_exp, exponents)
     return _from_table(_LOG_OF_POSITIVE, x, pick)
