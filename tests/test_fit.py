@@ -162,6 +162,10 @@ def test_no_error_without_residuals_to_spare():
     assert fit.converged and np.isnan(fit.covariance).all() and "no more residuals" in fit.reasons["k"]
 
 
+def normal_terms(residuals, scale):
+    return T.log(scale) + (residuals / scale) ** 2 / 2
+
+
 NORMAL = {
     "sum": lambda r, s: (T.log(s) + (r / s) ** 2 / 2).sum(),
     "mean": lambda r, s: -T.mean(-T.log(s) - (r / s) ** 2 / 2),
@@ -170,6 +174,10 @@ NORMAL = {
     "over twice the rows": lambda r, s: (2 * T.log(s) + (r / s) ** 2).sum() / (2 * r.shape[0]),
     "over twice a number": lambda r, s: (2 * T.log(s) + (r / s) ** 2).sum() / 80,
     "over its weights": lambda r, s: ((kept := y > 0) * (T.log(s) + (r / s) ** 2 / 2)).sum() / kept.sum(),
+    "stacked": lambda r, s: T.stack([normal_terms(r, s).mean(), 0 * s]).sum(),
+    "running total": lambda r, s: normal_terms(r, s).cumsum()[-1] / y.shape[0],
+    "in two parts": lambda r, s: (normal_terms(r, s)[y > 1].sum() + normal_terms(r, s)[y <= 1].sum()) / 40,
+    "of a slice": lambda r, s: normal_terms(T.concatenate([r, r[:7]]), s)[:40].sum() / 40,
     "mean times rows": lambda r, s: r.shape[0] * (T.log(s) + (r**2).mean() / (2 * s**2)),
 }
 
@@ -182,6 +190,25 @@ def test_a_likelihood_gets_its_inverse_hessian(form, unit):
     np.testing.assert_allclose(flat(fit.stderr) / unit, SEEN.std() / np.sqrt([40, 80]), rtol=1e-8)
     assert "log-likelihood" in fit.assumption
     assert ("mean by 40" in fit.assumption) == (form not in ("sum", "mean times rows"))
+
+
+WEIGHTED = {
+    "over their sum": lambda terms, w: (w * terms).sum() / w.sum(),
+    "normalized": lambda terms, w: (w / w.sum() * terms).sum(),
+    "inner product": lambda terms, w: T.dot(w, terms) / w.sum(),
+    "normalized inner product": lambda terms, w: T.dot(w / w.sum(), terms),
+    "with an epsilon": lambda terms, w: (w * terms).sum() / (w.sum() + 1e-8),
+    "at least one": lambda terms, w: (w * terms).sum() / T.maximum(w.sum(), 1),
+}
+
+
+@pytest.mark.parametrize("form", WEIGHTED)
+def test_a_weighted_mean_is_scaled_up_by_its_weights(form):
+    counts = np.arange(40) % 4
+    loss = WEIGHTED[form](normal_terms(y - param(0, "mean"), param(1, "scale")), x)
+    repeated = SEEN.repeat(counts)
+    errors = flat(downhill.fit(loss, [counts, SEEN]).stderr)
+    np.testing.assert_allclose(errors, repeated.std() / np.sqrt([60, 120]), rtol=1e-8)
 
 
 def test_a_divisor_that_is_no_count_makes_no_mean():

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +13,8 @@ from .patterns import is_same
 from .tangents import is_product, moved_by, pull_back
 
 _DIVISIONS = ("TrueDiv", "TrueDivide")
-_LINEAR = {
-    "Add", "AdvancedSubtensor", "AdvancedSubtensor1", "Cast", "DimShuffle", "Identity", "Join", "JoinDims",
-    "MakeVector", "Neg", "Reshape", "SpecifyShape", "Sub", "Subtensor", "Sum",
-}  # fmt: skip
+_ARRANGING = {"DimShuffle", "Identity", "Join", "JoinDims", "MakeVector", "Reshape", "SpecifyShape", "Subtensor"}
+_LINEAR = {*_ARRANGING, "Add", "AdvancedSubtensor", "AdvancedSubtensor1", "Cast", "Neg", "Sub", "Sum"}
 _LONGEST_QUOTE = 120
 
 
@@ -182,51 +180,92 @@ def mean_divisor(loss: Variable, params: Sequence[Variable], inputs: Sequence[Va
     moved, one = moved_by(params, [loss]), tensor.constant(np.float64(1))
     of_data = moved_by(inputs, [loss]) if inputs else moved
     most, divisor = 0 * one, one
-    waiting: list[tuple[Variable, tuple[tuple[Variable, int], ...], bool]] = [(loss, (), False)]
+    rows = [each.shape[0] for each in walk([loss])[0] if each in inputs and each.ndim]
+    is_count = functools.partial(_is_count, arrays=_arrays_of_terms(loss))
+    # A term, its scalar factors, whether it is summed, and the summed arrays that have been made of it.
+    waiting: list[tuple[Variable, tuple[tuple[Variable, int], ...], bool, tuple[Variable, ...]]]
+    waiting = [(loss, (), False, ())]
     seen = set()
     while waiting:
-        term, factors, is_summed = item = waiting.pop()
+        term, factors, is_summed, arrays = item = waiting.pop()
         if item in seen or term.owner is None or term not in of_data:
             continue
         seen.add(item)
         kind, operands = producer(term), term.owner.inputs
         moving = [each for each in operands if each in moved]
         if kind == "Mul" or kind in _DIVISIONS:
-            fixed = [(_unshuffled(each), sign) for each, sign in _factors(term, moved) if each not in moved]
-            factors += tuple(pair for pair in fixed if not pair[0].ndim)
+            factors += tuple(pair for each in _factors(term, moved) if each[0] not in moved for pair in _scalars(*each))
             moving = [each for each, _ in _factors(term, moved) if each in moved]
+        elif is_product(term.owner) and len(moving) == 1 and all(term.broadcastable):
+            factors += tuple(pair for each in operands if each not in moved for pair in _scalars(each, 1))
         if is_summed and term.ndim:
-            count = functools.reduce(operator.mul, (_as_count(*pair, term) for pair in factors), one)
+            arrays += (term,)
+            lengths = [*rows, *(length for each in arrays for length in (*each.shape, each.size))]
+            count = functools.reduce(operator.mul, (_as_count(*pair, lengths, is_count) for pair in factors), one)
             divisor, most = tensor.switch(term.size >= most, count, divisor), tensor.maximum(most, term.size)
-        is_sum = kind == "Sum" or is_product(term.owner)
+        is_sum = kind in ("Prod", "Sum") or is_product(term.owner) or _is_running_total(term)
         is_scaling = len(moving) == 1 and (kind in ("Cast", "Mul", "Neg", *_DIVISIONS))
-        if all(getattr(term, "broadcastable", ())) or kind == "Sum" or is_scaling:
-            waiting += [(each, factors, is_summed or is_sum) for each in moving]
+        if all(getattr(term, "broadcastable", ())) or kind == "Sum" or kind in _ARRANGING or is_scaling:
+            waiting += [(each, factors, is_summed or is_sum, arrays) for each in moving]
     return tensor.maximum(divisor, one)
 
 
-def _as_count(factor: Variable, sign: int, summed: Variable) -> Variable:
+def _scalars(factor: Variable, sign: int) -> Iterator[tuple[Variable, int]]:
+    """The factor if it is a scalar, or else those within it, as in weights that are divided by their sum."""
+    factor = _unshuffled(factor)
+    if not factor.ndim:
+        yield factor, sign
+    elif (kind := producer(factor)) == "Mul" or kind in _DIVISIONS:
+        for place, each in enumerate(factor.owner.inputs):
+            yield from _scalars(each, -sign if place and kind != "Mul" else sign)
+
+
+def _is_running_total(term: Variable) -> bool:
+    source = term
+    while producer(source) == "Subtensor":
+        source = source.owner.inputs[0]
+    return source.ndim > term.ndim and producer(source) in ("CumOp", "Scan")
+
+
+def _as_count(
+    factor: Variable, sign: int, lengths: Sequence[Variable], is_count: Callable[[Variable], bool]
+) -> Variable:
     """The count by which a factor divides: lengths, sums of weights, or a number that is a length or twice one."""
     parts = [(_unshuffled(each), sign * power) for each, power in _factors(factor, _Everything())]
     parts = [(part, power) for part, power in parts if constant_scalar(part) is None]
-    if parts and all(_is_count(part, summed) for part, _ in parts):
+    if parts and all(is_count(part) for part, _ in parts):
         return functools.reduce(operator.mul, (part.astype("float64") ** -power for part, power in parts))
     divisor, count = factor.astype("float64") ** -sign, tensor.constant(np.float64(1))
-    for length in (each.astype("float64") for each in (*summed.shape, summed.size)):
+    for length in (each.astype("float64") for each in lengths):
         for ratio, meant in ((divisor / length, length), (divisor * length, 1 / length)):
             is_match = (abs(ratio - 1) < 1e-6) | (abs(ratio - 2) < 1e-6)
             count = tensor.switch(is_match & (length > 2), meant, count)
     return count
 
 
-def _is_count(variable: Variable, summed: Variable) -> bool:
+def _uncast(variable: Variable) -> Variable:
     while producer(variable) == "Cast":
         variable = variable.owner.inputs[0]
-    leaves, nodes = walk([variable])
-    if producer(variable) == "Sum" and any(variable.owner.inputs[0] in node.inputs for node in walk([summed])[1]):
+    return variable
+
+
+def _arrays_of_terms(loss: Variable) -> set[Variable]:
+    """Those that the loss reads for more than their sum or their shape, as it does weights."""
+    nodes = (node for node in walk([loss])[1] if producer(node.outputs[0]) not in ("Cast", "Shape", "Shape_i", "Sum"))
+    return {_uncast(each) for node in nodes for each in node.inputs}
+
+
+def _is_count(variable: Variable, arrays: set[Variable]) -> bool:
+    kind = producer(variable := _uncast(variable))
+    if kind == "Sum" and _uncast(variable.owner.inputs[0]) in arrays:
         return True
-    arrays = [leaf for leaf in leaves if constant_scalar(leaf) is None]
-    return bool(nodes) and variable not in moved_by(arrays, [variable])
+    if kind in ("Add", "Maximum", "ScalarMaximum"):  # A count that is kept from zero.
+        rest = [each for each in variable.owner.inputs if not 0 < (constant_scalar(each) or 0) <= 1]
+        if len(rest) == 1 and _is_count(rest[0], arrays):
+            return True
+    leaves, nodes = walk([variable])
+    data = [leaf for leaf in leaves if constant_scalar(leaf) is None]
+    return bool(nodes) and variable not in moved_by(data, [variable])
 
 
 class _Everything:
