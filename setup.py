@@ -21,13 +21,13 @@ setup(
         "threadpoolctl>=3.1",
         "aesara>=2.9.4,<2.10; python_version < '3.12'",
         "setuptools>=65.7,<74; python_version < '3.12'",  # Aesara does not import with later ones.
-        "pytensor>=3.0.7,<3.5; python_version >= '3.12'",
+        "pytensor>=3.4.1,<3.5; python_version >= '3.12'",  # Some gradients of 3.0 are wrong.
     ],
     extras_require={
         "plot": ["matplotlib>=3.7"],
         "dask": ["dask[array,distributed]>=2024.8"],
         # The options of XLA that the engine sets are not a stable interface.
-        "jax": [f"{each}; python_version >= '3.12'" for each in ("jax>=0.11.2,<0.13", "pytensor>=3.4.1", "xxhash>=3")],
+        "jax": [f"{each}; python_version >= '3.12'" for each in ("jax>=0.11.2,<0.13", "xxhash>=3")],
         "examples": ["downhill[plot]", "scikit-learn"],
         "test": [
             "downhill[examples,dask,jax]",
