@@ -6,9 +6,9 @@ from support import assert_engines_agree, by_native_engine
 
 from downhill.symbolic import NAME, grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import module, root
 
-ifelse = module("ifelse" if NAME == "aesara" else "conditional").ifelse
+ifelse = module("ifelse").ifelse if NAME == "aesara" else root.ifelse
 Assert = module("raise_op").Assert
 
 
@@ -74,7 +74,7 @@ def test_an_op_in_the_other_branch_is_never_called():
             outputs[0][0] = 2 * inputs[0]
 
     output = ifelse(i > 0, Noting()(x + 1), x).sum()
-    assert by_native_engine([output], {x: np.ones(2), i: np.array(0)}, [()]) == [2]
+    assert by_native_engine([output], {x: np.ones(2), i: np.array(0)}, [()], may_call=True) == [2]
     assert calls == []
-    assert by_native_engine([output], {x: np.ones(2), i: np.array(1)}, [()]) == [8]
+    assert by_native_engine([output], {x: np.ones(2), i: np.array(1)}, [()], may_call=True) == [8]
     assert calls[-1] == [2, 2]
