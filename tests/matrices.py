@@ -1,8 +1,8 @@
 """Linear algebra under the same names on both libraries."""
 
-from downhill.symbolic.library import IS_AESARA, module
+from downhill.symbolic.library import IS_AESARA, linalg
 
-N, S = (module(f"tensor.{name if IS_AESARA else 'linalg'}") for name in ("nlinalg", "slinalg"))
+N, S = linalg("nlinalg"), linalg("slinalg")
 inverse = N.matrix_inverse
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from .library import IS_AESARA, Apply, Variable, core_kind, is_float, module, producer, sign, tensor
+from .library import IS_AESARA, Apply, Variable, core_kind, is_float, linalg, module, producer, sign, tensor
 
-_linalg = module("tensor.nlinalg" if IS_AESARA else "tensor.linalg.summary")
-_inverse = module("tensor.nlinalg" if IS_AESARA else "tensor.linalg").matrix_inverse
+_linalg = linalg("nlinalg", "summary")
+_inverse = linalg("nlinalg").matrix_inverse
 _MOST_DEPTH = 4
 
 

@@ -55,6 +55,12 @@ def module(path: str) -> Any:
     return importlib.import_module(f"{NAME}.{path}")
 
 
+def linalg(old: str, part: str = "") -> Any:
+    """``nlinalg`` or ``slinalg``; or from PyTensor 3, which has joined them in a package, a ``part`` of that."""
+    is_package = hasattr(module("tensor.linalg"), "__path__")
+    return module(f"tensor.linalg.{part}".rstrip(".") if is_package else f"tensor.{old}")
+
+
 config = root.config
 function = root.function
 grad = root.grad

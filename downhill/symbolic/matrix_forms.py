@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .determinants import signed_logarithm
-from .library import IS_AESARA, Apply, Variable, core_kind, is_float, is_sparse, module, producer, tensor
+from .library import IS_AESARA, Apply, Variable, core_kind, is_float, is_sparse, linalg, producer, tensor
 
-_linalg = module("tensor.slinalg" if IS_AESARA else "tensor.linalg")
+_linalg = linalg("slinalg")
 
 
 def better_matrix_form(variable: Variable) -> Variable | None:

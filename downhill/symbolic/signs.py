@@ -8,13 +8,10 @@ from typing import Any, TypeAlias
 
 from .graphs import constant_scalar, rebuild, walk
 from .inner import graph_of, with_body
-from .library import IS_AESARA, Apply, Variable, core_kind, is_float, module, producer, tensor
+from .library import IS_AESARA, Apply, Variable, core_kind, is_float, linalg, module, producer, tensor
 
-_linalg = module("tensor.nlinalg" if IS_AESARA else "tensor.linalg")
-_Eigh, _SVD = (
-    getattr(_linalg if IS_AESARA else module(f"tensor.linalg.decomposition.{file}"), name)
-    for file, name in (("eigen", "Eigh"), ("svd", "SVD"))
-)
+_linalg = linalg("nlinalg")
+_Eigh, _SVD = linalg("nlinalg", "decomposition.eigen").Eigh, linalg("nlinalg", "decomposition.svd").SVD
 
 # The signs that an array changes with: an axis counted from the last, or zero for the array as a whole, and the slices
 # that have been taken of the vectors along it.

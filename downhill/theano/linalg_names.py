@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..symbolic.library import IS_AESARA, Variable, module, tensor, undeprecated
+from ..symbolic.library import IS_AESARA, Variable, linalg, module, tensor, undeprecated
 
-_numpy_like, _scipy_like = (module(f"tensor.{name if IS_AESARA else 'linalg'}") for name in ("nlinalg", "slinalg"))
+_numpy_like, _scipy_like = linalg("nlinalg"), linalg("slinalg")
 _STRUCTURES = ("general", "symmetric", "hermitian", "banded", "diagonal", "toeplitz")
 _TRIANGLES = ("lower_triangular", "upper_triangular")
 
