@@ -1,13 +1,13 @@
 """Linear algebra under the same names on both libraries."""
 
-from downhill.symbolic.library import IS_AESARA, linalg
+from downhill.symbolic.library import IS_AESARA, IS_BEFORE_3, linalg
 
 N, S = linalg("nlinalg"), linalg("slinalg")
 inverse = N.matrix_inverse
 
 
 def eigh(a, lower=True):
-    return N.eigh(a, "L" if lower else "U") if IS_AESARA else N.eigh(a, lower=lower)
+    return N.eigh(a, "L" if lower else "U") if IS_BEFORE_3 else N.eigh(a, lower=lower)
 
 
 def cholesky(a, lower=True):

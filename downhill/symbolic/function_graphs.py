@@ -7,7 +7,7 @@ from ..warning import warn
 from . import graphs, streams
 from .depth import deeply, depth_of, refuse_depth
 from .library import (
-    IS_AESARA,
+    IS_BEFORE_3,
     AnyVariable,
     Constant,
     SharedVariable,
@@ -87,7 +87,7 @@ def _check_use(inputs: Sequence[Variable], needed: Sequence[Variable], on_unused
     if (unused := [each for each in inputs if each not in needed]) and on_unused != "ignore":
         message = f"the function does not use its inputs {unused}; remove them, or pass on_unused_input='ignore'"
         if on_unused == "raise":
-            raise module("compile.function.types" if IS_AESARA else "compile.maker").UnusedInputError(message)
+            raise module("compile.function.types" if IS_BEFORE_3 else "compile.maker").UnusedInputError(message)
         warn(message)
 
 

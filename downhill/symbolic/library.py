@@ -47,6 +47,7 @@ def _import_quietly(name: str) -> ModuleType:
 NAME = _choose()
 IS_AESARA = NAME == "aesara"
 root = _import_quietly(NAME)
+IS_BEFORE_3 = root.__version__.startswith("2.")  # Aesara, and the PyTensor of Python 3.11.
 
 
 @functools.cache
@@ -57,8 +58,7 @@ def module(path: str) -> Any:
 
 def linalg(old: str, part: str = "") -> Any:
     """``nlinalg`` or ``slinalg``; or from PyTensor 3, which has joined them in a package, a ``part`` of that."""
-    is_package = hasattr(module("tensor.linalg"), "__path__")
-    return module(f"tensor.linalg.{part}".rstrip(".") if is_package else f"tensor.{old}")
+    return module(f"tensor.{old}" if IS_BEFORE_3 else f"tensor.linalg.{part}".rstrip("."))
 
 
 config = root.config

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from .graphs import constant_scalar, rebuild, walk
 from .inner import graph_of, with_body
-from .library import IS_AESARA, Apply, Variable, core_kind, is_float, linalg, module, producer, tensor
+from .library import IS_AESARA, IS_BEFORE_3, Apply, Variable, core_kind, is_float, linalg, module, producer, tensor
 
 _linalg = linalg("nlinalg")
 _Eigh, _SVD = linalg("nlinalg", "decomposition.eigen").Eigh, linalg("nlinalg", "decomposition.svd").SVD
@@ -27,10 +27,10 @@ class AnyEigh(_Eigh):  # type: ignore[misc,valid-type]
     def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], slopes: Sequence[Variable]) -> Any:
         """For the values alone, the library's divides zero by zero where two of them are equal."""
         if _is_unused(slopes[0]) or not _is_unused(slopes[1]):
-            return super().grad(inputs, slopes) if IS_AESARA else super().pullback(inputs, outputs, slopes)
+            return (super().L_op if IS_BEFORE_3 else super().pullback)(inputs, outputs, slopes)
         whole = tensor.dot(outputs[1] * slopes[0], outputs[1].T)
         half = tensor.tril(whole) + tensor.tril(whole, -1)
-        return [half if (self.UPLO == "L" if IS_AESARA else self.lower) else half.T]
+        return [half if (self.UPLO == "L" if IS_BEFORE_3 else self.lower) else half.T]
 
     L_op = pullback
 
@@ -40,7 +40,7 @@ class AnySVD(_SVD):  # type: ignore[misc,valid-type]
         """Aesara's has none."""
         if _is_unused(slopes[0]) and _is_unused(slopes[2]) and not _is_unused(slopes[1]):
             return [tensor.dot(outputs[0] * slopes[1], outputs[2])]
-        return super().L_op(inputs, outputs, slopes) if IS_AESARA else super().pullback(inputs, outputs, slopes)
+        return (super().L_op if IS_BEFORE_3 else super().pullback)(inputs, outputs, slopes)
 
     L_op = pullback
 
@@ -81,7 +81,7 @@ def _freed(node: Apply, kind: str, nodes: Sequence[Apply], outputs: Sequence[Var
         free, signature = AnySVD(full_matrices=False, compute_uv=True), "(m,n)->(m,k),(k),(k,n)"
     else:
         is_lower = op.lower if hasattr(op, "lower") else op.UPLO == "L"
-        free, signature = AnyEigh("UL"[is_lower]) if IS_AESARA else AnyEigh(lower=is_lower), "(m,m)->(m),(m,m)"
+        free, signature = AnyEigh("UL"[is_lower]) if IS_BEFORE_3 else AnyEigh(lower=is_lower), "(m,m)->(m),(m,m)"
     results = (free if IS_AESARA else module("tensor.blockwise").Blockwise(free, signature))(*node.inputs)
     return results[1:2] if kind == "SVD" and not op.compute_uv else results
 

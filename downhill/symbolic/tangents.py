@@ -13,7 +13,19 @@ import numpy as np
 from .companions import with_companions
 from .graphs import rebuild, walk
 from .inner import OpFromGraph, graph_of
-from .library import IS_AESARA, Apply, Variable, grad, is_float, is_sparse, module, op_name, producer, tensor
+from .library import (
+    IS_AESARA,
+    IS_BEFORE_3,
+    Apply,
+    Variable,
+    grad,
+    is_float,
+    is_sparse,
+    module,
+    op_name,
+    producer,
+    tensor,
+)
 from .mending import has_own_gradient
 
 Tangents = Mapping[Variable, Variable]
@@ -47,8 +59,8 @@ def push_forward(outputs: Sequence[Variable], seeds: Tangents, count: int) -> li
 
 
 def slope_along(loss: Variable, directions: Tangents, gradients: Sequence[Variable]) -> Variable:
-    """The slope of a loss, in a form that can be differentiated. Aesara's second gradient of a loop is wrong."""
-    if IS_AESARA and any(op_name(node.op) == "Scan" for node in walk([loss])[1]):
+    """The slope of a loss, in a form that can be differentiated. Older libraries' second gradient of a loop is wrong."""
+    if IS_BEFORE_3 and any(op_name(node.op) == "Scan" for node in walk([loss])[1]):
         seeds = {param: _widened(direction).astype("float64") for param, direction in directions.items()}
         if (tangent := push_forward([loss], seeds, 1)[0]) is not None:
             return tangent.sum()

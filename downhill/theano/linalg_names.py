@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..symbolic.library import IS_AESARA, Variable, linalg, module, tensor, undeprecated
+from ..symbolic.library import IS_AESARA, IS_BEFORE_3, Variable, linalg, module, tensor, undeprecated
 
 _numpy_like, _scipy_like = linalg("nlinalg"), linalg("slinalg")
 _STRUCTURES = ("general", "symmetric", "hermitian", "banded", "diagonal", "toeplitz")
@@ -31,7 +31,7 @@ def _factorizer(lower: bool = True, on_error: str = "raise") -> Callable[..., Va
 def _eigh(a: Any, UPLO: str = "L") -> list[Variable]:
     if UPLO not in ("L", "U"):
         raise ValueError(f"UPLO must be 'L' or 'U', not {UPLO!r}")
-    return _numpy_like.eigh(a, UPLO) if IS_AESARA else _numpy_like.eigh(a, lower=UPLO == "L")
+    return _numpy_like.eigh(a, UPLO) if IS_BEFORE_3 else _numpy_like.eigh(a, lower=UPLO == "L")
 
 
 def _qr(a: Any, mode: str = "reduced") -> Any:
