@@ -59,7 +59,7 @@ def push_forward(outputs: Sequence[Variable], seeds: Tangents, count: int) -> li
 
 
 def slope_along(loss: Variable, directions: Tangents, gradients: Sequence[Variable]) -> Variable:
-    """The slope of a loss, in a form that can be differentiated. Older libraries' second gradient of a loop is wrong."""
+    """The slope of a loss, in a form to differentiate. Before version 3, a loop's second gradient is wrong."""
     if IS_BEFORE_3 and any(op_name(node.op) == "Scan" for node in walk([loss])[1]):
         seeds = {param: _widened(direction).astype("float64") for param, direction in directions.items()}
         if (tangent := push_forward([loss], seeds, 1)[0]) is not None:
