@@ -122,12 +122,13 @@ def looping(work, step, reset, wait=lambda: None):
 
 def with_function(work):
     import downhill
-    from downhill.symbolic.compiling import compile_function
-    from downhill.symbolic.library import module
+    from downhill.symbolic.library import function, module
+    from downhill.symbolic.rewriting import FRAGILE_REWRITES
 
     loss, params, inputs, reset = symbolic_model(work)
     updates = downhill.build(work.algo, loss, params, inputs).get_updates(**work.options)
-    return looping(work, compile_function(inputs, loss, updates, module("compile.mode").get_mode(None)), reset)
+    mode = module("compile.mode").get_mode(None).excluding(*FRAGILE_REWRITES)
+    return looping(work, function(inputs, loss, updates=updates, mode=mode), reset)
 
 
 def with_pytensor_ml(work):
