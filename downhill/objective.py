@@ -28,7 +28,7 @@ from .symbolic.library import (
 )
 from .symbolic.matrix_failures import without_raising
 from .symbolic.refills import ConstantArrays
-from .symbolic.rewriting import without_stack_traces
+from .symbolic.rewriting import quick_building
 from .symbolic.signs import with_free_signs
 from .symbolic.stabilize import stabilize
 from .util import find_inputs_and_params
@@ -71,7 +71,7 @@ class Objective:
         key = graph, is_trained, careful, self.monitor_gradients, config.floatX
         kept = kept_with(loss)
         if (prepared := kept.get(key)) is None or not prepared.numbers.are_unchanged():
-            with without_stack_traces():
+            with quick_building():
                 restate = self._conventions.for_training if is_trained else self._conventions.for_prediction
                 outputs, updates = restate(outputs, self.updates)
                 updates = {target: value for target, value in updates.items() if target not in shapes}
@@ -93,7 +93,7 @@ class Objective:
         arrays = in_declared_formats(self.inputs, batch)
         params = self.params if loss is None else []
         # The run's result must not be lost to an op that cannot be interpreted, or to a check in the loss.
-        with without_stack_traces(), contextlib.suppress(Exception):
+        with quick_building(), contextlib.suppress(Exception):
             return blame.first_non_finite(self.prepared(loss).loss, params, dict(zip(self.inputs, arrays)))
         return None
 

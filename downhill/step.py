@@ -11,7 +11,7 @@ import scipy.sparse
 from .symbolic import graphs
 from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
 from .symbolic.mending import opened
-from .symbolic.rewriting import without_stack_traces
+from .symbolic.rewriting import quick_building
 
 HEALTHY = 1.0
 
@@ -103,7 +103,7 @@ class Step:
 
 
 def _health(watched: Sequence[Variable]) -> Variable:
-    with without_stack_traces():
+    with quick_building():
         health = tensor.constant(np.float64(HEALTHY))
         for position, value in reversed(list(enumerate(watched))):
             is_finite = abs(value) < np.array(np.inf, value.dtype)

@@ -18,7 +18,7 @@ from .options import WHOLE_MODEL_OPTIONS, Options
 from .symbolic import graphs
 from .symbolic.library import AnyVariable, Variable, tensor
 from .symbolic.numbers import is_number, quickly_shared
-from .symbolic.rewriting import without_stack_traces
+from .symbolic.rewriting import quick_building
 from .transforms import Bounds, Shaping, Updates
 
 Rule = Iterator[tuple[Variable, Variable]]
@@ -95,7 +95,7 @@ def show(algorithm: Algorithm, attributes: Attributes) -> None:
 def set_up(algorithm: Algorithm, prepared: Prepared, given: Mapping[str, Any]) -> Setup:
     """Check the options of a run, and leave them on the algorithm."""
     params = algorithm._objective.params
-    with without_stack_traces():
+    with quick_building():
         algorithm._loss, algorithm._count = prepared.loss, quickly_shared(np.zeros((), "int64"), "updates")
         options = _take(algorithm, given)
         algorithm._limits = transforms.check_bounds(by_param(options.bounds, "bounds", params))
@@ -145,7 +145,7 @@ def _override(
 
 def trace(algorithm: Algorithm, prepared: Prepared, setup: Setup) -> Trace:
     """Build the updates of the parameters and of fresh optimizer state. The algorithm must be showing ``setup``."""
-    with without_stack_traces():
+    with quick_building():
         algorithm._loss = prepared.loss
         gradients = transforms.clip_together(prepared.gradients, setup.shaping.global_norm_limit)
         updates = dict(algorithm._get_shared_updates(prepared.gradients))

@@ -7,7 +7,7 @@ from ..objective import Objective, Prepared
 from ..symbolic import graphs, pitfalls
 from ..symbolic.lengths import KnownShape, Lengths
 from ..symbolic.library import Variable
-from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.rewriting import quick_building
 from ..symbolic.rows import Flow, follow_rows
 
 _MOST_KEPT = 8
@@ -38,17 +38,17 @@ class Survey:
         return self._ordered_by(self._prepared.outputs)
 
     def _ordered_by(self, results: Sequence[Variable]) -> str | None:
-        with without_stack_traces():
+        with quick_building():
             return self._flow.ordered_by(results)
 
     @cached_property
     def crossed_shapes(self) -> tuple[KnownShape, KnownShape] | None:
-        with without_stack_traces():
+        with quick_building():
             return pitfalls.crossed_shapes(self._prepared.outputs, self._params, Lengths(self._shapes.__getitem__))
 
     @cached_property
     def adds_prior_to_total(self) -> bool:
-        with without_stack_traces():
+        with quick_building():
             return pitfalls.adds_prior_to_total(self._prepared.loss, self._params, self._flow)
 
 

@@ -14,8 +14,8 @@ from ..solvers.result import Fit, by_label
 from ..solvers.uncertainty import Spread, marked
 from ..solvers.weights import Weights
 from ..symbolic import graphs
-from ..symbolic.library import Constant, Mode, Variable, config, function, is_float, module, producer, shared, tensor
-from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, producer, shared, tensor
+from ..symbolic.rewriting import quick_building
 from ..symbolic.tangents import moved_by
 
 
@@ -29,7 +29,7 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
     if not model.free_RVs:
         raise ValueError("the model has no free variables to fit")
     named = [*model.free_RVs, *model.deterministics]
-    with without_stack_traces(), config.change_flags(cxx=""):  # Or PyMC compiles C for seconds, to run it once.
+    with quick_building():  # Or PyMC compiles C for seconds, to run it once.
         if isinstance(starts, (list, tuple)):
             starts = [_initial_point(model, each) for each in starts]
         params, (density, *outputs) = _over_params(
@@ -108,7 +108,7 @@ def _without_check(variable: Variable) -> Variable:
 
 
 def _reader(outputs: Sequence[Variable], weights: Weights) -> Callable[[np.ndarray], list[np.ndarray]]:
-    with without_stack_traces():
+    with quick_building():
         compiled = function([], outputs, mode=Mode("py", None))
 
     def read(x: np.ndarray) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..symbolic.library import Variable, shared, tensor
-from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.rewriting import quick_building
 from ..symbolic.tangents import push_forward
 from ..symbolic.terms import NotSquares, squares_in
 from .weights import Weights
@@ -39,7 +39,7 @@ def new_basis(weights: Weights) -> Variable:
 
 
 def sums_of_squares(loss: Variable, weights: Weights, basis: Variable) -> Sums:
-    with without_stack_traces():
+    with quick_building():
         squares, zero = squares_in(loss, weights.params), np.float64(0)
         seeds = dict(zip(weights.params, weights.pieces(basis)))
         tangents = push_forward([square.residual for square in squares], seeds, weights.count)

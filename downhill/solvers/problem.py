@@ -18,7 +18,7 @@ from ..step import Step
 from ..symbolic import graphs
 from ..symbolic.library import AnyVariable, Mode, Variable, is_random, shared, tensor
 from ..symbolic.refills import ConstantArrays
-from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.rewriting import quick_building
 from ..symbolic.tangents import NoJacobian
 from ..symbolic.terms import NotSquares, mean_divisor, squares_in
 from ..training.passes import is_parameter_check
@@ -34,7 +34,7 @@ class Reading:
 
     def __init__(self, problem: "Problem", numbers: Sequence[Variable], arrays: Sequence[Variable]) -> None:
         weights, self._engines = problem.weights, problem.engines
-        with without_stack_traces():
+        with quick_building():
             joined = shared(np.zeros(weights.count), name="weights", shape=(weights.count,))
             pieces = {param: piece.astype(param.dtype) for param, piece in zip(weights.params, weights.pieces(joined))}
             draws = {state: value for state, value in problem.prepared.updates.items() if is_random(state)}
@@ -95,7 +95,7 @@ class Problem:
     @functools.cached_property
     def is_squares(self) -> bool:
         try:
-            with without_stack_traces():
+            with quick_building():
                 return bool(squares_in(self.prepared.loss, self.weights.params))
         except NotSquares:
             return False
@@ -122,7 +122,7 @@ class Problem:
     @functools.cached_property
     def slopes(self) -> Reading:
         prepared, objective = self.objective.prepared(careful=self.is_careful), self.objective
-        with without_stack_traces():
+        with quick_building():
             gradient = tensor.concatenate([each.flatten().astype("float64") for each in prepared.gradients])
             divisor = mean_divisor(objective.loss, objective.params, objective.inputs)
         return Reading(self, [abs(gradient).sum(), prepared.loss, divisor], [gradient])

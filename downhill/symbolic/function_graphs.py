@@ -19,7 +19,7 @@ from .library import (
     tensor,
     undeprecated,
 )
-from .rewriting import simplify, without_stack_traces
+from .rewriting import quick_building, simplify
 from .stabilize import stabilize
 
 _SATURATING = {"Exp", "Sigmoid", "Softmax"}
@@ -47,7 +47,7 @@ def function_parts(
     pairs = [value for pair in (*updates, *givens) for value in pair if isinstance(value, AnyVariable)]
     refuse_depth(depth_of(graphs.walk([*outputs, *pairs])[1]), "the function")
     collect = undeprecated(module("compile").rebuild_collect_shared)
-    with without_stack_traces():
+    with quick_building():
         _, outputs, (_, updated, _, _) = deeply(
             [*outputs, *pairs],
             lambda: collect(list(outputs), inputs, givens, updates, no_default_updates=no_default_updates or False),

@@ -26,9 +26,9 @@ _BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
 
 
 @contextmanager
-def without_stack_traces() -> Iterator[None]:
-    """The libraries note where each variable was made, which is a third of the time that takes."""
-    with building(), config.change_flags(traceback__limit=0):
+def quick_building() -> Iterator[None]:
+    """The libraries note where each variable was made, and Aesara runs the C compiler to fold a constant shape."""
+    with building(), config.change_flags(traceback__limit=0, cxx=""):
         yield
 
 
@@ -64,5 +64,5 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
         module("compile.mode").optdb.query(query).rewrite(graph)
         return list(graph.outputs)
 
-    with without_stack_traces(), config.change_flags(cxx=""):
+    with quick_building():
         return with_sound_rewrites(attempt)

@@ -21,7 +21,7 @@ from ..step import Step
 from ..symbolic import graphs, streams
 from ..symbolic.library import Apply, Variable, is_random
 from ..symbolic.numbers import filled
-from ..symbolic.rewriting import without_stack_traces
+from ..symbolic.rewriting import quick_building
 from ..trace import Trace
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
@@ -57,7 +57,7 @@ class Model:
 
     def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
         # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
-        with without_stack_traces():
+        with quick_building():
             pairs = zip(self.objective.params, prepared.gradients)
             watched = [gradient + rule[param] if param in rule else gradient for param, gradient in pairs]
         updates = {**prepared.updates, **rule}
