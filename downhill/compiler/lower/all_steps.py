@@ -21,9 +21,9 @@ def has_form_for_all_steps(node: Node, step: Symbol) -> bool:
     return isinstance(node, (View, Map, Gather, Scatter, Reduce, Cumulate, Product, OnStack, Check))
 
 
-def at_step(build: Builder, x: Node, step: Symbol, shift: int = 0) -> Node:
+def at_step(build: Builder, x: Node, step: Symbol) -> Node:
     """The entry of an array whose first axis is the steps."""
-    return build.view(x.base, x.shape[1:], x.offset + (size_of(step) + shift) * x.strides[0], x.strides[1:])
+    return build.view(x.base, x.shape[1:], x.offset + size_of(step) * x.strides[0], x.strides[1:])
 
 
 def entries(build: Builder, x: Node, start: Dim, length: Dim) -> Node:
@@ -109,8 +109,8 @@ class AllSteps:
     def _reduced(self, function: Fn, terms: Node, axes: Sequence[int]) -> Node:
         """A product with a vector is a sum of an elementwise one. Over all steps it may be a product of matrices."""
         if function is Fn.ADD and is_map(terms.base, Fn.MULTIPLY) and terms.dtype.startswith("float"):
-            moved = [view_of(self.build, arg, terms.shape, terms.offset, terms.strides) for arg in terms.base.args]
-            if (product := _contraction(self.build, *map(self.each, moved), axes=axes)) is not None:
+            a, b = [view_of(self.build, arg, terms.shape, terms.offset, terms.strides) for arg in terms.base.args]
+            if (product := _contraction(self.build, self.each(a), self.each(b), axes)) is not None:
                 return product
         return self.build.reduce(function, self.each(terms), axes)
 
@@ -184,9 +184,8 @@ def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:
     return []
 
 
-def _contraction(build: Builder, *factors: Node, axes: Sequence[int]) -> Node | None:
+def _contraction(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node | None:
     """The sum of ``a * b`` over some axes as a matrix product, if each other axis belongs to one of the two."""
-    a, b = factors
     kept = [axis for axis in range(len(a.shape)) if axis not in axes]
     ours = build.loop_order([a], [axis for axis in kept if b.strides[axis] == 0])
     theirs = build.loop_order([b], [axis for axis in kept if b.strides[axis] != 0])

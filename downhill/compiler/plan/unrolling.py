@@ -54,7 +54,7 @@ def unrolled(parts: Sequence[Sequence[Store]], given: set[Node], step: Symbol) -
     work = sum(map(_instructions, computed)) + sum(now(count(store.value.shape)) for store in parts[1])
     if work > budget + 2 * len(parts[1]) or not all(_can_unroll(node, given) for node in nodes):
         return None
-    scalars = _Scalars(given, step)
+    scalars = _Scalars(step)
     for node in nodes:
         scalars.compute(node)
     return [
@@ -78,8 +78,8 @@ def _pairwise(combine: Callable[[Node, Node], Node], terms: Sequence[Node]) -> N
 
 
 class _Scalars:
-    def __init__(self, given: set[Node], step: Symbol) -> None:
-        self._build, self._given, self._step = Builder(), given, step
+    def __init__(self, step: Symbol) -> None:
+        self._build, self._step = Builder(), step
         self._elements: dict[Node, list[Node]] = {}  # In C order.
         self._numbers = itertools.count()
 
