@@ -91,6 +91,10 @@ class Motion:
         """The nodes behind ``roots`` that move with a loop, in order."""
         return in_order(roots, _Outside(self, step))
 
+    def around(self, roots: Iterable[Node], step: Symbol) -> frozenset[Cause]:
+        """The other loops that ``roots`` move with."""
+        return frozenset(cause for each in roots for cause in self.causes(each) if cause.step != step)
+
     def captures(self, roots: Iterable[Node], step: Symbol) -> tuple[Node, ...]:
         """The arrays outside a loop that ``roots`` read."""
         roots = list(roots)

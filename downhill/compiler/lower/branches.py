@@ -90,7 +90,7 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
 
     motion, when = build.motion, build.dense(when)
     roots = [*results, *checks, when]
-    causes = frozenset(cause for each in roots for cause in motion.causes(each) if cause.step != step)
+    causes = motion.around(roots, step)
     rows = max((each.shape for each in results), key=len)[:1]
     loop = Loop(motion.captures(roots, step), rows, "bool", step, 1, False, (), tuple(checks), None, causes, when)
     if checks:

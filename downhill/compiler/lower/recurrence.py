@@ -95,18 +95,19 @@ class Recurrence:
     ) -> None:
         """After this, ``values`` can be had for each step and ``terms`` summed. ``measure`` counts the steps made."""
         build, step = self._build, self.step
-        stays = [*self._nexts.values(), *(each for each in checks if not isinstance(each, Check))]
+        conditions = [each for each in checks if isinstance(each, Check)]  # These are checked after the loop.
+        failing = tuple(each for each in checks if not isinstance(each, Check))
+        stays = [*self._nexts.values(), *failing]
         stays += [] if until is None else [until]
-        leaving = [*values, *(each.args[0] for each in checks if isinstance(each, Check))]
+        leaving = [*values, *(each.args[0] for each in conditions)]
         self._recurrent = {each for each in self._motion.body(stays, step) if not isinstance(each, View)}
         for term in terms:
             leaving += self._factors(term)
         stays += self._nexts.values()
         stays += [each for each in self._motion.body(leaving, step) if not self._can_leave(each)]
         self._inside = set(self._motion.body(stays, step)) | self._starts.keys()
-        failing = tuple(each for each in checks if not isinstance(each, Check))
         roots = [*stays, *self._starts.values()]
-        causes = frozenset(cause for each in roots for cause in self._motion.causes(each) if cause.step != step)
+        causes = self._motion.around(roots, step)
         carries = tuple(Carry(state, start, self._nexts[state]) for state, start in self._starts.items())
         rows = max((state.shape for state in self._starts), key=lambda shape: now(count(shape)), default=())[:1]
         args = self._motion.captures(roots, step)
@@ -118,10 +119,10 @@ class Recurrence:
             self.steps = measure(build.add(Record((self._loop,), (), "int64", 0, Kept.COUNT, until)))
         self._after = AllSteps(build, step, self.steps, self._kept)
         self._after.linear = self._linear
+        self._after.sums = {term: self.final(state) for term, state in self._in_loop_sums.items()}
         self._offer_records()
-        for check in checks:
-            if isinstance(check, Check):
-                build.check(self._after.each(check.args[0]), check.error, check.message)
+        for check in conditions:
+            build.check(self._after.each(check.args[0]), check.error, check.message)
 
     def _factors(self, term: Node) -> list[Node]:
         """What the sum of a term needs of each step. One that is too large for that gets a state of its own."""
@@ -197,7 +198,6 @@ class Recurrence:
         return self._build.view(record, state.shape, 0, state.strides)
 
     def summed(self, term: Node) -> Node:
-        self._after.sums.update({term: self.final(state) for term, state in self._in_loop_sums.items()})
         return self._after.summed(term)
 
 
