@@ -17,6 +17,7 @@ from ..ir.sizes import count
 from ..refusals import Misfit, Uncovered
 from .folding import ON_SIZES
 from .lowering import Array, Lowered, Lowering, rule, sizes
+from .picking import flat
 
 _NEVER_NEGATIVE = (Fn.ABSOLUTE, Fn.EXP, Fn.SIGMOID, Fn.SOFTPLUS, Fn.SQUARE)
 
@@ -100,5 +101,5 @@ def _softmax_gradient(low: Lowering, node: Apply, gradient: Node, softmax: Node)
 @rule("CumOp")
 def _cumulate(low: Lowering, node: Apply, x: Array) -> Lowered:
     x = low.build.cast(low.tensor(x, node.inputs[0]), node.outputs[0].dtype)
-    x = low.build.reshape(x, [count(x.shape)]) if node.op.axis is None else x
+    x = flat(low.build, x) if node.op.axis is None else x
     return low.build.cumulate(Fn.ADD if node.op.mode == "add" else Fn.MULTIPLY, x, (node.op.axis or 0) % len(x.shape))

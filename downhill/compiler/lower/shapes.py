@@ -9,6 +9,7 @@ from ..ir.functions import Fn
 from ..ir.sizes import Dim, count, fixed, now, total
 from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, rule, sizes
+from .picking import flat
 
 
 @rule("Shape")
@@ -84,7 +85,7 @@ def _repeat(low: Lowering, node: Apply, x: Array, repeats: Array) -> Lowered:
     if len(counts) != 1:
         raise Uncovered("repeat with unequal counts")
     x, times = low.tensor(x, node.inputs[0]), low.build.length(counts.pop())
-    x = low.build.reshape(x, [count(x.shape)]) if node.op.axis is None else x
+    x = flat(low.build, x) if node.op.axis is None else x
     axis = (node.op.axis or 0) % len(x.shape)
     if (given := count(repeats.shape)) != 1:
         low.build.same(given, x.shape[axis], "repeat, with a count for each element,")
