@@ -51,6 +51,15 @@ def regression(rows=50, dtype="float64", seed=0):
     return [w, b], ((x @ w + b - y) ** 2).mean(), [features.astype(dtype), targets.astype(dtype)]
 
 
+def rosenbrock_path(minimize, units, unit, **options):
+    """The points that ``minimize`` visits, in plain units, when the weights have ``units`` and the loss ``unit``."""
+    w, seen = param(np.array([-1.2, 1, 0.5]) * units), []
+    v = w / shared(units)
+    loss = shared(unit) * (100 * (v[1:] - v[:-1] ** 2) ** 2 + (1 - v[:-1]) ** 2).sum()
+    minimize(loss, params=[w], callback=lambda _: seen.append(w.get_value() / units), **options)
+    return seen
+
+
 def values_of(params):
     return np.concatenate([np.ravel(each.get_value()) for each in params])
 

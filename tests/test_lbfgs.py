@@ -1,13 +1,14 @@
 """L-BFGS: its answers, its verdicts, and that neither depends on units."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import scipy.optimize
 import threadpoolctl
-from support import NATIVE, bowl, param, regression, values_of
+from support import NATIVE, bowl, param, regression, rosenbrock_path, values_of
 
 import downhill
-from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 from downhill.theano.random_streams import RandomStreams
 from downhill.training.checkpoint import CheckpointFile
@@ -35,13 +36,7 @@ def test_each_epoch_is_an_iteration_that_lowers_the_loss(on):
 
 
 def test_iterations_do_not_depend_on_units():
-    def path(units, unit):
-        w, seen = param(np.array([-1.2, 1, 0.5]) * units), []
-        v = w / shared(units)
-        loss = shared(unit) * (100 * (v[1:] - v[:-1] ** 2) ** 2 + (1 - v[:-1]) ** 2).sum()
-        fit(loss, params=[w], callback=lambda _: seen.append(w.get_value() / units), max_updates=30)
-        return seen
-
+    path = partial(rosenbrock_path, fit, max_updates=30)
     np.testing.assert_array_equal(path(2.0 ** np.array([-40, 3, 25]), 2.0**-70), path(np.ones(3), 1.0))
 
 

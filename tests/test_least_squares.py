@@ -1,13 +1,15 @@
 """Levenberg-Marquardt: the residuals that it finds, their Jacobians, and its verdicts."""
 
+from functools import partial
+
 import dask.array
 import numpy as np
 import pytest
 import scipy.optimize
-from support import NATIVE, by_library, param, regression, values_of
+from support import NATIVE, by_library, param, regression, rosenbrock_path, values_of
 
 import downhill
-from downhill.symbolic import grad, scan, shared, softmax
+from downhill.symbolic import grad, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.tangents import push_forward
 from downhill.symbolic.terms import squares_in
@@ -120,13 +122,7 @@ def test_each_epoch_is_an_iteration_and_the_end_has_all_digits(on):
 
 
 def test_iterations_do_not_depend_on_units():
-    def path(units, unit):
-        w, seen = param(np.array([-1.2, 1, 0.5]) * units), []
-        v = w / shared(units)
-        loss = shared(unit) * (100 * (v[1:] - v[:-1] ** 2) ** 2 + (1 - v[:-1]) ** 2).sum()
-        lm(loss, params=[w], callback=lambda _: seen.append(w.get_value() / units), max_updates=5)
-        return seen
-
+    path = partial(rosenbrock_path, lm, max_updates=5)
     np.testing.assert_allclose(path(np.array([1e-40, 3, 1e25]), 1e-70), path(np.ones(3), 1.0), rtol=1e-9)
 
 
