@@ -1,16 +1,15 @@
 """The step: what an engine computes for one batch."""
 
 import copy
-import hashlib
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from .symbolic import graphs
 from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
 from .symbolic.mending import opened
+from .symbolic.refills import digest_of, is_dense_or_sparse
 from .symbolic.rewriting import quick_building
 
 HEALTHY = 1.0
@@ -88,7 +87,7 @@ class Step:
         copies = {
             leaf: type(leaf)(leaf.type, leaf.data.copy(), leaf.name)
             for leaf in self._leaves
-            if isinstance(leaf, Constant) and _is_array(leaf.data)
+            if isinstance(leaf, Constant) and is_dense_or_sparse(leaf.data)
         }
         results = graphs.rebuild(self._results(), empty | copies, opened if IS_AESARA else None)
         new = dict(zip(self._results(), results))
@@ -124,20 +123,10 @@ class _SameObject:
         return isinstance(other, _SameObject) and other.value is self.value
 
 
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or scipy.sparse.issparse(value)
-
-
-def _digest(array: Any) -> bytes:
-    return hashlib.sha256(np.ascontiguousarray(array).data).digest()
-
-
 def _describe_leaf(leaf: Variable) -> Hashable:
     if not isinstance(leaf, Constant):
         return leaf.type, isinstance(leaf, SharedVariable), isinstance(leaf, Outlet)
     data = leaf.data
-    if scipy.sparse.issparse(data):
-        return leaf.type, data.shape, *map(_digest, (data.data, data.indices, data.indptr))
-    if isinstance(data, (np.ndarray, np.generic)):
-        return leaf.type, data.shape, _digest(data)
+    if is_dense_or_sparse(data) or isinstance(data, np.generic):
+        return leaf.type, data.shape, digest_of(data)
     return leaf.type, repr(data) if isinstance(data, slice) else _SameObject(data)
