@@ -20,12 +20,15 @@ def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
     return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
 
 
+def scan_like(op: Any, inputs: Sequence[Variable], results: Sequence[Variable]) -> Any:
+    """A ``Scan`` with the layout and the settings of ``op``, over another body."""
+    return type(op)(list(inputs), results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
+
+
 def with_body(loop: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> Apply:
     """The same loop over another body, whose results are given the types of the old ones."""
-    op = loop.op
-    results = [_typed_like(old, new) for old, new in zip(op.inner_outputs, results)]
-    new = type(op)(list(inputs), results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
-    return new.make_node(*loop.inputs)
+    results = [_typed_like(old, new) for old, new in zip(loop.op.inner_outputs, results)]
+    return scan_like(loop.op, inputs, results).make_node(*loop.inputs)
 
 
 def _typed_like(old: Variable, new: Variable) -> Variable:

@@ -9,7 +9,7 @@ import numpy as np
 from . import noise
 from .distributions import DISTRIBUTIONS, ORDERED
 from .graphs import constant_scalar, rebuild, shared_leaves, walk
-from .inner import graph_of
+from .inner import graph_of, scan_like
 from .library import IS_AESARA, Apply, Variable, is_random, module, op_name, producer, tensor
 
 KEYED_DRAWS = {"BernoulliRV", "MultinomialRV", "NormalRV", "UniformRV", *DISTRIBUTIONS}
@@ -138,8 +138,7 @@ def _keyed_loop(node: Apply, key_of: Mapping[Variable, noise.NoiseKey]) -> Apply
     inner = {old: (new[0], new[1]) for old, new in zip(body.inputs, inputs) if is_random(old)}
     results = packed(_redrawn(body.outputs, inner), inner)
     results = [old.type.filter_variable(new) if not is_random(old) else new for old, new in zip(body.outputs, results)]
-    keyed = type(op)(inputs, results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
-    return keyed.make_node(*packed(node.inputs, key_of))
+    return scan_like(op, inputs, results).make_node(*packed(node.inputs, key_of))
 
 
 def _shape_of(node: Apply) -> list[Variable]:
