@@ -6,7 +6,6 @@ broadcasting, transposes, slices and reshapes cost nothing.
 
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -44,9 +43,6 @@ class Node:
         if isinstance(base, Stored) and not base.shape:
             return base.array.item()
         return base.value if isinstance(base, Number) else None
-
-
-SomeNode = TypeVar("SomeNode", bound=Node)
 
 
 class Leaf(Node):
