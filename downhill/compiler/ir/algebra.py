@@ -16,7 +16,7 @@ import numpy as np
 
 from .builder import Builder
 from .functions import Fn
-from .nodes import Map, Node, Paste, Reduce, View, is_map
+from .nodes import Map, Node, Paste, Reduce, View, is_map, varying_axes
 from .pastes import add_pastes, read_paste
 from .product_forms import sum_as_product, with_products_turned
 from .sizes import count
@@ -259,7 +259,7 @@ class Algebra(Builder):
     def _total(self, node: Reduce) -> Node | None:
         (x,), function = node.args, node.function
         kept = [axis for axis in range(len(x.shape)) if axis not in node.axes]
-        varying = [axis for axis, stride in enumerate(x.strides) if stride != 0]
+        varying = varying_axes(x)
         is_sum = function is Fn.ADD and x.dtype != "bool"
         if len(varying) < len(x.shape) and function is not Fn.MULTIPLY:  # Each distinct element is read once.
             axes = [place for place, axis in enumerate(varying) if axis in node.axes]

@@ -27,6 +27,7 @@ from .nodes import (
     View,
     Virtual,
     dense_strides,
+    varying_axes,
 )
 from .sizes import Dim, Shape, Size, Sizes, Symbol, count, fixed, is_rows, now, steps_in, typical
 from .transposition import Transposition, for_transposition
@@ -174,7 +175,7 @@ class Builder:
         """An argument of a map, with consecutive elements along its last axis if that is worth a copy."""
         if len(x.shape) < 3 or x.strides[-1] in (0, 1):
             return x
-        axes = [axis for axis, stride in enumerate(x.strides) if stride != 0]
+        axes = varying_axes(x)
         copy = self._transposed(self.arrange(x, axes))
         places = [axes.index(axis) if axis in axes else None for axis in range(len(x.shape))]
         return x if copy is None else self.arrange(copy, places, x.shape)
@@ -262,5 +263,5 @@ class Builder:
         if not condition.shape and isinstance(condition.base, Reduce) and condition.base.function is Fn.AND:
             condition = condition if condition.base.shape else condition.base.args[0]  # Needs no total over the rows.
         if 0 not in condition.shape and condition.number is not True:
-            varying = [axis for axis, stride in enumerate(condition.strides) if stride != 0]
+            varying = varying_axes(condition)
             self.checks[self.add(Check((self.arrange(condition, varying),), (), "bool", error, message))] = None

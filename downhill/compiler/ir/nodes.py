@@ -195,6 +195,11 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(reversed(strides))
 
 
+def varying_axes(x: Node) -> list[int]:
+    """Those along which ``x`` is not broadcast."""
+    return [axis for axis, stride in enumerate(x.strides) if stride != 0]
+
+
 def is_map(node: Node, *functions: Fn) -> bool:
     return isinstance(node, Map) and node.function in functions
 

@@ -23,6 +23,7 @@ from ..ir.nodes import (
     Store,
     View,
     in_order,
+    varying_axes,
 )
 from ..ir.sizes import Dim, count, fixed, total
 from ..ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
@@ -63,12 +64,12 @@ class _Touched:
         return scatter.args[row_argument(scatter) or 0]
 
     def _flat(self, index: Node) -> Node:
-        varying = self._build.arrange(index, [axis for axis, stride in enumerate(index.strides) if stride != 0])
+        varying = self._build.arrange(index, varying_axes(index))
         return self._build.dense(self._build.reshape(varying, (count(varying.shape),)))
 
     def _places_like(self, index: Node) -> Node:
         vector, build = self._flat(index), self._build
-        varying = [axis for axis, stride in enumerate(index.strides) if stride != 0]
+        varying = varying_axes(index)
         places = self._output(FIRST_OF_SOURCES + self._vectors.index(vector), vector.shape)
         places = build.reshape(places, [index.shape[axis] for axis in varying])
         axes = [varying.index(axis) if axis in varying else None for axis in range(len(index.shape))]
