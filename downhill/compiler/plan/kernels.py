@@ -190,6 +190,9 @@ class Parameters:
     def length(self, dim: Dim) -> Length:
         return dim if isinstance(dim, int) else self.variable(dim)
 
+    def ref(self, buffer: int, node: Node) -> Ref:
+        return Ref(buffer, self.length(node.offset), tuple(map(self.length, node.strides)))
+
     def variable(self, dim: Dim) -> str:
         if isinstance(dim, int) or dim not in self.sizes:
             self.sizes.append(dim)

@@ -77,7 +77,7 @@ def _kernel(
     is_by_columns = kind is InPanels and isinstance(node.task, Triangular) and height == 1
     arguments = Parameters()
     name = arguments.length
-    refs = tuple(Ref(i, name(each.offset), tuple(map(name, each.strides))) for i, each in enumerate(node.args))
+    refs = tuple(arguments.ref(i, each) for i, each in enumerate(node.args))
     parts = tuple(each.index for each in results if isinstance(each, Output))
     code = kind(node.task, node.dtype, name(rows), name(columns), refs, is_by_columns, parts)
     accesses = [Access(x.base, x.offset, x.strides, x.shape, x in results) for x in (*node.args, *results)]

@@ -29,9 +29,8 @@ class Rectangles(Code):
 @describe_whole.register(Transposition)
 def _transposition(node: Transposition, outputs: Sequence[Output]) -> Kernel:
     (source,), shape, arguments = node.args, node.shape, Parameters()
-    name = arguments.length
-    refs = [Ref(i, name(each.offset), tuple(map(name, each.strides))) for i, each in enumerate((source, node))]
-    code = Rectangles(node.dtype, tuple(map(name, shape[1:])), refs[0], refs[1], node.axis)
+    refs = arguments.ref(0, source), arguments.ref(1, node)
+    code = Rectangles(node.dtype, tuple(map(arguments.length, shape[1:])), refs[0], refs[1], node.axis)
     accesses = [Access(source.base, source.offset, source.strides, shape), Access(node, 0, node.strides, shape, True)]
     cost = count(shape) * 4 * np.dtype(node.dtype).itemsize
     return Kernel(code, shape, [source.base, node], accesses, arguments.sizes, cost)

@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.functions import Fn
 from ..ir.nodes import Output, Product, SparseProduct, Whole, dense_strides
 from ..ir.sizes import count
-from .kernels import Access, Kernel, Parameters, Ref, SparseLines, Tiles
+from .kernels import Access, Kernel, Parameters, SparseLines, Tiles
 
 _MULTIPLY_ADDS_IN_A_NANOSECOND = 80
 
@@ -28,7 +28,7 @@ def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
     arguments = Parameters(reserved=1)
     arguments.buffers = [a.base, b.base, node]
     name = arguments.length
-    refs = [Ref(i, name(each.offset), tuple(map(name, each.strides))) for i, each in enumerate(node.args)]
+    refs = [arguments.ref(i, each) for i, each in enumerate(node.args)]
     result = dense_strides(node.shape)
     accesses = [
         Access(a.base, a.offset, (*a.strides, 0), shape),
