@@ -4,10 +4,10 @@
 def of_downhill():
     from downhill import symbolic
     from downhill.symbolic import tensor as T
-    from downhill.symbolic.library import module
+    from downhill.symbolic.library import linalg
 
     is_aesara = symbolic.NAME == "aesara"
-    N, S = (module(f"tensor.{name if is_aesara else 'linalg'}") for name in ("nlinalg", "slinalg"))
+    N, S = linalg("nlinalg"), linalg("slinalg")
 
     def stacked(function):
         """Aesara has only single matrices."""

@@ -7,6 +7,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 import scipy.sparse
+from matrices import N
 from support import NATIVE, only_pytensor, param
 from targets import FOREIGN, RUNNABLE, generate_for
 
@@ -18,7 +19,7 @@ from downhill.engines.native.codegen.emitters import emit
 from downhill.engines.native.runtime import loading
 from downhill.symbolic import conv2d, log_softmax, pool_2d, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import NAME, module
+from downhill.symbolic.library import module
 from downhill.theano.random_streams import RandomStreams
 
 X, LABELS, SPARSE = T.fmatrix("x"), T.lvector("labels"), module("sparse").csr_matrix("sparse", "float64")
@@ -42,9 +43,9 @@ def orders(x):
 
 
 def matrices(*sides):
-    linalg, total = module("tensor.nlinalg" if NAME == "aesara" else "tensor.linalg"), 0
+    total = 0
     for a in (weights(side, side, dtype="float64") + np.eye(side) for side in sides):
-        total += linalg.det(a) + linalg.eigh(a)[0][-1] + linalg.eigh(a)[1].sum()
+        total += N.det(a) + N.eigh(a)[0][-1] + N.eigh(a)[1].sum()
     return total
 
 
