@@ -1,17 +1,13 @@
 """Turns a schedule into the table that the driver walks, with the addresses of this process."""
 
-import re
 import weakref
 from typing import NamedTuple
 
 import numpy as np
 
 from ....compiler.plan.schedule import Call, Schedule
-from ....compiler.plan.stack_kernels import InLapack, InRotations
 from . import layout, loading
 from .memory import address
-
-_CALLS_LAPACK = re.compile(f"{InLapack.__name__}|{InRotations.__name__}")  # In the body of a loop too.
 
 
 class Linked(NamedTuple):
@@ -35,6 +31,7 @@ def link(schedule: Schedule) -> Linked:
 
 def _new_link(schedule: Schedule) -> Linked:
     words: list[int] = []
+    kernels: list[int] = []
     positions, constants = [], []
 
     def record(call: Call) -> list[int]:
@@ -44,11 +41,12 @@ def _new_link(schedule: Schedule) -> Linked:
                 constants.append(offset)
                 offset = address(offset)
             buffers.append([slot, offset, per_unit, per_task])
-        return layout.call_record(loading.kernel_address(call.code), call.steps, call.first_error, call.sizes, buffers)
+        kernels.append(kernel := loading.kernel_address(call.code))
+        return layout.call_record(kernel, call.steps, call.first_error, call.sizes, buffers)
 
     for sweep in schedule.sweeps:
         positions.append(len(words))
         words += layout.stage_record(sweep.units, sweep.block, sweep.span, [record(call) for call in sweep.calls])
     table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.sweeps), default=1)
-    calls_lapack = any(_CALLS_LAPACK.search(repr(call.code)) for sweep in schedule.sweeps for call in sweep.calls)
+    calls_lapack = any(map(loading.calls_lapack, kernels))
     return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants, calls_lapack)

@@ -17,6 +17,7 @@ from . import cache, externals
 from .team import Driver
 
 _addresses: dict[tuple[Target, str], int] = {}
+_lapack_callers: set[int] = set()
 
 
 def _new_machine(target: Target) -> Any:
@@ -75,17 +76,26 @@ def _load(kernel: Code | None) -> int:
             if key not in _addresses:
                 name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
                 code = cache.fetch(name, lambda: object_code(_assembly(kernel, name, target), target))
-                for symbol, address in externals.needed_by(code):
+                needed = dict(externals.needed_by(code))
+                for symbol, address in needed.items():
                     llvm.add_symbol(symbol, address)
                 loader = _loader()
                 loader.add_object_file(llvm.ObjectFileRef.from_data(code))
                 loader.finalize_object()
-                _addresses[key] = loader.get_function_address(name)
+                entry = loader.get_function_address(name)
+                if any(symbol.startswith(externals.LAPACK_PREFIX) for symbol in needed):
+                    _lapack_callers.add(entry)
+                _addresses[key] = entry  # Last, since other threads read it without the lock.
     return _addresses[key]
 
 
 def kernel_address(code: Code) -> int:
     return _load(code)
+
+
+def calls_lapack(address: int) -> bool:
+    """Whether the machine code of the kernel at this address refers to a routine of LAPACK."""
+    return address in _lapack_callers
 
 
 @functools.cache
