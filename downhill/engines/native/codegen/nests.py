@@ -8,6 +8,7 @@ from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
 from .frame import Buffer, Frame, Register
+from .lane_moves import power_of_two
 from .math import applying
 from .vector import Value
 
@@ -53,7 +54,7 @@ class NestEmitter:
             return 0
         lanes = widest_lanes(self.code, self.frame)
         length = self.code.inner[-1] if self.code.inner else None
-        return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
+        return min(lanes, max(2, power_of_two(length))) if isinstance(length, int) else lanes
 
     def _held_columns(self) -> list[tuple[int, Value | None]]:
         """The position and the mask of each vector of a short line, if totals down its columns can be in registers."""

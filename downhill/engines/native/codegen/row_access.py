@@ -5,6 +5,7 @@ import numpy as np
 from ....compiler.ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS
 from ....compiler.plan.row_codes import RowCopy, RowSearch
 from .frame import Buffer, Frame, Register, emit_code
+from .lane_moves import power_of_two
 from .vector import Value
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # Its multiples spread any run of ids evenly over their high bits.
@@ -77,7 +78,7 @@ def _search(code: RowSearch, frame: Frame) -> None:
 def _copy(code: RowCopy, frame: Frame) -> None:
     table, marks, rows = frame.buffer(0, code.dtype), frame.buffer(1, "uint8"), frame.buffer(3, "int64")
     values = frame.buffer(2, code.dtype).shifted(frame.length(code.offset))
-    lanes = min(frame.target.vector_bytes // np.dtype(code.dtype).itemsize, 1 << (code.columns - 1).bit_length())
+    lanes = min(frame.target.vector_bytes // np.dtype(code.dtype).itemsize, power_of_two(code.columns))
     with frame.loop(frame.first, frame.end.intrinsic("smin", frame.buffer(4, "int64").load(0))) as place:
         row = rows.load(place)
         marks.store(row, frame.number(1))

@@ -8,7 +8,7 @@ from ....compiler.ir.functions import Fn
 from ....compiler.plan.by_elements import ByElements
 from ....compiler.plan.stack_kernels import InScalars, StackCode
 from .frame import Buffer, Frame, emit_code
-from .lane_moves import interleaved
+from .lane_moves import interleaved, power_of_two
 from .math import applying
 from .tiles import at_most
 from .vector import Value
@@ -82,7 +82,7 @@ def copy_matrix(frame: Frame, source: Matrix, rows: Any, columns: Any, target: M
 
 def lanes_for(frame: Frame, dtype: str, length: Any, most: int = 16) -> int:
     lanes = min(most, frame.target.vector_bytes // (4 if dtype == "float32" else 8))
-    return min(lanes, max(2, 1 << (length - 1).bit_length())) if isinstance(length, int) else lanes
+    return min(lanes, max(2, power_of_two(length))) if isinstance(length, int) else lanes
 
 
 def fill(frame: Frame, memory: Buffer, count: Any, number: float) -> None:

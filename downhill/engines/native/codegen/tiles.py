@@ -10,7 +10,7 @@ import numpy as np
 
 from ....compiler.plan.kernels import Tiles
 from .frame import Buffer, Frame, Register, emit_code
-from .lane_moves import interleaved
+from .lane_moves import interleaved, power_of_two
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
@@ -34,7 +34,7 @@ class _TileEmitter:
         self.lanes = frame.target.vector_bytes // itemsize
         self.vectors = most = frame.target.registers // 8
         if isinstance(code.columns, int):  # Panels of even width, so that little of the last is idle.
-            self.lanes = min(self.lanes, max(2, 1 << (code.columns - 1).bit_length()))
+            self.lanes = min(self.lanes, max(2, power_of_two(code.columns)))
             needed = -(-code.columns // self.lanes)
             self.vectors = -(-needed // -(-needed // most))
         self.width = self.vectors * self.lanes
