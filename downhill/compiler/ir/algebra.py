@@ -268,7 +268,7 @@ class Algebra(Builder):
                 copies = count(x.shape[axis] for axis in node.axes if axis not in varying)
                 total = self.map(Fn.MULTIPLY, total, self.scalar(copies, node.dtype))
             left = [axis for axis in varying if axis in kept]
-            return self.arrange(total, [left.index(axis) if axis in left else None for axis in kept], node.shape)
+            return self.put_back(total, left, kept, node.shape)
         if not (is_sum and x.dtype.startswith("float")):
             return None
         if product := sum_as_product(self, node):

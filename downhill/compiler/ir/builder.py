@@ -137,6 +137,13 @@ class Builder:
         shape = [1 if axis is None else x.shape[axis] for axis in axes] if shape is None else shape
         return self.view(x.base, shape, x.offset, [0 if axis is None else x.strides[axis] for axis in axes])
 
+    def put_back(
+        self, x: Node, order: Sequence[int], axes: Sequence[int] | None = None, shape: Sequence[Dim] | None = None
+    ) -> Node:
+        """Undo ``arrange(whole, order)``. Any of the whole's ``axes`` that was left out is a new one."""
+        axes = range(len(order)) if axes is None else axes
+        return self.arrange(x, [order.index(axis) if axis in order else None for axis in axes], shape)
+
     def broadcast(self, x: Node, shape: Sequence[Dim]) -> Node:
         extra = len(shape) - len(x.shape)
         for ours, theirs in zip(x.shape[::-1], [*shape[::-1], *[1] * -extra]):
@@ -177,8 +184,7 @@ class Builder:
             return x
         axes = varying_axes(x)
         copy = self._transposed(self.arrange(x, axes))
-        places = [axes.index(axis) if axis in axes else None for axis in range(len(x.shape))]
-        return x if copy is None else self.arrange(copy, places, x.shape)
+        return x if copy is None else self.put_back(copy, axes, range(len(x.shape)), x.shape)
 
     def reshape(self, x: Node, shape: Sequence[Dim]) -> Node:
         shape = tuple(shape)
@@ -217,7 +223,7 @@ class Builder:
         order = self.loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
         inner = tuple(self._in_line(self.arrange(arg, order)) for arg in args)
         result = self.add(Map(inner, inner[0].shape, dtype, function))
-        return self.arrange(result, [order.index(a) if a in order else None for a in range(len(shape))], shape)
+        return self.put_back(result, order, range(len(shape)), shape)
 
     def cast(self, x: Node, dtype: str) -> Node:
         if x.dtype == dtype:
@@ -246,7 +252,7 @@ class Builder:
         left = [axis for axis in order if axis not in axes]
         dtype = "float64" if widens else x.dtype
         total = self.add(Reduce((inner,), tuple(x.shape[a] for a in left), dtype, function, reduced))
-        return self.arrange(self.cast(total, x.dtype), [left.index(a) if a in left else None for a in kept])
+        return self.put_back(self.cast(total, x.dtype), left, kept)
 
     def cumulate(self, function: Fn, x: Node, axis: int) -> Node:
         return x if x.shape[axis] == 1 else self.add(Cumulate((x,), x.shape, x.dtype, function, axis))
@@ -257,7 +263,7 @@ class Builder:
         order = self.loop_order([background, piece], [a for a, length in enumerate(background.shape) if length != 1])
         args = self.arrange(piece, order), self.arrange(background, order)
         pasted = self.add(Paste(args, args[1].shape, piece.dtype, tuple(starts[axis] for axis in order)))
-        return self.arrange(pasted, [order.index(a) if a in order else None for a in range(len(background.shape))])
+        return self.put_back(pasted, order, range(len(background.shape)))
 
     def check(self, condition: Node, error: type[Exception], message: str) -> None:
         if not condition.shape and isinstance(condition.base, Reduce) and condition.base.function is Fn.AND:

@@ -80,7 +80,7 @@ def _as_more_columns(build: Builder, task: Triangular, triangle: Node, other: No
     flat = build.reshape(rows, (*rows.shape[: len(own)], count(rows.shape[len(own) : -1]), rows.shape[-1]))
     plain = Triangular(task.is_upper, task.solves, task.is_unit)
     result = on_stacks(build, plain, build.arrange(triangle, [*own, last, last + 1]), swapped(build, flat))
-    return build.arrange(build.reshape(swapped(build, result), rows.shape), [order.index(a) for a in range(last + 2)])
+    return build.put_back(build.reshape(swapped(build, result), rows.shape), order, range(last + 2))
 
 
 def triangular_product(build: Builder, a: Node, b: Node) -> Node | None:

@@ -82,7 +82,7 @@ class AllSteps:
                 order = build.loop_order(args[1:], list(range(len(node.shape) + 1)))
                 args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]
                 gathered = build.add(Gather(tuple(args), args[1].shape, node.dtype))
-                return build.arrange(gathered, [order.index(axis) for axis in range(len(order))])
+                return build.put_back(gathered, order)
         assert isinstance(node, Scatter)
         values, where, *indices = args
         where = build.view(
@@ -196,4 +196,4 @@ def _contraction(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node 
     left = build.reshape(build.arrange(a, [*ours, *summed]), (rows, depth))
     right = build.reshape(build.arrange(b, [*summed, *theirs]), (depth, columns))
     product = build.reshape(dot(build, left, right, a.dtype), [a.shape[axis] for axis in (*ours, *theirs)])
-    return build.arrange(product, [[*ours, *theirs].index(axis) for axis in kept])
+    return build.put_back(product, [*ours, *theirs], kept)

@@ -49,7 +49,7 @@ class Recurrence:
         order = sorted((a for a, n in enumerate(start.shape) if n != 1), key=lambda a: not is_rows(start.shape[a]))
         state = State((), tuple(start.shape[axis] for axis in order), start.dtype, self.step, len(self._starts))
         self._starts[state] = self._build.arrange(start, order)
-        view = self._build.arrange(state, [order.index(a) if a in order else None for a in range(len(start.shape))])
+        view = self._build.put_back(state, order, range(len(start.shape)))
         self._axes[view] = order
         return view
 

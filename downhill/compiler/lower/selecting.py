@@ -8,7 +8,7 @@ import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.functions import Fn
-from ..ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides
+from ..ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides, varying_axes
 from ..ir.sizes import Dim, Sizes, fixed, now
 from ..refusals import Misfit, Uncovered
 from .picking import true_places
@@ -110,7 +110,7 @@ class Selection:
     def _counting_axis(self, axis: int) -> int | None:
         """The axis of the indices along which one of them counts 0, 1, 2, ... as ``arange`` does."""
         array = self._build.broadcast(self.arrays[axis], self.index_shape)
-        varying = [place for place, stride in enumerate(array.strides) if stride != 0]
+        varying = varying_axes(array)
         if isinstance(array.base, Iota) and array.offset == 0 and [array.strides[place] for place in varying] == [1]:
             return varying[0] if array.shape[varying[0]] == self.sliced.shape[axis] else None
         return None
@@ -163,9 +163,7 @@ class Selection:
             hit = build.compare(Fn.EQUAL, build.position(shape, axis), index)
             mask = hit if mask.number is True else build.map(Fn.AND, mask, hit)
         sources = self._around(self._plain, sorted(counted, key=counted.__getitem__))
-        return mask, build.arrange(
-            values, [sources.index(a) if a in sources else None for a in range(len(shape))], shape
-        )
+        return mask, build.put_back(values, sources, range(len(shape)), shape)
 
 
 def read(build: Builder, x: Node, index: Index) -> Node:

@@ -25,24 +25,19 @@ def memory_order(strides: Sequence[Dim]) -> list[int]:
     return [0, *sorted(range(1, len(strides)), key=lambda axis: -abs(typical(strides[axis])))]
 
 
-def restored(build: Builder, x: Node, order: Sequence[int]) -> Node:
-    """Undoes ``build.arrange(x, order)``."""
-    return build.arrange(x, [order.index(axis) for axis in range(len(order))])
-
-
 def laid_out(build: Builder, x: Node, order: Sequence[int]) -> Node:
     """``x``, with its axes in that order in memory. One along which it is broadcast takes no room."""
     shape = [1 if stride == 0 else length for length, stride in zip(x.shape, x.strides)]
     compact = build.arrange(build.view(x.base, shape, x.offset, x.strides), order)
     copy = build.dense(build.reshape(compact, [length for length in compact.shape if length != 1]))
     copy = build.reshape(copy, compact.shape)
-    return build.broadcast(restored(build, copy, order), x.shape)
+    return build.broadcast(build.put_back(copy, order), x.shape)
 
 
 def places(build: Builder, shape: Sequence[Dim], order: Sequence[int]) -> Node:
     """The addresses in a new array that has its axes in that order in memory."""
     stored = tuple(shape[axis] for axis in order)
-    return restored(build, build.iota(stored, dense_strides(stored)), order)
+    return build.put_back(build.iota(stored, dense_strides(stored)), order)
 
 
 def padded_shape(shape: Sequence[Dim], sliding: Sliding) -> list[Dim]:
@@ -64,7 +59,7 @@ def padded(build: Builder, x: Node, sliding: Sliding, fill: float = 0) -> Node:
         run = [*piece.shape[:-2], count(piece.shape[-2:])]
         piece = build.view(x.base, run, x.offset, [*piece.strides[:-2], piece.strides[-1]])
     pasted = build.paste(piece, starts, build.full(fill, lines, x.dtype))
-    return restored(build, build.reshape(pasted, whole), order)
+    return build.put_back(build.reshape(pasted, whole), order)
 
 
 def cropped(build: Builder, x: Node, sliding: Sliding, lengths: Sequence[Dim]) -> Node:

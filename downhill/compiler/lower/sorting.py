@@ -27,7 +27,7 @@ def sort(build: Builder, x: Node, axis: int, wanted: Sorted) -> Node:
     else:
         source = build.add(Sort((rows,), rows.shape, x.dtype))
     result = build.add(Output((source,), rows.shape, x.dtype if wanted is Sorted.VALUES else "int64", int(wanted)))
-    return build.arrange(build.reshape(result, lines.shape), [order.index(each) for each in range(len(order))])
+    return build.put_back(build.reshape(result, lines.shape), order)
 
 
 @rule("SortOp", "ArgSortOp")

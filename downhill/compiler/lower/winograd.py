@@ -12,7 +12,7 @@ from ..ir.builder import Builder
 from ..ir.mixture import Coefficients, Mixture
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed
-from .sliding import contract, cropped, padded, padded_shape, places, restored, windows_of
+from .sliding import contract, cropped, padded, padded_shape, places, windows_of
 
 # From images, filters and results to the points. Their transposes lead back.
 _OF_IMAGES: Coefficients = ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1))
@@ -89,7 +89,7 @@ class Winograd:
         build = self._build
         if x.strides[order[-1]] == 1:
             return x
-        return restored(build, build.dense(build.arrange(x, order)), order)
+        return build.put_back(build.dense(build.arrange(x, order)), order)
 
     def _to_points(self, x: Node, sliding: Sliding, matrix: Coefficients) -> Node:
         squares = self._squares(padded(self._build, self._in_line(x, _CHANNELS_LAST), sliding), sliding, matrix)

@@ -72,8 +72,7 @@ class _Touched:
         varying = varying_axes(index)
         places = self._output(FIRST_OF_SOURCES + self._vectors.index(vector), vector.shape)
         places = build.reshape(places, [index.shape[axis] for axis in varying])
-        axes = [varying.index(axis) if axis in varying else None for axis in range(len(index.shape))]
-        return build.arrange(places, axes, index.shape)
+        return build.put_back(places, varying, range(len(index.shape)), index.shape)
 
     def _scatter(self, node: Scatter) -> Node:
         args, place = list(node.args), row_argument(node) or 0
