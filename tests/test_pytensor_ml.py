@@ -38,7 +38,9 @@ def test_running_statistics_are_state_and_not_parameters(on):
 def test_validation_reports_what_the_model_predicts(on):
     _, output, loss = network()
     optimizer, held_out = downhill.SGD(loss, monitors={"mean": output.mean()}), [X + 1, Y + 1.5]
-    _, valid = optimizer.minimize([X, Y], held_out, batch_size=16, learning_rate=0.05, max_updates=20, **on)
+    (weights,) = (each for each in optimizer._params if each.name == "top_W")
+    weights.set_value(np.full((3, 1), 0.5))  # The layer draws its own without a seed.
+    _, valid = optimizer.minimize([X, Y], held_out, batch_size=16, learning_rate=0.05, max_updates=20, rng=0, **on)
     model = pytest.importorskip("pytensor_ml.model").Model(output, {"mode": INTERPRETED})
     predicted = model.predict(held_out[0])[:, 0]
     expected = {"loss": ((predicted - held_out[1]) ** 2).mean(), "mean": predicted.mean()}
