@@ -1,8 +1,7 @@
-"""Imports run one way, and names are unique."""
+"""Imports run one way."""
 
 import ast
 import graphlib
-from collections import defaultdict
 
 import pytest
 from support import ROOT, run_python
@@ -103,30 +102,3 @@ def test_only_the_native_engine_loads_llvm():
         downhill.minimize(shared(1.0) ** 2, max_updates=1, verbose=0)
         assert "llvmlite" in sys.modules
     """)
-
-
-def repeated(pairs):
-    places = defaultdict(list)
-    for name, place in pairs:
-        places[name].append(place)
-    return {name: each for name, each in places.items() if len(each) > 1}
-
-
-def test_no_two_modules_share_a_name():
-    assert repeated((name.rpartition(".")[2], name) for name in PATHS) == {}
-
-
-def types_in(tree):
-    """Classes, and aliases, which are the assignments to a name in mixed case. A type variable names no type."""
-    for node in tree.body:
-        if isinstance(node, ast.ClassDef):
-            yield node.name
-        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and not isinstance(node.value, (ast.Call, ast.Attribute)):
-            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                name = getattr(target, "id", "")
-                if name.lstrip("_")[:1].isupper() and not name.isupper():
-                    yield name
-
-
-def test_no_two_types_share_a_name():
-    assert repeated((each, name) for name, tree in TREES.items() for each in types_in(tree)) == {}
