@@ -19,19 +19,19 @@ from .adaptive import (
     RPropPlus,
 )
 from .base import Optimizer, build
-from .compiled import function
 from .data.convert import ports_for
 from .data.opening import require_arrays
 from .dataset import Dataset
+from .engines.native.function import function
 from .first_order import NAG, SGD
 from .lbfgs import LBFGS
-from .saving import load, save
 from .solvers.fitting import fit
 from .solvers.levenberg import LM
 from .solvers.result import Fit
 from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors
+from .training.saving import load, save
 
 __version__ = "1.0.0"
 __all__ = [

@@ -8,23 +8,23 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from . import options as known
-from . import trace, transforms
 from .data import opening
 from .data.contents import DEFAULT_BATCH_SIZE
 from .data.generators import as_rng
 from .engines import Engines, check_choice
-from .objective import Objective, Prepared
-from .options import Options
+from .helpers.waiting import Watch, waits_for
 from .symbolic.library import Variable
-from .trace import Derive, Rule, Setup, Trace
 from .training import reuse
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
 from .training.snapshot import PastRun, Snapshot
+from .updates import options as known
+from .updates import trace, transforms
+from .updates.objective import Objective, Prepared
+from .updates.options import Options
+from .updates.trace import Derive, Rule, Setup, Trace
 from .util import as_float
-from .waiting import Watch, waits_for
 
 __all__ = ["Optimizer", "Rule", "build"]
 

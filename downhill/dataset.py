@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sized
 from typing import Any
 
 from .data.contents import DEFAULT_BATCH_SIZE, Contents
-from .options import count
+from .updates.options import count
 
 __all__ = ["Dataset"]
 

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from . import transforms
 from .base import Rule
-from .options import check_range, count
 from .solvers.landscape import Point
 from .solvers.searching import RunLandscape, Searcher
 from .symbolic.library import Variable
 from .training.run import Run
+from .updates import transforms
+from .updates.options import check_range, count
 from .util import shared_like
 
 

@@ -12,10 +12,10 @@ import pytest
 from downhill.data.batches import Batches
 from downhill.data.convert import ports_for
 from downhill.engines import Engines
-from downhill.step import Step
 from downhill.symbolic import NAME, function, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode
+from downhill.updates.step import Step
 
 ROOT = Path(__file__).parent.parent
 # The library's Python back end: it is independent of the native engine, and compiles nothing.

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from support import by_library, by_native_engine, param
 
-from downhill.objective import Objective
 from downhill.symbolic import conv2d, log_softmax, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.inner import OpFromGraph
+from downhill.updates.objective import Objective
 
 X = np.random.default_rng(0).normal(size=(9, 3))
 Y = X @ [2, -1, 0.5]

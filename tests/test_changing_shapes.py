@@ -9,12 +9,12 @@ from support import NATIVE, param, run_epochs
 import downhill
 from downhill.data.batches import Batches
 from downhill.engines import Engines
-from downhill.step import Step
 from downhill.symbolic import grad, random_stream
 from downhill.symbolic import tensor as T
 from downhill.symbolic.graphs import rebuild
 from downhill.symbolic.library import module
 from downhill.symbolic.stabilize import stabilize
+from downhill.updates.step import Step
 
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_SEEDS", 30)) // 3)
 SHAPES = [(5, 4), (6, 4), (6, 6), (19, 3), (2, 18), (1, 2), (7, 1), (5, 4)]

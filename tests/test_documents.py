@@ -7,7 +7,7 @@ import pytest
 from support import ROOT, only_pytensor, run_python
 
 from downhill.base import _registry
-from downhill.options import RUN_DEFAULTS, UPDATE_DEFAULTS
+from downhill.updates.options import RUN_DEFAULTS, UPDATE_DEFAULTS
 
 
 def code_in(page):

@@ -6,7 +6,7 @@ import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
 from test_native_ops import ANY_REAL, CUBE, PAIRS, UNIT_INTERVAL, at, given
 
-from downhill.recent import Recent
+from downhill.helpers.lru_cache import Recent
 from downhill.symbolic import grad, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module

@@ -12,8 +12,8 @@ from support import NATIVE, bowl, param, regression, values_of
 
 import downhill
 from downhill import schedules
-from downhill.step import Step
 from downhill.symbolic import config
+from downhill.updates.step import Step
 from downhill.util import as_float
 
 

@@ -6,11 +6,11 @@ from scipy import special
 from support import NATIVE, by_native_engine, only_pytensor, param
 
 import downhill
-from downhill.objective import Objective
 from downhill.symbolic import scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.inner import OpFromGraph
 from downhill.symbolic.library import module
+from downhill.updates.objective import Objective
 
 TINY = 1e-30
 SLOPE = 2 / np.sqrt(np.pi)

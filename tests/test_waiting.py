@@ -10,10 +10,10 @@ import pytest
 from support import GRAPH, JAX, NATIVE, only_pytensor, param
 
 import downhill
-from downhill import waiting
 from downhill.compiler.program import Program
 from downhill.engines import graph
 from downhill.engines.native.runtime import cache
+from downhill.helpers import waiting
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 

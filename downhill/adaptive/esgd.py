@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from ..base import Rule
-from ..objective import Prepared
 from ..symbolic import noise
 from ..symbolic.library import Variable, shared, tensor
 from ..symbolic.tangents import slope_along
-from ..trace import Derive
+from ..updates.objective import Prepared
+from ..updates.trace import Derive
 from ..util import shared_like
 from .rms import Averaging, blend
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..base import Optimizer, Rule
-from ..options import check_range
 from ..symbolic.library import Variable, tensor
+from ..updates.options import check_range
 from ..util import as_float, shared_like
 
 

@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..base import Optimizer, Rule
-from ..options import check_range
 from ..symbolic.library import Variable, shared, sign, tensor
-from ..transforms import unless_blocked
+from ..updates.options import check_range
+from ..updates.transforms import unless_blocked
 from ..util import as_float, shared_like
 
 

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..locks import building
-from ..recent import Recent
-from ..step import Outlet, Step
+from ..helpers.locks import building
+from ..helpers.lru_cache import Recent
 from ..symbolic import graphs, streams
 from ..symbolic.library import Variable, is_random, is_sparse
+from ..updates.step import Outlet, Step
 from .ir.algebra import Algebra
 from .ir.calls import Outside, Site, Unmeasured, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store

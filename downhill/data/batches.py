@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import scipy.sparse
 
-from ..locks import cached_property
+from ..helpers.locks import cached_property
 from . import sources
 from .columns import Column
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..options import count
 from ..symbolic.library import AnyVariable, SharedVariable
+from ..updates.options import count
 from . import labels, sources
 from .convert import as_array
 from .generators import as_rng

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..dataset import Dataset
-from ..waiting import waits_for
+from ..helpers.waiting import waits_for
 from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..locks import cached_property
+from ..helpers.locks import cached_property
 from . import sources
 from .generators import plain, random_state, set_generator
 from .order import Order

@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from ..dataset import Dataset
-from ..objective import Objective, Prepared
-from ..options import RunOptions
-from ..waiting import waits_for
+from ..helpers.waiting import waits_for
+from ..updates.objective import Objective, Prepared
+from ..updates.options import RunOptions
 from . import feeds, sources
 from .convert import Port, in_port_order, is_one_array, ports_for
 from .survey import Survey, survey

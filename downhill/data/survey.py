@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from ..locks import cached_property
-from ..objective import Objective, Prepared
+from ..helpers.locks import cached_property
 from ..symbolic import graphs, pitfalls
 from ..symbolic.lengths import KnownShape, Lengths
 from ..symbolic.library import Variable
 from ..symbolic.rewriting import quick_building
 from ..symbolic.rows import Flow, follow_rows
+from ..updates.objective import Objective, Prepared
 
 _MOST_KEPT = 8
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from ..compiler.refusals import Uncovered
 from ..data.batches import Batches, FullBatch
-from ..interrupts import interruptible
-from ..locks import building, compile_lock
-from ..step import Step
+from ..helpers.interrupts import interruptible
+from ..helpers.locks import building, compile_lock
+from ..helpers.waiting import waits_for
 from ..symbolic.library import Variable
 from ..symbolic.theano_settings import settings
-from ..waiting import waits_for
+from ..updates.step import Step
 from .choice import check_choice, jax_device, parse_device
 from .protocol import Blocks, Engine, Outcome, Residence, RowWriter
 

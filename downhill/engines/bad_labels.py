@@ -5,11 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..data.batches import Batches
-from ..step import Step
 from ..symbolic.compiling import compile_function
 from ..symbolic.graphs import free_inputs, label, walk
 from ..symbolic.label_checks import LabelError, label_checks
 from ..symbolic.library import Mode, in_declared_formats
+from ..updates.step import Step
 
 
 def naming_the_row(error: Exception, step: Step, suspects: Iterable[tuple[Batches, int]]) -> Exception:

@@ -10,14 +10,14 @@ import numpy as np
 
 from ..compiler.refusals import Uncovered
 from ..data.batches import Batches, FullBatch
-from ..interrupts import interruptible
-from ..locks import cached_property, compile_lock, register_at_fork
-from ..recent import Recent
-from ..step import HEALTHY, Step
+from ..helpers.interrupts import interruptible
+from ..helpers.locks import cached_property, compile_lock, register_at_fork
+from ..helpers.lru_cache import Recent
+from ..helpers.waiting import waits_for
 from ..symbolic.compiling import compile_function
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from ..symbolic.misfits import is_bad_matrix, is_misfit
-from ..waiting import waits_for
+from ..updates.step import HEALTHY, Step
 from .bad_labels import naming_the_row
 from .protocol import Blocks, Outcome, misfit
 from .undo import Undo

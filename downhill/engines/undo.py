@@ -11,8 +11,8 @@ import numpy as np
 from ..data.batches import Batches
 from ..data.generators import plain, set_generator
 from ..data.sources import bytes_in
-from ..step import HEALTHY, Step
 from ..symbolic.library import is_random
+from ..updates.step import HEALTHY, Step
 from .protocol import Outcome
 
 # Less state than this is saved at every call. More is saved once in so many updates, and their batches are kept.

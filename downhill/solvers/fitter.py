@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import transforms
 from ..base import build
+from ..helpers.warning import warn
 from ..symbolic.tangents import NoJacobian
 from ..symbolic.terms import NotSquares
-from ..trace import by_param
-from ..warning import warn
+from ..updates import transforms
+from ..updates.trace import by_param
 from . import uncertainty
 from .landscape import Point, rounding_error
 from .normal_equations import require_room_for_matrix

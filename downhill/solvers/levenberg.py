@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import transforms
 from ..symbolic.library import Variable, shared, tensor
-from ..trace import Derive, Rule
 from ..training.run import Monitors, Run
+from ..updates import transforms
+from ..updates.trace import Derive, Rule
 from .landscape import Point
 from .normal_equations import new_basis, refuse_negatives, sums_of_squares, turned
 from .searching import RunLandscape, Searcher

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import transforms
 from ..data import feeds, opening
 from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
 from ..engines import Engines, check_choice
-from ..objective import Objective, fit_update, kept_with
-from ..options import DEFAULTS, Options
-from ..step import Step
 from ..symbolic import graphs
 from ..symbolic.library import AnyVariable, Mode, Variable, is_random, shared, tensor
 from ..symbolic.refills import ConstantArrays
@@ -22,6 +18,10 @@ from ..symbolic.rewriting import quick_building
 from ..symbolic.tangents import NoJacobian
 from ..symbolic.terms import NotSquares, mean_divisor, squares_in
 from ..training.passes import is_parameter_check
+from ..updates import transforms
+from ..updates.objective import Objective, fit_update, kept_with
+from ..updates.options import DEFAULTS, Options
+from ..updates.step import Step
 from .landscape import Point
 from .normal_equations import Sums, new_basis, refuse_negatives, sums_of_squares, turned
 from .weights import Weights

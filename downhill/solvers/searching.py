@@ -6,13 +6,13 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from .. import transforms
 from ..base import Optimizer
-from ..blas import one_blas_thread
-from ..options import UPDATE_DEFAULTS
+from ..helpers.blas import one_blas_thread
+from ..helpers.warning import warn
 from ..training.passes import Fault
 from ..training.run import Run
-from ..warning import warn
+from ..updates import transforms
+from ..updates.options import UPDATE_DEFAULTS
 from .landscape import Point
 from .weights import Weights
 

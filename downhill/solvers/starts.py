@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.order import as_rng
-from ..options import count
+from ..updates.options import count
 from .landscape import Landscape
 from .weights import Weights
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from ..locks import compile_lock
+from ..helpers.locks import compile_lock
 from .depth import deeply
 from .library import IS_AESARA, config, function, module
 from .rewriting import with_sound_rewrites

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from ..locks import compile_lock
+from ..helpers.locks import compile_lock
 from .graphs import walk
 from .library import Apply, Variable
 

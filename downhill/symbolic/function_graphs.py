@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..warning import warn
+from ..helpers.warning import warn
 from . import graphs, streams
 from .depth import deeply, depth_of, refuse_depth
 from .library import (

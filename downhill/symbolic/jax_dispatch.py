@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ..locks import compile_lock
+from ..helpers.locks import compile_lock
 from .library import config, module
 
 _PACKAGE = "pytensor.link.jax.dispatch"

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..locks import compile_lock, register_at_fork
+from ..helpers.locks import compile_lock, register_at_fork
 from .graphs import walk
 from .library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, op_name, tensor
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
-from ..locks import building, compile_lock
+from ..helpers.locks import building, compile_lock
 from .graphs import walk
 from .library import Constant, FunctionGraph, Variable, config, module
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .. import compiled
-from ..locks import cached_property
+from ..engines.native.function import function as native_function
+from ..helpers.locks import cached_property
 from ..symbolic.function_graphs import is_array
 from ..symbolic.library import root, undeprecated
 
@@ -46,7 +46,7 @@ class NativeFunction:
 
     def __init__(self, inputs: Any, outputs: Any, options: dict[str, Any]) -> None:
         self._arguments = inputs, outputs, options
-        self._native = compiled.function(inputs, outputs, **options, verbose=0)  # The program's output is its own.
+        self._native = native_function(inputs, outputs, **options, verbose=0)  # The program's output is its own.
         self.name, self.trust_input = options["name"], False
 
     def __call__(self, *args: Any, **named: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..engines.on_device import OnDevice
-from ..warning import warn
+from ..helpers.warning import warn
 from .archive import write_archive
 
 FORMAT = "downhill checkpoint"

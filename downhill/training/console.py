@@ -10,9 +10,9 @@ import click
 import numpy as np
 
 from ..engines import Runner
-from ..objective import Objective
-from ..options import UNLIMITED
 from ..symbolic.graphs import label
+from ..updates.objective import Objective
+from ..updates.options import UNLIMITED
 from ..util import echo, log
 from .history import History
 from .stopping import REASONS, Standing

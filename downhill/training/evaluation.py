@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..engines import Engines
-from ..objective import Prepared
-from ..step import Step
 from ..symbolic import graphs
 from ..symbolic.library import Variable, is_random, producer
+from ..updates.objective import Prepared
+from ..updates.step import Step
 
 
 def _stand_in(variable: Variable) -> Variable:

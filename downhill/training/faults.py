@@ -1,8 +1,8 @@
 """Explains a value that is not finite."""
 
 from ..data.batches import FullBatch
+from ..helpers.waiting import waits_for
 from ..symbolic.library import Variable
-from ..waiting import waits_for
 from .model import Model
 from .passes import Fault
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..options import RunOptions
-from ..waiting import waits_for
-from ..warning import warn
+from ..helpers.waiting import waits_for
+from ..helpers.warning import warn
+from ..updates.options import RunOptions
 from . import faults, stopping
 from .console import Console
 from .history import History

@@ -14,15 +14,15 @@ from ..data.generators import plain, set_generator
 from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
-from ..interrupts import InterruptGuard
-from ..locks import cached_property
-from ..objective import Objective, Prepared
-from ..step import Step
+from ..helpers.interrupts import InterruptGuard
+from ..helpers.locks import cached_property
 from ..symbolic import graphs, streams
 from ..symbolic.library import Apply, Variable, is_random
 from ..symbolic.numbers import filled
 from ..symbolic.rewriting import quick_building
-from ..trace import Trace
+from ..updates.objective import Objective, Prepared
+from ..updates.step import Step
+from ..updates.trace import Trace
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
 from .snapshot import Snapshot

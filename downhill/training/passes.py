@@ -11,9 +11,9 @@ from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..engines import Runner
 from ..engines.protocol import Outcome
-from ..interrupts import InterruptGuard
-from ..step import HEALTHY
-from ..waiting import waits_for
+from ..helpers.interrupts import InterruptGuard
+from ..helpers.waiting import waits_for
+from ..updates.step import HEALTHY
 from .snapshot import Snapshot
 
 # One call of an engine is kept this short, so that Ctrl-C and progress work.

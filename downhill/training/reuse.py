@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..locks import cache_lock
-from ..objective import Prepared
+from ..helpers.locks import cache_lock
 from ..symbolic.graphs import walk
 from ..symbolic.library import AnyVariable, Constant, Variable, config
 from ..symbolic.numbers import filled, is_number, set_number
 from ..symbolic.refills import ConstantArrays
 from ..symbolic.theano_settings import settings
-from ..trace import Algorithm, Attributes, Setup, show
+from ..updates.objective import Prepared
+from ..updates.trace import Algorithm, Attributes, Setup, show
 from .model import Model
 
 _MOST_SPARES = 4

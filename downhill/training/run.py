@@ -11,10 +11,10 @@ from typing import Any, Literal
 import numpy as np
 
 from ..data.feeds import Feed
-from ..interrupts import InterruptGuard
-from ..options import RunOptions
-from ..waiting import Watch, waits_for
-from ..warning import warn
+from ..helpers.interrupts import InterruptGuard
+from ..helpers.waiting import Watch, waits_for
+from ..helpers.warning import warn
+from ..updates.options import RunOptions
 from . import faults, restarts
 from .checkpoint import CheckpointFile
 from .console import Console

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from ..options import RunOptions
+from ..updates.options import RunOptions
 from .comparison import Effort
 from .history import History
 from .validation import Validation

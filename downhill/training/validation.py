@@ -11,7 +11,7 @@ from ..data.batches import Batches, FullBatch
 from ..data.feeds import Feed
 from ..data.order import SavedOrder
 from ..engines import Runner
-from ..interrupts import InterruptGuard
+from ..helpers.interrupts import InterruptGuard
 from .comparison import Comparison, Effort, Samples
 from .model import Best, Model
 from .passes import EvaluationPasses, Fault

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from ...step import HEALTHY
+from ...updates.step import HEALTHY
 from ..ir.builder import Builder
 from ..ir.functions import Fn
 from ..ir.nodes import (

@@ -10,9 +10,9 @@ import numpy as np
 
 from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
-from ...interrupts import interruptible
-from ...step import HEALTHY, Step
-from ...waiting import waits_for
+from ...helpers.interrupts import interruptible
+from ...helpers.waiting import waits_for
+from ...updates.step import HEALTHY, Step
 from ..protocol import Outcome, misfit
 from . import devices, epochs
 from .feeding import Feeder, Load

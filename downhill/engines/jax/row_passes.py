@@ -9,7 +9,7 @@ import numpy as np
 
 from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches
-from ...step import HEALTHY
+from ...updates.step import HEALTHY
 from ..protocol import Outcome
 from . import devices
 from .epochs import split_key

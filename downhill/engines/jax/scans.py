@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...compiler.refusals import Uncovered
-from ...recent import Recent
+from ...helpers.lru_cache import Recent
 from ...symbolic.library import Apply
 from .hoisting import Body
 from .translation import JaxValue, NeedsValue, Translation, is_known, rule

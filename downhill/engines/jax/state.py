@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
-from ...step import HEALTHY, Step
 from ...symbolic.streams import draw_keys, is_frozen
+from ...updates.step import HEALTHY, Step
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome
 from .residence import DeviceMemory

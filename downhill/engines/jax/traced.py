@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...compiler.refusals import Uncovered
-from ...recent import Recent
-from ...step import HEALTHY, Step
+from ...helpers.lru_cache import Recent
 from ...symbolic import graphs, streams
 from ...symbolic.jax_dispatch import import_translations
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.rewriting import simplify
+from ...updates.step import HEALTHY, Step
 from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
 from .translation import Context, JaxValue, Translation, cast, is_known
 

@@ -20,10 +20,10 @@ from ...compiler.program import Form, Plan
 from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
-from ...recent import Recent
-from ...step import Step
+from ...helpers.lru_cache import Recent
+from ...helpers.waiting import waits_for
 from ...symbolic.streams import draw_keys
-from ...waiting import waits_for
+from ...updates.step import Step
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from .native_engine import NativeEngine

@@ -16,8 +16,8 @@ from ...compiler.plan.schedule import Schedule
 from ...compiler.program import Form, program_for, slot_count
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
-from ...step import Step
 from ...symbolic.library import Variable, is_sparse
+from ...updates.step import Step
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit
 from ..undo import Undo

@@ -4,8 +4,8 @@ import numpy as np
 
 from ...compiler.plan.schedule import Schedule, Spot, Word
 from ...compiler.program import Form, Found, Program, Shapes
-from ...interrupts import interruptible
-from ...waiting import waits_for
+from ...helpers.interrupts import interruptible
+from ...helpers.waiting import waits_for
 from .runtime import layout
 from .runtime.linking import Linked, link
 

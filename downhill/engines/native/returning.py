@@ -8,9 +8,9 @@ import numpy as np
 from ...compiler.program import Found
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
-from ...step import Outlet, Step
+from ...helpers.waiting import Watch
 from ...symbolic.graphs import label
-from ...waiting import Watch
+from ...updates.step import Outlet, Step
 from ..protocol import Outcome
 from .native_engine import NativeEngine
 from .repertoire import Fitted, Key, Repertoire

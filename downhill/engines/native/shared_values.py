@@ -8,9 +8,9 @@ import numpy as np
 from ...compiler.program import Shapes
 from ...data.convert import packed
 from ...data.generators import plain, set_generator
-from ...step import Step
 from ...symbolic.library import is_random
 from ...symbolic.streams import draw_keys, is_frozen
+from ...updates.step import Step
 from .runtime.memory import address, aligned
 
 _KEY_SHAPE = (2,)

@@ -10,8 +10,8 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from ....compiler.plan.kernels import Code
-from ....interrupts import uninterrupted
-from ....locks import building
+from ....helpers.interrupts import uninterrupted
+from ....helpers.locks import building
 from ..codegen.target import Target, host_target
 from . import cache, externals
 from .team import Driver

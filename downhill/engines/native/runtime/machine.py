@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....blas import one_blas_thread
 from ....compiler.ir.nodes import MEMORY_SLOT, OUTPUT_SLOT
+from ....helpers.blas import one_blas_thread
 from ...protocol import Outcome
 from . import layout, loading
 from .cores import usable_cores

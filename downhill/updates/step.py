@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic import graphs
-from .symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
-from .symbolic.mending import opened
-from .symbolic.refills import digest_of, is_dense_or_sparse
-from .symbolic.rewriting import quick_building
+from ..symbolic import graphs
+from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
+from ..symbolic.mending import opened
+from ..symbolic.refills import digest_of, is_dense_or_sparse
+from ..symbolic.rewriting import quick_building
 
 HEALTHY = 1.0
 

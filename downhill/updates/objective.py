@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .interop import conventions_of
-from .interop.conventions import Conventions
-from .symbolic import blame, graphs, pitfalls, streams
-from .symbolic.careful import careful_gradients
-from .symbolic.depth import deeply, refuse_depth
-from .symbolic.kept import implied_updates, kept_with, leaves_of
-from .symbolic.library import (
+from ..helpers.warning import warn
+from ..interop import conventions_of
+from ..interop.conventions import Conventions
+from ..symbolic import blame, graphs, pitfalls, streams
+from ..symbolic.careful import careful_gradients
+from ..symbolic.depth import deeply, refuse_depth
+from ..symbolic.kept import implied_updates, kept_with, leaves_of
+from ..symbolic.library import (
     AnyVariable,
     Constant,
     SharedVariable,
@@ -26,13 +27,12 @@ from .symbolic.library import (
     refuse_other_library,
     tensor,
 )
-from .symbolic.matrix_failures import without_raising
-from .symbolic.refills import ConstantArrays
-from .symbolic.rewriting import quick_building
-from .symbolic.signs import with_free_signs
-from .symbolic.stabilize import stabilize
-from .util import find_inputs_and_params
-from .warning import warn
+from ..symbolic.matrix_failures import without_raising
+from ..symbolic.refills import ConstantArrays
+from ..symbolic.rewriting import quick_building
+from ..symbolic.signs import with_free_signs
+from ..symbolic.stabilize import stabilize
+from ..util import find_inputs_and_params
 
 
 class Objective:

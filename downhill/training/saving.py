@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from .objective import distinct_labels
-from .symbolic import graphs
-from .symbolic.library import AnyVariable, Variable, is_random, is_sparse, refuse_other_library
-from .symbolic.numbers import is_number
-from .training.archive import write_archive
-from .training.checkpoint import is_checkpoint, read_checkpoint
-from .util import find_inputs_and_params
-from .warning import warn
+from ..helpers.warning import warn
+from ..symbolic import graphs
+from ..symbolic.library import AnyVariable, Variable, is_random, is_sparse, refuse_other_library
+from ..symbolic.numbers import is_number
+from ..updates.objective import distinct_labels
+from ..util import find_inputs_and_params
+from .archive import write_archive
+from .checkpoint import is_checkpoint, read_checkpoint
 
 
 def save(path: str | os.PathLike, loss: Any) -> None:

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..symbolic import graphs
+from ..symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
+from ..symbolic.lookups import tables_in
+from ..symbolic.numbers import in_dtype, is_number, number
+from ..util import as_float, shared_like
 from .options import UpdateOptions
-from .symbolic import graphs
-from .symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
-from .symbolic.lookups import tables_in
-from .symbolic.numbers import in_dtype, is_number, number
-from .util import as_float, shared_like
 
 Updates = dict[Variable, Variable]
 Bounds = dict[Variable, tuple[np.ndarray, np.ndarray]]

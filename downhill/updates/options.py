@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .symbolic.library import AnyVariable, Variable
-from .warning import warn
+from ..helpers.warning import warn
+from ..symbolic.library import AnyVariable, Variable
 
 
 @dataclass(eq=False, repr=False)

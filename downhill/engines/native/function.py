@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .data.convert import CONTIGUOUS_AND_ALIGNED, Port, packed, ports_for
-from .locks import compile_lock, register_at_fork
-from .options import count
-from .step import Outlet, Step
-from .symbolic.function_graphs import FunctionParts, function_parts
-from .symbolic.library import AnyVariable, config
-from .waiting import Watch, waits_for
+from ...data.convert import CONTIGUOUS_AND_ALIGNED, Port, packed, ports_for
+from ...helpers.locks import compile_lock, register_at_fork
+from ...helpers.waiting import Watch, waits_for
+from ...symbolic.function_graphs import FunctionParts, function_parts
+from ...symbolic.library import AnyVariable, config
+from ...updates.options import count
+from ...updates.step import Outlet, Step
 
 if TYPE_CHECKING:
-    from .engines.native.returning import ReturningEngine
+    from .returning import ReturningEngine
 
 _writers: "weakref.WeakSet[Function]" = weakref.WeakSet()
 
@@ -96,7 +96,7 @@ class Function:
     def _new_engine(self) -> "ReturningEngine":
         inputs, outputs, updates = self._parts
         with compile_lock:
-            from .engines.native.returning import ReturningEngine
+            from .returning import ReturningEngine
 
             updates = {Outlet.of(each): each for each in outputs} | updates
             return ReturningEngine(Step(inputs, [], updates, (), list(updates.values())), self._threads, self._verbose)

@@ -4,7 +4,7 @@ import sys
 import warnings
 from types import FrameType
 
-_NOT_THE_USERS = (__package__, "contextlib")
+_NOT_THE_USERS = (__name__.partition(".")[0], "contextlib")
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:

@@ -12,13 +12,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
+from ..symbolic import graphs
+from ..symbolic.library import AnyVariable, Variable, tensor
+from ..symbolic.numbers import is_number, quickly_shared
+from ..symbolic.rewriting import quick_building
 from . import transforms
 from .objective import Objective, Prepared, fit_update
 from .options import WHOLE_MODEL_OPTIONS, Options
-from .symbolic import graphs
-from .symbolic.library import AnyVariable, Variable, tensor
-from .symbolic.numbers import is_number, quickly_shared
-from .symbolic.rewriting import quick_building
 from .transforms import Bounds, Shaping, Updates
 
 Rule = Iterator[tuple[Variable, Variable]]
