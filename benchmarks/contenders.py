@@ -123,7 +123,7 @@ def looping(work, step, reset, wait=lambda: None):
 def with_function(work):
     import downhill
     from downhill.symbolic.library import function, module
-    from downhill.symbolic.rewriting import FRAGILE_REWRITES
+    from downhill.symbolic.rewrite.library_rewrites import FRAGILE_REWRITES
 
     loss, params, inputs, reset = symbolic_model(work)
     updates = downhill.build(work.algo, loss, params, inputs).get_updates(**work.options)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from .symbolic.graph.hyperparameters import number
 from .symbolic.library import Variable, shared, tensor
-from .symbolic.numbers import number
 
 RateSchedule = Callable[[Variable], Variable]
 

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from .interop import conventions_of
-from .symbolic.kept import implied_updates, leaves_of
+from .symbolic.graph.cache import implied_updates, leaves_of
+from .symbolic.graph.hyperparameters import filled, is_number, number
 from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
-from .symbolic.numbers import filled, is_number, number
 
 
 def as_float(value: Any) -> Variable:

@@ -5,8 +5,9 @@ import pytest
 from support import FIRST_ORDER, GRAPH, INTERPRETED, NATIVE, param, regression, run_epochs, values_of
 
 import downhill
-from downhill.symbolic import config, function, graphs
+from downhill.symbolic import config, function
 from downhill.symbolic import tensor as T
+from downhill.symbolic.graph import traversal
 from downhill.util import as_float, shared_like
 
 
@@ -58,7 +59,7 @@ def test_float32_rule_has_no_float64_intermediate(algo):
     with config.change_flags(floatX="float64"):
         updates = downhill.build(algo, (w * w).sum()).get_updates(learning_rate=0.1, momentum=0.1, weight_decay=0.1)
     assert "float64" not in {
-        each.type.dtype for node in graphs.walk(dict(updates).values())[1] for each in node.outputs
+        each.type.dtype for node in traversal.walk(dict(updates).values())[1] for each in node.outputs
     }
 
 

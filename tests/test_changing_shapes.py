@@ -11,9 +11,9 @@ from downhill.data.batches import Batches
 from downhill.engines import Engines
 from downhill.symbolic import grad, random_stream
 from downhill.symbolic import tensor as T
-from downhill.symbolic.graphs import rebuild
+from downhill.symbolic.graph.traversal import rebuild
 from downhill.symbolic.library import module
-from downhill.symbolic.stabilize import stabilize
+from downhill.symbolic.rewrite.stabilize import stabilize
 from downhill.updates.step import Step
 
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_SEEDS", 30)) // 3)

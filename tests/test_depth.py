@@ -8,8 +8,8 @@ import pytest
 from support import GRAPH, NATIVE, param
 
 import downhill
-from downhill.symbolic import depth
 from downhill.symbolic import tensor as T
+from downhill.symbolic.graph import recursion_limit
 from downhill.symbolic.library import Mode
 
 LAYERS = 100
@@ -73,13 +73,13 @@ def test_long_chains_of_one_kind(step):
 
 
 def test_more_than_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(depth, "MOST_DEPTH", 29)
+    monkeypatch.setattr(recursion_limit, "MOST_DEPTH", 29)
     downhill.SGD(chain(param(1), 9))
     with pytest.raises(ValueError, match=r"chain of 30 operations, and the limit is 29; write .* with scan"):
         downhill.SGD(chain(param(1), 10))
 
 
 def test_a_larger_stack_for_older_pythons():
-    assert depth._on_a_larger_stack(lambda: 7, 100_000) == 7
+    assert recursion_limit._on_a_larger_stack(lambda: 7, 100_000) == 7
     with pytest.raises(ZeroDivisionError):
-        depth._on_a_larger_stack(lambda: 1 / 0, 10)
+        recursion_limit._on_a_larger_stack(lambda: 1 / 0, 10)

@@ -7,8 +7,8 @@ from support import NATIVE, param, run_epochs
 import downhill
 from downhill.symbolic import scan
 from downhill.symbolic import tensor as T
+from downhill.symbolic.analysis.tables import tables_in
 from downhill.symbolic.library import module
-from downhill.symbolic.lookups import tables_in
 
 ROWS = 3000
 START = np.random.default_rng(0).normal(size=(ROWS, 3))

@@ -11,8 +11,8 @@ from support import NATIVE, by_library, param, regression, rosenbrock_path, valu
 import downhill
 from downhill.symbolic import grad, scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.tangents import push_forward
-from downhill.symbolic.terms import squares_in
+from downhill.symbolic.analysis.squares import squares_in
+from downhill.symbolic.autodiff.jvp import push_forward
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(5, 3))

@@ -13,7 +13,7 @@ from downhill.engines.native.runtime import loading
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import IS_AESARA, module, undeprecated
-from downhill.symbolic.signs import AnyEigh, AnySVD
+from downhill.symbolic.rewrite.sign_invariance import AnyEigh, AnySVD
 
 RNG = np.random.default_rng(0)
 A, B = RNG.normal(size=(5, 5)) + 3 * np.eye(5), RNG.normal(size=(5, 2))

@@ -7,9 +7,10 @@ from random_graphs import ENGINES
 from support import NATIVE, param, run_python
 
 import downhill
-from downhill.symbolic import NAME, categorical_crossentropy, config, random_stream, scan, shared, softmax, streams
+from downhill.symbolic import NAME, categorical_crossentropy, config, random_stream, scan, shared, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
+from downhill.symbolic.random import streams
 
 OpFromGraph = module("compile.builders").OpFromGraph
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:.* encountered in:RuntimeWarning")

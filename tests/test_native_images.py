@@ -10,8 +10,8 @@ from targets import RUNNABLE, generate_for
 import downhill
 from downhill.symbolic import conv2d, grad, pool_2d, pool_3d, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.convolution import Correlate, apply_convolution
-from downhill.symbolic.pooling import MODES
+from downhill.symbolic.nn.convolution import Correlate, apply_convolution
+from downhill.symbolic.nn.pooling import MODES
 
 # DOWNHILL_TEST_IMAGES=500 tries more.
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_IMAGES", "18")))

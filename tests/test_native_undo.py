@@ -10,9 +10,10 @@ from downhill.data.batches import Batches, FullBatch
 from downhill.data.columns import Column
 from downhill.data.convert import ports_for
 from downhill.engines import Engines, undo
-from downhill.symbolic import random_stream, shared, streams
+from downhill.symbolic import random_stream, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode, is_random
+from downhill.symbolic.random import streams
 from downhill.updates.step import HEALTHY, Step
 
 IN_PLACE = Mode("py", "fast_run").excluding("fusion")  # As by default, the library overwrites the state.

@@ -6,9 +6,9 @@ from support import by_library, param
 
 from downhill.symbolic import categorical_crossentropy, conv2d, log_softmax, pool_2d, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.inner import OpFromGraph
+from downhill.symbolic.analysis.row_order import follow_rows
+from downhill.symbolic.graph.inner_graphs import OpFromGraph
 from downhill.symbolic.library import module
-from downhill.symbolic.rows import follow_rows
 
 sparse = module("sparse")
 RNG = np.random.default_rng(0)

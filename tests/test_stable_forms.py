@@ -8,7 +8,7 @@ from support import NATIVE, by_native_engine, only_pytensor, param
 import downhill
 from downhill.symbolic import scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.inner import OpFromGraph
+from downhill.symbolic.graph.inner_graphs import OpFromGraph
 from downhill.symbolic.library import module
 from downhill.updates.objective import Objective
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from ..base import Rule
-from ..symbolic import noise
+from ..symbolic.autodiff.jvp import slope_along
 from ..symbolic.library import Variable, shared, tensor
-from ..symbolic.tangents import slope_along
+from ..symbolic.random import noise
 from ..updates.objective import Prepared
 from ..updates.trace import Derive
 from ..util import shared_like

@@ -8,8 +8,9 @@ import numpy as np
 
 from ..helpers.locks import building
 from ..helpers.lru_cache import Recent
-from ..symbolic import graphs, streams
+from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random, is_sparse
+from ..symbolic.random import streams
 from ..updates.step import Outlet, Step
 from .ir.algebra import Algebra
 from .ir.calls import Outside, Site, Unmeasured, without_idle_calls
@@ -95,7 +96,7 @@ class Program:
         keyed = streams.with_keyed_draws([*results, *model_values], self._keys)
         self._results, self._model_values = keyed[: len(results)], keyed[len(results) :]
         reported = set(self._results).intersection(self._model_values)
-        self._reported = set(graphs.walk(reported, set(self._model_values) - reported)[1])
+        self._reported = set(traversal.walk(reported, set(self._model_values) - reported)[1])
         self._plans: list[tuple[Form, Shapes, Plan]] = []
         self._schedules = Recent(1024)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ..symbolic.graphs import label
+from ..symbolic.graph.traversal import label
 from ..symbolic.library import Variable, is_sparse
 from . import labels, sources
 

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from ..helpers.locks import cached_property
-from ..symbolic import graphs, pitfalls
-from ..symbolic.lengths import KnownShape, Lengths
+from ..symbolic.analysis.row_order import Flow, follow_rows
+from ..symbolic.analysis.shapes import KnownShape, Lengths
+from ..symbolic.diagnostics import pitfalls
+from ..symbolic.graph import traversal
 from ..symbolic.library import Variable
-from ..symbolic.rewriting import quick_building
-from ..symbolic.rows import Flow, follow_rows
+from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective, Prepared
 
 _MOST_KEPT = 8
@@ -29,7 +30,7 @@ class Survey:
     def loss_ordered_by(self) -> str | None:
         """What ties the loss, or a state that it reads, to the order of the rows. None if nothing does."""
         results, waiting = [self._prepared.loss], dict(self._prepared.updates)
-        while read := waiting and [leaf for leaf in graphs.walk(results)[0] if leaf in waiting]:
+        while read := waiting and [leaf for leaf in traversal.walk(results)[0] if leaf in waiting]:
             results += map(waiting.pop, read)
         return self._ordered_by(results)
 

@@ -11,8 +11,8 @@ from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
 from ..helpers.locks import building, compile_lock
 from ..helpers.waiting import waits_for
+from ..symbolic.backends.theano_settings import settings
 from ..symbolic.library import Variable
-from ..symbolic.theano_settings import settings
 from ..updates.step import Step
 from .choice import check_choice, jax_device, parse_device
 from .protocol import Blocks, Engine, Outcome, Residence, RowWriter

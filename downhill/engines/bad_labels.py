@@ -5,9 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from ..data.batches import Batches
-from ..symbolic.compiling import compile_function
-from ..symbolic.graphs import free_inputs, label, walk
-from ..symbolic.label_checks import LabelError, label_checks
+from ..symbolic.backends.compile import compile_function
+from ..symbolic.diagnostics.labels import LabelError, label_checks
+from ..symbolic.graph.traversal import free_inputs, label, walk
 from ..symbolic.library import Mode, in_declared_formats
 from ..updates.step import Step
 

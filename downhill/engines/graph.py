@@ -14,9 +14,9 @@ from ..helpers.interrupts import interruptible
 from ..helpers.locks import cached_property, compile_lock, register_at_fork
 from ..helpers.lru_cache import Recent
 from ..helpers.waiting import waits_for
-from ..symbolic.compiling import compile_function
+from ..symbolic.backends.compile import compile_function
+from ..symbolic.diagnostics.shape_errors import is_bad_matrix, is_misfit
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
-from ..symbolic.misfits import is_bad_matrix, is_misfit
 from ..updates.step import HEALTHY, Step
 from .bad_labels import naming_the_row
 from .protocol import Blocks, Outcome, misfit

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from ..data.batches import Batches, FullBatch
-from ..symbolic.graphs import label
+from ..symbolic.graph.traversal import label
 from ..symbolic.library import Variable
 
 # The updates that were finished, and the error that stopped the next one.

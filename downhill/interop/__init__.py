@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from ..symbolic.graphs import walk
+from ..symbolic.graph.traversal import walk
 from ..symbolic.library import Variable
 from .conventions import Conventions
 

@@ -13,10 +13,10 @@ from ..solvers.fitter import BadStart, Fitter
 from ..solvers.result import Fit, by_label
 from ..solvers.uncertainty import Spread, marked
 from ..solvers.weights import Weights
-from ..symbolic import graphs
+from ..symbolic.autodiff.jvp import moved_by
+from ..symbolic.graph import traversal
 from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, producer, shared, tensor
-from ..symbolic.rewriting import quick_building
-from ..symbolic.tangents import moved_by
+from ..symbolic.rewrite.library_rewrites import quick_building
 
 
 def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, options: dict[str, Any]) -> Fit:
@@ -73,10 +73,10 @@ def _over_params(model: Any, outputs: list[Variable]) -> tuple[list[Variable], l
         param.tag.has_natural_units = True
     stand_ins = {value: _with_axes_of(value, param) for value, param in zip(values, params)}
     if "pymc.dims" in sys.modules:  # Ops on named axes have no gradients until they are rewritten.
-        outputs = graphs.rebuild([getattr(each, "values", each) for each in outputs], stand_ins)
+        outputs = traversal.rebuild([getattr(each, "values", each) for each in outputs], stand_ins)
         outputs = module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
-        outputs, stand_ins = graphs.rebuild(outputs, {}, _as_plain_data), {}
-    return params, graphs.rebuild(outputs, stand_ins, _without_check)
+        outputs, stand_ins = traversal.rebuild(outputs, {}, _as_plain_data), {}
+    return params, traversal.rebuild(outputs, stand_ins, _without_check)
 
 
 def _with_axes_of(value: Variable, param: Variable) -> Variable:

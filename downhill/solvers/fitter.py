@@ -9,8 +9,8 @@ import numpy as np
 
 from ..base import build
 from ..helpers.warning import warn
-from ..symbolic.tangents import NoJacobian
-from ..symbolic.terms import NotSquares
+from ..symbolic.analysis.squares import NotSquares
+from ..symbolic.autodiff.jvp import NoJacobian
 from ..updates import transforms
 from ..updates.trace import by_param
 from . import uncertainty

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..symbolic.analysis.squares import NotSquares, squares_in
+from ..symbolic.autodiff.jvp import push_forward
 from ..symbolic.library import Variable, shared, tensor
-from ..symbolic.rewriting import quick_building
-from ..symbolic.tangents import push_forward
-from ..symbolic.terms import NotSquares, squares_in
+from ..symbolic.rewrite.library_rewrites import quick_building
 from .weights import Weights
 
 _MOST_WEIGHTS = 5000  # A matrix then has 200 MB, and a step takes several.

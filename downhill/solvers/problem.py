@@ -11,12 +11,12 @@ from ..data import feeds, opening
 from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
 from ..engines import Engines, check_choice
-from ..symbolic import graphs
+from ..symbolic.analysis.squares import NotSquares, mean_divisor, squares_in
+from ..symbolic.autodiff.jvp import NoJacobian
+from ..symbolic.graph import traversal
+from ..symbolic.graph.constants import ConstantArrays
 from ..symbolic.library import AnyVariable, Mode, Variable, is_random, shared, tensor
-from ..symbolic.refills import ConstantArrays
-from ..symbolic.rewriting import quick_building
-from ..symbolic.tangents import NoJacobian
-from ..symbolic.terms import NotSquares, mean_divisor, squares_in
+from ..symbolic.rewrite.library_rewrites import quick_building
 from ..training.passes import is_parameter_check
 from ..updates import transforms
 from ..updates.objective import Objective, fit_update, kept_with
@@ -38,7 +38,7 @@ class Reading:
             joined = shared(np.zeros(weights.count), name="weights", shape=(weights.count,))
             pieces = {param: piece.astype(param.dtype) for param, piece in zip(weights.params, weights.pieces(joined))}
             draws = {state: value for state, value in problem.prepared.updates.items() if is_random(state)}
-            results = graphs.rebuild([*numbers, *arrays, *draws.values()], pieces)
+            results = traversal.rebuild([*numbers, *arrays, *draws.values()], pieces)
             rooms = [shared(np.zeros((weights.count,) * each.ndim)) for each in arrays]
             pairs = zip([*rooms, *draws], results[len(numbers) :])
             updates = {target: fit_update(target, value) for target, value in pairs}
@@ -72,7 +72,7 @@ class Problem:
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))
         self.no_bounds = self.weights.sides({})
         self._ports, self._known_shapes = ports_for(objective.inputs), None
-        self._constants = ConstantArrays(graphs.walk([objective.loss])[1])
+        self._constants = ConstantArrays(traversal.walk([objective.loss])[1])
         self.is_careful = False
 
     def is_current(self) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..symbolic import convolution
-from ..symbolic.convolution import Correlate, CorrelateToFilters, CorrelateToImages, apply_convolution
 from ..symbolic.library import Variable, config, tensor
+from ..symbolic.nn import convolution
+from ..symbolic.nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages, apply_convolution
 
 
 @dataclass

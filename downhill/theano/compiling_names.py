@@ -4,7 +4,7 @@ from typing import Any
 
 from ..engines.native.function import function as native_function
 from ..helpers.locks import cached_property
-from ..symbolic.function_graphs import is_array
+from ..symbolic.backends.function_arguments import is_array
 from ..symbolic.library import root, undeprecated
 
 # Modes that only choose how fast the result comes.

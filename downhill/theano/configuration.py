@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from ..symbolic.backends.theano_settings import settings
 from ..symbolic.library import config
-from ..symbolic.theano_settings import settings
 
 
 class _Config:

@@ -9,8 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..symbolic.backends.theano_settings import settings
 from ..symbolic.library import config
-from ..symbolic.theano_settings import settings
 from .truth import make_variables_true
 
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..symbolic import nnet
-from ..symbolic.label_checks import checked
+from ..symbolic.diagnostics.labels import checked
 from ..symbolic.library import Variable, tensor
+from ..symbolic.nn import activations
 
 
 def _as_rows(x: Any) -> Variable:
@@ -21,13 +21,13 @@ def _like(x: Variable, number: float) -> Variable:
 
 
 def _softmax(c: Any) -> Variable:
-    return nnet.softmax(_as_rows(c))
+    return activations.softmax(_as_rows(c))
 
 
 def _relu(x: Any, alpha: Any = 0) -> Any:
     if isinstance(x, (np.ndarray, np.number, int, float)) and alpha == 0:
         return 0.5 * (x + np.abs(x))
-    return nnet.relu(x, alpha)
+    return activations.relu(x, alpha)
 
 
 def _elu(x: Variable, alpha: Any = 1) -> Variable:
@@ -56,7 +56,7 @@ def _sigmoid_binary_crossentropy(output: Any, target: Any) -> Variable:
 
 def _crossentropy_softmax_1hot(x: Any, y_idx: Any) -> list[Variable]:
     probabilities = _softmax(x)
-    return [nnet.categorical_crossentropy(probabilities, y_idx), probabilities]
+    return [activations.categorical_crossentropy(probabilities, y_idx), probabilities]
 
 
 def _h_softmax(
@@ -73,26 +73,28 @@ def _h_softmax(
 ) -> Variable:
     """A softmax over classes times one within each class: of every output, or only of ``target``."""
     x, W2, b2 = map(tensor.as_tensor_variable, (x, W2, b2))
-    of_class = nnet.softmax(tensor.dot(x, W1) + b1)
+    of_class = activations.softmax(tensor.dot(x, W1) + b1)
     if target is None:
-        within = nnet.softmax(tensor.tensordot(x, W2, ([1], [1])) + b2)
+        within = activations.softmax(tensor.tensordot(x, W2, ([1], [1])) + b2)
         return (of_class[:, :, None] * within).flatten(2)[:, :n_outputs]
     target = checked(tensor.flatten(target), tensor.as_tensor_variable(n_outputs))
     rows, classes = tensor.arange(x.shape[0]), target // n_outputs_per_class
-    within = nnet.softmax((x[:, :, None] * W2[classes]).sum(axis=1) + b2[classes])
+    within = activations.softmax((x[:, :, None] * W2[classes]).sum(axis=1) + b2[classes])
     return of_class[rows, classes] * within[rows, target % n_outputs_per_class]
 
 
 NNET = {
-    "binary_crossentropy": lambda output, target: nnet.binary_crossentropy(output, target),
-    "categorical_crossentropy": lambda coding_dist, true_dist: nnet.categorical_crossentropy(coding_dist, true_dist),
-    "crossentropy_categorical_1hot": nnet.categorical_crossentropy,
+    "binary_crossentropy": lambda output, target: activations.binary_crossentropy(output, target),
+    "categorical_crossentropy": lambda coding_dist, true_dist: activations.categorical_crossentropy(
+        coding_dist, true_dist
+    ),
+    "crossentropy_categorical_1hot": activations.categorical_crossentropy,
     "crossentropy_softmax_1hot": _crossentropy_softmax_1hot,
     "crossentropy_softmax_1hot_with_bias": lambda x, b, y_idx: _crossentropy_softmax_1hot(x + b, y_idx),
     "elu": _elu,
     "h_softmax": _h_softmax,
     "hard_sigmoid": lambda x: tensor.clip(x / 5 + np.float32(0.5), 0, 1),
-    "logsoftmax": lambda c: nnet.log_softmax(_as_rows(c)),
+    "logsoftmax": lambda c: activations.log_softmax(_as_rows(c)),
     "relu": _relu,
     "selu": _selu,
     "sigmoid": tensor.sigmoid,

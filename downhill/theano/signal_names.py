@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..symbolic import convolution, pooling
 from ..symbolic.library import Variable, grad, tensor
+from ..symbolic.nn import convolution, pooling
 
 
 def _older_conv2d(

@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from ..engines import Runner
-from ..symbolic.graphs import label
+from ..symbolic.graph.traversal import label
 from ..updates.objective import Objective
 from ..updates.options import UNLIMITED
 from ..util import echo, log

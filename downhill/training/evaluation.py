@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..engines import Engines
-from ..symbolic import graphs
+from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random, producer
 from ..updates.objective import Prepared
 from ..updates.step import Step
@@ -47,13 +47,13 @@ class Evaluation:
             if is_random(state) or state.default_update is not None
         }
         generators = [state for state, value in updates.items() if value is not state]
-        self.is_random = not set(generators).isdisjoint(graphs.walk([prepared.loss])[0])
+        self.is_random = not set(generators).isdisjoint(traversal.walk([prepared.loss])[0])
         new = {variable: _stand_in(variable) for variable in dict.fromkeys([*generators, *replaced])}
         self._generators = [(variable, new[variable]) for variable in generators]
         self._stand_ins = [new[variable] for variable in replaced]
         monitors, count = prepared.monitors, len(prepared.monitors)
         results = [*monitors, *updates.values()]
-        results = graphs.rebuild(results, new) if new else results
+        results = traversal.rebuild(results, new) if new else results
         updates = {new.get(state, state): value for state, value in zip(updates, results[count:])}
         self.runner = engines.runner(Step(inputs, results[:count], updates, (), results))
 

@@ -16,10 +16,11 @@ from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
 from ..helpers.interrupts import InterruptGuard
 from ..helpers.locks import cached_property
-from ..symbolic import graphs, streams
+from ..symbolic.graph import traversal
+from ..symbolic.graph.hyperparameters import filled
 from ..symbolic.library import Apply, Variable, is_random
-from ..symbolic.numbers import filled
-from ..symbolic.rewriting import quick_building
+from ..symbolic.random import streams
+from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective, Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
@@ -111,7 +112,7 @@ class Model:
         """Switch to gradients in which zero times anything is zero, with the same state; return the new trainer."""
         fast, careful, derive = self._trace.prepared, self.objective.prepared(careful=True), self._trace.derive
         forms = dict(zip([*fast.gradients, *derive(fast)], [*careful.gradients, *derive(careful)]))
-        rule = graphs.rebuild(list(self._trace.rule.values()), forms, stop=forms)
+        rule = traversal.rebuild(list(self._trace.rule.values()), forms, stop=forms)
         self._step, self.is_careful = self._step_for(careful, dict(zip(self._trace.rule, rule))), True
         for name in ("trainer", "evaluation", "_other_evaluation"):
             vars(self).pop(name, None)

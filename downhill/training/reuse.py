@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from ..helpers.locks import cache_lock
-from ..symbolic.graphs import walk
+from ..symbolic.backends.theano_settings import settings
+from ..symbolic.graph.constants import ConstantArrays
+from ..symbolic.graph.hyperparameters import filled, is_number, set_number
+from ..symbolic.graph.traversal import walk
 from ..symbolic.library import AnyVariable, Constant, Variable, config
-from ..symbolic.numbers import filled, is_number, set_number
-from ..symbolic.refills import ConstantArrays
-from ..symbolic.theano_settings import settings
 from ..updates.objective import Prepared
 from ..updates.trace import Algorithm, Attributes, Setup, show
 from .model import Model

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..helpers.warning import warn
-from ..symbolic import graphs
+from ..symbolic.graph import traversal
+from ..symbolic.graph.hyperparameters import is_number
 from ..symbolic.library import AnyVariable, Variable, is_random, is_sparse, refuse_other_library
-from ..symbolic.numbers import is_number
 from ..updates.objective import distinct_labels
 from ..util import find_inputs_and_params
 from .archive import write_archive
@@ -64,7 +64,7 @@ def _expressions(loss: Any) -> list[Variable]:
 
 
 def _by_name(expressions: list[Variable]) -> dict[str, Variable]:
-    leaves = graphs.shared_leaves(graphs.walk(expressions)[0])
+    leaves = traversal.shared_leaves(traversal.walk(expressions)[0])
     variables = [each for each in leaves if not (is_random(each) or is_sparse(each) or is_number(each))]
     if not variables:
         raise ValueError("the graph has no shared variables")
@@ -85,7 +85,7 @@ def _trained(
 ) -> dict[str, Variable]:
     """Those that a checkpoint's run trained: all that a run would by default, or some that have names of their own."""
     found = {param for each in expressions for param in find_inputs_and_params(each)[1]}
-    params = graphs.in_creation_order(found)
+    params = traversal.in_creation_order(found)
     if (default := dict(zip(distinct_labels(params), params))).keys() == arrays.keys():
         return default
     names = [each.name for each in variables.values()]

@@ -10,10 +10,13 @@ import numpy as np
 from ..helpers.warning import warn
 from ..interop import conventions_of
 from ..interop.conventions import Conventions
-from ..symbolic import blame, graphs, pitfalls, streams
-from ..symbolic.careful import careful_gradients
-from ..symbolic.depth import deeply, refuse_depth
-from ..symbolic.kept import implied_updates, kept_with, leaves_of
+from ..symbolic.autodiff.strong_zeros import careful_gradients
+from ..symbolic.diagnostics import non_finite, pitfalls
+from ..symbolic.diagnostics.linalg_errors import without_raising
+from ..symbolic.graph import traversal
+from ..symbolic.graph.cache import implied_updates, kept_with, leaves_of
+from ..symbolic.graph.constants import ConstantArrays
+from ..symbolic.graph.recursion_limit import deeply, refuse_depth
 from ..symbolic.library import (
     AnyVariable,
     Constant,
@@ -27,11 +30,10 @@ from ..symbolic.library import (
     refuse_other_library,
     tensor,
 )
-from ..symbolic.matrix_failures import without_raising
-from ..symbolic.refills import ConstantArrays
-from ..symbolic.rewriting import quick_building
-from ..symbolic.signs import with_free_signs
-from ..symbolic.stabilize import stabilize
+from ..symbolic.random import streams
+from ..symbolic.rewrite.library_rewrites import quick_building
+from ..symbolic.rewrite.sign_invariance import with_free_signs
+from ..symbolic.rewrite.stabilize import stabilize
 from ..util import find_inputs_and_params
 
 
@@ -94,7 +96,7 @@ class Objective:
         params = self.params if loss is None else []
         # The run's result must not be lost to an op that cannot be interpreted, or to a check in the loss.
         with quick_building(), contextlib.suppress(Exception):
-            return blame.first_non_finite(self.prepared(loss).loss, params, dict(zip(self.inputs, arrays)))
+            return non_finite.first_non_finite(self.prepared(loss).loss, params, dict(zip(self.inputs, arrays)))
         return None
 
     def warn_once(self, subject: str, message: str) -> None:
@@ -181,8 +183,10 @@ class Prepared:
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         results = [*outputs, *updates.values()]
         # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
-        self.numbers = ConstantArrays(graphs.walk(results)[1], only_uniform=True)
-        rebuilt = deeply(results, lambda: with_free_signs(without_raising(graphs.rebuild(results, shaped, stabilize))))
+        self.numbers = ConstantArrays(traversal.walk(results)[1], only_uniform=True)
+        rebuilt = deeply(
+            results, lambda: with_free_signs(without_raising(traversal.rebuild(results, shaped, stabilize)))
+        )
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)
@@ -268,7 +272,7 @@ def _as_list(given: Any) -> list[Any]:
 
 def distinct_labels(variables: Iterable[Variable]) -> list[str]:
     unnamed = itertools.count()
-    return _distinct(each.name or graphs.label(each, next(unnamed)) for each in variables)
+    return _distinct(each.name or traversal.label(each, next(unnamed)) for each in variables)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

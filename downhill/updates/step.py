@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..symbolic import graphs
+from ..symbolic.graph import traversal
+from ..symbolic.graph.constants import digest_of, is_dense_or_sparse
 from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
-from ..symbolic.mending import opened
-from ..symbolic.refills import digest_of, is_dense_or_sparse
-from ..symbolic.rewriting import quick_building
+from ..symbolic.rewrite.library_rewrites import quick_building
+from ..symbolic.rewrite.workarounds import opened
 
 HEALTHY = 1.0
 
@@ -54,7 +54,7 @@ class Step:
         self.updates = dict(updates)
         self.watched = list(watched)
         self.model_values = list(model_values)
-        self._leaves, self.nodes = graphs.walk(self._results())
+        self._leaves, self.nodes = traversal.walk(self._results())
         self.shared = [leaf for leaf in self._leaves if isinstance(leaf, SharedVariable)]
 
     def _results(self) -> list[Variable]:
@@ -69,7 +69,7 @@ class Step:
             parts.append((node.op, *(numbers[each] for each in node.inputs)))
             for output in node.outputs:
                 numbers[output] = len(numbers)
-        parts += map(_describe_leaf, graphs.inner_constants(self.nodes))
+        parts += map(_describe_leaf, traversal.inner_constants(self.nodes))
         return (*parts, len(self.outputs), len(self.updates), *(numbers[each] for each in self._results()))
 
     def without_values(self) -> "Step":
@@ -89,7 +89,7 @@ class Step:
             for leaf in self._leaves
             if isinstance(leaf, Constant) and is_dense_or_sparse(leaf.data)
         }
-        results = graphs.rebuild(self._results(), empty | copies, opened if IS_AESARA else None)
+        results = traversal.rebuild(self._results(), empty | copies, opened if IS_AESARA else None)
         new = dict(zip(self._results(), results))
         other = copy.copy(self)
         other.shared = list(empty.values())
@@ -97,7 +97,7 @@ class Step:
             [new[each] for each in old] for old in (self.outputs, self.model_values, self.watched)
         )
         other.updates = {new[target]: new[value] for target, value in self.updates.items()}
-        other._leaves, other.nodes = graphs.walk(other._results())
+        other._leaves, other.nodes = traversal.walk(other._results())
         return other
 
 

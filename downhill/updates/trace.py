@@ -12,10 +12,10 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from ..symbolic import graphs
+from ..symbolic.graph import traversal
+from ..symbolic.graph.hyperparameters import is_number, quickly_shared
 from ..symbolic.library import AnyVariable, Variable, tensor
-from ..symbolic.numbers import is_number, quickly_shared
-from ..symbolic.rewriting import quick_building
+from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
 from .objective import Objective, Prepared, fit_update
 from .options import WHOLE_MODEL_OPTIONS, Options
@@ -139,7 +139,7 @@ def _override(
     }
     for name, value in changed.items():
         if isinstance(value, AnyVariable):
-            (changed[name],) = graphs.rebuild([value], common)
+            (changed[name],) = traversal.rebuild([value], common)
     return Override(changed, shaping)
 
 

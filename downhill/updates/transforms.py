@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..symbolic import graphs
+from ..symbolic.analysis.tables import tables_in
+from ..symbolic.graph import traversal
+from ..symbolic.graph.hyperparameters import in_dtype, is_number, number
 from ..symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
-from ..symbolic.lookups import tables_in
-from ..symbolic.numbers import in_dtype, is_number, number
 from ..util import as_float, shared_like
 from .options import UpdateOptions
 
@@ -153,12 +153,12 @@ def follow_dtype(updates: Updates, dtype: str, given: Sequence[Variable], rate: 
     """Restate a rule so that its options and literals have ``dtype``; ``given`` is left as it is."""
     stop = {*given, rate}
     replacements = {}
-    for leaf in graphs.walk(updates.values(), stop)[0]:
+    for leaf in traversal.walk(updates.values(), stop)[0]:
         if leaf is rate or is_number(leaf):
             replacements[leaf] = in_dtype(leaf, dtype)
         elif isinstance(leaf, Constant) and is_float(leaf) and leaf.dtype > dtype:
             replacements[leaf] = tensor.constant(leaf.data.astype(dtype))
-    return dict(zip(updates, graphs.rebuild(list(updates.values()), replacements, stop=stop)))
+    return dict(zip(updates, traversal.rebuild(list(updates.values()), replacements, stop=stop)))
 
 
 def project(bounds: Bounds) -> None:
@@ -168,4 +168,4 @@ def project(bounds: Bounds) -> None:
 
 
 def reads(updates: Updates, variable: Variable, given: Sequence[Variable]) -> bool:
-    return variable in graphs.walk(updates.values(), set(given))[0]
+    return variable in traversal.walk(updates.values(), set(given))[0]

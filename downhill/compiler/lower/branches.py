@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Container, Iterable, Sequence
 
-from ...symbolic.graphs import walk
+from ...symbolic.graph.traversal import walk
 from ...symbolic.library import Apply, Variable, kind_of
 from ..ir.bodies import Kept, Loop, Record
 from ..ir.functions import Fn

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from ...symbolic.graph.perform import destroyed_inputs, detached, inferred_shapes, new_performer, title_of
 from ...symbolic.library import Apply, Constant, Variable
-from ...symbolic.performing import destroyed_inputs, detached, inferred_shapes, new_performer, title_of
 from ..ir.calls import Argument, Objects, Site
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape

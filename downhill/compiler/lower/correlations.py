@@ -6,8 +6,8 @@ next layer finds them there.
 
 from collections.abc import Sequence
 
-from ...symbolic.convolution import Correlate, CorrelateToFilters, CorrelateToImages
 from ...symbolic.library import Apply
+from ...symbolic.nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed, now, typical

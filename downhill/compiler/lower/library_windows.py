@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...symbolic.library import Apply, Variable, tensor
-from ...symbolic.window_forms import FORMS, restated
-from ...symbolic.windows import Sliding
+from ...symbolic.nn.windows import Sliding
+from ...symbolic.rewrite.convolution import FORMS, restated
 from ..ir.sizes import Size
 from ..refusals import Misfit, Uncovered
 from .folding import size_at

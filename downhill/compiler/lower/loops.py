@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Sequence
 
+from ...symbolic.graph.scan_parts import Tapped, parts_of, running_sums
 from ...symbolic.library import Apply, Variable
-from ...symbolic.scan_parts import Tapped, parts_of, running_sums
 from ..ir.builder import Builder
 from ..ir.functions import Fn
 from ..ir.nodes import Map, Node

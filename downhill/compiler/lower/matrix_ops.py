@@ -101,7 +101,7 @@ def _determinant(build: Builder, op: Any, a: Node) -> list[Node]:
     return [build.map(Fn.MULTIPLY, sign, build.map(Fn.EXP, logarithm))]
 
 
-@_matrix_rule("SLogDet", "downhill.symbolic.determinants.LogDeterminant")
+@_matrix_rule("SLogDet", "downhill.symbolic.rewrite.log_determinant.LogDeterminant")
 def _log_determinant(build: Builder, op: Any, a: Node, dtype: str | None = None) -> list[Node]:
     factors, last = build.cast(factoring.factors_of_determinant(build, a), dtype or a.dtype), [len(a.shape) - 2]
     logarithms = build.map(Fn.LOG, build.map(Fn.ABSOLUTE, factors))
@@ -150,7 +150,7 @@ def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     return spectra.eigensystem(build, Eigensystem("sy" + getattr(op, "driver", usual), not _reads_lower(op)), *matrices)
 
 
-@_matrix_rule("downhill.symbolic.signs.AnyEigh")
+@_matrix_rule("downhill.symbolic.rewrite.sign_invariance.AnyEigh")
 def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
     return spectra.eigensystem(build, Eigensystem("syevd", not _reads_lower(op), spectra.suits_rotations(build, a)), a)
 
@@ -181,7 +181,7 @@ def _eigvalsh_gradient(build: Builder, op: Any, a: Node, metric: Node, by_values
     return [_folded(build, op, vectors, build.map(Fn.MULTIPLY, vectors, each)) for each in weights]
 
 
-@_matrix_rule("SVD", "downhill.symbolic.signs.AnySVD")
+@_matrix_rule("SVD", "downhill.symbolic.rewrite.sign_invariance.AnySVD")
 def _svd(build: Builder, op: Any, a: Node) -> list[Node]:
     parts = spectra.singular_system(build, a, bool(op.compute_uv and op.full_matrices), op_name(op) != "SVD")
     return parts if op.compute_uv else parts[1:2]

@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
-from ...symbolic.window_forms import FORMS
+from ...symbolic.rewrite.convolution import FORMS
 from .lowering import RULES, Array, Lowered, Lowering, rule
 
 UNCHANGED = (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply
-from ...symbolic.pooling import Fold, Unfold
-from ...symbolic.windows import Sliding
+from ...symbolic.nn.pooling import Fold, Unfold
+from ...symbolic.nn.windows import Sliding
 from ..ir.builder import Builder
 from ..ir.contraction import Contraction
 from ..ir.nodes import Node, Stored, Virtual, dense_strides

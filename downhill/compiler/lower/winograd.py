@@ -7,7 +7,7 @@ zeros, a flat region still gives pixels that tie, and the rounding error is that
 from collections.abc import Sequence
 from typing import Any
 
-from ...symbolic.windows import Sliding
+from ...symbolic.nn.windows import Sliding
 from ..ir.builder import Builder
 from ..ir.mixture import Coefficients, Mixture
 from ..ir.nodes import Node

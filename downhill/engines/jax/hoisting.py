@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...symbolic import graphs
-from ...symbolic.inner import graph_of
+from ...symbolic.graph import traversal
+from ...symbolic.graph.inner_graphs import graph_of
 from ...symbolic.library import Variable, is_float, is_sparse, op_name, producer
-from ...symbolic.rewriting import simplify
+from ...symbolic.rewrite.library_rewrites import simplify
 
 
 class Accumulation(NamedTuple):
@@ -29,11 +29,11 @@ class Body:
         self.inputs, self.outputs = list(graph.inputs), simplify(graph.outputs)
         self.accumulations: list[Accumulation] = []
         self.ahead: list[Variable] = []
-        nodes = graphs.walk(self.outputs)[1]
+        nodes = traversal.walk(self.outputs)[1]
         if not any(op_name(node.op) == "IfElse" for node in nodes):  # Its sides must stay under their condition.
             self._take_out_accumulations(op, last_only, nodes)
             self._find_ahead(op)
-        self.size = len(graphs.walk(self.results, set(self.ahead))[1])
+        self.size = len(traversal.walk(self.results, set(self.ahead))[1])
 
     @property
     def results(self) -> list[Variable]:
@@ -56,7 +56,7 @@ class Body:
         varying = set(op.inner_seqs(self.inputs))
         waiting = set(self.inputs) - varying - set(op.inner_non_seqs(self.inputs))
         read = list(self.results)
-        for node in graphs.walk(self.results)[1]:
+        for node in traversal.walk(self.results)[1]:
             if not waiting.isdisjoint(node.inputs):
                 waiting.update(node.outputs)
                 read += node.inputs
@@ -67,7 +67,7 @@ class Body:
             each
             for each in dict.fromkeys(read)
             if each in varying and is_float(each) and not is_sparse(each)
-            if any(op_name(node.op) == "Dot" for node in graphs.walk([each])[1])
+            if any(op_name(node.op) == "Dot" for node in traversal.walk([each])[1])
         ]
 
 

@@ -6,9 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ...symbolic.convolution import Correlate, CorrelateToFilters, CorrelateToImages
-from ...symbolic.jax_dispatch import jax_funcify
-from ...symbolic.pooling import Fold, Unfold
+from ...symbolic.backends.jax_dispatch import jax_funcify
+from ...symbolic.nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages
+from ...symbolic.nn.pooling import Fold, Unfold
 
 
 def _correlate(op: Any, images: Any, filters: Any) -> Any:

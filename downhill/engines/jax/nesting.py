@@ -5,7 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic.jax_dispatch import has_own_translation
+from ...symbolic.backends.jax_dispatch import has_own_translation
 from ...symbolic.library import Apply, Variable, producer
 from .translation import RULES, JaxValue, NeedsValue, Translation, cast, is_known, rule, rule_key
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ...data.batches import Batches
-from ...symbolic.streams import draw_keys, is_frozen
+from ...symbolic.random.streams import draw_keys, is_frozen
 from ...updates.step import HEALTHY, Step
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome

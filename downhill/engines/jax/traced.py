@@ -8,10 +8,11 @@ import numpy as np
 
 from ...compiler.refusals import Uncovered
 from ...helpers.lru_cache import Recent
-from ...symbolic import graphs, streams
-from ...symbolic.jax_dispatch import import_translations
+from ...symbolic.backends.jax_dispatch import import_translations
+from ...symbolic.graph import traversal
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
-from ...symbolic.rewriting import simplify
+from ...symbolic.random import streams
+from ...symbolic.rewrite.library_rewrites import simplify
 from ...updates.step import HEALTHY, Step
 from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
 from .translation import Context, JaxValue, Translation, cast, is_known
@@ -57,14 +58,14 @@ class TracedStep:
         model_values = [each for each in step.model_values if not is_random(each)]
         self._keys = [step.shared[place] for place in self.generators]
         for each in self._keys:
-            if each not in graphs.walk([step.updates.get(each, each)])[0]:
+            if each not in traversal.walk([step.updates.get(each, each)])[0]:
                 raise Uncovered("a generator that is given the state of another")
         if all(streams.has_keyed_form(node) for node in step.nodes if any(map(is_random, node.inputs))):
             keys = {each: tensor.TensorType("uint32", (2,))() for each in self._keys}  # The native engine's numbers.
             keyed = streams.with_keyed_draws([*results, *model_values], keys)
             results, model_values, self._keys = keyed[: len(results)], keyed[len(results) :], list(keys.values())
         self._results, self._simplified = results, dict(zip(model_values, simplify(model_values)))
-        leaves = graphs.walk(
+        leaves = traversal.walk(
             [*self._simplified.values(), *results], self._simplified.keys() - self._simplified.values()
         )[0]
         self.constants = [each for each in leaves if _is_large_constant(each)]

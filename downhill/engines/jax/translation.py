@@ -15,7 +15,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from ...compiler.refusals import Misfit, Uncovered
-from ...symbolic.jax_dispatch import jax_funcify
+from ...symbolic.backends.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.

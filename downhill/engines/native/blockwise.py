@@ -22,7 +22,7 @@ from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...helpers.lru_cache import Recent
 from ...helpers.waiting import waits_for
-from ...symbolic.streams import draw_keys
+from ...symbolic.random.streams import draw_keys
 from ...updates.step import Step
 from ..bad_labels import naming_the_row
 from ..protocol import Outcome, misfit

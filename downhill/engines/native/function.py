@@ -10,7 +10,7 @@ import numpy as np
 from ...data.convert import CONTIGUOUS_AND_ALIGNED, Port, packed, ports_for
 from ...helpers.locks import compile_lock, register_at_fork
 from ...helpers.waiting import Watch, waits_for
-from ...symbolic.function_graphs import FunctionParts, function_parts
+from ...symbolic.backends.function_arguments import FunctionParts, function_parts
 from ...symbolic.library import AnyVariable, config
 from ...updates.options import count
 from ...updates.step import Outlet, Step

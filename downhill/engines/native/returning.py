@@ -9,7 +9,7 @@ from ...compiler.program import Found
 from ...compiler.refusals import Misfit
 from ...data.batches import Batches
 from ...helpers.waiting import Watch
-from ...symbolic.graphs import label
+from ...symbolic.graph.traversal import label
 from ...updates.step import Outlet, Step
 from ..protocol import Outcome
 from .native_engine import NativeEngine

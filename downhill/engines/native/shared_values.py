@@ -9,7 +9,7 @@ from ...compiler.program import Shapes
 from ...data.convert import packed
 from ...data.generators import plain, set_generator
 from ...symbolic.library import is_random
-from ...symbolic.streams import draw_keys, is_frozen
+from ...symbolic.random.streams import draw_keys, is_frozen
 from ...updates.step import Step
 from .runtime.memory import address, aligned
 

@@ -1,0 +1,1 @@
+"""Static analyses: what a graph proves about its shapes, rows, tables and squares."""

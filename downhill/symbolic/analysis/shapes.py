@@ -1,0 +1,93 @@
+"""The shapes in a graph for one batch, worked out on demand and without computing the arrays."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..graph.traversal import walk
+from ..library import Apply, Constant, SharedVariable, Variable, is_float, op_name, tensor
+
+KnownShape = tuple[int, ...]
+
+
+class Unknown(Exception):
+    """A length that depends on the values in the data, or that its op cannot foretell."""
+
+
+def _no_value(variable: Variable) -> Any:
+    raise Unknown
+
+
+class Lengths:
+    """``input_shape`` and ``input_value`` answer for the inputs of the graph, or raise ``Unknown``."""
+
+    def __init__(
+        self, input_shape: Callable[[Variable], KnownShape], input_value: Callable[[Variable], Any] = _no_value
+    ) -> None:
+        self._input_shape, self._input_value = input_shape, input_value
+        self._shapes: dict[Variable, KnownShape | None] = {}
+        self._values: dict[Variable, Any] = {}
+
+    def shape(self, variable: Variable) -> KnownShape:
+        leaves, nodes = walk([variable], self._shapes)
+        for leaf in leaves:
+            if leaf not in self._shapes:
+                self._note([leaf], self._of_leaf, leaf)
+        for node in nodes:
+            self._note(node.outputs, self._of_outputs, node)
+        if (shape := self._shapes[variable]) is None:
+            raise Unknown
+        return shape
+
+    def value(self, variable: Variable) -> Any:
+        """The value of arithmetic on lengths."""
+        if variable not in self._values:
+            self._values[variable] = self._compute(variable)
+        return self._values[variable]
+
+    def _compute(self, variable: Variable) -> Any:
+        node = variable.owner
+        if isinstance(variable, Constant):
+            return variable.data
+        if isinstance(variable, SharedVariable) and not is_float(variable):
+            return np.asarray(variable.get_value(borrow=True))
+        if node is None:
+            return _no_value(variable) if isinstance(variable, SharedVariable) else self._input_value(variable)
+        if op_name(node.op) in ("Shape", "Shape_i"):
+            return np.array(self.shape(node.inputs[0]), "int64")[getattr(node.op, "i", ...)]
+        cells = {each: [self.value(each)] for each in node.inputs} | {each: [None] for each in node.outputs}
+        try:
+            node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
+        except Exception as error:  # Shapes that do not fit, which the engine will report with their cause.
+            raise Unknown from error
+        return cells[variable][0]
+
+    def _note(self, variables: list[Variable], work_out: Callable[[Any], list[Any]], source: Any) -> None:
+        declared: list[Any] = [getattr(each.type, "shape", ()) for each in variables]
+        try:
+            shapes = work_out(source) if any(None in shape for shape in declared) else declared
+        except Exception:  # Ops say in many ways that they cannot tell.
+            shapes = [None if None in shape else shape for shape in declared]
+        self._shapes.update(zip(variables, shapes))
+
+    def _of_leaf(self, leaf: Variable) -> list[KnownShape]:
+        if isinstance(leaf, SharedVariable):
+            return [leaf.get_value(borrow=True).shape]
+        return [leaf.data.shape if isinstance(leaf, Constant) else self._input_shape(leaf)]
+
+    def _of_outputs(self, node: Apply) -> list[KnownShape | None]:
+        shapes = [self.shape(each) if hasattr(each.type, "shape") else None for each in node.inputs]
+        if op_name(node.op) == "Elemwise":
+            return [np.broadcast_shapes(*filter(None, shapes))] * len(node.outputs)
+        given = [shape and tuple(tensor.constant(length, dtype="int64") for length in shape) for shape in shapes]
+        takes_graph = len(inspect.signature(node.op.infer_shape).parameters) == 3  # Aesara, and older PyTensor.
+        return [
+            shape and tuple(int(self.value(tensor.as_tensor_variable(length))) for length in shape)
+            for shape in map(_as_tuple, node.op.infer_shape(*[None] * takes_graph, node, given))
+        ]
+
+
+def _as_tuple(shape: Any) -> tuple | None:
+    return None if shape is None else tuple(shape)

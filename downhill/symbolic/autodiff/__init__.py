@@ -1,0 +1,1 @@
+"""Automatic differentiation beyond the library's ``grad``: forward mode, and strong zeros."""

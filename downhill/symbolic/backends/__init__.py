@@ -1,0 +1,1 @@
+"""The library's own back ends, their arguments and their settings."""

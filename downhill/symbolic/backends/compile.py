@@ -1,0 +1,36 @@
+"""Compiles a graph with the library's own back end, around the places where that crashes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from ...helpers.locks import compile_lock
+from ..graph.recursion_limit import deeply
+from ..library import IS_AESARA, config, function, module
+from ..rewrite.library_rewrites import with_sound_rewrites
+
+
+def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
+    def attempt(excluded: Sequence[str]) -> Any:
+        options = {"updates": updates, "mode": mode.excluding(*excluded), "on_unused_input": "ignore"}
+        return deeply([*outputs, *(value for _, value in updates)], lambda: function(inputs, outputs, **options))
+
+    with compile_lock, _loadable_batched_dot():
+        return with_sound_rewrites(attempt)
+
+
+@contextmanager
+def _loadable_batched_dot() -> Iterator[None]:
+    """Aesara from pip has no BLAS, and its C code for this op then fails to load. Its NumPy code works.
+
+    A rewrite would miss the op inside a ``scan``, which compiles with a mode of its own.
+    """
+    if not IS_AESARA or config.blas__ldflags:
+        yield
+        return
+    kind = module("tensor.blas").BatchedDot
+    kind.make_thunk = module("graph.op").Op.make_thunk
+    try:
+        yield
+    finally:
+        del kind.make_thunk

@@ -1,0 +1,79 @@
+"""Tells whether a graph fails on a batch for its shapes or its values, by interpreting it up to the op that fails."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..graph.traversal import walk
+from ..library import NAME, Apply, Constant, SharedVariable, Variable, core_kind, is_random, kind_of
+from .linalg_errors import OF_ANY_SHAPE, is_matrix_failure
+
+_SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
+_KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
+
+
+def is_misfit(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
+    """Whether the first of ``nodes`` to fail is no check and no op of the user's, and fails on other values too."""
+    if not _may_be_about_shapes(error):
+        return False
+    failure = _first_failure(nodes, batch)
+    return failure is not None and _only_computes(failure[0]) and _fails_on_ones(*failure)
+
+
+def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
+    """Whether one of the library's ops has refused the values of a matrix, and not its shape."""
+    if not is_matrix_failure(error):
+        return False
+    if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
+        return True
+    node, arguments = failure
+    needs_square = core_kind(node.outputs[0]) not in (*OF_ANY_SHAPE, "OpFromGraph", "Scan")
+    return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
+
+
+def _first_failure(nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> tuple[Apply, list[Any]] | None:
+    values = dict(batch)
+    for node in nodes:
+        arguments = [values[each] if each in values else _held_by(each) for each in node.inputs]
+        try:
+            values.update(zip(node.outputs, _perform(node, arguments)))
+        except Exception:
+            return node, arguments
+    return None
+
+
+def _may_be_about_shapes(error: Exception) -> bool:
+    return isinstance(error, _SHAPE_ERRORS) and not isinstance(error, np.linalg.LinAlgError)
+
+
+def _held_by(leaf: Variable) -> Any:
+    assert isinstance(leaf, (Constant, SharedVariable))
+    return leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
+
+
+def _perform(node: Apply, arguments: Sequence[Any]) -> list[Any]:
+    cells = {each: [value] for each, value in zip(node.inputs, arguments)} | {each: [None] for each in node.outputs}
+    with np.errstate(all="ignore"):
+        node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
+    return [cells[each][0] for each in node.outputs]
+
+
+def _only_computes(node: Apply) -> bool:
+    """Checks, draws and the user's ops may refuse any value."""
+    is_known = type(node.op).__module__.partition(".")[0] in _KNOWN_PACKAGES
+    if not is_known or kind_of(node.op) in ("CheckAndRaise", "FromFunctionOp") or any(map(is_random, node.inputs)):
+        return False
+    return all(map(_only_computes, walk(getattr(node.op, "inner_outputs", ()))[1]))
+
+
+def _fails_on_ones(node: Apply, arguments: Sequence[Any]) -> bool:
+    kinds = "biuf" if kind_of(node.op) == "Elemwise" else "f"  # Other ops take lengths as integers.
+    ones = [
+        np.ones_like(a) if isinstance(a, (np.ndarray, np.generic)) and a.dtype.kind in kinds else a for a in arguments
+    ]
+    try:
+        _perform(node, ones)
+    except Exception as error:
+        return _may_be_about_shapes(error)
+    return False

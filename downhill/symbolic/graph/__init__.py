@@ -1,0 +1,1 @@
+"""Walking, matching and rebuilding the library's graphs."""

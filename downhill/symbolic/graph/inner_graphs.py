@@ -1,0 +1,57 @@
+"""Ops that hold a graph of their own: ``OpFromGraph`` and ``Scan``."""
+
+from collections.abc import Callable, Container, Sequence
+from functools import cache
+from typing import Any
+
+from ..library import Apply, Variable, module, op_name, tensor
+from .traversal import rebuild
+
+OpFromGraph = module("compile.builders").OpFromGraph
+
+
+def graph_of(op: Any) -> Any:
+    """The inner graph, with ``inputs`` and ``outputs``. PyTensor's is copied, as its nodes cannot be built upon."""
+    return op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
+
+
+def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+    graph = graph_of(node.op)
+    return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
+
+
+def scan_like(op: Any, inputs: Sequence[Variable], results: Sequence[Variable]) -> Any:
+    """A ``Scan`` with the layout and the settings of ``op``, over another body."""
+    return type(op)(list(inputs), results, op.info, mode=op.mode, truncate_gradient=op.truncate_gradient, name=op.name)
+
+
+def with_body(loop: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> Apply:
+    """The same loop over another body, whose results are given the types of the old ones."""
+    results = [_typed_like(old, new) for old, new in zip(loop.op.inner_outputs, results)]
+    return scan_like(loop.op, inputs, results).make_node(*loop.inputs)
+
+
+def _typed_like(old: Variable, new: Variable) -> Variable:
+    return old.type.filter_variable(new.astype(old.dtype) if isinstance(old.type, tensor.TensorType) else new)
+
+
+def rebuild_throughout(
+    outputs: Sequence[Variable], improve: Callable[[Variable], Variable], stop: Container[Variable] = ()
+) -> list[Variable]:
+    """Like ``rebuild``, but ``improve`` also reaches into loops, and each ``OpFromGraph`` gives way to its graph."""
+
+    @cache
+    def opened(node: Apply) -> list[Variable]:
+        op = node.op
+        if isinstance(op, OpFromGraph):
+            return rebuild_throughout(_body(node, node.inputs), improve, set(node.inputs))
+        inputs = [each.type() for each in op.inner_inputs]
+        return with_body(node, inputs, rebuild_throughout(_body(node, inputs), improve)).outputs
+
+    def visit(variable: Variable) -> Variable:
+        node = variable.owner
+        if isinstance(node.op, OpFromGraph) or op_name(node.op) == "Scan":
+            return opened(node)[variable.index]
+        return improve(variable)
+
+    return rebuild(outputs, {}, visit, stop)

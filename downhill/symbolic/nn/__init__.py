@@ -1,0 +1,1 @@
+"""Neural network ops with Theano's signatures: convolution, pooling, activations and losses."""

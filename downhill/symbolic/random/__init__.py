@@ -1,0 +1,1 @@
+"""Random draws as pure functions of a key, for every engine."""

@@ -1,0 +1,261 @@
+"""The libraries' distributions as elementwise functions of keyed noise, so that they need no loop on any engine.
+
+Where a method rejects candidates, each element makes a fixed number of attempts side by side. The chance that all of
+them fail is below 3e-9, and the draw is then the distribution's centre.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..library import Variable, tensor
+from .noise import Noise
+
+_GAMMA_ATTEMPTS, _COUNT_ATTEMPTS = 8, 16
+# Counts with a mean below this invert their distribution function, of which so many terms miss less than 1e-12.
+_SMALL_MEAN, _SMALL_COUNTS = 10, 40
+
+_each = tensor.shape_padright  # A parameter beside an axis of attempts or of outcomes.
+
+
+def _number(value: float) -> Variable:
+    return tensor.constant(np.float64(value))  # With floatX=float32, the libraries would round a plain number.
+
+
+def _accepted(candidates: Variable, is_accepted: Variable, attempts: int, otherwise: Variable) -> Variable:
+    ranks = np.arange(1, attempts + 1, dtype="float64")
+    best = tensor.switch(is_accepted, ranks, 0).max(axis=-1)
+    chosen = tensor.switch(tensor.eq(_each(best), ranks), candidates, 0).sum(axis=-1)
+    return tensor.switch(best > 0, chosen, otherwise)
+
+
+def _log_gamma(noise: Noise, shape: Variable) -> Variable:
+    """The logarithm of a gamma variate, which itself underflows for small shapes. Marsaglia and Tsang's method."""
+    is_small, attempts = shape < 1, noise.beside(_GAMMA_ATTEMPTS)
+    centre = tensor.switch(is_small, shape + 1, shape) - _number(1 / 3)
+    normal = attempts.normal()
+    root = 1 + normal * _each(1 / tensor.sqrt(9 * centre))
+    logarithm = 3 * tensor.log(tensor.switch(root > 0, root, 1))
+    limit = tensor.square(normal) / 2 + _each(centre) * (1 - root * root * root + logarithm)
+    chosen = _accepted(logarithm, (root > 0) & (tensor.log(attempts.uniform()) < limit), _GAMMA_ATTEMPTS, 0)
+    return tensor.log(centre) + chosen + tensor.switch(is_small, tensor.log(noise.uniform()) / shape, 0)
+
+
+def _gamma(noise: Noise, shape: Variable) -> Variable:
+    return tensor.exp(_log_gamma(noise, shape))
+
+
+def _beta(noise: Noise, a: Variable, b: Variable) -> Variable:
+    return tensor.sigmoid(_log_gamma(noise, a) - _log_gamma(noise, b))
+
+
+def _dirichlet(noise: Noise, concentrations: Variable) -> Variable:
+    logarithms = _log_gamma(noise, concentrations)
+    weights = tensor.exp(logarithms - logarithms.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def _student(noise: Noise, freedom: Variable) -> Variable:
+    return noise.normal() * tensor.exp((tensor.log(freedom / 2) - _log_gamma(noise, freedom / 2)) / 2)
+
+
+def _exponential(noise: Noise) -> Variable:
+    return -tensor.log(noise.uniform())
+
+
+def _laplace(noise: Noise) -> Variable:
+    centred = 2 * noise.uniform() - 1
+    size = -tensor.log1p(-abs(centred))
+    return tensor.switch(centred < 0, -size, size)
+
+
+def _logistic(noise: Noise) -> Variable:
+    uniform = noise.uniform()
+    return tensor.log(uniform / (1 - uniform))
+
+
+def _cauchy(noise: Noise) -> Variable:
+    angle = (noise.uniform() - 0.5) * np.dtype(noise.dtype).type(math.pi)
+    return tensor.sin(angle) / tensor.cos(angle)
+
+
+def _triangular(noise: Noise, left: Variable, mode: Variable, right: Variable) -> Variable:
+    reach, width = noise.uniform() * (right - left), right - left
+    rising, falling = left + tensor.sqrt(reach * (mode - left)), right - tensor.sqrt((width - reach) * (right - mode))
+    return tensor.switch(reach < mode - left, rising, falling)
+
+
+def _wald(noise: Noise, mean: Variable, scale: Variable) -> Variable:
+    half = mean * tensor.square(noise.normal()) / (2 * scale)
+    ratio = 1 + half + tensor.sqrt(half * (half + 2))
+    return tensor.switch(noise.uniform() * (1 + ratio) <= ratio, mean / ratio, mean * ratio)
+
+
+def _log_normal_tail(x: Variable) -> Variable:
+    """The logarithm of the chance that a standard normal variate is above ``x``."""
+    x = x * _number(math.sqrt(0.5))
+    return tensor.switch(x > 0, tensor.log(tensor.erfcx(x) / 2) - x * x, tensor.log(tensor.erfc(x) / 2))
+
+
+def _truncated_normal(noise: Noise, mean: Variable, scale: Variable, lower: Variable, upper: Variable) -> Variable:
+    """Inverts the tail in which the interval lies, in logarithms, so that it may be any distance from the mean."""
+    low, high = (lower - mean) / scale, (upper - mean) / scale
+    is_mirrored = low < -high
+    near = _log_normal_tail(tensor.switch(is_mirrored, -high, low))
+    far = _log_normal_tail(tensor.switch(is_mirrored, -low, high))
+    opposite = tensor.ndtri_exp(near + tensor.log1p(noise.uniform() * tensor.expm1(far - near)))
+    return tensor.clip(mean + scale * tensor.switch(is_mirrored, opposite, -opposite), lower, upper)
+
+
+def _inverted(noise: Noise, chances: Variable) -> Variable:
+    """An outcome, given the chances of all along the last axis. One without a chance is never drawn."""
+    totals = tensor.cumsum(chances, axis=-1)
+    return (totals < _each(noise.uniform() * totals[..., -1])).sum(axis=-1, dtype="int64")
+
+
+def _small_count(noise: Noise, log_ratio: Callable[[Variable], Variable]) -> Variable:
+    """``log_ratio(k)`` compares the chance of the count ``k`` with that of zero."""
+    counts = tensor.constant(np.arange(_SMALL_COUNTS, dtype="float64"))
+    return _inverted(noise, tensor.exp(tensor.switch(counts > 0, log_ratio(counts), 0)))
+
+
+class _Hat(NamedTuple):
+    """The constants of Hörmann's transformed rejection, with the letters of his papers."""
+
+    a: Variable
+    b: Variable
+    centre: Variable
+    alpha: Variable
+
+
+def _large_count(noise: Noise, hat: _Hat, most: Variable, log_height: Callable[[Variable], Variable]) -> Variable:
+    a, b, centre, alpha = map(_each, hat)
+    attempts = noise.beside(_COUNT_ATTEMPTS)
+    centred = attempts.uniform() - 0.5
+    margin = 0.5 - abs(centred)
+    counts = tensor.floor((2 * a / margin + b) * centred + centre)
+    is_possible = (counts >= 0) & (counts <= _each(most))
+    height = tensor.log(attempts.uniform() * alpha / (a / (margin * margin) + b))
+    is_accepted = is_possible & (height <= log_height(tensor.switch(is_possible, counts, 0)))
+    return _accepted(counts, is_accepted, _COUNT_ATTEMPTS, tensor.floor(hat.centre))
+
+
+def _log_factorial(x: Variable) -> Variable:
+    return tensor.gammaln(x + 1)
+
+
+def _poisson(noise: Noise, mean: Variable) -> Variable:
+    small = _small_count(noise, lambda k: k * _each(tensor.log(tensor.minimum(mean, _SMALL_MEAN))) - _log_factorial(k))
+    rate = tensor.maximum(mean, _SMALL_MEAN)
+    b = 0.931 + 2.53 * tensor.sqrt(rate)
+    hat = _Hat(-0.059 + 0.02483 * b, b, rate + _number(0.43), 1.1239 + 1.1328 / (b - 3.4))
+    large = _large_count(
+        noise, hat, _number(np.inf), lambda k: k * _each(tensor.log(rate)) - _each(rate) - _log_factorial(k)
+    )
+    return tensor.switch(mean < _SMALL_MEAN, small, large)
+
+
+def _binomial(noise: Noise, trials: Variable, chance: Variable) -> Variable:
+    rarer = tensor.minimum(chance, 1 - chance)
+    is_small, n, log_odds = trials * rarer < _SMALL_MEAN, _each(trials), _each(tensor.log(rarer / (1 - rarer)))
+
+    def log_ratio(k: Variable) -> Variable:
+        # A sum of logarithms, as a difference of log-factorials would lose its digits to a huge number of trials.
+        factors = tensor.log(tensor.maximum(n - k + 1, 0) / tensor.maximum(k, 1)) + log_odds
+        return tensor.cumsum(tensor.switch((k > 0) & _each(is_small), factors, 0), axis=-1)
+
+    def log_weight(k: Variable) -> Variable:
+        return k * log_odds - _log_factorial(k) - _log_factorial(n - k)
+
+    deviation, mode = tensor.sqrt(trials * rarer * (1 - rarer)), _each(tensor.floor((trials + 1) * rarer))
+    b = 1.15 + 2.53 * deviation
+    hat = _Hat(-0.0873 + 0.0248 * b + 0.01 * rarer, b, trials * rarer + 0.5, (2.83 + 5.1 / b) * deviation)
+    large = _large_count(noise, hat, trials, lambda k: log_weight(k) - log_weight(mode))
+    count = tensor.switch(is_small, _small_count(noise, log_ratio), large)
+    return tensor.switch(chance > 0.5, trials - count, count)
+
+
+def _integers(noise: Noise, low: Variable, high: Variable) -> Variable:
+    """Takes a remainder of 62 random bits, whose bias is the width of the range over 2**62."""
+    bits = noise.word(31).astype("int64") * np.int64(2**31) + noise.word(31).astype("int64")
+    return low + bits % tensor.maximum(high - low, 1)
+
+
+class Condition(NamedTuple):
+    holds: Callable[[Variable], Variable]
+    wording: str
+
+
+# These two let NaN through, so that a run reports the draw as it does any value that is not finite.
+_SIZE = Condition(lambda x: ~(x < 0), "zero or more")
+_POSITIVE = Condition(lambda x: ~(x <= 0), "above zero")
+_CHANCE = Condition(lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
+_SOME_CHANCE = Condition(lambda x: (x > 0) & (x <= 1), "above 0 and at most 1")
+_AMOUNT = Condition(lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
+
+
+class Distribution(NamedTuple):
+    conditions: list[Condition | None]  # One for each parameter.
+    draw: Callable[..., Variable]
+    dtype: str | None = "float64"  # That of the parameters and the arithmetic; None for the draw's own.
+
+
+def _shifted(standard: Callable[[Noise], Variable]) -> Distribution:
+    return Distribution([None, _SIZE], lambda noise, place, scale: place + scale * standard(noise), None)
+
+
+DISTRIBUTIONS = {
+    "BetaBinomialRV": Distribution(
+        [_AMOUNT, _POSITIVE, _POSITIVE], lambda noise, n, a, b: _binomial(noise, n, _beta(noise, a, b))
+    ),
+    "BetaRV": Distribution([_POSITIVE, _POSITIVE], _beta),
+    "BinomialRV": Distribution([_AMOUNT, _CHANCE], _binomial),
+    "CategoricalRV": Distribution([_AMOUNT], _inverted),
+    "CauchyRV": _shifted(_cauchy),
+    "ChiSquareRV": Distribution([_POSITIVE], lambda noise, freedom: 2 * _gamma(noise, freedom / 2)),
+    "DirichletRV": Distribution([_SIZE], _dirichlet),
+    "ExponentialRV": Distribution([_SIZE], lambda noise, scale: scale * _exponential(noise), None),
+    "FRV": Distribution(
+        [_POSITIVE, _POSITIVE], lambda noise, m, n: _gamma(noise, m / 2) / _gamma(noise, n / 2) * n / m
+    ),
+    "GammaRV": Distribution([_SIZE, _SIZE], lambda noise, shape, scale: scale * _gamma(noise, shape)),
+    "GenGammaRV": Distribution(
+        [_POSITIVE, _POSITIVE, _POSITIVE], lambda noise, a, p, scale: scale * tensor.exp(_log_gamma(noise, a / p) / p)
+    ),
+    "GeometricRV": Distribution(
+        [_SOME_CHANCE], lambda noise, p: 1 + tensor.floor(-_exponential(noise) / tensor.log1p(-p))
+    ),
+    "GumbelRV": _shifted(lambda noise: -tensor.log(_exponential(noise))),
+    "HalfCauchyRV": _shifted(lambda noise: abs(_cauchy(noise))),
+    "HalfNormalRV": _shifted(lambda noise: abs(noise.normal())),
+    "IntegersRV": Distribution([None, None], _integers, "int64"),
+    "InvGammaRV": Distribution([_POSITIVE, _SIZE], lambda noise, shape, scale: scale / _gamma(noise, shape)),
+    "LaplaceRV": _shifted(_laplace),
+    "LogisticRV": _shifted(_logistic),
+    "LogNormalRV": Distribution([None, _SIZE], lambda noise, m, s: tensor.exp(m + s * noise.normal()), None),
+    "NegBinomialRV": Distribution(
+        [_POSITIVE, _SOME_CHANCE], lambda noise, n, p: _poisson(noise, _gamma(noise, n) * (1 - p) / p)
+    ),
+    "ParetoRV": Distribution(
+        [_POSITIVE, _SIZE], lambda noise, b, scale: scale * tensor.exp(_exponential(noise) / b), None
+    ),
+    "PoissonRV": Distribution([_AMOUNT], _poisson),
+    "PowerRV": Distribution([_POSITIVE], lambda noise, a: tensor.exp(-_exponential(noise) / a), None),
+    "RayleighRV": Distribution([_SIZE], lambda noise, scale: scale * tensor.sqrt(2 * _exponential(noise)), None),
+    "StudentTRV": Distribution(
+        [_POSITIVE, None, _SIZE], lambda noise, freedom, place, scale: place + scale * _student(noise, freedom)
+    ),
+    "TriangularRV": Distribution([None, None, None], _triangular, None),
+    "TruncExponentialRV": Distribution(
+        [_POSITIVE, None, _SIZE],
+        lambda noise, b, place, scale: place - scale * tensor.log1p(noise.uniform() * tensor.expm1(-b)),
+        None,
+    ),
+    "WaldRV": Distribution([_POSITIVE, _POSITIVE], _wald, None),
+    "WeibullRV": Distribution([_POSITIVE], lambda noise, k: tensor.exp(tensor.log(_exponential(noise)) / k), None),
+    "pymc.distributions.continuous.TruncatedNormalRV": Distribution([None, _POSITIVE, None, None], _truncated_normal),
+}
+# The first parameter of these must be below the last.
+ORDERED = {"IntegersRV", "TriangularRV"}
