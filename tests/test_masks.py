@@ -6,7 +6,7 @@ from support import GRAPH, INTERPRETED, assert_engines_agree, by_native_engine, 
 
 import downhill
 from downhill.compiler import program
-from downhill.compiler.ir.calls import Outside
+from downhill.compiler.ir.callback import Outside
 from downhill.symbolic import function, grad, log_softmax, random_stream, scan, shared, softmax
 from downhill.symbolic import tensor as T
 

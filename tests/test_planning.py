@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from downhill.compiler.ir.algebra import Algebra
-from downhill.compiler.ir.functions import Fn
+from downhill.compiler.ir.elementwise import Fn
 from downhill.compiler.ir.nodes import (
     FIRST_FREE_SLOT,
     Check,

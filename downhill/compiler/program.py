@@ -13,7 +13,7 @@ from ..symbolic.library import Variable, is_random, is_sparse
 from ..symbolic.random import streams
 from ..updates.step import Outlet, Step
 from .ir.algebra import Algebra
-from .ir.calls import Outside, Site, Unmeasured, without_idle_calls
+from .ir.callback import Outside, Site, Unmeasured, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
 from .ir.printer import primitives
 from .ir.sizes import Binding, Dim, Pin, Sizes, symbols_of

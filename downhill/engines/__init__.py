@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.refusals import Uncovered
+from ..compiler.errors import Uncovered
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
 from ..helpers.locks import building, compile_lock

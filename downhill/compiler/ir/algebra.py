@@ -15,10 +15,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .builder import Builder
-from .functions import Fn
+from .elementwise import Fn
+from .matmul import sum_as_product, with_products_turned
 from .nodes import Map, Node, Paste, Reduce, View, is_map, varying_axes
-from .pastes import add_pastes, read_paste
-from .product_forms import sum_as_product, with_products_turned
+from .paste import add_pastes, read_paste
 from .sizes import count
 
 _DEPTH = 4

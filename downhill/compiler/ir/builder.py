@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..refusals import Misfit
-from .bodies import Motion
-from .calls import Outside
-from .functions import Fn
+from ..errors import Misfit
+from .callback import Outside
+from .elementwise import Fn
+from .loop import Motion
 from .nodes import (
     Check,
     Cumulate,
@@ -30,7 +30,7 @@ from .nodes import (
     varying_axes,
 )
 from .sizes import Dim, Shape, Size, Sizes, Symbol, count, fixed, is_rows, now, steps_in, typical
-from .transposition import Transposition, for_transposition
+from .transpose import Transposition, for_transposition
 
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .functions import Fn
+from .elementwise import Fn
 from .sizes import Dim, Shape, Size
 
 # Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.

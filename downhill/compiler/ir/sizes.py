@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..refusals import Uncovered
+from ..errors import Uncovered
 
 _TYPICAL_LENGTH = 720720
 

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from .functions import Fn
+from .elementwise import Fn
 from .nodes import (
     Check,
     Cumulate,

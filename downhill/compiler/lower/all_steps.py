@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from ..ir.bodies import Motion
 from ..ir.builder import Builder
-from ..ir.composing import view_of
-from ..ir.functions import Fn
-from ..ir.matrices import OnStack
+from ..ir.elementwise import Fn
+from ..ir.linalg import OnStack
+from ..ir.linalg_builder import on_stacks, swapped
+from ..ir.loop import Motion
 from ..ir.nodes import Check, Cumulate, Gather, Map, Node, Paste, Product, Reduce, Scatter, View, in_order, is_map
 from ..ir.sizes import Dim, Symbol, along, count, size_of, symbols_of, typical
-from ..ir.stacking import on_stacks, swapped
+from ..ir.views import view_of
 from .products import dot
 
 _LEAST_PRODUCT_SIDE = 4

@@ -6,8 +6,8 @@ The op is lowered as the body of a loop without states, and that is then restate
 from collections.abc import Sequence
 
 from ...symbolic.library import Apply, kind_of
+from ..errors import Uncovered
 from ..ir.nodes import Check, Node
-from ..refusals import Uncovered
 from .all_steps import AllSteps, at_step, has_form_for_all_steps
 from .library_windows import convolve_signals
 from .lowering import RULES, Array, Lowered, Lowering, rule

@@ -5,11 +5,11 @@ from collections.abc import Container, Iterable, Sequence
 
 from ...symbolic.graph.traversal import walk
 from ...symbolic.library import Apply, Variable, kind_of
-from ..ir.bodies import Kept, Loop, Record
-from ..ir.functions import Fn
+from ..errors import Misfit, Uncovered
+from ..ir.elementwise import Fn
+from ..ir.loop import Kept, Loop, Record
 from ..ir.nodes import Check, Node, Virtual
 from ..ir.sizes import size_of
-from ..refusals import Misfit, Uncovered
 from .lowering import Deferred, Lowered, Lowering, Result, rule
 from .opaque import Opaque
 

@@ -9,10 +9,10 @@ import scipy.sparse
 
 from ...symbolic.graph.perform import destroyed_inputs, detached, inferred_shapes, new_performer, title_of
 from ...symbolic.library import Apply, Constant, Variable
-from ..ir.calls import Argument, Objects, Site
+from ..errors import Uncovered
+from ..ir.callback import Argument, Objects, Site
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape
-from ..refusals import Uncovered
 from . import opaque
 from .lowering import ANY_OTHER, Lowered, Lowering, Result, SparseRows, rule
 from .measuring import add_call, require_outside_loops

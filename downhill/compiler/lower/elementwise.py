@@ -7,13 +7,13 @@ from typing import TypeVar
 import numpy as np
 
 from ...symbolic.library import IS_AESARA, Apply, op_name
+from ..errors import Misfit, Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import OF_SCALAR_OP, Fn
+from ..ir.elementwise import OF_SCALAR_OP, Fn
 from ..ir.nodes import (
     Node,
 )
 from ..ir.sizes import Sizes, now
-from ..refusals import Misfit, Uncovered
 from .folding import ON_SIZES
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
 from .scalar_loops import iterate

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 from ..ir.builder import Builder
-from ..ir.functions import Fn
-from ..ir.matrices import Cholesky, Elimination, OnStack, Triangular, Zeros
+from ..ir.elementwise import Fn
+from ..ir.linalg import Cholesky, Elimination, OnStack, Triangular, Zeros
+from ..ir.linalg_builder import on_stacks, shared_axes, swapped
 from ..ir.nodes import Gather, Node, Product
 from ..ir.sizes import Dim, count, is_rows, typical
-from ..ir.stacking import on_stacks, shared_axes, swapped
-from ..ir.triangles import zeros_of
+from ..ir.triangular import zeros_of
 from .products import dot
 from .selecting import read
 

@@ -4,10 +4,10 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from ..ir.functions import Fn
+from ..errors import Uncovered
+from ..ir.elementwise import Fn
 from ..ir.nodes import Iota, Map, Node, Number, Paste, Reduce, SizeValue, Stored, View
 from ..ir.sizes import Dim, Relation, Sizes, fixed, floor_divide, now, total
-from ..refusals import Uncovered
 
 Measure = Callable[[Node, tuple[int, ...]], Dim]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ...symbolic.library import AnyVariable, Apply, module
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node
 from ..ir.sizes import fixed
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...symbolic.library import Apply, op_name
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, fixed, total
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes

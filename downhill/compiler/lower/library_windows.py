@@ -8,8 +8,8 @@ import numpy as np
 from ...symbolic.library import Apply, Variable, tensor
 from ...symbolic.nn.windows import Sliding
 from ...symbolic.rewrite.convolution import FORMS, restated
+from ..errors import Misfit, Uncovered
 from ..ir.sizes import Size
-from ..refusals import Misfit, Uncovered
 from .folding import size_at
 from .lowering import Array, Lowered, Lowering, rule
 from .selecting import read

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from ...symbolic.graph.scan_parts import Tapped, parts_of, running_sums
 from ...symbolic.library import Apply, Variable
+from ..errors import Misfit, Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
-from ..refusals import Misfit, Uncovered
 from .all_steps import entries
 from .joining import concatenate
 from .lowering import Lowered, Lowering, Result, rule

@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...symbolic.library import Apply, Constant, Variable, kind_of
+from ..errors import Uncovered
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Size, count, fixed, now, total
-from ..refusals import Uncovered
 from .constants import is_worth_folding, performed
 from .folding import size_at
 from .measuring import measured

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply, kind_of, op_name
-from ..ir.functions import OF_SCALAR_OP, Fn
+from ..ir.elementwise import OF_SCALAR_OP, Fn
 from ..ir.nodes import Node
 from ..ir.sizes import count, now
 from .lowering import RULES, Lowered, Lowering, Result, shortcut

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
+from ..errors import Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import Fn
-from ..ir.matrices import Eigensystem, Elimination
+from ..ir.elementwise import Fn
+from ..ir.linalg import Eigensystem, Elimination
+from ..ir.linalg_builder import swapped
 from ..ir.nodes import Map, Node, is_map
 from ..ir.sizes import Dim, total
-from ..ir.stacking import swapped
-from ..refusals import Uncovered
 from . import factoring, spectra
 from .batching import TAKE_STACKS
 from .factoring import only

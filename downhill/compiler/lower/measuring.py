@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from ..errors import Uncovered
 from ..ir.builder import Builder
-from ..ir.calls import NOT_MEASURED, Argument, Perform, Site, Unmeasured
+from ..ir.callback import NOT_MEASURED, Argument, Perform, Site, Unmeasured
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Shape
-from ..refusals import Uncovered
 from .opaque import copied
 
 

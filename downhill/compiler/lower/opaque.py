@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...symbolic.library import Variable, is_sparse, module, tensor
-from ..ir.calls import Objects
+from ..ir.callback import Objects
 from ..ir.nodes import Node
 from ..ir.sizes import Shape
 

@@ -1,10 +1,10 @@
 """Where a mask is true, as arrays whose length is measured."""
 
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node
-from ..ir.ordering import TruePlaces
 from ..ir.sizes import count
+from ..ir.sort import TruePlaces
 from .measuring import measured
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from ...symbolic.library import Apply
+from ..errors import Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
+from ..ir.linalg_builder import swapped, triangular_product
 from ..ir.nodes import Map, Node, Paste, Product, SparseProduct, Virtual
 from ..ir.sizes import count, is_rows
-from ..ir.stacking import swapped, triangular_product
-from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 
 _LINE_BYTES, _CLASHING_LINES = 64, 8

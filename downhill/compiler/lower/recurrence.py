@@ -5,10 +5,10 @@ What needs no state runs before the loop, and what no state needs runs after it,
 
 from collections.abc import Callable, Sequence
 
-from ..ir.bodies import Carry, Kept, Loop, Record, State
 from ..ir.builder import Builder
-from ..ir.functions import Fn
-from ..ir.matrices import OnStack
+from ..ir.elementwise import Fn
+from ..ir.linalg import OnStack
+from ..ir.loop import Carry, Kept, Loop, Record, State
 from ..ir.nodes import Check, Map, Node, Paste, Product, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
 from .all_steps import AllSteps, at_step, entries, flipped, has_form_for_all_steps, linear_places

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
+from ..errors import Misfit, Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import OF_SCALAR_OP, Fn
+from ..ir.elementwise import OF_SCALAR_OP, Fn
 from ..ir.nodes import (
     Node,
     is_map,
 )
 from ..ir.sizes import count
-from ..refusals import Misfit, Uncovered
 from .folding import ON_SIZES
 from .lowering import Array, Lowered, Lowering, rule, sizes
 from .picking import flat

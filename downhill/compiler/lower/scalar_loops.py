@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from ...symbolic.library import Apply
+from ..errors import Uncovered
 from ..ir.builder import Builder
-from ..ir.functions import Fn
-from ..ir.iteration import Iteration, Operation, Round
+from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Output, Slot, Virtual, in_order
+from ..ir.scalar_loop import Iteration, Operation, Round
 from ..ir.sizes import count
-from ..refusals import Uncovered
 from .lowering import Lowering
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node
 from .joining import concatenate
 from .lowering import Array, Deferred, Result, sizes

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply
-from ..ir.functions import Fn
+from ..errors import Uncovered
+from ..ir.elementwise import Fn
 from ..ir.sizes import Dim, count, fixed, now, total
-from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, rule, sizes
 from .picking import flat
 

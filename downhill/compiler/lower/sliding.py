@@ -7,11 +7,11 @@ import numpy as np
 from ...symbolic.library import Apply
 from ...symbolic.nn.pooling import Fold, Unfold
 from ...symbolic.nn.windows import Sliding
+from ..errors import Uncovered
 from ..ir.builder import Builder
 from ..ir.contraction import Contraction
 from ..ir.nodes import Node, Stored, Virtual, dense_strides
 from ..ir.sizes import Dim, count, now, total, typical
-from ..refusals import Uncovered
 from .lowering import Array, Lowered, Lowering, rule
 
 

@@ -5,11 +5,11 @@ import operator
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
+from ..errors import Uncovered
 from ..ir.builder import Builder
 from ..ir.nodes import Node, Output
-from ..ir.ordering import Search, Sort, Sorted
 from ..ir.sizes import count, fixed
-from ..refusals import Uncovered
+from ..ir.sort import Search, Sort, Sorted
 from .lowering import Array, Lowered, Lowering, rule
 from .selecting import read
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from ...symbolic.nn.windows import Sliding
 from ..ir.builder import Builder
-from ..ir.mixture import Coefficients, Mixture
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed
+from ..ir.winograd import Coefficients, Mixture
 from .sliding import contract, cropped, padded, padded_shape, places, windows_of
 
 # From images, filters and results to the points. Their transposes lead back.

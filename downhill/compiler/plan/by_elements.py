@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
-from ..ir.functions import Fn
-from ..ir.matrices import Cholesky, Elimination, Task, Triangular
+from ..ir.elementwise import Fn
+from ..ir.linalg import Cholesky, Elimination, Task, Triangular
 from ..ir.sizes import Dim
 
 MOST_OPERATIONS = 330

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ...updates.step import HEALTHY
 from ..ir.builder import Builder
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import (
     Elementwise,
     Gather,
@@ -26,7 +26,7 @@ from ..ir.nodes import (
     varying_axes,
 )
 from ..ir.sizes import Dim, count, fixed, total
-from ..ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
+from ..ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
 from .untouched import Analysis, follows_rows, is_kept_by, row_argument
 
 # A pass over all of a table is as fast, unless it has so many rows for each one that is named, and so many elements.

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..ir.calls import Perform, is_measure
+from ..ir.callback import Perform, is_measure
 from ..ir.nodes import Node, Output, Virtual
 from ..ir.sizes import Shape
 from .kernels import Access, Code, Kernel, Length, Parameters

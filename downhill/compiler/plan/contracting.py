@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..ir.contraction import Contraction
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape, count, typical
 from .kernels import Access, Code, Kernel, Length, Parameters

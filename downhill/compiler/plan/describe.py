@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Check, Cumulate, Effect, Gather, Iota, Map, Node, Number, Paste, Reduce, Scatter, SizeValue
 from ..ir.sizes import Dim, Shape, count
 from .kernels import Access, Instruction, Kernel, Nest, Opcode, Parameters, Ref

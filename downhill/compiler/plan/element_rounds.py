@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from ..ir.iteration import Iteration, Round
 from ..ir.nodes import Output
+from ..ir.scalar_loop import Iteration, Round
 from .kernels import Access, Code, Kernel, Parameters, Ref
 from .wholes import describe_whole
 

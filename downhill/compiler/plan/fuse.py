@@ -7,8 +7,8 @@ read through a view, and the result of a reduction or a product, must be finishe
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterator, Sequence
 
-from ..ir.calls import is_measure
-from ..ir.functions import Fn
+from ..ir.callback import is_measure
+from ..ir.elementwise import Fn
 from ..ir.nodes import (
     Cumulate,
     Elementwise,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Shape
 

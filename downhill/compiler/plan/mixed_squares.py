@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.functions import Fn
-from ..ir.mixture import Coefficients, Mixture
+from ..ir.elementwise import Fn
 from ..ir.nodes import Output
 from ..ir.sizes import count, fixed
+from ..ir.winograd import Coefficients, Mixture
 from .contracting import fills_once
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .wholes import describe_whole

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..ir.bodies import Kept, Loop, Record, State
+from ..ir.loop import Kept, Loop, Record, State
 from ..ir.nodes import Node, Output, Scratch, Store, View, in_order
 from ..ir.sizes import Dim, along, count, size_of, steps_in, total, typical
 from .fuse import fuse

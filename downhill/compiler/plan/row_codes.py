@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import count, fixed
-from ..ir.touched import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
+from ..ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .schedule import Schedule
 from .wholes import describe_whole

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..ir.calls import Site
-from ..ir.functions import Fn
+from ..ir.callback import Site
+from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
 from .kernels import Code, Instruction, Nest, Opcode, Ref, Tiles

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.nodes import Node, Output, Scratch
-from ..ir.ordering import Search, Sort, Sorted, TruePlaces
+from ..ir.sort import Search, Sort, Sorted, TruePlaces
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .wholes import describe_whole
 

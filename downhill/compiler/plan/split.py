@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..ir.functions import Fn
+from ..errors import Uncovered
+from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Slot, in_order
 from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
-from ..refusals import Uncovered
 from .kernels import Kernel
 from .stages import Placed, Stage, form_stages, place
 

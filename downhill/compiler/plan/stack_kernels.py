@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..ir.matrices import (
+from ..ir.linalg import (
     Decomposition,
     Eigensystem,
     Elimination,

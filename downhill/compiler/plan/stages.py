@@ -8,7 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import OUTPUT_SLOT, Node, Slot
 from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
 from .kernels import Access, Kernel, Tiles

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..ir.nodes import Output
 from ..ir.sizes import count
-from ..ir.transposition import Transposition
+from ..ir.transpose import Transposition
 from .kernels import Access, Code, Kernel, Length, Parameters, Ref
 from .wholes import describe_whole
 

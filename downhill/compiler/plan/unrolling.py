@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ..ir.bodies import State
 from ..ir.builder import Builder
-from ..ir.functions import Fn
-from ..ir.matrices import OnStack
+from ..ir.elementwise import Fn
+from ..ir.linalg import OnStack
+from ..ir.loop import State
 from ..ir.nodes import Gather, Leaf, Map, Node, Paste, Product, Reduce, Store, View, Virtual, in_order
 from ..ir.sizes import Size, Symbol, count, fixed, now, total
 from .by_elements import MOST_OPERATIONS, ByElements, operations

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import NamedTuple, TypeAlias
 
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Reduce, Scatter, Slot, SparseProduct, dense_strides, is_map
 from ..ir.sizes import Dim, Shape, count, now
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ir.functions import Fn
+from ..ir.elementwise import Fn
 from ..ir.nodes import Output, Product, SparseProduct, Whole, dense_strides
 from ..ir.sizes import count
 from .kernels import Access, Kernel, Parameters, SparseLines, Tiles

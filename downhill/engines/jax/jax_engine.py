@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...compiler.refusals import Misfit, Uncovered
+from ...compiler.errors import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
 from ...helpers.interrupts import interruptible
 from ...helpers.waiting import waits_for

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...compiler.refusals import Misfit, Uncovered
+from ...compiler.errors import Misfit, Uncovered
 from ...data.batches import Batches
 from ...updates.step import HEALTHY
 from ..protocol import Outcome

@@ -8,7 +8,7 @@ import jax.scipy.special
 import numpy as np
 from jax.experimental.sparse import BCOO
 
-from ...compiler.refusals import Uncovered
+from ...compiler.errors import Uncovered
 from ...symbolic.backends.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule

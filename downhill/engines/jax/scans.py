@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiler.refusals import Uncovered
+from ...compiler.errors import Uncovered
 from ...helpers.lru_cache import Recent
 from ...symbolic.library import Apply
 from .hoisting import Body

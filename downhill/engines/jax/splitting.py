@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from ...compiler.refusals import Uncovered
+from ...compiler.errors import Uncovered
 
 # The merge of the blocks' results, for each primitive that can turn rows into a total.
 _MERGES = {

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiler.refusals import Uncovered
+from ...compiler.errors import Uncovered
 from ...helpers.lru_cache import Recent
 from ...symbolic.backends.jax_dispatch import import_translations
 from ...symbolic.graph import traversal

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from ...compiler.refusals import Misfit, Uncovered
+from ...compiler.errors import Misfit, Uncovered
 from ...symbolic.backends.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
 

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.ir.bodies import Loop
-from ...compiler.ir.calls import Perform, is_measure
-from ...compiler.ir.functions import Fn
+from ...compiler.errors import Misfit, Uncovered
+from ...compiler.ir.callback import Perform, is_measure
+from ...compiler.ir.elementwise import Fn
+from ...compiler.ir.loop import Loop
 from ...compiler.ir.nodes import Slot, in_order
 from ...compiler.ir.sizes import has_rows
 from ...compiler.plan.listing import listing
 from ...compiler.plan.schedule import Schedule, schedule
 from ...compiler.plan.split import split
 from ...compiler.program import Form, Plan
-from ...compiler.refusals import Misfit, Uncovered
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...helpers.lru_cache import Recent

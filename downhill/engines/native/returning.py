@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ...compiler.errors import Misfit
 from ...compiler.program import Found
-from ...compiler.refusals import Misfit
 from ...data.batches import Batches
 from ...helpers.waiting import Watch
 from ...symbolic.graph.traversal import label

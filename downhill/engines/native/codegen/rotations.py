@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ....compiler.ir.matrices import Eigensystem
+from ....compiler.ir.linalg import Eigensystem
 from ....compiler.plan.stack_kernels import InRotations
 from .frame import Buffer, Frame, Register, emit_code
 from .lapack import Caller, decompose

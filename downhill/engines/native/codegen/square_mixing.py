@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ....compiler.ir.mixture import Coefficients
+from ....compiler.ir.winograd import Coefficients
 from ....compiler.plan.mixed_squares import MixedSquares
 from .frame import Frame, emit_code
 from .vector import Value

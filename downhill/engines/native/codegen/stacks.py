@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ....compiler.ir.functions import Fn
+from ....compiler.ir.elementwise import Fn
 from ....compiler.plan.by_elements import ByElements
 from ....compiler.plan.stack_kernels import InScalars, StackCode
 from .frame import Buffer, Frame, emit_code

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ....compiler.ir.calls import Site
+from ....compiler.ir.callback import Site
 from .layout import WORD
 
 # All memory as one buffer, through which an address becomes an array five times faster than through ctypes.

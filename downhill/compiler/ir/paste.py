@@ -1,7 +1,7 @@
 """Shortens the chains of pastes that joins, slices and their gradients leave."""
 
 from .builder import Builder
-from .functions import Fn
+from .elementwise import Fn
 from .nodes import Map, Node, Paste, View, is_map
 from .sizes import Dim, Shape, now, total
 

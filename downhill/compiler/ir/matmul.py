@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from .builder import Builder
-from .functions import Fn
+from .elementwise import Fn
 from .nodes import Map, Node, Product, Reduce, Virtual, dense_strides, is_map
 from .sizes import count, has_rows, is_rows, typical
 

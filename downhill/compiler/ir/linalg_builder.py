@@ -4,10 +4,10 @@ import operator
 from collections.abc import Sequence
 
 from .builder import Builder
-from .matrices import Elimination, OnStack, Task, Triangular, Zeros
+from .linalg import Elimination, OnStack, Task, Triangular, Zeros
 from .nodes import Node, Virtual
 from .sizes import Dim, Shape, count
-from .triangles import zeros_of
+from .triangular import zeros_of
 
 _LEAST_TRIANGLE = 96  # A smaller one is multiplied as fast with its zeros.
 _LEAST_OUT_OF_CACHE = 1400

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from .functions import Fn
+from .elementwise import Fn
 from .nodes import Whole
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from .functions import Fn
-from .matrices import Cholesky, OnStack, Triangular, Zeros
+from .elementwise import Fn
+from .linalg import Cholesky, OnStack, Triangular, Zeros
 from .nodes import Iota, Map, Node, Stored, View
 from .sizes import Dim, now
 
