@@ -22,9 +22,9 @@ from downhill.compiler.ir.nodes import (
     in_order,
 )
 from downhill.compiler.ir.verifier import Malformed, verify_primitives
-from downhill.compiler.lower.joining import concatenate
-from downhill.compiler.lower.products import dot, swapped
-from downhill.compiler.lower.selecting import read, write
+from downhill.compiler.lower.concatenate import concatenate
+from downhill.compiler.lower.indexing.selection import read, write
+from downhill.compiler.lower.matmul import dot, swapped
 from downhill.compiler.plan.auditing import verify_kernels, verify_stages
 from downhill.compiler.plan.fuse import fuse
 from downhill.compiler.plan.schedule import _pack, schedule

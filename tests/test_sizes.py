@@ -9,7 +9,7 @@ import pytest
 from downhill.compiler.errors import Uncovered
 from downhill.compiler.ir.builder import Builder
 from downhill.compiler.ir.sizes import Pin, Sizes, along, fixed, floor_divide, formula, is_rows, now, size_of, unit_of
-from downhill.compiler.lower.selecting import read
+from downhill.compiler.lower.indexing.selection import read
 
 
 def symbols():

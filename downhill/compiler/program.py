@@ -18,7 +18,7 @@ from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
 from .ir.printer import primitives
 from .ir.sizes import Binding, Dim, Pin, Sizes, symbols_of
 from .lower import opaque
-from .lower.calling import hand_over
+from .lower.callback import hand_over
 from .lower.lowering import Lowering, Result, SparseRows
 from .lower.opaque import is_native
 from .plan import stretching

@@ -14,9 +14,9 @@ from ..ir.nodes import (
     Node,
 )
 from ..ir.sizes import Sizes, now
-from .folding import ON_SIZES
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
-from .scalar_loops import iterate
+from .scalar_loop import iterate
+from .shape_folding import ON_SIZES
 
 Item = TypeVar("Item")
 

@@ -12,10 +12,10 @@ from ..errors import Uncovered
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Size, count, fixed, now, total
-from .constants import is_worth_folding, performed
-from .folding import size_at
-from .measuring import measured
+from .constant_folding import is_worth_folding, performed
+from .dynamic_sizes import measured
 from .opaque import DTYPES, Opaque, is_native, literal
+from .shape_folding import size_at
 
 
 @dataclass(frozen=True)

@@ -15,9 +15,9 @@ from ..ir.nodes import (
     is_map,
 )
 from ..ir.sizes import count
-from .folding import ON_SIZES
+from .indexing.nonzero import flat
 from .lowering import Array, Lowered, Lowering, rule, sizes
-from .picking import flat
+from .shape_folding import ON_SIZES
 
 _NEVER_NEGATIVE = (Fn.ABSOLUTE, Fn.EXP, Fn.SIGMOID, Fn.SOFTPLUS, Fn.SQUARE)
 

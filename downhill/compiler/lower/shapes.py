@@ -8,8 +8,8 @@ from ...symbolic.library import Apply
 from ..errors import Uncovered
 from ..ir.elementwise import Fn
 from ..ir.sizes import Dim, count, fixed, now, total
+from .indexing.nonzero import flat
 from .lowering import Array, Lowered, Lowering, rule, sizes
-from .picking import flat
 
 
 @rule("Shape")

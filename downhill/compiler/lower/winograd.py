@@ -12,7 +12,7 @@ from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed
 from ..ir.winograd import Coefficients, Mixture
-from .sliding import contract, cropped, padded, padded_shape, places, windows_of
+from .windows import contract, cropped, padded, padded_shape, places, windows_of
 
 # From images, filters and results to the points. Their transposes lead back.
 _OF_IMAGES: Coefficients = ((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1))

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from ...symbolic.library import Apply, kind_of
 from ..errors import Uncovered
 from ..ir.nodes import Check, Node
-from .all_steps import AllSteps, at_step, has_form_for_all_steps
-from .library_windows import convolve_signals
+from ..transforms.vmap import AllSteps, at_step, has_form_for_all_steps
+from .indexing.selection import read
+from .library_convolution import convolve_signals
 from .lowering import RULES, Array, Lowered, Lowering, rule
-from .selecting import read
 from .shapes import reshaped
 
 # The rules of these take leading axes themselves.

@@ -10,10 +10,10 @@ from ...symbolic.nn.windows import Sliding
 from ...symbolic.rewrite.convolution import FORMS, restated
 from ..errors import Misfit, Uncovered
 from ..ir.sizes import Size
-from .folding import size_at
+from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
-from .selecting import read
-from .sliding import contract, in_memory, padded, places, window_counts, windows_of
+from .shape_folding import size_at
+from .windows import contract, in_memory, padded, places, window_counts, windows_of
 
 
 def _stand_in(variable: Variable, value: Array) -> Variable:

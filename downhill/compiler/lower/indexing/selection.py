@@ -6,12 +6,12 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from ..errors import Misfit, Uncovered
-from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides, varying_axes
-from ..ir.sizes import Dim, Sizes, fixed, now
-from .picking import true_places
+from ...errors import Misfit, Uncovered
+from ...ir.builder import Builder
+from ...ir.elementwise import Fn
+from ...ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides, varying_axes
+from ...ir.sizes import Dim, Sizes, fixed, now
+from .nonzero import true_places
 
 # None is a new axis, and the parts of a slice are sizes.
 Entry: TypeAlias = slice | Dim | Node | None

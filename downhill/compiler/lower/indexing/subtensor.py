@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ...symbolic.library import AnyVariable, Apply, module
-from ..ir.elementwise import Fn
-from ..ir.nodes import Node
-from ..ir.sizes import fixed
-from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
-from .selecting import Entry, read, write
+from ....symbolic.library import AnyVariable, Apply, module
+from ...ir.elementwise import Fn
+from ...ir.nodes import Node
+from ...ir.sizes import fixed
+from ..lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
+from .selection import Entry, read, write
 
 
 def index_of(low: Lowering, node: Apply, values: Sequence[Array], first: int) -> list[Entry]:

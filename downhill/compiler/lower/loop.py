@@ -10,11 +10,11 @@ from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
-from .all_steps import entries
-from .joining import concatenate
+from ..transforms.hoisting import Recurrence, is_costly
+from ..transforms.vmap import entries
+from .concatenate import concatenate
+from .indexing.selection import read
 from .lowering import Lowered, Lowering, Result, rule
-from .recurrence import Recurrence, is_costly
-from .selecting import read
 
 
 class _BodyLowering(Lowering):

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...symbolic.library import Apply
-from ..ir.builder import Builder
-from ..ir.nodes import Node
-from ..ir.sizes import count
-from .indexing import index_of
-from .lowering import Array, Lowered, Lowering, Result, SparseRows, rule, shortcut
-from .opaque import Opaque
-from .picking import flat, true_places
-from .selected import Counts, Selected, counts
-from .selecting import Entry, Selection, constant_mask, read, write
+from ....symbolic.library import Apply
+from ...ir.builder import Builder
+from ...ir.nodes import Node
+from ...ir.sizes import count
+from ..lowering import Array, Lowered, Lowering, Result, SparseRows, rule, shortcut
+from ..opaque import Opaque
+from .masked import Counts, Selected, counts
+from .nonzero import flat, true_places
+from .selection import Entry, Selection, constant_mask, read, write
+from .subtensor import index_of
 
 _ALL = slice(None)
 

@@ -3,14 +3,14 @@
 import operator
 from collections.abc import Sequence
 
-from ..errors import Uncovered
-from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.linalg import Decomposition, Eigensystem, Reflections, SingularSystem, Task
-from ..ir.linalg_builder import Stacking, swapped
-from ..ir.nodes import Node, Output
-from ..ir.sizes import Shape
-from .factoring import by_substitution, cholesky, mirrored, only, side_of
+from ...errors import Uncovered
+from ...ir.builder import Builder
+from ...ir.elementwise import Fn
+from ...ir.linalg import Decomposition, Eigensystem, Reflections, SingularSystem, Task
+from ...ir.linalg_builder import Stacking, swapped
+from ...ir.nodes import Node, Output
+from ...ir.sizes import Shape
+from .factorizations import by_substitution, cholesky, mirrored, only, side_of
 
 _MOST_FOR_ROTATIONS = {"float32": 14_000, "float64": 40_000}  # Elements, beyond which LAPACK's blocks are faster.
 

@@ -6,19 +6,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
-from ..errors import Uncovered
-from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.linalg import Eigensystem, Elimination
-from ..ir.linalg_builder import swapped
-from ..ir.nodes import Map, Node, is_map
-from ..ir.sizes import Dim, total
-from . import factoring, spectra
-from .batching import TAKE_STACKS
-from .factoring import only
-from .lowering import Array, Lowered, Lowering, rule
-from .products import dot
+from ....symbolic.library import Apply, op_name
+from ...errors import Uncovered
+from ...ir.builder import Builder
+from ...ir.elementwise import Fn
+from ...ir.linalg import Eigensystem, Elimination
+from ...ir.linalg_builder import swapped
+from ...ir.nodes import Map, Node, is_map
+from ...ir.sizes import Dim, total
+from ..blockwise import TAKE_STACKS
+from ..lowering import Array, Lowered, Lowering, rule
+from ..matmul import dot
+from . import eigen_svd_qr, factorizations
+from .factorizations import only
 
 _MOST_TRIDIAGONAL = 128  # A larger one is not solved as a full matrix.
 _MOST_FOR_A_PRODUCT = 4
@@ -55,9 +55,9 @@ def _as_lower(build: Builder, op: Any, a: Node) -> Node:
 
 @_matrix_rule("Cholesky")
 def _cholesky(build: Builder, op: Any, a: Node) -> list[Node]:
-    factor = factoring.cholesky(build, _as_lower(build, op, a))
+    factor = factorizations.cholesky(build, _as_lower(build, op, a))
     if getattr(op, "on_error", None) == "raise":
-        is_positive = build.compare(Fn.GREATER, factoring.diagonal_of(build, factor), build.scalar(0, a.dtype))
+        is_positive = build.compare(Fn.GREATER, factorizations.diagonal_of(build, factor), build.scalar(0, a.dtype))
         build.check(is_positive, np.linalg.LinAlgError, "cholesky meets a matrix that is not positive definite")
     return [_as_lower(build, op, factor)]
 
@@ -68,54 +68,54 @@ def _solve(build: Builder, op: Any, a: Node, b: Node) -> list[Node]:
     if kind == "SolveTriangular":
         is_transposed = getattr(op, "trans", 0) not in (0, "N")
         a = swapped(build, a) if is_transposed else a
-        solver = factoring.by_substitution(build, a, bool(op.lower) == is_transposed, bool(op.unit_diagonal))
+        solver = factorizations.by_substitution(build, a, bool(op.lower) == is_transposed, bool(op.unit_diagonal))
     elif kind in ("CholeskySolve", "pos"):
         a = _as_lower(build, op, a)
-        solver = factoring.by_cholesky(build, factoring.cholesky(build, a) if kind == "pos" else a)
+        solver = factorizations.by_cholesky(build, factorizations.cholesky(build, a) if kind == "pos" else a)
     else:
         if kind in ("sym", "her"):
-            factoring.side_of(build, a, "a solve")
-            a = factoring.mirrored(build, _as_lower(build, op, a))
+            factorizations.side_of(build, a, "a solve")
+            a = factorizations.mirrored(build, _as_lower(build, op, a))
         elif kind == "tridiagonal":
             if build.sizes.holds(operator.gt, a.shape[-1], _MOST_TRIDIAGONAL):
                 raise Uncovered("a large tridiagonal solve")
             a = only(build, only(build, a, Fn.LESS_EQUAL, 1), Fn.GREATER_EQUAL, -1)
-        solver = factoring.by_elimination(build, a)
+        solver = factorizations.by_elimination(build, a)
     if len(b.shape) == len(a.shape):
-        return [factoring.solved(build, a, b, solver)]
-    column = factoring.solved(build, a, build.arrange(b, [*range(len(b.shape)), None]), solver)
+        return [factorizations.solved(build, a, b, solver)]
+    column = factorizations.solved(build, a, build.arrange(b, [*range(len(b.shape)), None]), solver)
     return [build.arrange(column, range(len(b.shape)))]
 
 
 @_matrix_rule("MatrixInverse", "Inv")
 def _inverse(build: Builder, op: Any, a: Node) -> list[Node]:
-    return [factoring.inverse(build, a, factoring.by_elimination(build, a))]
+    return [factorizations.inverse(build, a, factorizations.by_elimination(build, a))]
 
 
 @_matrix_rule("Det")
 def _determinant(build: Builder, op: Any, a: Node) -> list[Node]:
     """From logarithms if it is large, as the product of the first factors may overflow where that of all does not."""
     if build.sizes.holds(operator.le, a.shape[-1], _MOST_FOR_A_PRODUCT):
-        return [build.reduce(Fn.MULTIPLY, factoring.factors_of_determinant(build, a), [len(a.shape) - 2])]
+        return [build.reduce(Fn.MULTIPLY, factorizations.factors_of_determinant(build, a), [len(a.shape) - 2])]
     sign, logarithm = _log_determinant(build, op, a, "float64")
     return [build.map(Fn.MULTIPLY, sign, build.map(Fn.EXP, logarithm))]
 
 
 @_matrix_rule("SLogDet", "downhill.symbolic.rewrite.log_determinant.LogDeterminant")
 def _log_determinant(build: Builder, op: Any, a: Node, dtype: str | None = None) -> list[Node]:
-    factors, last = build.cast(factoring.factors_of_determinant(build, a), dtype or a.dtype), [len(a.shape) - 2]
+    factors, last = build.cast(factorizations.factors_of_determinant(build, a), dtype or a.dtype), [len(a.shape) - 2]
     logarithms = build.map(Fn.LOG, build.map(Fn.ABSOLUTE, factors))
     return [build.reduce(Fn.MULTIPLY, build.map(Fn.SIGN, factors), last), build.reduce(Fn.ADD, logarithms, last)]
 
 
 @_matrix_rule("LU")
 def _lu(build: Builder, op: Any, a: Node) -> list[Node]:
-    factoring.side_of(build, a, "lu")
-    factors = factoring.eliminated(build, a)
-    lower = build.map(Fn.ADD, only(build, factors.both, Fn.LESS), factoring.identity(build, a))
+    factorizations.side_of(build, a, "lu")
+    factors = factorizations.eliminated(build, a)
+    lower = build.map(Fn.ADD, only(build, factors.both, Fn.LESS), factorizations.identity(build, a))
     upper, exchange = (
         only(build, factors.both, Fn.GREATER_EQUAL),
-        factoring.permutation_matrix(build, factors.inverse_order),
+        factorizations.permutation_matrix(build, factors.inverse_order),
     )
     if op.permute_l:
         return [dot(build, exchange, lower, a.dtype), upper]
@@ -124,9 +124,9 @@ def _lu(build: Builder, op: Any, a: Node) -> list[Node]:
 
 @_matrix_rule("LUFactor")
 def _lu_factor(build: Builder, op: Any, a: Node) -> list[Node]:
-    factoring.side_of(build, a, "lu_factor")
-    factors, last = factoring.eliminated(build, a), len(a.shape) - 2
-    is_zero = build.compare(Fn.EQUAL, factoring.diagonal_of(build, factors.both), build.scalar(0, a.dtype))
+    factorizations.side_of(build, a, "lu_factor")
+    factors, last = factorizations.eliminated(build, a), len(a.shape) - 2
+    is_zero = build.compare(Fn.EQUAL, factorizations.diagonal_of(build, factors.both), build.scalar(0, a.dtype))
     is_singular = build.arrange(build.reduce(Fn.OR, is_zero, [last]), [*range(last), None, None])
     return [build.map(Fn.SWITCH, is_singular, build.scalar(np.nan, a.dtype), factors.both), factors.exchanges]
 
@@ -147,12 +147,16 @@ def _order_of_exchanges(low: Lowering, node: Apply, exchanges: Array) -> Lowered
 def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     """The routine is the library's own, since the signs of the vectors depend on it."""
     usual = "evr" if op_name(op) == "Eigvalsh" and hasattr(op, "overwrite_a") and len(matrices) == 1 else "evd"
-    return spectra.eigensystem(build, Eigensystem("sy" + getattr(op, "driver", usual), not _reads_lower(op)), *matrices)
+    return eigen_svd_qr.eigensystem(
+        build, Eigensystem("sy" + getattr(op, "driver", usual), not _reads_lower(op)), *matrices
+    )
 
 
 @_matrix_rule("downhill.symbolic.rewrite.sign_invariance.AnyEigh")
 def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
-    return spectra.eigensystem(build, Eigensystem("syevd", not _reads_lower(op), spectra.suits_rotations(build, a)), a)
+    return eigen_svd_qr.eigensystem(
+        build, Eigensystem("syevd", not _reads_lower(op), eigen_svd_qr.suits_rotations(build, a)), a
+    )
 
 
 def _folded(build: Builder, op: Any, vectors: Node, middle: Node) -> Node:
@@ -183,14 +187,14 @@ def _eigvalsh_gradient(build: Builder, op: Any, a: Node, metric: Node, by_values
 
 @_matrix_rule("SVD", "downhill.symbolic.rewrite.sign_invariance.AnySVD")
 def _svd(build: Builder, op: Any, a: Node) -> list[Node]:
-    parts = spectra.singular_system(build, a, bool(op.compute_uv and op.full_matrices), op_name(op) != "SVD")
+    parts = eigen_svd_qr.singular_system(build, a, bool(op.compute_uv and op.full_matrices), op_name(op) != "SVD")
     return parts if op.compute_uv else parts[1:2]
 
 
 @_matrix_rule("MatrixPinv")
 def _pseudoinverse(build: Builder, op: Any, a: Node) -> list[Node]:
     """NumPy drops the singular values that are at most 1e-15 of the largest."""
-    parts = spectra.singular_system(build, factoring.mirrored(build, a) if op.hermitian else a, False, True)
+    parts = eigen_svd_qr.singular_system(build, factorizations.mirrored(build, a) if op.hermitian else a, False, True)
     left, values, right = (build.cast(each, a.dtype) for each in parts)
     last = len(values.shape) - 1
     values = build.arrange(values, [*range(last), None, last])
@@ -205,7 +209,7 @@ def _qr(build: Builder, op: Any, a: Node) -> list[Node]:
     if op.mode == "raw" or getattr(op, "pivoting", False):
         raise Uncovered("qr with pivoting, or in its raw mode")
     is_full = op.mode in ("full", "complete") or (op.mode == "r" and op_name(op) == "QR")
-    return spectra.orthogonal_factors(build, a, is_full)[op.mode == "r" :]
+    return eigen_svd_qr.orthogonal_factors(build, a, is_full)[op.mode == "r" :]
 
 
 @rule("BlockDiagonal")

@@ -14,8 +14,8 @@ from ..ir.callback import Argument, Objects, Site
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape
 from . import opaque
+from .dynamic_sizes import add_call, require_outside_loops
 from .lowering import ANY_OTHER, Lowered, Lowering, Result, SparseRows, rule
-from .measuring import add_call, require_outside_loops
 from .opaque import Opaque, is_native
 
 _ALL_ENTRIES = 2**40  # The pointers of a sparse input say how far its other arrays are read.

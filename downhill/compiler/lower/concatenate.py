@@ -9,8 +9,8 @@ from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, fixed, total
+from .indexing.selection import range_length, read
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
-from .selecting import range_length, read
 
 
 @rule("ARange")

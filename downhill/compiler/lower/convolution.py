@@ -11,9 +11,9 @@ from ...symbolic.nn.convolution import Correlate, CorrelateToFilters, CorrelateT
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed, now, typical
+from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
-from .selecting import read
-from .sliding import (
+from .windows import (
     contract,
     cropped,
     in_memory,

@@ -10,8 +10,8 @@ from ..ir.builder import Builder
 from ..ir.nodes import Node, Output
 from ..ir.sizes import count, fixed
 from ..ir.sort import Search, Sort, Sorted
+from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
-from .selecting import read
 
 
 def sort(build: Builder, x: Node, axis: int, wanted: Sorted) -> Node:

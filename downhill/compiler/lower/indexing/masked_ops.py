@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...symbolic.library import Apply, kind_of, op_name
-from ..ir.elementwise import OF_SCALAR_OP, Fn
-from ..ir.nodes import Node
-from ..ir.sizes import count, now
-from .lowering import RULES, Lowered, Lowering, Result, shortcut
-from .passing import UNCHANGED
-from .reductions import axes_of
-from .selected import Counts, Postponed, Selected, common, counts, items_of
+from ....symbolic.library import Apply, kind_of, op_name
+from ...ir.elementwise import OF_SCALAR_OP, Fn
+from ...ir.nodes import Node
+from ...ir.sizes import count, now
+from ..identity import UNCHANGED
+from ..lowering import RULES, Lowered, Lowering, Result, shortcut
+from ..reductions import axes_of
+from .masked import Counts, Postponed, Selected, common, counts, items_of
 
 # Multiplications for each row of a product. With more, it pays to move the selected rows together first.
 _WIDEST_KEPT = 2**12

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.nodes import Node
-from .joining import concatenate
-from .lowering import Array, Deferred, Result, sizes
-from .picking import count_of, true_places
-from .selecting import read
+from ...ir.builder import Builder
+from ...ir.elementwise import Fn
+from ...ir.nodes import Node
+from ..concatenate import concatenate
+from ..lowering import Array, Deferred, Result, sizes
+from .nonzero import count_of, true_places
+from .selection import read
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,11 +1,11 @@
 """Where a mask is true, as arrays whose length is measured."""
 
-from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.nodes import Node
-from ..ir.sizes import count
-from ..ir.sort import TruePlaces
-from .measuring import measured
+from ...ir.builder import Builder
+from ...ir.elementwise import Fn
+from ...ir.nodes import Node
+from ...ir.sizes import count
+from ...ir.sort import TruePlaces
+from ..dynamic_sizes import measured
 
 
 def flat(build: Builder, x: Node) -> Node:

@@ -11,7 +11,7 @@ from ..ir.linalg import OnStack
 from ..ir.loop import Carry, Kept, Loop, Record, State
 from ..ir.nodes import Check, Map, Node, Paste, Product, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
-from .all_steps import AllSteps, at_step, entries, flipped, has_form_for_all_steps, linear_places
+from .vmap import AllSteps, at_step, entries, flipped, has_form_for_all_steps, linear_places
 
 _LEAST_COSTLY = 6  # A function that costs this much is kept or moved, and a cheaper one is computed again.
 _VECTOR_ELEMENTS = 16  # A step with fewer gains from having even cheap functions done for all steps at once.

@@ -10,7 +10,7 @@ from ..ir.loop import Motion
 from ..ir.nodes import Check, Cumulate, Gather, Map, Node, Paste, Product, Reduce, Scatter, View, in_order, is_map
 from ..ir.sizes import Dim, Symbol, along, count, size_of, symbols_of, typical
 from ..ir.views import view_of
-from .products import dot
+from ..lower.matmul import dot
 
 _LEAST_PRODUCT_SIDE = 4
 

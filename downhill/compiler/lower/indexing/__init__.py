@@ -1,0 +1,1 @@
+"""Lowers indexing by slices, arrays and masks."""

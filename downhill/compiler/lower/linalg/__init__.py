@@ -1,0 +1,1 @@
+"""Lowers linear algebra."""
