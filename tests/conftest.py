@@ -24,7 +24,7 @@ def verified_passes():
     """Whatever a test compiles is checked after each pass."""
     from downhill.compiler import program
     from downhill.compiler.ir.verifier import verify_primitives
-    from downhill.compiler.plan.auditing import verify_kernels, verify_stages
+    from downhill.compiler.plan.verifier import verify_kernels, verify_stages
 
     fuse, form_stages = program.fuse, program.form_stages
 

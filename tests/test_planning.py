@@ -25,10 +25,10 @@ from downhill.compiler.ir.verifier import Malformed, verify_primitives
 from downhill.compiler.lower.concatenate import concatenate
 from downhill.compiler.lower.indexing.selection import read, write
 from downhill.compiler.lower.matmul import dot, swapped
-from downhill.compiler.plan.auditing import verify_kernels, verify_stages
 from downhill.compiler.plan.fuse import fuse
 from downhill.compiler.plan.schedule import _pack, schedule
 from downhill.compiler.plan.stages import Stage, form_stages, place
+from downhill.compiler.plan.verifier import verify_kernels, verify_stages
 
 
 class Sketch(Algebra):

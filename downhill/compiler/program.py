@@ -21,13 +21,13 @@ from .lower import opaque
 from .lower.callback import hand_over
 from .lower.lowering import Lowering, Result, SparseRows
 from .lower.opaque import is_native
-from .plan import stretching
-from .plan.by_rows import by_rows
+from .plan import dynamic_sizes
 from .plan.fuse import fuse
 from .plan.kernels import Kernel
-from .plan.row_codes import writing_rows_last
 from .plan.schedule import Schedule, schedule
+from .plan.sparse_rows import writing_rows_last
 from .plan.stages import form_stages
+from .transforms.sparse_rows import by_rows
 
 _MOST_PLANS_KEPT = 64
 
@@ -70,7 +70,7 @@ class Plan:
         result.outlets = [(slot, tuple(map(value, each.shape)), np.dtype(each.dtype)) for slot, each in self.outlets]
         if stretches:
             outlets = [each for _, each in self.outlets]
-            result.stretch = stretching.stretch(result, stages, self.sizes, self.measured, value, outlets)
+            result.stretch = dynamic_sizes.stretch(result, stages, self.sizes, self.measured, value, outlets)
         return result
 
 
@@ -109,7 +109,7 @@ class Program:
             found = found[:sure]
         plan, value = self.plan(shapes, form, found)
         found = found[: len(plan.measured)]
-        tops = stretching.tops(plan.measured, found)
+        tops = dynamic_sizes.tops(plan.measured, found)
         if any(map(symbols_of, plan.measured)) and (at_tops := plan.bind(shapes, tops)):
             wide = self._schedules.get(
                 (plan, shapes, threads, tops, True), lambda: plan.schedule(at_tops, threads, True)

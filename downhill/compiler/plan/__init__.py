@@ -1,14 +1,14 @@
 """From primitives to kernels, stages, blocks of rows and memory."""
 
-from . import callouts, contracting, element_rounds, mixed_squares, repeats, sorts, stack_kernels, transposing
+from . import callback, contraction, linalg, loop, scalar_loop, sort, transpose, winograd
 
 __all__ = [
-    "callouts",
-    "contracting",
-    "element_rounds",
-    "mixed_squares",
-    "repeats",
-    "sorts",
-    "stack_kernels",
-    "transposing",
+    "callback",
+    "contraction",
+    "linalg",
+    "loop",
+    "scalar_loop",
+    "sort",
+    "transpose",
+    "winograd",
 ]  # Importing a description registers it.

@@ -26,9 +26,9 @@ from ..ir.nodes import (
     in_order,
 )
 from ..ir.sizes import has_rows
-from .describe import describe_nest, loop_shape
+from .kernel_ops import describe_whole
 from .kernels import Kernel
-from .wholes import describe_whole
+from .loop_nest import describe_nest, loop_shape
 
 Levels = dict[Node, int]
 # What a kernel costs to compile, counted in nodes: each array that it reads, the most, and each piece of a longer one.

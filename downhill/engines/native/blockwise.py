@@ -14,9 +14,9 @@ from ...compiler.ir.elementwise import Fn
 from ...compiler.ir.loop import Loop
 from ...compiler.ir.nodes import Slot, in_order
 from ...compiler.ir.sizes import has_rows
-from ...compiler.plan.listing import listing
+from ...compiler.plan.out_of_core import split
+from ...compiler.plan.printer import listing
 from ...compiler.plan.schedule import Schedule, schedule
-from ...compiler.plan.split import split
 from ...compiler.program import Form, Plan
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed

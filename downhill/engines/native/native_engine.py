@@ -10,10 +10,10 @@ import numpy as np
 
 from ...compiler.errors import Misfit
 from ...compiler.ir.nodes import CALLER_SLOT, FIRST_FREE_SLOT
-from ...compiler.plan.callouts import CallStopped
-from ...compiler.plan.listing import listing
-from ...compiler.plan.row_codes import slots_written_by_rows
+from ...compiler.plan.callback import CallStopped
+from ...compiler.plan.printer import listing
 from ...compiler.plan.schedule import Schedule
+from ...compiler.plan.sparse_rows import slots_written_by_rows
 from ...compiler.program import Form, program_for, slot_count
 from ...data.batches import Batches
 from ...symbolic.library import Variable, is_sparse

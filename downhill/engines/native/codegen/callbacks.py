@@ -4,7 +4,7 @@ import contextlib
 
 from llvmlite import ir
 
-from ....compiler.plan.callouts import Callback
+from ....compiler.plan.callback import Callback
 from .frame import Frame, emit_code
 from .vector import llvm_type
 

@@ -2,7 +2,7 @@
 
 import operator
 
-from ....compiler.plan.element_rounds import Rounds
+from ....compiler.plan.scalar_loop import Rounds
 from .frame import Frame, Register, emit_code
 from .math import applying
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....compiler.plan.kernels import Length
-from ....compiler.plan.repeats import Inlined, Repeat
+from ....compiler.plan.loop import Inlined, Repeat
 from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value, llvm_type
 

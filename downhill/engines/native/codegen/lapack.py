@@ -7,7 +7,7 @@ from typing import Any
 from llvmlite import ir
 
 from ....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
-from ....compiler.plan.stack_kernels import InLapack, StackCode, lapack_room, part_sizes
+from ....compiler.plan.linalg import InLapack, StackCode, lapack_room, part_sizes
 from ..runtime import externals
 from .frame import Buffer, Frame, Register, emit_code
 from .pivoting import write_orders

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ....compiler.ir.sort import Sorted
-from ....compiler.plan.sorts import MOST_PADDING, Bisect, Pick, SortRows
+from ....compiler.plan.sort import MOST_PADDING, Bisect, Pick, SortRows
 from .bitonic import Sorter, bit_length
 from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ....compiler.ir.linalg import Triangular, Zeros
-from ....compiler.plan.stack_kernels import PANEL_MARGIN, InPanels
+from ....compiler.plan.linalg import PANEL_MARGIN, InPanels
 from .frame import Buffer, Frame, Register, emit_code
 from .stacks import Matrix, copy_strip, each_matrix, fill, lanes_for
 from .tiles import at_most

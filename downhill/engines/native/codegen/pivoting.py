@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ....compiler.plan.stack_kernels import InColumns
+from ....compiler.plan.linalg import InColumns
 from .frame import Buffer, Frame, Register, emit_code
 from .stacks import Matrix, copy_matrix, each_matrix, lanes_for
 from .vector import Value

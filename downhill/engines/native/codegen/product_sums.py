@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....compiler.plan.contracting import ProductSums
+from ....compiler.plan.contraction import ProductSums
 from .frame import Buffer, Frame, Register, emit_code
 from .lane_moves import Offsets, load_lanes, store_sums
 from .tile_search import best_tiling, fixed_strides, lane_offsets

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ....compiler.plan.transposing import Rectangles
+from ....compiler.plan.transpose import Rectangles
 from .frame import Buffer, Frame, emit_code
 from .lane_moves import Offsets, interleaved, load_lanes, power_of_two, store_sums
 

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ....compiler.ir.linalg import Eigensystem
-from ....compiler.plan.stack_kernels import InRotations
+from ....compiler.plan.linalg import InRotations
 from .frame import Buffer, Frame, Register, emit_code
 from .lapack import Caller, decompose
 from .row_algebra import RowAlgebra, Rows, root

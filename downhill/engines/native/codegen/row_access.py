@@ -3,7 +3,7 @@
 import numpy as np
 
 from ....compiler.ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS
-from ....compiler.plan.row_codes import RowCopy, RowSearch
+from ....compiler.plan.sparse_rows import RowCopy, RowSearch
 from .frame import Buffer, Frame, Register, emit_code
 from .lane_moves import power_of_two
 from .vector import Value

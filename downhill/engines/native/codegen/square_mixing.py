@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from ....compiler.ir.winograd import Coefficients
-from ....compiler.plan.mixed_squares import MixedSquares
+from ....compiler.plan.winograd import MixedSquares
 from .frame import Frame, emit_code
 from .vector import Value
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ....compiler.ir.elementwise import Fn
-from ....compiler.plan.by_elements import ByElements
-from ....compiler.plan.stack_kernels import InScalars, StackCode
+from ....compiler.plan.linalg import InScalars, StackCode
+from ....compiler.plan.small_linalg import ByElements
 from .frame import Buffer, Frame, emit_code
 from .lane_moves import interleaved, power_of_two
 from .math import applying

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....compiler.plan.contracting import LoopAxis, ProductSums
+from ....compiler.plan.contraction import LoopAxis, ProductSums
 from .lane_moves import Offsets, power_of_two, runs_of, shuffles_to_load
 from .target import Target
 

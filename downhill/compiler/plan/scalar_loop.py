@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ..ir.nodes import Output
 from ..ir.scalar_loop import Iteration, Round
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Parameters, Ref
-from .wholes import describe_whole
 
 _TYPICAL_ROUNDS = 20
 

@@ -9,9 +9,9 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import Output
 from ..ir.sizes import count, fixed
 from ..ir.winograd import Coefficients, Mixture
-from .contracting import fills_once
+from .contraction import fills_once
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters
-from .wholes import describe_whole
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ..ir.callback import Perform, is_measure
 from ..ir.nodes import Node, Output, Virtual
 from ..ir.sizes import Shape
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters
-from .wholes import describe_whole
 
 _COST = 300_000
 

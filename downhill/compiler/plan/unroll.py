@@ -12,7 +12,7 @@ from ..ir.linalg import OnStack
 from ..ir.loop import State
 from ..ir.nodes import Gather, Leaf, Map, Node, Paste, Product, Reduce, Store, View, Virtual, in_order
 from ..ir.sizes import Size, Symbol, count, fixed, now, total
-from .by_elements import MOST_OPERATIONS, ByElements, operations
+from .small_linalg import MOST_OPERATIONS, ByElements, operations
 
 # In cheap scalar instructions: what a body may have, and what a node in vectors costs with its wait for memory.
 _MOST_INSTRUCTIONS, _VECTOR_NODE = 2500, 24

@@ -10,8 +10,8 @@ from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape, count, typical
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters
-from .wholes import describe_whole
 
 _PASS_BYTES = 160 * 1024  # What a sum over the batch reads again for each tile, and so must stay in cache.
 _LEAST_REUSE = 32  # Uses of each weight that repay fetching it.

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sort import Search, Sort, Sorted, TruePlaces
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters
-from .wholes import describe_whole
 
 MOST_PADDING = 64  # A sort works on whole blocks of up to this many elements.
 _SORT_COST, _SEARCH_COST, _PICK_COST = 300, 1000, 50  # For each element.

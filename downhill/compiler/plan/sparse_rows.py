@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import count, fixed
 from ..ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .schedule import Schedule
-from .wholes import describe_whole
 
 _BUCKETS_FOR_EACH = 4
 _CROSSING = 10

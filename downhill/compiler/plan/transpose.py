@@ -8,8 +8,8 @@ import numpy as np
 from ..ir.nodes import Output
 from ..ir.sizes import count
 from ..ir.transpose import Transposition
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters, Ref
-from .wholes import describe_whole
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from ..ir.nodes import (
 )
 from ..ir.sizes import Dim, count, fixed, total
 from ..ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
-from .untouched import Analysis, follows_rows, is_kept_by, row_argument
+from .untouched_rows import Analysis, follows_rows, is_kept_by, row_argument
 
 # A pass over all of a table is as fast, unless it has so many rows for each one that is named, and so many elements.
 _LEAST_ROWS_FOR_EACH, _LEAST_ELEMENTS = 4, 4096

@@ -12,10 +12,10 @@ from ..ir.loop import Kept, Loop, Record, State
 from ..ir.nodes import Node, Output, Scratch, Store, View, in_order
 from ..ir.sizes import Dim, along, count, size_of, steps_in, total, typical
 from .fuse import fuse
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Nest, Parameters, Tiles
 from .stages import keeps_to_block
-from .unrolling import unrolled
-from .wholes import describe_whole
+from .unroll import unrolled
 
 _STEP_COST = 300  # Of starting a kernel and waiting for its result, in hundredths of a nanosecond.
 _LEAST_ROWS, _LEAST_ELEMENTS = 16, 256  # In a block, for its products and for its vectors.

@@ -19,9 +19,9 @@ from ..ir.linalg import (
 )
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import Dim, Shape, total
-from .by_elements import MOST_OPERATIONS, operations
+from .kernel_ops import describe_whole
 from .kernels import Access, Code, Kernel, Length, Parameters, Ref
-from .wholes import describe_whole
+from .small_linalg import MOST_OPERATIONS, operations
 
 PANEL_BYTES = 192  # The most that a row of a panel takes on any CPU.
 PANEL_MARGIN = 16  # Rows before and after a panel, into which whole tiles may reach.
