@@ -8,7 +8,7 @@ from support import GRAPH, NATIVE, by_library, by_native_engine, only_pytensor, 
 from targets import HOST, RUNNABLE, generate_for
 
 import downhill
-from downhill.engines.native.codegen import rotations
+from downhill.engines.native.codegen.linalg import eigen_svd
 from downhill.engines.native.runtime import loading
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
@@ -143,7 +143,7 @@ def test_rotations_are_accurate_without_lapack(target, monkeypatch, tmp_path):
     generate_for(target, monkeypatch)
     monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
     monkeypatch.setattr(loading, "_addresses", {})
-    monkeypatch.setattr(rotations, "decompose", lambda *args: None)
+    monkeypatch.setattr(eigen_svd, "decompose", lambda *args: None)
     for value in UNTIDY.values():
         if target is HOST or value.shape == (21, 21):
             check_rotations(value)

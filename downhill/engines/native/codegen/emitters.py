@@ -2,40 +2,38 @@
 
 from ....compiler.plan.kernels import Code
 from . import (
-    callbacks,
-    converging,
-    inlining,
-    lapack,
-    orders,
-    panels,
-    product_sums,
-    rectangles,
-    rotations,
-    row_access,
-    short_lines,
-    sparse,
-    square_mixing,
-    tiles,
+    callback,
+    contraction,
+    gemm,
+    loop,
+    scalar_loop,
+    short_loops,
+    sort,
+    sparse_matmul,
+    sparse_rows,
+    transpose,
+    winograd,
 )
 from .frame import Frame, emit_code
+from .linalg import eigen_svd, lapack, triangular
 from .target import Target
 
 __all__ = [
-    "callbacks",
-    "converging",
+    "callback",
+    "contraction",
+    "eigen_svd",
     "emit",
-    "inlining",
+    "gemm",
     "lapack",
-    "orders",
-    "panels",
-    "product_sums",
-    "rectangles",
-    "rotations",
-    "row_access",
-    "short_lines",
-    "sparse",
-    "square_mixing",
-    "tiles",
+    "loop",
+    "scalar_loop",
+    "short_loops",
+    "sort",
+    "sparse_matmul",
+    "sparse_rows",
+    "transpose",
+    "triangular",
+    "winograd",
 ]  # Importing an emitter registers it.
 
 

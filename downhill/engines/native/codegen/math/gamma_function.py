@@ -15,7 +15,7 @@ import numpy as np
 
 from ..frame import Frame, Register
 from ..vector import Value
-from .lanes import in_scipy, mostly
+from .scalar_calls import in_scipy, mostly
 from .transcendental import log, polynomial, sine
 
 _PSI_ZERO = Fraction("1.46163214496836234126265954232572132846819620400644")

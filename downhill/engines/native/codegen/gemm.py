@@ -10,7 +10,7 @@ import numpy as np
 
 from ....compiler.plan.kernels import Tiles
 from .frame import Buffer, Frame, Register, emit_code
-from .lane_moves import interleaved, power_of_two
+from .shuffles import interleaved, power_of_two
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from .frame import Buffer, Frame, Register
+from ..frame import Buffer, Frame, Register
+from ..vector import Value
 from .stacks import Matrix, lanes_for
-from .vector import Value
 
 _TERMS = 4  # Rows that are combined at once, so that no sum waits for another.
 _LEAST_SQUARE = 2.0**-600

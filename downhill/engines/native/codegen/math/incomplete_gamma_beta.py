@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ..frame import Frame, Register
 from ..vector import Value
 from .gamma_function import gammaln_of_positive, psi_of_positive
-from .lanes import in_scipy, mostly
+from .scalar_calls import in_scipy, mostly
 from .transcendental import exp, log, log1p
 
 _MOST_TERMS = 100_000

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from ....compiler.ir.linalg import Eigensystem
-from ....compiler.plan.linalg import InRotations
-from .frame import Buffer, Frame, Register, emit_code
+from .....compiler.ir.linalg import Eigensystem
+from .....compiler.plan.linalg import InRotations
+from ..frame import Buffer, Frame, Register, emit_code
+from ..vector import Value
 from .lapack import Caller, decompose
-from .row_algebra import RowAlgebra, Rows, root
+from .row_operations import RowAlgebra, Rows, root
 from .stacks import Matrix, copy_matrix, each_matrix
-from .vector import Value
 
 _ROUNDING, _NEGLIGIBLE = 2.0**-53, 2.0**-130  # The largest element is about one.
 _MOST_STEPS_EACH = 30

@@ -4,7 +4,7 @@ import operator
 
 from ....compiler.plan.scalar_loop import Rounds
 from .frame import Frame, Register, emit_code
-from .math import applying
+from .math import elementwise
 
 
 @emit_code.register
@@ -26,7 +26,7 @@ def _emit(code: Rounds, frame: Frame) -> None:
             for function, dtype, args, number in operations:
                 given = [values[arg] for arg in args]
                 values.append(
-                    applying.apply(frame, function.label, given, dtype) if args else frame.number(number, dtype)
+                    elementwise.apply(frame, function.label, given, dtype) if args else frame.number(number, dtype)
                 )
             for state, place in zip(states, next_states):
                 state.set(is_open.get().select(values[place], state.get()))

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ....compiler.ir.elementwise import Fn
-from ....compiler.plan.linalg import InScalars, StackCode
-from ....compiler.plan.small_linalg import ByElements
-from .frame import Buffer, Frame, emit_code
-from .lane_moves import interleaved, power_of_two
-from .math import applying
-from .tiles import at_most
-from .vector import Value
+from .....compiler.ir.elementwise import Fn
+from .....compiler.plan.linalg import InScalars, StackCode
+from .....compiler.plan.small_linalg import ByElements
+from ..frame import Buffer, Frame, emit_code
+from ..gemm import at_most
+from ..math import elementwise
+from ..shuffles import interleaved, power_of_two
+from ..vector import Value
 
 
 class Matrix(NamedTuple):
@@ -93,7 +93,7 @@ def fill(frame: Frame, memory: Buffer, count: Any, number: float) -> None:
 @emit_code.register
 def _emit(code: InScalars, frame: Frame) -> None:
     def apply(function: Fn, *args: Value) -> Value:
-        return applying.apply(frame, function.label, list(args), code.dtype)
+        return elementwise.apply(frame, function.label, list(args), code.dtype)
 
     side, columns = frame.length(code.rows), frame.length(code.columns)
     with each_matrix(code, frame) as (place, args):

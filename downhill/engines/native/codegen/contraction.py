@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ....compiler.plan.contraction import ProductSums
+from .contraction_tiling import best_tiling, fixed_strides, lane_offsets
 from .frame import Buffer, Frame, Register, emit_code
-from .lane_moves import Offsets, load_lanes, store_sums
-from .tile_search import best_tiling, fixed_strides, lane_offsets
+from .shuffles import Offsets, load_lanes, store_sums
 from .vector import Value
 
 Count = int | Value

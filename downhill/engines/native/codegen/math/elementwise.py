@@ -9,8 +9,8 @@ import numpy as np
 
 from ..frame import Frame
 from ..vector import Value
-from . import error_function, gamma_function, incomplete, transcendental
-from .lanes import in_scipy, lane_by_lane, mostly
+from . import error_function, gamma_function, incomplete_gamma_beta, transcendental
+from .scalar_calls import in_scipy, lane_by_lane, mostly
 from .transcendental import exp, expm1, log, log1p
 
 
@@ -144,15 +144,17 @@ _FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "
 # These may branch or call out, so they need the frame.
 FRAMED: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(lane_by_lane, name) for name in _FROM_C},
-    "betainc": incomplete.betainc,
-    "betainc_slope": incomplete.betainc_slope,
-    "chi2sf": lambda frame, x, freedom: incomplete.gammainc(frame, freedom / 2, (x < 0).select(0, x / 2), True),
+    "betainc": incomplete_gamma_beta.betainc,
+    "betainc_slope": incomplete_gamma_beta.betainc_slope,
+    "chi2sf": lambda frame, x, freedom: incomplete_gamma_beta.gammainc(
+        frame, freedom / 2, (x < 0).select(0, x / 2), True
+    ),
     "cos": functools.partial(_sine, symbol="cos"),
     "floor_divide": _floor_divide,
-    "gammainc": incomplete.gammainc,
-    "gammainc_slope": incomplete.gammainc_slope,
-    "gammaincc": functools.partial(incomplete.gammainc, is_upper=True),
-    "gammaincc_slope": lambda frame, shape, x: -incomplete.gammainc_slope(frame, shape, x),
+    "gammainc": incomplete_gamma_beta.gammainc,
+    "gammainc_slope": incomplete_gamma_beta.gammainc_slope,
+    "gammaincc": functools.partial(incomplete_gamma_beta.gammainc, is_upper=True),
+    "gammaincc_slope": lambda frame, shape, x: -incomplete_gamma_beta.gammainc_slope(frame, shape, x),
     "gammaln": gamma_function.gammaln,
     "log10": functools.partial(_logarithm, base=10),
     "log2": functools.partial(_logarithm, base=2),

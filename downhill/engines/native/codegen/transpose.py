@@ -6,7 +6,7 @@ import numpy as np
 
 from ....compiler.plan.transpose import Rectangles
 from .frame import Buffer, Frame, emit_code
-from .lane_moves import Offsets, interleaved, load_lanes, power_of_two, store_sums
+from .shuffles import Offsets, interleaved, load_lanes, power_of_two, store_sums
 
 
 @emit_code.register

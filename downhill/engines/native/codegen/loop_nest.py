@@ -8,8 +8,8 @@ from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
 from .frame import Buffer, Frame, Register
-from .lane_moves import power_of_two
-from .math import applying
+from .math import elementwise
+from .shuffles import power_of_two
 from .vector import Value
 
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
@@ -177,7 +177,7 @@ class NestEmitter:
         if each.opcode is Opcode.SIZE:
             return self.frame.length(each.length)
         if each.opcode is Opcode.APPLY:
-            return applying.apply(self.frame, each.function.label, args, each.dtype)
+            return elementwise.apply(self.frame, each.function.label, args, each.dtype)
         if not each.ref.window:
             return self._load(each, args, None)
         outer, inner = self._inside(each.ref)
@@ -237,7 +237,7 @@ class NestEmitter:
 
     @staticmethod
     def _combiner(each: Instruction) -> Any:
-        return applying.PURE[each.function.label]
+        return elementwise.PURE[each.function.label]
 
     def _effect(self, number: int, each: Instruction) -> None:
         value, *indices = (self.values[arg] for arg in each.args)

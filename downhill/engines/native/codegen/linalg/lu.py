@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ....compiler.plan.linalg import InColumns
-from .frame import Buffer, Frame, Register, emit_code
+from .....compiler.plan.linalg import InColumns
+from ..frame import Buffer, Frame, Register, emit_code
+from ..vector import Value
 from .stacks import Matrix, copy_matrix, each_matrix, lanes_for
-from .vector import Value
 
 
 def _exchange(memory: Buffer, first: Value, second: Value) -> None:

@@ -9,12 +9,12 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ....compiler.ir.linalg import Triangular, Zeros
-from ....compiler.plan.linalg import PANEL_MARGIN, InPanels
-from .frame import Buffer, Frame, Register, emit_code
+from .....compiler.ir.linalg import Triangular, Zeros
+from .....compiler.plan.linalg import PANEL_MARGIN, InPanels
+from ..frame import Buffer, Frame, Register, emit_code
+from ..gemm import at_most
+from ..vector import Value
 from .stacks import Matrix, copy_strip, each_matrix, fill, lanes_for
-from .tiles import at_most
-from .vector import Value
 
 _MOST_VECTORS = 3
 

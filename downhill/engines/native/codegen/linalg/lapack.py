@@ -6,14 +6,14 @@ from typing import Any
 
 from llvmlite import ir
 
-from ....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
-from ....compiler.plan.linalg import InLapack, StackCode, lapack_room, part_sizes
-from ..runtime import externals
-from .frame import Buffer, Frame, Register, emit_code
-from .pivoting import write_orders
+from .....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
+from .....compiler.plan.linalg import InLapack, StackCode, lapack_room, part_sizes
+from ...runtime import externals
+from ..frame import Buffer, Frame, Register, emit_code
+from ..gemm import at_most
+from ..vector import Value, declared
+from .lu import write_orders
 from .stacks import Matrix, copy_matrix, each_matrix, fill, lanes_for
-from .tiles import at_most
-from .vector import Value, declared
 
 
 class Caller:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....compiler.plan.contraction import LoopAxis, ProductSums
-from .lane_moves import Offsets, power_of_two, runs_of, shuffles_to_load
+from .shuffles import Offsets, power_of_two, runs_of, shuffles_to_load
 from .target import Target
 
 Lanes = tuple[tuple[int, int], ...]  # One or two axes, each with the indices of it that a vector holds.

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
 from .frame import Frame, emit_code
-from .nests import NestEmitter, widest_lanes
+from .loop_nest import NestEmitter, widest_lanes
 from .vector import Value
 
 

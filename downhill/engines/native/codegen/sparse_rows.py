@@ -5,7 +5,7 @@ import numpy as np
 from ....compiler.ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS
 from ....compiler.plan.sparse_rows import RowCopy, RowSearch
 from .frame import Buffer, Frame, Register, emit_code
-from .lane_moves import power_of_two
+from .shuffles import power_of_two
 from .vector import Value
 
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # Its multiples spread any run of ids evenly over their high bits.

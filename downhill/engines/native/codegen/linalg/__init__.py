@@ -1,0 +1,1 @@
+"""Emits factorizations and solves."""
