@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from downhill.compiler import program
 from downhill.engines.native.codegen.target import Target, host_target
-from downhill.engines.native.runtime import loading
+from downhill.engines.native.runtime import jit
 
 HOST = host_target()
 # The narrowest has the registers of ARM, so that its tiles are run on x86 too.
@@ -24,5 +24,5 @@ FOREIGN = {
 
 
 def generate_for(target, monkeypatch):
-    monkeypatch.setattr(loading, "host_target", lambda: target)
+    monkeypatch.setattr(jit, "host_target", lambda: target)
     monkeypatch.setattr(program, "_programs", program.Recent(32))  # They keep the code that they have run.

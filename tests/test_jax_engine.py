@@ -17,7 +17,7 @@ from downhill.symbolic.library import module
 if NAME == "pytensor":
     import jax
 
-    from downhill.engines.jax import devices, epochs, feeding, row_passes
+    from downhill.engines.jax import devices, epochs, feeding, out_of_core
 
 pytestmark = only_pytensor
 ON_GPU = JAX["device"] != "cpu"
@@ -191,7 +191,7 @@ def split_run(make, engine, wrap=np.asarray):
 @pytest.fixture
 def little_memory(monkeypatch):
     monkeypatch.setattr(devices, "free_bytes", lambda device: 5000)
-    monkeypatch.setattr(row_passes, "BLOCK_BYTES", 4000)
+    monkeypatch.setattr(out_of_core, "BLOCK_BYTES", 4000)
     monkeypatch.setattr(downhill.engines, "WHOLE_READ_BYTES", 0)
     monkeypatch.setattr(downhill.data.feeds, "BLOCK_BYTES", 0)
 

@@ -9,7 +9,7 @@ from targets import HOST, RUNNABLE, generate_for
 
 import downhill
 from downhill.engines.native.codegen.linalg import eigen_svd
-from downhill.engines.native.runtime import loading
+from downhill.engines.native.runtime import jit
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import IS_AESARA, module, undeprecated
@@ -142,7 +142,7 @@ UNTIDY = {
 def test_rotations_are_accurate_without_lapack(target, monkeypatch, tmp_path):
     generate_for(target, monkeypatch)
     monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(loading, "_addresses", {})
+    monkeypatch.setattr(jit, "_addresses", {})
     monkeypatch.setattr(eigen_svd, "decompose", lambda *args: None)
     for value in UNTIDY.values():
         if target is HOST or value.shape == (21, 21):
@@ -271,8 +271,8 @@ def test_lapack_runs_on_one_thread_and_the_setting_is_put_back(monkeypatch):
     def counts():
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
-    seen, drive = [], loading.driver_function()
-    monkeypatch.setattr(loading, "driver_function", lambda: lambda *args: seen.append(counts()) or drive(*args))
+    seen, drive = [], jit.driver_function()
+    monkeypatch.setattr(jit, "driver_function", lambda: lambda *args: seen.append(counts()) or drive(*args))
     with threadpoolctl.threadpool_limits(2, "blas"):
         before = counts()
         downhill.minimize(eigh(param(A))[1].sum(), algo="sgd", max_updates=1, **NATIVE)

@@ -20,7 +20,7 @@ from support import (
 )
 
 import downhill
-from downhill.engines.native.runtime import cache, loading
+from downhill.engines.native.runtime import cache, jit
 from downhill.symbolic import NAME, log_softmax, shared
 from downhill.symbolic import tensor as T
 from downhill.theano.random_streams import RandomStreams
@@ -121,10 +121,10 @@ def test_other_rows_options_and_models_lower_nothing(compilations):
 
 def test_other_constants_in_the_graph_reuse_the_machine_code():
     for weight in (0.1, 0.37):
-        known = len(loading._addresses)
+        known = len(jit._addresses)
         (w, _), loss, data = regression()
         downhill.minimize(loss + weight * (w**2).sum(), data, max_updates=1, **NATIVE)
-    assert len(loading._addresses) == known
+    assert len(jit._addresses) == known
 
 
 def test_shapes_that_keep_changing_stop_compiling(compilations):

@@ -16,7 +16,7 @@ from downhill.compiler import program
 from downhill.compiler.plan.kernels import Code
 from downhill.engines.native.codegen.driver import emit_driver
 from downhill.engines.native.codegen.emitters import emit
-from downhill.engines.native.runtime import loading
+from downhill.engines.native.runtime import jit
 from downhill.symbolic import conv2d, log_softmax, pool_2d, scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -66,10 +66,10 @@ LOSSES = {
 
 @pytest.fixture(scope="module")
 def kernels():
-    codes, kernel_address = {}, loading.kernel_address
+    codes, kernel_address = {}, jit.kernel_address
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(program, "_programs", program.Recent(32))
-        patch.setattr(loading, "kernel_address", lambda code: codes.setdefault(code, kernel_address(code)))
+        patch.setattr(jit, "kernel_address", lambda code: codes.setdefault(code, kernel_address(code)))
         for build in LOSSES.values():
             next(downhill.SGD(build(), inputs=list(DATA)).iterate([list(DATA.values())], **NATIVE))
     return list(codes)
@@ -100,14 +100,14 @@ def test_kernels_and_the_driver_compile(name, kernels):
     target = FOREIGN[name]
     expected = "Mach-O" if "apple" in target.triple else "ELF", target.triple.partition("-")[0]
     for assembly in [emit_driver("driver", target), *(emit(each, "kernel", target) for each in kernels)]:
-        assert cpu_of(loading.object_code(assembly, target)) == expected
+        assert cpu_of(jit.object_code(assembly, target)) == expected
 
 
 def test_each_target_gets_code_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setenv("DOWNHILL_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(loading, "_addresses", {})
-    written, object_code = [], loading.object_code
-    monkeypatch.setattr(loading, "object_code", lambda *args: written.append(args[0]) or object_code(*args))
+    monkeypatch.setattr(jit, "_addresses", {})
+    written, object_code = [], jit.object_code
+    monkeypatch.setattr(jit, "object_code", lambda *args: written.append(args[0]) or object_code(*args))
     for target in RUNNABLE:
         written.clear()
         generate_for(target, monkeypatch)

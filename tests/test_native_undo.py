@@ -9,7 +9,7 @@ from support import param
 from downhill.data.batches import Batches, FullBatch
 from downhill.data.columns import Column
 from downhill.data.convert import ports_for
-from downhill.engines import Engines, undo
+from downhill.engines import Engines, rollback
 from downhill.symbolic import random_stream, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode, is_random
@@ -49,7 +49,7 @@ class Walk:
 @pytest.mark.parametrize(("calls", "good"), [(0, 0), (0, 3), (7, 0), (60, 2)])
 @pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 def test_bad_update_changes_nothing(engine, model, bad, health, calls, good, monkeypatch):
-    monkeypatch.setattr(undo, "_SMALL_STATE_BYTES", 1000)
+    monkeypatch.setattr(rollback, "_SMALL_STATE_BYTES", 1000)
     failing, clean = Walk(engine, *model), Walk(engine, *model)
     rng, reused = np.random.default_rng(0), np.empty(4)
     for call in range(calls):

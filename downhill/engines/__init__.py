@@ -49,8 +49,8 @@ class Engines:
     def _use(self, device: Any) -> None:
         with compile_lock:
             found = jax_device(device)
-            from .jax.jax_engine import JaxEngine
-            from .jax.residence import DeviceMemory
+            from .jax.device_memory import DeviceMemory
+            from .jax.training import JaxEngine
 
         self.memory = memory = DeviceMemory(found)
         self.preferred = functools.partial(JaxEngine, memory=memory, precision=self._precision)
@@ -79,7 +79,7 @@ class Engines:
 
 def _native_engine(step: Step, threads: int | None) -> Engine:
     with building():  # A fork during an import would leave the child waiting for it.
-        from .native.blockwise import SplittableEngine
+        from .native.out_of_core import SplittableEngine
 
     return SplittableEngine(step, threads)
 

@@ -18,9 +18,9 @@ from ..symbolic.backends.compile import compile_function
 from ..symbolic.diagnostics.shape_errors import is_bad_matrix, is_misfit
 from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from ..updates.step import HEALTHY, Step
-from .bad_labels import naming_the_row
+from .label_errors import naming_the_row
 from .protocol import Blocks, Outcome, misfit
-from .undo import Undo
+from .rollback import Undo
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 

@@ -11,7 +11,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from ...data.batches import BLOCK_BYTES, Batches
-from .residence import DeviceMemory
+from .device_memory import DeviceMemory
 
 
 class Cutting(NamedTuple):

@@ -11,9 +11,9 @@ import numpy as np
 from ...data.batches import Batches
 from ...symbolic.random.streams import draw_keys, is_frozen
 from ...updates.step import HEALTHY, Step
-from ..bad_labels import naming_the_row
+from ..label_errors import naming_the_row
 from ..protocol import Outcome
-from .residence import DeviceMemory
+from .device_memory import DeviceMemory
 from .traced import Arguments, Known, program_for
 from .translation import MOST_KNOWN, Context, NeedsValue
 

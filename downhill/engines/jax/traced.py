@@ -14,7 +14,7 @@ from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.random import streams
 from ...symbolic.rewrite.library_rewrites import simplify
 from ...updates.step import HEALTHY, Step
-from . import images, nesting, rules, scans, subtensors  # noqa: F401  They register their rules.
+from . import convolution, indexing, inner_graphs, loop, rules  # noqa: F401  They register their rules.
 from .translation import Context, JaxValue, Translation, cast, is_known
 
 # A larger constant is an argument: inside the code it would slow compiling, and count against its size.

@@ -12,10 +12,10 @@ from ...helpers.waiting import Watch
 from ...symbolic.graph.traversal import label
 from ...updates.step import Outlet, Step
 from ..protocol import Outcome
-from .native_engine import NativeEngine
-from .repertoire import Fitted, Key, Repertoire
 from .runtime.machine import Machine
 from .runtime.memory import address
+from .schedule_cache import Fitted, Key, Repertoire
+from .training import NativeEngine
 
 
 class _AllocatingMachine(Machine):

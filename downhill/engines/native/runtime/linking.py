@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ....compiler.plan.schedule import Call, Schedule
-from . import layout, loading
+from . import jit, layout
 from .memory import address
 
 
@@ -41,12 +41,12 @@ def _new_link(schedule: Schedule) -> Linked:
                 constants.append(offset)
                 offset = address(offset)
             buffers.append([slot, offset, per_unit, per_task])
-        kernels.append(kernel := loading.kernel_address(call.code))
+        kernels.append(kernel := jit.kernel_address(call.code))
         return layout.call_record(kernel, call.steps, call.first_error, call.sizes, buffers)
 
     for sweep in schedule.sweeps:
         positions.append(len(words))
         words += layout.stage_record(sweep.units, sweep.block, sweep.span, [record(call) for call in sweep.calls])
     table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.sweeps), default=1)
-    calls_lapack = any(map(loading.calls_lapack, kernels))
+    calls_lapack = any(map(jit.calls_lapack, kernels))
     return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants, calls_lapack)

@@ -9,11 +9,11 @@ import numpy as np
 from ....compiler.ir.nodes import MEMORY_SLOT, OUTPUT_SLOT
 from ....helpers.blas import one_blas_thread
 from ...protocol import Outcome
-from . import layout, loading
+from . import jit, layout
 from .cores import usable_cores
 from .linking import Linked
 from .memory import address, aligned
-from .team import Team
+from .thread_pool import Team
 
 _NO_SHORT_BATCH = 2**62
 _LITTLE_MEMORY = 2**20
@@ -33,7 +33,7 @@ class Machine:
 
     def __init__(self, slots: Slots, threads: int | None) -> None:
         self.threads = threads or usable_cores()
-        self._drive = loading.driver_function()
+        self._drive = jit.driver_function()
         self._team = Team(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Linked, Linked]

@@ -15,9 +15,9 @@ from ...helpers.waiting import waits_for
 from ...updates.step import HEALTHY, Step
 from ..protocol import Outcome, misfit
 from . import devices, epochs
+from .device_memory import DeviceMemory
 from .feeding import Feeder, Load
-from .residence import DeviceMemory
-from .row_passes import RowPasses
+from .out_of_core import RowPasses
 from .state import DeviceState, failure
 from .traced import Arguments, Known
 

@@ -18,15 +18,15 @@ from ...compiler.program import Form, program_for, slot_count
 from ...data.batches import Batches
 from ...symbolic.library import Variable, is_sparse
 from ...updates.step import Step
-from ..bad_labels import naming_the_row
+from ..label_errors import naming_the_row
 from ..protocol import Outcome, misfit
-from ..undo import Undo
-from .repertoire import Key, Repertoire
-from .runtime.caller import Answerer
+from ..rollback import Undo
+from .runtime.callback import Answerer
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
+from .schedule_cache import Key, Repertoire
 from .shared_values import SavedState, SharedValues
-from .table_rows import RowMarks, room_for_entries
+from .sparse_rows import RowMarks, room_for_entries
 
 # An update takes one for each length that it measures, unless the same values give different lengths.
 _MOST_ATTEMPTS = 1000

@@ -24,13 +24,13 @@ from ...helpers.lru_cache import Recent
 from ...helpers.waiting import waits_for
 from ...symbolic.random.streams import draw_keys
 from ...updates.step import Step
-from ..bad_labels import naming_the_row
+from ..label_errors import naming_the_row
 from ..protocol import Outcome, misfit
-from .native_engine import NativeEngine
 from .runtime import layout
 from .runtime.linking import link
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
+from .training import NativeEngine
 
 # The totals of some rows, each with the way in which it merges; or the error that those rows met.
 Totals = list[tuple[Fn, np.ndarray]] | Exception

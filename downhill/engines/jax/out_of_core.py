@@ -14,7 +14,7 @@ from ..protocol import Outcome
 from . import devices
 from .epochs import split_key
 from .feeding import Cutting
-from .splitting import FlatTrace, Split
+from .row_splitting import FlatTrace, Split
 from .state import DeviceState, failure
 from .traced import Known
 from .translation import MOST_KNOWN, Context

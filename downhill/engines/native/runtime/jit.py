@@ -14,7 +14,7 @@ from ....helpers.interrupts import uninterrupted
 from ....helpers.locks import building
 from ..codegen.target import Target, host_target
 from . import cache, externals
-from .team import Driver
+from .thread_pool import Driver
 
 _addresses: dict[tuple[Target, str], int] = {}
 _lapack_callers: set[int] = set()
