@@ -24,10 +24,10 @@ from .data.opening import require_arrays
 from .dataset import Dataset
 from .engines.native.function import function
 from .first_order import NAG, SGD
+from .fitting.fit import fit
+from .fitting.result import Fit
 from .lbfgs import LBFGS
-from .solvers.fitting import fit
 from .solvers.levenberg import LM
-from .solvers.result import Fit
 from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors

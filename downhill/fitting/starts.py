@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..data.order import as_rng
+from ..solvers.landscape import Landscape
+from ..solvers.weights import Weights
 from ..updates.options import count
-from .landscape import Landscape
-from .weights import Weights
 
 
 def starting_points(

@@ -37,7 +37,7 @@ def fit(
         The keywords of :func:`minimize`, such as ``params``, ``bounds`` and ``callback``. ``verbose`` is 0 by default.
     """
     if "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model):
-        from ..interop.pymc_models import fit_model
+        from .pymc_models import fit_model
 
         return fit_model(loss, data, starts, covariance, options)
     from .fitter import Fitter  # Imports scipy.linalg, which is slow.

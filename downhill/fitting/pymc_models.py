@@ -9,14 +9,14 @@ import numpy as np
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import CheckParameterValue
 
-from ..solvers.fitter import BadStart, Fitter
-from ..solvers.result import Fit, by_label
-from ..solvers.uncertainty import Spread, marked
 from ..solvers.weights import Weights
 from ..symbolic.autodiff.jvp import moved_by
 from ..symbolic.graph import traversal
 from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, producer, shared, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
+from .covariance import Spread, marked
+from .fitter import BadStart, Fitter
+from .result import Fit, by_label
 
 
 def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, options: dict[str, Any]) -> Fit:

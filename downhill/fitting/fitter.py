@@ -9,18 +9,18 @@ import numpy as np
 
 from ..base import build
 from ..helpers.warning import warn
+from ..solvers.landscape import Point, rounding_error
+from ..solvers.normal_equations import require_room_for_matrix
+from ..solvers.problem import PROBLEM_OPTIONS, SquaresTerrain, Terrain, problem_for
+from ..solvers.searching import blas_threads_for, stall_message
+from ..solvers.trust_region import TrustRegion
 from ..symbolic.analysis.squares import NotSquares
 from ..symbolic.autodiff.jvp import NoJacobian
 from ..updates import transforms
 from ..updates.trace import by_param
-from . import uncertainty
-from .landscape import Point, rounding_error
-from .normal_equations import require_room_for_matrix
-from .problem import PROBLEM_OPTIONS, SquaresTerrain, Terrain, problem_for
+from . import covariance as uncertainty
 from .result import Fit, by_label
-from .searching import blas_threads_for, stall_message
 from .starts import starting_points
-from .trust_region import TrustRegion
 
 MOST_WEIGHTS = 500  # For least squares, and for a covariance that has not been asked for.
 _MOST_FOR_ANY_THREADS = 16  # BLAS leaves its threads asleep for these anyway.
@@ -51,7 +51,7 @@ def _search(terrain: Terrain, start: Point, iterations: int = 0) -> End:
     if isinstance(terrain, SquaresTerrain):
         search: Any = TrustRegion(terrain, start)
     else:
-        from .descent import Descent, Settings  # Imports scipy.optimize, which is slow.
+        from ..solvers.lbfgs import Descent, Settings  # Imports scipy.optimize, which is slow.
 
         search = Descent(terrain, start, Settings())
     reason = "converged" if search.converges() else "stalled"

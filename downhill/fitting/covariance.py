@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from . import curvature
-from .gauss_newton import Squares, by_cholesky, least_singular_value, spectrum
-from .landscape import Landscape, Point, rounding_error
+from ..solvers import curvature
+from ..solvers.gauss_newton import Squares, by_cholesky, least_singular_value, spectrum
+from ..solvers.landscape import Landscape, Point, rounding_error
 
 ON_BOUND = "it rests on a bound"
 RUN_OFF = "it has run off to the end of its range"
