@@ -15,7 +15,7 @@ import downhill
 from downhill.symbolic import config, grad, random_stream, scan, shared, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode, function, module, undeprecated
-from downhill.theano import compiling_names
+from downhill.theano import function as compiling_names
 
 PLAIN = Mode("py", None)
 x, v, i = T.dmatrix("x"), T.dvector("v"), T.lscalar("i")

@@ -11,7 +11,7 @@ from support import INTERPRETED, JAX, bowl, by_library, run_python
 
 import downhill
 from downhill.symbolic import NAME, tensor
-from downhill.theano.table import MODULES
+from downhill.theano.modules import MODULES
 
 A = np.array([[1.0, -2, 0.5], [-0.25, 4, 3]])
 P = scipy.special.softmax(A, axis=1)

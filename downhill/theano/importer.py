@@ -24,7 +24,7 @@ def use_theano_names() -> None:
     if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
         if "theano" in sys.modules:
             raise RuntimeError("another theano is already imported; call use_theano_names() before importing it")
-        from .table import MODULES
+        from .modules import MODULES
 
         sys.meta_path.insert(0, _Importer(MODULES))
 

@@ -14,8 +14,8 @@ from ..symbolic.graph.traversal import label
 from ..updates.objective import Objective
 from ..updates.options import UNLIMITED
 from ..util import echo, log
+from .early_stopping import REASONS, Standing
 from .history import History
-from .stopping import REASONS, Standing
 
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 5.0
 _BAR_WIDTH = 20

@@ -24,10 +24,10 @@ from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective, Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
+from .best_copies import TableCopies
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
 from .snapshot import Snapshot
-from .table_copies import TableCopies
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
 
+from .early_stopping import Standing
 from .history import History
-from .stopping import Standing
 
 _FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
 _MOST_FRUITLESS = 3

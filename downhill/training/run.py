@@ -15,12 +15,12 @@ from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
 from ..updates.options import RunOptions
-from . import faults, restarts
+from . import non_finite, restarts
 from .checkpoint import CheckpointFile
 from .console import Console
-from .former_params import without_former_params
-from .judge import Judge
+from .migration import without_former_params
 from .model import Best, Model
+from .model_selection import Judge
 from .passes import Fault, Passes, weighted_means
 from .snapshot import PastRun, Snapshot, check_fit
 from .validation import Validator
@@ -188,7 +188,7 @@ class Run:
     def _meet_fault(self, fault: Fault, ended_epoch: bool) -> None:
         """The update that failed has changed nothing, so the parameters are the last finite ones."""
         self.passes.fault = None
-        cause, is_data = faults.cause_of(fault, self.model)
+        cause, is_data = non_finite.cause_of(fault, self.model)
         self.stop_reason, self._has_sound_state = "non-finite", False
         try:
             if saved := self._file and self._file.read_own():  # It is not to be overwritten with anything worse.
@@ -204,10 +204,10 @@ class Run:
         is_last, epoch = self.judge.conclude(True, True), len(self.history)
         self._has_sound_state = is_data and is_last
         where = f"in batch {fault.batch} of epoch {epoch}" if ended_epoch else f"after epoch {epoch}"
-        what = ": ".join(filter(None, [f"{faults.subject_of(fault, self.model)} {where}", cause]))
+        what = ": ".join(filter(None, [f"{non_finite.subject_of(fault, self.model)} {where}", cause]))
         kept = "the last finite parameters are kept" if is_last else "the best parameters are restored"
         has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
-        self.warn(f"{what}, so {kept}; {faults.advice_for(is_data, has_moved, self.model)}")
+        self.warn(f"{what}, so {kept}; {non_finite.advice_for(is_data, has_moved, self.model)}")
 
     def warn(self, message: str) -> None:
         self._console.clear()

@@ -12,8 +12,8 @@ from ..data.feeds import Feed
 from ..data.order import SavedOrder
 from ..engines import Runner
 from ..helpers.interrupts import InterruptGuard
-from .comparison import Comparison, Effort, Samples
 from .model import Best, Model
+from .paired_test import Comparison, Effort, Samples
 from .passes import EvaluationPasses, Fault
 
 _SAMPLES_FOR_SPREAD = 32

@@ -9,12 +9,12 @@ from ..symbolic.library import IS_AESARA, module, root, tensor, undeprecated
 from .abstract_conv import ABSTRACT_CONV, CONVOLUTION
 from .batch_norm import BATCH_NORM, batch_normalization
 from .configuration import CONFIG, change_flags
-from .graph_names import COMPILE, DERIVATIVES, GRADIENT, GRAPH, LOOPS, SCAN_UTILS, WALKS, OrderedUpdates
-from .linalg_names import NLINALG, SLINALG, SOURCES
-from .nnet_names import NNET
+from .graph import COMPILE, DERIVATIVES, GRADIENT, GRAPH, LOOPS, SCAN_UTILS, WALKS, OrderedUpdates
+from .linalg import NLINALG, SLINALG, SOURCES
+from .nnet import NNET
 from .random_streams import MRGRandomStreams, RandomStreams
-from .signal_names import OLDER_CONVOLUTION, POOLING, SIGNAL_CONVOLUTION
-from .tensor_names import ASSERTIONS, ELEMWISE, TENSOR
+from .signal import OLDER_CONVOLUTION, POOLING, SIGNAL_CONVOLUTION
+from .tensor import ASSERTIONS, ELEMWISE, TENSOR
 
 _SETTINGS = {"change_flags": change_flags, "config": CONFIG}
 _ROOT = {

@@ -8,13 +8,13 @@ import numpy as np
 from ..helpers.waiting import waits_for
 from ..helpers.warning import warn
 from ..updates.options import RunOptions
-from . import faults, stopping
+from . import early_stopping, non_finite
 from .console import Console
+from .early_stopping import Standing
 from .history import History
 from .model import Best, Model
 from .passes import is_parameter_check
 from .snapshot import Snapshot
-from .stopping import Standing
 from .validation import Validation, Validator
 
 _ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
@@ -46,7 +46,7 @@ class Judge:
             return error
         if is_first and seen.fault is not None:
             loss = self._model.objective.loss if self._options.valid_loss is None else self._options.valid_loss
-            cause, is_data = faults.cause_of(seen.fault, self._model, loss)
+            cause, is_data = non_finite.cause_of(seen.fault, self._model, loss)
             advice = "; ".join(filter(None, [cause, None if is_data else "check the starting parameters"]))
             raise ValueError(f"the loss is {seen.monitors[0]} on the validation data before any training; {advice}")
         if (not has_failed or math.isfinite(seen.monitors[0])) and self._note(seen, len(self.history)):
@@ -64,12 +64,12 @@ class Judge:
             return validator.measure(self.best)
         epoch = len(self.history)
         if not is_closing:
-            effort = stopping.quick_effort(epoch, self._updates_between())
+            effort = early_stopping.quick_effort(epoch, self._updates_between())
             seen, after = validator.compare(self.best, record.lowest_loss, effort), replace(record)
             self._add_to(after, seen, epoch)
             if seen.comparison is None or after.stale_validations <= self._options.patience:
                 return seen
-        effort = stopping.thorough_effort(epoch, epoch * self._epoch_length)
+        effort = early_stopping.thorough_effort(epoch, epoch * self._epoch_length)
         return validator.compare(self.best, record.lowest_loss, effort)
 
     def _updates_between(self) -> int:
@@ -77,10 +77,10 @@ class Judge:
 
     def _weight_of(self, seen: Validation) -> float:
         is_tie = seen.comparison is not None and seen.comparison.is_tie
-        return stopping.weight_of_a_tie(self._options.patience, self._updates_between()) if is_tie else 1
+        return early_stopping.weight_of_a_tie(self._options.patience, self._updates_between()) if is_tie else 1
 
     def _add_to(self, record: Standing, seen: Validation, epoch: int) -> bool:
-        least = stopping.least_improvement(record, self.history, self._options)
+        least = early_stopping.least_improvement(record, self.history, self._options)
         return record.add(seen, epoch, least, self._weight_of(seen))
 
     def _note(self, seen: Validation, epoch: int) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, sign, tensor
 from .configuration import CONFIG
-from .graph_names import GRADIENT, ownerless
+from .graph import GRADIENT, ownerless
 from .stand_ins import stand_in
 
 _elemwise, _shape = module("tensor.elemwise"), module("tensor.shape")

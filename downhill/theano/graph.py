@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from ..symbolic.library import IS_AESARA, Variable, module, root, undeprecated
-from .compiling_names import function
+from .function import function
 from .shared_variables import shared
 from .stand_ins import stand_in
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from ..updates.options import RunOptions
-from .comparison import Effort
 from .history import History
+from .paired_test import Effort
 from .validation import Validation
 
 REASONS = {
