@@ -48,9 +48,9 @@ class LBFGS(Searcher):
         return _Slopes(run, self._limits, list(self._gradients))
 
     def _converges(self, landscape: RunLandscape, start: Point) -> bool:
-        from .solvers.lbfgs import Descent, Settings  # Imports scipy.optimize, which is slow.
+        from .solvers.lbfgs import LBFGSSolver, Settings  # Imports scipy.optimize, which is slow.
 
-        return Descent(landscape, start, Settings(*self._settings)).converges()
+        return LBFGSSolver(landscape, start, Settings(*self._settings)).converges()
 
 
 class _Slopes(RunLandscape):

@@ -25,4 +25,4 @@ FOREIGN = {
 
 def generate_for(target, monkeypatch):
     monkeypatch.setattr(jit, "host_target", lambda: target)
-    monkeypatch.setattr(program, "_programs", program.Recent(32))  # They keep the code that they have run.
+    monkeypatch.setattr(program, "_programs", program.LRUCache(32))  # They keep the code that they have run.

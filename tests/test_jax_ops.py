@@ -6,7 +6,7 @@ import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
 from test_native_ops import ANY_REAL, CUBE, PAIRS, UNIT_INTERVAL, at, given
 
-from downhill.helpers.lru_cache import Recent
+from downhill.helpers.lru_cache import LRUCache
 from downhill.symbolic import grad, scan, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -116,7 +116,7 @@ def test_scan(name, unrolled_nodes, monkeypatch):
 
     for tuning in (devices.CPU, devices.GPU):
         monkeypatch.setattr(tuning, "unrolled_in_scan", unrolled_nodes)
-    monkeypatch.setattr(traced, "_programs", Recent(1))
+    monkeypatch.setattr(traced, "_programs", LRUCache(1))
     givens = given((9, 3), (3, 3), low=-1, high=1)
     agree([LOOPS[name](*givens)], givens)
 

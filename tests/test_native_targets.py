@@ -68,7 +68,7 @@ LOSSES = {
 def kernels():
     codes, kernel_address = {}, jit.kernel_address
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program, "_programs", program.Recent(32))
+        patch.setattr(program, "_programs", program.LRUCache(32))
         patch.setattr(jit, "kernel_address", lambda code: codes.setdefault(code, kernel_address(code)))
         for build in LOSSES.values():
             next(downhill.SGD(build(), inputs=list(DATA)).iterate([list(DATA.values())], **NATIVE))

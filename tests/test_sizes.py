@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from downhill.compiler.errors import Uncovered
+from downhill.compiler.errors import Unsupported
 from downhill.compiler.ir.builder import Builder
 from downhill.compiler.ir.sizes import Pin, Sizes, along, fixed, floor_divide, formula, is_rows, now, size_of, unit_of
 from downhill.compiler.lower.indexing.selection import read
@@ -99,7 +99,7 @@ def test_comparison_in_a_loop_holds_at_every_step_or_is_refused():
     step = size_of(counter := known.step(n))
     assert along(3 + step * m, counter) == (3, m)
     assert known.holds(operator.lt, step, n)
-    with pytest.raises(Uncovered):
+    with pytest.raises(Unsupported):
         known.holds(operator.lt, step, 3)
 
 

@@ -1,9 +1,9 @@
 """The two ways in which a step cannot be compiled."""
 
 
-class Uncovered(Exception):
+class Unsupported(Exception):
     """An engine cannot compute this step."""
 
 
-class Misfit(Exception):
+class ShapeMismatch(Exception):
     """Shapes that the graph cannot combine."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..helpers.locks import building
-from ..helpers.lru_cache import Recent
+from ..helpers.lru_cache import LRUCache
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random, is_sparse
 from ..symbolic.random import streams
@@ -98,7 +98,7 @@ class Program:
         reported = set(self._results).intersection(self._model_values)
         self._reported = set(traversal.walk(reported, set(self._model_values) - reported)[1])
         self._plans: list[tuple[Form, Shapes, Plan]] = []
-        self._schedules = Recent(1024)
+        self._schedules = LRUCache(1024)
 
     def schedule(self, shapes: Shapes, form: Form, threads: int, found: Found = (), sure: int = 0) -> Schedule:
         """``shapes`` are those of the input arrays, and then of the shared variables.
@@ -235,7 +235,7 @@ class Program:
         return stores, outlets
 
 
-_programs = Recent(32)
+_programs = LRUCache(32)
 
 
 def program_for(step: Step) -> Program:

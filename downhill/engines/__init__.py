@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.errors import Uncovered
+from ..compiler.errors import Unsupported
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
 from ..helpers.locks import building, compile_lock
@@ -117,14 +117,14 @@ class Runner:
             try:
                 with interruptible():
                     self._engine = engines.preferred(self.step)
-            except Uncovered as uncovered:
+            except Unsupported as uncovered:
                 self._fall_back(uncovered)
 
     def _use_graph_engine(self, reason: str) -> None:
         self._engine = _graph_engine(self.step, self._engines.mode)
         self.name, self.reason = "graph", reason
 
-    def _fall_back(self, uncovered: Uncovered) -> None:
+    def _fall_back(self, uncovered: Unsupported) -> None:
         """From a device. Only Theano's setting for one may go unheeded."""
         reason = f"the {self.name} engine does not cover {uncovered}"
         if self._engines.choice != "auto" or self.name != "jax":
@@ -165,7 +165,7 @@ class Runner:
         is_small = batch.rows * batch.row_bytes <= WHOLE_READ_BYTES
         try:
             return None if is_small and self.name == "jax" else self._engine.in_blocks(batch)
-        except Uncovered as uncovered:
+        except Unsupported as uncovered:
             if not batch.is_dask and is_small:
                 return None
             cause = f"{uncovered}, which runs because {self.reason}" if self.name == "graph" else uncovered
@@ -183,7 +183,7 @@ class Runner:
             batches = batches.in_row_order()
         try:
             return self._engine.run(batches, values)
-        except Uncovered as uncovered:  # Some cases show only with the shapes of a batch.
+        except Unsupported as uncovered:  # Some cases show only with the shapes of a batch.
             self._fall_back(uncovered)
             self._has_met_uncovered_data = True
             return self.run(batches, values)

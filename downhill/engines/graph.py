@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..compiler.errors import Uncovered
+from ..compiler.errors import Unsupported
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
 from ..helpers.locks import cached_property, compile_lock, register_at_fork
-from ..helpers.lru_cache import Recent
+from ..helpers.lru_cache import LRUCache
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.compile import compile_function
 from ..symbolic.diagnostics.shape_errors import is_bad_matrix, is_misfit
@@ -24,7 +24,7 @@ from .rollback import Undo
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 
-_compiled = Recent(16)
+_compiled = LRUCache(16)
 _all_compiled: weakref.WeakSet["_Compiled"] = weakref.WeakSet()
 _value_in = operator.itemgetter(0)
 
@@ -87,7 +87,7 @@ class GraphEngine:
         _ = self._cells
 
     def in_blocks(self, batch: FullBatch) -> Blocks:
-        raise Uncovered("the graph engine")
+        raise Unsupported("the graph engine")
 
     def start_afresh(self) -> None:
         self._left = [None] * len(self._shared)

@@ -34,7 +34,7 @@ class Engine(Protocol):
         """Make an update for each batch, writing its outputs to the next row of ``values``."""
 
     def in_blocks(self, batch: FullBatch) -> Blocks:
-        """The same step for a full batch that is never in memory at once. Raises ``Uncovered`` if there is none."""
+        """The same step for a full batch that is never in memory at once. Raises ``Unsupported`` if there is none."""
 
     def start_afresh(self) -> None:
         """Forget the data, and keep the code for another run."""

@@ -51,9 +51,9 @@ def _search(terrain: Terrain, start: Point, iterations: int = 0) -> End:
     if isinstance(terrain, SquaresTerrain):
         search: Any = TrustRegion(terrain, start)
     else:
-        from ..solvers.lbfgs import Descent, Settings  # Imports scipy.optimize, which is slow.
+        from ..solvers.lbfgs import LBFGSSolver, Settings  # Imports scipy.optimize, which is slow.
 
-        search = Descent(terrain, start, Settings())
+        search = LBFGSSolver(terrain, start, Settings())
     reason = "converged" if search.converges() else "stalled"
     return End(search.point, reason, terrain.iterations)
 

@@ -9,7 +9,7 @@ from .locks import building, cache_lock
 Built = TypeVar("Built")
 
 
-class Recent:
+class LRUCache:
     """Keeps the things that were last built, by key."""
 
     def __init__(self, capacity: int) -> None:

@@ -23,7 +23,7 @@ class Settings:
     gtol: float = 0
 
 
-class Descent:
+class LBFGSSolver:
     def __init__(self, landscape: Landscape, start: Point, settings: Settings) -> None:
         self._landscape, self.point, self._settings = landscape, start, settings
         self._losses = [start.loss]

@@ -38,9 +38,9 @@ class TrustRegion:
         if is_stationary:
             return True
         # The model leaves out the curvature of the residuals, which may be all that there is at a minimum.
-        from .lbfgs import Descent, Settings  # Imports scipy.optimize, which is slow.
+        from .lbfgs import LBFGSSolver, Settings  # Imports scipy.optimize, which is slow.
 
-        descent = Descent(self._landscape, self.point, Settings())
+        descent = LBFGSSolver(self._landscape, self.point, Settings())
         is_stationary, self.point = descent.converges(), descent.point
         return self._search(self.point) or is_stationary
 

@@ -14,7 +14,7 @@ from ..symbolic.graph.traversal import label
 from ..updates.objective import Objective
 from ..updates.options import UNLIMITED
 from ..util import echo, log
-from .early_stopping import REASONS, Standing
+from .early_stopping import REASONS, StoppingState
 from .history import History
 
 _BAR_SECONDS, _LINE_SECONDS = 0.1, 5.0
@@ -73,14 +73,14 @@ class Console:
             self.clear()
             log("engine: {}{}", runner.name, printable(runner.remark))
 
-    def refresh(self, history: History, record: Standing, fraction: float) -> None:
+    def refresh(self, history: History, record: StoppingState, fraction: float) -> None:
         """Show how far the run is; ``fraction`` is of the current epoch."""
         if self._has_refreshed and not self.shows_every_epoch:  # The first comes straight after compiling.
             self._show_progress(history, record, fraction)
         self._has_refreshed = True
         self.next_refresh = perf_counter() + (_BAR_SECONDS if self._in_place else _LINE_SECONDS)
 
-    def _show_progress(self, history: History, record: Standing, fraction: float) -> None:
+    def _show_progress(self, history: History, record: StoppingState, fraction: float) -> None:
         is_bounded = self._max_epochs < UNLIMITED
         text = f"epoch {len(history):,}" + (f"/{self._max_epochs:,}" if is_bounded else "")
         if (last := history.last_epoch()) is not None:

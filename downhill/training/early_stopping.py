@@ -24,7 +24,7 @@ _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
 @dataclass
-class Standing:
+class StoppingState:
     lowest_loss: float = math.inf
     loss_to_beat: float = math.inf  # The last one that improved by min_improvement.
     stale_validations: float = 0  # A tie may count for less than one.
@@ -63,7 +63,7 @@ class Standing:
         self.lowest_loss, self.best_monitors, self.is_tied = self.last_monitors[0], self.last_monitors, False
 
 
-def least_improvement(record: Standing, history: History, options: RunOptions) -> float:
+def least_improvement(record: StoppingState, history: History, options: RunOptions) -> float:
     """In a long run, progress does not count if as many epochs again would hardly change the loss."""
     epoch = len(history)
     if epoch < _LONG_RUN or record.is_from_version_1 or not 0 < abs(record.lowest_loss) < math.inf:

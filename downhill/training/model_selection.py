@@ -10,7 +10,7 @@ from ..helpers.warning import warn
 from ..updates.options import RunOptions
 from . import early_stopping, non_finite
 from .console import Console
-from .early_stopping import Standing
+from .early_stopping import StoppingState
 from .history import History
 from .model import Best, Model
 from .passes import is_parameter_check
@@ -29,7 +29,7 @@ class Judge:
         self._model, self._options, self._console = model, options, console
         self._epoch_length = epoch_length or _ASSUMED_EPOCH
         self.best, self.validator = best, validator
-        self.history, self.record = History(model.objective.monitor_names), Standing()
+        self.history, self.record = History(model.objective.monitor_names), StoppingState()
         self._latest: Validation | None = None
         self._kept_last: list[float] | None = None  # The monitors of the last parameters, once those are to stay.
 
@@ -79,7 +79,7 @@ class Judge:
         is_tie = seen.comparison is not None and seen.comparison.is_tie
         return early_stopping.weight_of_a_tie(self._options.patience, self._updates_between()) if is_tie else 1
 
-    def _add_to(self, record: Standing, seen: Validation, epoch: int) -> bool:
+    def _add_to(self, record: StoppingState, seen: Validation, epoch: int) -> bool:
         least = early_stopping.least_improvement(record, self.history, self._options)
         return record.add(seen, epoch, least, self._weight_of(seen))
 
@@ -114,7 +114,7 @@ class Judge:
             f"the best parameters of the resumed run validated at {self.record.lowest_loss:.6g} and now give "
             f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record"
         )
-        self.record = Standing(restarts=self.record.restarts)
+        self.record = StoppingState(restarts=self.record.restarts)
         if math.isfinite(monitors[0]):
             self.record.add(Validation(monitors), len(self.history), 0)
         self.validate()
@@ -151,7 +151,7 @@ class Judge:
 
     def restore(self, saved: Snapshot) -> None:
         self.best.params, self.best.carried = list(map(np.asarray, saved["best_params"])), list(saved["best_carried"])
-        self.record = Standing(**saved["record"])
+        self.record = StoppingState(**saved["record"])
         self.history.restore(saved["history"])
         self.validator.restore(saved["valid_order"])
 

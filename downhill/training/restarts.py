@@ -1,6 +1,6 @@
 """Takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
 
-from .early_stopping import Standing
+from .early_stopping import StoppingState
 from .history import History
 
 _FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
@@ -10,7 +10,7 @@ _PATIENCE_AT_THE_START = 5
 _RECENT_EPOCHS = 10
 
 
-def is_overdue(record: Standing, history: History, patience: float) -> bool:
+def is_overdue(record: StoppingState, history: History, patience: float) -> bool:
     """However great the patience, a run does not wait long for its first improvement."""
     return record.stale_validations > (patience if history.best_epoch else min(patience, _PATIENCE_AT_THE_START))
 
@@ -24,7 +24,7 @@ def has_overshot(history: History) -> bool:
     return not recent.max() <= losses[best] + _NEGLIGIBLE_RISE * abs(losses[0] - losses[best])
 
 
-def next_fraction(record: Standing) -> float | None:
+def next_fraction(record: StoppingState) -> float | None:
     """Note a restart, and give its steps as a fraction of each weight; or None if restarts no longer help."""
     gain = record.loss_at_restart - record.lowest_loss
     fruitless = record.fruitless_restarts + (gain <= _NEGLIGIBLE_GAIN * abs(record.lowest_loss))

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..errors import Misfit
+from ..errors import ShapeMismatch
 from .callback import Outside
 from .elementwise import Fn
 from .loop import Motion
@@ -30,7 +30,7 @@ from .nodes import (
     varying_axes,
 )
 from .sizes import Dim, Shape, Size, Sizes, Symbol, count, fixed, is_rows, now, steps_in, typical
-from .transpose import Transposition, for_transposition
+from .transpose import Transpose, for_transposition
 
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16
@@ -75,14 +75,14 @@ class Builder:
     def length(self, dim: Dim) -> Dim:
         """``dim`` as the length of an axis. One that can vary is never zero, so no kernel is empty."""
         if now(dim) < 0:
-            raise Misfit(f"an axis would have the length {dim}")
+            raise ShapeMismatch(f"an axis would have the length {dim}")
         return dim if not steps_in(dim) and self.sizes.holds(operator.gt, dim, 0) else fixed(dim)
 
     def same(self, first: Dim, second: Dim, what: str) -> Dim:
         if first == second:
             return first
         if not self.sizes.holds(operator.eq, first, second):
-            raise Misfit(f"{what} meets the lengths {first} and {second}")
+            raise ShapeMismatch(f"{what} meets the lengths {first} and {second}")
         return first if isinstance(first, Size) and isinstance(second, Size) else fixed(first) and fixed(second)
 
     # Leaves.
@@ -175,7 +175,7 @@ class Builder:
         if len(x.shape) < 3 or self.motion.open or not (found := for_transposition(x)):
             return None
         source = self.add(found[0])
-        copy = self.add(Transposition((source,), source.shape, x.dtype, found[1]))
+        copy = self.add(Transpose((source,), source.shape, x.dtype, found[1]))
         return self.view(copy, x.shape, 0, dense_strides(x.shape))
 
     def _in_line(self, x: Node) -> Node:

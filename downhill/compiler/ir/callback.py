@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .nodes import CALLER_SLOT, Node, Slot, Whole, in_order
+from .nodes import CALLER_SLOT, KernelOp, Node, Slot, in_order
 from .sizes import Dim, Shape, Symbol, size_of
 
 NOT_MEASURED = -(2**63)
@@ -44,7 +44,7 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Perform(Whole):
+class Perform(KernelOp):
     """The first argument is the function that leads to Python. ``shapes`` are of the others and of the results."""
 
     site: Site

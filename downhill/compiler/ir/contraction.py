@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from .nodes import Virtual, Whole
+from .nodes import KernelOp, Virtual
 from .sizes import Shape, count, now
 from .verifier import require, verify_node
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Contraction(Whole):
+class Contraction(KernelOp):
     """The products of two views of one shape, each added to the element of the result that ``pitches`` lead to.
 
     Windows are axes that overlap in memory, in a view or in the result. The axes are in the order of their loops.
@@ -28,7 +28,7 @@ def _contraction(node: Contraction) -> None:
     verify_pitches(node, node.pitches, a.shape, node.batch)
 
 
-def verify_pitches(node: Whole, pitches: Shape, lengths: Shape, batch: int) -> None:
+def verify_pitches(node: KernelOp, pitches: Shape, lengths: Shape, batch: int) -> None:
     last, size = sum(now(pitch * (length - 1)) for pitch, length in zip(pitches, lengths)), now(count(node.shape))
     require(min(map(now, pitches)) >= 0 and last < size, node, "it stays inside its result")
     require(now(pitches[batch] * lengths[batch]) in (0, size), node, "its batch is summed or comes first in the result")

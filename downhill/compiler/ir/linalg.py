@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
-from .nodes import Virtual, Whole
+from .nodes import KernelOp, Virtual
 from .sizes import now
 from .verifier import require, verify_node
 
@@ -51,7 +51,7 @@ class Elimination(Task):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OnStack(Whole):
+class OnStack(KernelOp):
     task: Task
 
 
@@ -80,7 +80,7 @@ class Reflections(Task):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Decomposition(Whole):
+class Decomposition(KernelOp):
     """It has an ``Output`` for each part, and the later ones cost nothing unless they are read.
 
     All are NaN for a matrix that is not finite. Its own shape is the height of the stack and the shorter side.
@@ -91,7 +91,7 @@ class Decomposition(Whole):
 
 @verify_node.register(OnStack)
 @verify_node.register(Decomposition)
-def _verify(node: Whole) -> None:
+def _verify(node: KernelOp) -> None:
     for arg in node.args:
         require(len(arg.shape) == 3 and now(arg.shape[0]) == now(node.shape[0]), node, "its stacks are equally high")
         require(arg.dtype == node.dtype and not isinstance(arg.base, Virtual), node, "they are in memory, in its dtype")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from .nodes import Leaf, Node, Output, Paste, Virtual, Whole, in_order
+from .nodes import KernelOp, Leaf, Node, Output, Paste, Virtual, in_order
 from .sizes import Dim, Symbol, steps_in
 from .verifier import require, verify_node
 
@@ -36,7 +36,7 @@ class Carry(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Loop(Whole):
+class Loop(KernelOp):
     """Its arguments are the arrays that the body reads from outside. Its shape is the rows that the states share."""
 
     step: Symbol

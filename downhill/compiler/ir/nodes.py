@@ -154,7 +154,7 @@ class Check(Effect):
     message: str
 
 
-class Whole(Node):
+class KernelOp(Node):
     """A kernel of its own, which reads its arguments from memory. It may have several ``Output`` nodes."""
 
 
@@ -165,12 +165,12 @@ class Output(Node):
     index: int
 
 
-class Product(Whole):
+class Product(KernelOp):
     """Of two matrices, or of two stacks of them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SparseProduct(Whole):
+class SparseProduct(KernelOp):
     """Of CSR rows, given as pointers, indices and data, or of their transpose, with a dense matrix."""
 
     rows: Dim

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .elementwise import Fn
-from .nodes import Whole
+from .nodes import KernelOp
 
 
 class Operation(NamedTuple):
@@ -23,7 +23,7 @@ class Round(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Iteration(Whole):
+class ScalarLoop(KernelOp):
     """The arguments are vectors: the most rounds, the first states, and the constants.
 
     The outputs are the last states, and with ``until`` whether that ended the loop.

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from ..errors import Uncovered
+from ..errors import Unsupported
 
 _TYPICAL_LENGTH = 720720
 
@@ -172,7 +172,7 @@ def floor_divide(dividend: Dim, divisor: Dim) -> Dim:
     if rest == 0 or (isinstance(rest, int) and isinstance(divisor, int)):
         return whole + now(rest) // (now(divisor) or 1)
     if steps_in(rest) or steps_in(divisor):
-        raise Uncovered("an index that is divided inside a loop")
+        raise Unsupported("an index that is divided inside a loop")
     return whole + Size({(Quotient(rest, divisor),): 1})
 
 
@@ -191,7 +191,7 @@ def along(dim: Dim, step: Symbol) -> tuple[Dim, Dim]:
     start = _polynomial(term for term in _terms(dim).items() if step not in term[0])
     slope = floor_divide(dim - start, size_of(step))
     if steps_in(slope):
-        raise Uncovered("an index that is a product of the counters of loops")
+        raise Unsupported("an index that is a product of the counters of loops")
     return start, slope
 
 
@@ -216,7 +216,7 @@ def typical(dim: Dim) -> int:
 
 def fixed(dim: Dim) -> int:
     if steps_in(dim):
-        raise Uncovered("a shape that changes from one step of a loop to the next")
+        raise Unsupported("a shape that changes from one step of a loop to the next")
     if isinstance(dim, Size):
         raise Pin(frozenset(symbol.value for symbol in dim.symbols))
     return dim
@@ -275,7 +275,7 @@ class Sizes:
             (self.holds(test, end, 0), self.holds(compare, end, 0)) for end in (start, start + slope * step.last)
         }
         if len(answers) > 1:
-            raise Uncovered("a slice or a shape that changes its form from one step of a loop to the next")
+            raise Unsupported("a slice or a shape that changes its form from one step of a loop to the next")
         return answers.pop()[1]
 
     def maximum(self, first: Dim, second: Dim) -> Dim:

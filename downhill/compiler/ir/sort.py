@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from .nodes import Whole, dense_strides
+from .nodes import KernelOp, dense_strides
 from .verifier import require, verify_node
 
 
@@ -15,24 +15,24 @@ class Sorted(IntEnum):
     RANKS = 2  # Where each value goes.
 
 
-class Sort(Whole):
+class Sort(KernelOp):
     """Of each row of a matrix. Equal values keep their order."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search(Whole):
+class Search(KernelOp):
     """How many of the first vector, which is sorted, come before each of the second."""
 
     counts_equal: bool
 
 
-class TruePlaces(Whole):
+class TruePlaces(KernelOp):
     """The positions at which a vector is true, and after them room that is left unwritten."""
 
 
 @verify_node.register(Sort)
 @verify_node.register(Search)
 @verify_node.register(TruePlaces)
-def _verify(node: Whole) -> None:
+def _verify(node: KernelOp) -> None:
     require(all(arg.strides == dense_strides(arg.shape) for arg in node.args), node, "its arguments are in C order")
     require(len({arg.dtype for arg in node.args}) == 1, node, "its arguments have one dtype")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .nodes import Whole
+from .nodes import KernelOp
 from .sizes import Shape
 
 # The outputs of ``DistinctRows``. Those of each source follow.
@@ -10,7 +10,7 @@ ROWS, ROW_COUNT, FIRST_OF_SOURCES = range(3)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DistinctRows(Whole):
+class DistinctRows(KernelOp):
     """The distinct rows that some sources name, in a vector whose spare places repeat the first.
 
     The arguments are vectors of rows, and then the pointers, indices and data of each sparse matrix. Each has an output
@@ -21,7 +21,7 @@ class DistinctRows(Whole):
     matrix_rows: Shape  # Of each matrix.
 
 
-class RowWrite(Whole):
+class RowWrite(KernelOp):
     """Writes rows of a table in place, and marks them.
 
     The arguments are the table, its marks, the new values, the distinct rows, and how many of them to write.

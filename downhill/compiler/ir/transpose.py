@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .nodes import Node, View, Virtual, Whole
+from .nodes import KernelOp, Node, View, Virtual
 from .sizes import Dim, count, typical
 from .verifier import require, verify_node
 
@@ -10,7 +10,7 @@ _LEAST_ELEMENTS = 512  # Fewer do not repay a kernel of their own.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Transposition(Whole):
+class Transpose(KernelOp):
     """Its argument in C order. The elements of that are consecutive, in either direction, along ``axis``."""
 
     axis: int
@@ -38,6 +38,6 @@ def for_transposition(x: Node) -> tuple[View, int] | None:
 
 
 @verify_node.register
-def _verify(node: Transposition) -> None:
+def _verify(node: Transpose) -> None:
     (source,) = node.args
     require(source.shape == node.shape and source.strides[node.axis] in (1, -1), node, "it reads consecutive elements")

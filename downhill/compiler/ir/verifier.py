@@ -9,6 +9,7 @@ from .nodes import (
     Cumulate,
     Gather,
     Iota,
+    KernelOp,
     Map,
     Node,
     Output,
@@ -19,7 +20,6 @@ from .nodes import (
     Store,
     View,
     Virtual,
-    Whole,
     in_order,
 )
 from .sizes import Dim, count, evaluate, now
@@ -119,4 +119,4 @@ def _product(node: Product) -> None:
 
 @verify_node.register
 def _output(node: Output) -> None:
-    require(isinstance(node.args[0], Whole), node, "its source is a kernel of its own")
+    require(isinstance(node.args[0], KernelOp), node, "its source is a kernel of its own")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from .contraction import verify_pitches
-from .nodes import Whole
+from .nodes import KernelOp
 from .sizes import Shape
 from .verifier import require, verify_node
 
@@ -12,7 +12,7 @@ Coefficients: TypeAlias = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Mixture(Whole):
+class WinogradTransform(KernelOp):
     """``matrix @ square @ matrix.T`` for each square of a view (..., rows, columns, channels).
 
     Each element is added to the one of the result that ``pitches`` lead to. Zeros of the matrix are skipped.
@@ -29,7 +29,7 @@ class Mixture(Whole):
 
 
 @verify_node.register
-def _mixture(node: Mixture) -> None:
+def _mixture(node: WinogradTransform) -> None:
     (squares,) = node.args
     require(squares.shape[-3:-1] == (len(node.matrix[0]),) * 2, node, "its matrix fits the squares")
     require(squares.strides[-1] == node.pitches[-1] == 1, node, "channels are consecutive")

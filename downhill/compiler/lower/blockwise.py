@@ -6,7 +6,7 @@ The op is lowered as the body of a loop without states, and that is then restate
 from collections.abc import Sequence
 
 from ...symbolic.library import Apply, kind_of
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.nodes import Check, Node
 from ..transforms.vmap import AllSteps, at_step, has_form_for_all_steps
 from .indexing.selection import read
@@ -29,7 +29,7 @@ def _over_batches(low: Lowering, node: Apply, *args: Array) -> Lowered:
         shape = read(low.build, low.tensor(args[1], node.inputs[1]), [0] * depth)
         return reshaped(low, node, args[0], [*args[0].shape[:depth], *low.dims(shape)])
     if kind not in RULES:
-        raise Uncovered(str(node.op))
+        raise Unsupported(str(node.op))
     return _along_first_axes(low, node.op._create_dummy_core_node(node.inputs), low.tensors(node, args), depth)
 
 
@@ -40,13 +40,13 @@ def _along_first_axes(low: Lowering, core: Apply, args: Sequence[Node], depth: i
         return [inner.tensor(*pair) for pair in zip(inner.graph(core.outputs), core.outputs)]
     (steps,) = build.common_shape([each.shape[:1] for each in args], "an operation over batches")
     if steps == 0:
-        raise Uncovered("an operation over no batches")
+        raise Unsupported("an operation over no batches")
     step = build.sizes.step(steps)
     items = [at_step(build, build.broadcast(each, (steps, *each.shape[1:])), step) for each in args]
     with build.body_of(step) as checks:
         results = _along_first_axes(low, core, items, depth - 1)
     if not all(has_form_for_all_steps(each, step) for each in build.motion.body([*results, *checks], step)):
-        raise Uncovered(f"{core.op} over batches")
+        raise Unsupported(f"{core.op} over batches")
     together = AllSteps(build, step, steps, lambda node: None)
     for check in checks:
         assert isinstance(check, Check)

@@ -9,7 +9,7 @@ import scipy.sparse
 
 from ...symbolic.graph.perform import destroyed_inputs, detached, inferred_shapes, new_performer, title_of
 from ...symbolic.library import Apply, Constant, Variable
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.callback import Argument, Objects, Site
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape
@@ -87,7 +87,7 @@ def _key_of(value: Result, variable: Variable) -> Hashable:
 @rule(ANY_OTHER)
 def _call(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if "Elemwise" in low.build.outside.within:  # A part of an elementwise op, which is called as a whole.
-        raise Uncovered(title_of(node.op))
+        raise Unsupported(title_of(node.op))
     made = low.build.outside.made
     key = node.op, *(each.type for each in node.outputs), *map(_key_of, args, node.inputs)
     if key not in made:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.callback import NOT_MEASURED, Argument, Perform, Site, Unmeasured
 from ..ir.nodes import Node
@@ -12,7 +12,7 @@ from .opaque import copied
 
 def require_outside_loops(build: Builder, nodes: Sequence[Node]) -> None:
     if any(map(build.motion.causes, nodes)):
-        raise Uncovered("a length that depends on values inside a loop")
+        raise Unsupported("a length that depends on values inside a loop")
 
 
 def add_call(
@@ -35,7 +35,7 @@ def add_call(
 
 
 def measured(build: Builder, value: Node) -> Dim:
-    """An integer of no axes as a size. Raises ``Uncovered`` for one that changes from step to step of a loop."""
+    """An integer of no axes as a size. Raises ``Unsupported`` for one that changes from step to step of a loop."""
     outside = build.outside
     if value not in outside.made:
         require_outside_loops(build, [value])

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from ...symbolic.library import IS_AESARA, Apply, op_name
-from ..errors import Misfit, Uncovered
+from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import OF_SCALAR_OP, Fn
 from ..ir.nodes import (
@@ -40,7 +40,7 @@ def _elementwise(low: Lowering, node: Apply, *args: Array) -> Lowered:
     scalar_op = getattr(node.op, "scalar_op", node.op)
     name, dtype = op_name(scalar_op), node.outputs[0].type.dtype
     if not is_covered(scalar_op):
-        raise Uncovered(str(scalar_op))
+        raise Unsupported(str(scalar_op))
     if name == "Composite":
         return low.inner(scalar_op.inputs, args).graph(scalar_op.outputs)
     if are_sizes(*args) and dtype.startswith(("int", "bool")):
@@ -76,7 +76,7 @@ def _refuse_undeclared_broadcast(node: Apply, args: Sequence[Node]) -> None:
         for axis, declared in enumerate(getattr(variable.type, "shape", ())):
             if declared != 1 and now(arg.shape[axis]) == 1 and any(now(each.shape[axis]) != 1 for each in args):
                 shapes = " and ".join(str(each.shape) for each in args)
-                raise Misfit(f"broadcasting {shapes} needs a length of 1 that is declared, as by tensor.col")
+                raise ShapeMismatch(f"broadcasting {shapes} needs a length of 1 that is declared, as by tensor.col")
 
 
 def apply(build: Builder, function: Fn, args: Sequence[Node], dtype: str) -> Node:
@@ -107,5 +107,5 @@ def _power(build: Builder, base: Node, exponent: Node) -> Node:
             result = build.map(Fn.MULTIPLY, result, base) if digit == "1" else result
         return build.map(Fn.RECIPROCAL, result) if number < 0 else result
     if not is_float:
-        raise Uncovered("an integer raised to a variable power")
+        raise Unsupported("an integer raised to a variable power")
     return build.map(Fn.POWER, base, build.cast(exponent, base.dtype))

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from ...symbolic.graph.traversal import walk
 from ...symbolic.library import Apply, Variable, kind_of
-from ..errors import Misfit, Uncovered
+from ..errors import ShapeMismatch, Unsupported
 from ..ir.elementwise import Fn
 from ..ir.loop import Kept, Loop, Record
 from ..ir.nodes import Check, Node, Virtual
@@ -39,7 +39,7 @@ def _if_else(low: Lowering, node: Apply) -> Lowered:
         checks = dict(build.checks)
         try:
             return _chosen(low, condition, branches)
-        except Uncovered:  # Each outcome then has a plan of its own.
+        except Unsupported:  # Each outcome then has a plan of its own.
             build.checks = {each: None for each in build.checks if each in checks or not isinstance(each, Loop)}
     assert condition is not None and not isinstance(condition, slice)
     return low.graph(branches[not build.sizes.holds(operator.ne, low.dim(low.tensor(condition, node.inputs[0])), 0)])
@@ -55,7 +55,7 @@ def _chosen(low: Lowering, condition: Node, branches: Sequence[Sequence[Variable
     )
     for a, b in zip(first, second):
         if not all(build.sizes.holds(operator.eq, *pair) for pair in zip(a.shape, b.shape)):
-            raise Uncovered("ifelse between arrays of different shapes")
+            raise Unsupported("ifelse between arrays of different shapes")
     return [build.map(Fn.SWITCH, condition, a, b) for a, b in zip(first, second)]
 
 
@@ -69,7 +69,7 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
     def inside(value: Result) -> Result:
         """The counter is always zero. Adding it makes whatever reads the value part of the body."""
         if isinstance(value, (Deferred, Opaque)):
-            raise Uncovered("a branch of ifelse that reads a selection or an object")
+            raise Unsupported("a branch of ifelse that reads a selection or an object")
         if not isinstance(value, Node) or isinstance(value.base, Virtual) or value.number is not None:
             return value
         return build.view(value.base, value.shape, value.offset + size_of(step), value.strides)
@@ -79,8 +79,8 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
     try:
         with build.body_of(step) as checks:
             results = [body.tensor(*pair) for pair in zip(body.graph(outputs), outputs)]
-    except (IndexError, Misfit):
-        raise Uncovered("a branch of ifelse that cannot be taken with these shapes") from None
+    except (IndexError, ShapeMismatch):
+        raise Unsupported("a branch of ifelse that cannot be taken with these shapes") from None
     finally:
         unmoved = [check for check in build.checks if check not in known and isinstance(check, Check)]
         for check in unmoved:

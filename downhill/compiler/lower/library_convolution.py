@@ -8,7 +8,7 @@ import numpy as np
 from ...symbolic.library import Apply, Variable, tensor
 from ...symbolic.nn.windows import Sliding
 from ...symbolic.rewrite.convolution import FORMS, restated
-from ..errors import Misfit, Uncovered
+from ..errors import ShapeMismatch, Unsupported
 from ..ir.sizes import Size
 from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
@@ -27,7 +27,7 @@ def _stand_in(variable: Variable, value: Array) -> Variable:
 def _in_our_ops(low: Lowering, node: Apply, *args: Array) -> Lowered:
     inputs = list(map(_stand_in, node.inputs, args))
     if (results := restated(node.op, inputs)) is None:
-        raise Uncovered(str(node.op))
+        raise Unsupported(str(node.op))
     return low.inner(inputs, args).graph(results)
 
 
@@ -44,7 +44,7 @@ def convolve_signals(low: Lowering, node: Apply, *args: Array) -> Lowered:
         for x, other in (signals, signals[::-1])
     ]
     if not (is_full or any(holds_other)):
-        raise Misfit("a valid convolution needs one array to be at least as long as the other along each axis")
+        raise ShapeMismatch("a valid convolution needs one array to be at least as long as the other along each axis")
     x, taps = signals if holds_other[0] else signals[::-1]
     window = taps.shape[-ndim:]
     padding: Any = tuple(((size - 1) * is_full,) * 2 for size in window)  # These may be sizes that vary.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ...symbolic.graph.scan_parts import Tapped, parts_of, running_sums
 from ...symbolic.library import Apply, Variable
-from ..errors import Misfit, Uncovered
+from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
@@ -51,7 +51,7 @@ class _Taps:
         length = max(*tapped.reads, *tapped.writes)
         is_short = tapped.is_filled and build.sizes.holds(operator.lt, buffer.shape[0], length + loop.steps)
         if is_short or min(tapped.writes) < 0:
-            raise Uncovered("a scan whose taps wrap around their buffer")
+            raise Unsupported("a scan whose taps wrap around their buffer")
         self._states = [loop.state(read(build, buffer, [place])) for place in range(length)]
         self._seen = dict(enumerate(self._states))
         if tapped.is_filled:
@@ -119,7 +119,7 @@ def _scan(low: Lowering, node: Apply, *args: Result) -> Lowered:
     sequences = [_array(low, outer) for outer, _ in parts.sequences]
     buffers = [_array(low, each.buffer) for each in parts.tapped]
     if any(build.sizes.holds(operator.lt, each.shape[0], steps) for each in sequences):
-        raise Misfit(f"a sequence is shorter than the {now(steps)} steps of its scan")
+        raise ShapeMismatch(f"a sequence is shorter than the {now(steps)} steps of its scan")
     starts = [_array(low, start) for start, _, _ in parts.untraced]
     if steps == 0:
         empty = [build.full(0, [0] * (value.ndim + 1), value.dtype) for _, value in parts.mapped]
@@ -150,7 +150,7 @@ def _scan(low: Lowering, node: Apply, *args: Result) -> Lowered:
         for state, (_, _, variable) in zip(states, parts.untraced):
             value = _array(body, variable)
             if not all(build.sizes.holds(operator.eq, *pair) for pair in zip(state.shape, value.shape)):
-                raise Uncovered("a scan with a state that changes its shape")
+                raise Unsupported("a scan with a state that changes its shape")
             loop.follow(state, value)
         until = None if parts.until is None else build.reshape(build.cast(_array(body, parts.until), "bool"), ())
     terms = [output.term for output in outputs if isinstance(output, _RunningSum)]

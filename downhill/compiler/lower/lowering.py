@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...symbolic.library import Apply, Constant, Variable, kind_of
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Size, count, fixed, now, total
@@ -138,7 +138,7 @@ class Lowering:
             try:
                 with self._attempt(kind):
                     return self._by_rule(kind, node, args)
-            except Uncovered:
+            except Unsupported:
                 if kind in LAZY:  # A call would need all of its inputs, so whatever holds it is called instead.
                     raise
         args = list(map(self.settled, args))
@@ -160,7 +160,7 @@ class Lowering:
         build.outside.within.append(kind)
         try:
             yield
-        except Uncovered:
+        except Unsupported:
             build.checks = dict.fromkeys(list(build.checks)[:known])
             raise
         finally:
@@ -189,7 +189,7 @@ class Lowering:
         if isinstance(value, Node):
             return value
         if not isinstance(value, np.ndarray):
-            raise Uncovered(f"this use of a {variable.type}")
+            raise Unsupported(f"this use of a {variable.type}")
         dtype = variable.type.dtype
         if not any(isinstance(each, Size) for each in value.flat):
             return build.constant(value.astype(dtype))
@@ -218,7 +218,7 @@ class Lowering:
         try:
             with self._attempt("a length"):
                 return self.build.length(self.dims(self.graph([variable])[0], may_measure=False)[0])
-        except Uncovered:
+        except Unsupported:
             return None
 
     def dim(self, value: Result) -> Dim:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...symbolic.library import Apply
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.linalg_builder import swapped, triangular_product
@@ -79,10 +79,10 @@ def _laid_out(build: Builder, b: Node) -> Node:
 @rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot")
 def _dot(low: Lowering, node: Apply, *args: Array | SparseRows) -> Lowered:
     if all(isinstance(arg, SparseRows) for arg in args):
-        raise Uncovered("a product of two sparse matrices")
+        raise Unsupported("a product of two sparse matrices")
     a, b = (arg if isinstance(arg, SparseRows) else low.tensor(arg, each) for arg, each in zip(args, node.inputs))
     if len(a.shape) != len(b.shape) and max(len(a.shape), len(b.shape)) > 2 and 1 in (len(a.shape), len(b.shape)):
-        raise Uncovered("matmul of a vector with a stack of matrices")
+        raise Unsupported("matmul of a vector with a stack of matrices")
     return dot(low.build, a, b, node.outputs[0].dtype)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
-from ..errors import Misfit, Uncovered
+from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import OF_SCALAR_OP, Fn
 from ..ir.nodes import (
@@ -30,7 +30,7 @@ def axes_of(axis: int | Sequence[int] | None, x: Array) -> list[int]:
 
 def _reduced(build: Builder, function: Fn, x: Node, axes: Sequence[int], has_initial: bool = False) -> Node:
     if function in (Fn.MAXIMUM, Fn.MINIMUM) and not has_initial and any(x.shape[axis] == 0 for axis in axes):
-        raise Misfit(f"the {function.label} of an empty axis has no value")
+        raise ShapeMismatch(f"the {function.label} of an empty axis has no value")
     return build.reduce(function, x, axes)
 
 
@@ -39,7 +39,7 @@ def _reduce(low: Lowering, node: Apply, x: Array) -> Lowered:
     build, dtype, axes = low.build, node.outputs[0].dtype, axes_of(node.op.axis, x)
     function = OF_SCALAR_OP.get(op_name(node.op.scalar_op), Fn.COPY)
     if function.traits.identity is None or (function in (Fn.AND, Fn.OR) and dtype != "bool"):
-        raise Uncovered(str(node.op))
+        raise Unsupported(str(node.op))
     if isinstance(x, np.ndarray) and x.size and len(axes) == x.ndim and dtype.startswith(("int", "bool")):
         dims = [int(build.sizes.holds(operator.ne, each, 0)) if dtype == "bool" else each for each in x.flat]
         return sizes(functools.reduce(functools.partial(ON_SIZES[function], build.sizes), dims))

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ...symbolic.library import Apply
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Output, Slot, Virtual, in_order
-from ..ir.scalar_loop import Iteration, Operation, Round
+from ..ir.scalar_loop import Operation, Round, ScalarLoop
 from ..ir.sizes import count
 from .lowering import Lowering
 
@@ -25,7 +25,7 @@ def _round_of(low: Lowering, loop: Apply) -> Round:
         elif node.number is not None:
             operations.append(Operation(Fn.COPY, node.dtype, (), node.number))
         else:
-            raise Uncovered(f"a loop within {op}")
+            raise Unsupported(f"a loop within {op}")
         numbers[node] = len(numbers)
     states = [numbers[each] for each in results]
     until = states.pop() if op.is_while else None
@@ -49,5 +49,5 @@ def iterate(low: Lowering, loop: Apply, args: Sequence[Node]) -> list[Node]:
     inner = getattr(loop.op, "scalar_op", loop.op).inputs
     typed = [build.cast(arg, dtype) for arg, dtype in zip(args, ["int64", *(each.type.dtype for each in inner)])]
     vectors = tuple(_in_memory(build, build.reshape(build.broadcast(arg, shape), flat)) for arg in typed)
-    whole = build.add(Iteration(vectors, flat, dtypes[0], _round_of(low, loop)))
+    whole = build.add(ScalarLoop(vectors, flat, dtypes[0], _round_of(low, loop)))
     return [build.reshape(build.add(Output((whole,), flat, dtype, n)), shape) for n, dtype in enumerate(dtypes)]

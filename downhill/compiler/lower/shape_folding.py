@@ -4,7 +4,7 @@ import itertools
 import operator
 from collections.abc import Callable, Sequence
 
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.elementwise import Fn
 from ..ir.nodes import Iota, Map, Node, Number, Paste, Reduce, SizeValue, Stored, View
 from ..ir.sizes import Dim, Relation, Sizes, fixed, floor_divide, now, total
@@ -52,7 +52,7 @@ def size_at(known: Sizes, node: Node, index: tuple[int, ...], measure: Measure |
     """
     try:
         return _size_at(known, node, index, measure)
-    except Uncovered:
+    except Unsupported:
         if measure is None or node.dtype.startswith("float"):
             raise
         return measure(node, index)
@@ -87,7 +87,7 @@ def _size_at(known: Sizes, node: Node, index: tuple[int, ...], measure: Measure 
         case Map(function=function) if function in ON_SIZES:
             measure = measure if function in (Fn.ADD, Fn.SUBTRACT, Fn.MULTIPLY, Fn.NEGATIVE) else None
             return ON_SIZES[function](known, *(size_at(known, arg, index, measure) for arg in node.args))
-    raise Uncovered("a shape, an axis or a slice that depends on the values of the data")
+    raise Unsupported("a shape, an axis or a slice that depends on the values of the data")
 
 
 def _unravel(place: int, shape: Sequence[Dim]) -> tuple[int, ...]:

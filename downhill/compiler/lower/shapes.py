@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.elementwise import Fn
 from ..ir.sizes import Dim, count, fixed, now, total
 from .indexing.nonzero import flat
@@ -83,7 +83,7 @@ def _empty(low: Lowering, node: Apply, *shape: Array) -> Lowered:
 def _repeat(low: Lowering, node: Apply, x: Array, repeats: Array) -> Lowered:
     counts = set(low.dims(repeats))
     if len(counts) != 1:
-        raise Uncovered("repeat with unequal counts")
+        raise Unsupported("repeat with unequal counts")
     x, times = low.tensor(x, node.inputs[0]), low.build.length(counts.pop())
     x = flat(low.build, x) if node.op.axis is None else x
     axis = (node.op.axis or 0) % len(x.shape)
@@ -114,6 +114,6 @@ def _diagonal(low: Lowering, node: Apply, x: Array) -> Lowered:
 def _from_diagonal(low: Lowering, node: Apply, x: Array) -> Lowered:
     build, x = low.build, low.tensor(x, node.inputs[0])
     if len(x.shape) != 1 or node.op.offset:
-        raise Uncovered(str(node.op))
+        raise Unsupported(str(node.op))
     on_diagonal = build.compare(Fn.EQUAL, build.iota(x.shape * 2, [-1, 1]), build.scalar(0, "int64"))
     return build.map(Fn.SWITCH, on_diagonal, x, build.scalar(0, x.dtype))

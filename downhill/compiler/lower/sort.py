@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from ...symbolic.library import Apply, op_name
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node, Output
 from ..ir.sizes import count, fixed
@@ -33,7 +33,7 @@ def sort(build: Builder, x: Node, axis: int, wanted: Sorted) -> Node:
 @rule("SortOp", "ArgSortOp")
 def _sort(low: Lowering, node: Apply, x: Array, *axis: Array) -> Lowered:
     if getattr(node.op, "order", None) is not None:
-        raise Uncovered("a sort by fields")
+        raise Unsupported("a sort by fields")
     x = low.tensor(x, node.inputs[0])
     along = low.axis(axis[0], len(x.shape)) if axis else node.op.axis  # An input in Aesara.
     return sort(low.build, x, along, Sorted.VALUES if op_name(node.op) == "SortOp" else Sorted.ORDER)
@@ -45,7 +45,7 @@ def _top(low: Lowering, node: Apply, x: Array, number: Array) -> Lowered:
     build, op, x, k = low.build, node.op, low.tensor(x, node.inputs[0]), low.dim(number)
     axis = op.axis % len(x.shape)
     if fixed(k) == 0 or build.sizes.holds(operator.gt, abs(fixed(k)), x.shape[axis]):
-        raise Uncovered("a k that perform refuses in its own words")
+        raise Unsupported("a k that perform refuses in its own words")
     index = [*[slice(None)] * axis, slice(-k, None) if fixed(k) > 0 else slice(-k)]
     wanted = [Sorted.VALUES] * op.return_values + [Sorted.ORDER] * op.return_indices
     results = [read(build, sort(build, x, axis, each), index) for each in wanted]
@@ -56,7 +56,7 @@ def _top(low: Lowering, node: Apply, x: Array, number: Array) -> Lowered:
 def _search(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (table, values, *sorter) = low.build, low.tensors(node, args)
     if len(table.shape) != 1:
-        raise Uncovered("searchsorted in several arrays")
+        raise Unsupported("searchsorted in several arrays")
     if 0 in table.shape or 0 in values.shape:
         return build.full(0, values.shape, "int64")
     dtype, flat = np.result_type(table.dtype, values.dtype).name, (count(values.shape),)

@@ -7,7 +7,7 @@ import numpy as np
 from ...symbolic.library import Apply
 from ...symbolic.nn.pooling import Fold, Unfold
 from ...symbolic.nn.windows import Sliding
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.contraction import Contraction
 from ..ir.nodes import Node, Stored, Virtual, dense_strides
@@ -89,7 +89,7 @@ def contract(build: Builder, a: Node, b: Node, target: Node, whole: Node, loops:
     if 0 in target.shape:
         return build.full(0, whole.shape, a.dtype)
     if not a.dtype.startswith("float"):
-        raise Uncovered("a convolution of integers")
+        raise Unsupported("a convolution of integers")
     loops = [axis for axis in loops if axis == 0 or target.shape[axis] != 1]
     args = tuple(build.arrange(each, loops, [target.shape[axis] for axis in loops]) for each in (a, b))
     pitches = build.arrange(target, loops).strides

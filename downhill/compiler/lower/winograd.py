@@ -11,7 +11,7 @@ from ...symbolic.nn.windows import Sliding
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed
-from ..ir.winograd import Coefficients, Mixture
+from ..ir.winograd import Coefficients, WinogradTransform
 from .windows import contract, cropped, padded, padded_shape, places, windows_of
 
 # From images, filters and results to the points. Their transposes lead back.
@@ -73,7 +73,9 @@ class Winograd:
         )
 
     def _mixed(self, squares: Node, matrix: Coefficients, target: Node, whole: Node) -> Node:
-        result = self._build.add(Mixture((squares,), (count(whole.shape),), squares.dtype, matrix, target.strides))
+        result = self._build.add(
+            WinogradTransform((squares,), (count(whole.shape),), squares.dtype, matrix, target.strides)
+        )
         return self._build.view(result, whole.shape, 0, whole.strides)
 
     def _squares(self, x: Node, sliding: Sliding, matrix: Coefficients) -> Node:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..ir.callback import Perform, is_measure
 from ..ir.nodes import Node, Output, Virtual
 from ..ir.sizes import Shape
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
 _COST = 300_000
@@ -37,7 +37,7 @@ class Callback(Code):
         yield f"call_python({arrays})" + ("" if self.unless is None else f" if b1[0] != {self.unless} else None")
 
 
-@describe_whole.register(Perform)
+@describe_kernel_op.register(Perform)
 def _describe(call: Perform, outputs: Sequence[Output]) -> Kernel:
     caller, *args = call.args
     parameters, accesses = Parameters(), list[Access]()

@@ -10,7 +10,7 @@ from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
 from ..ir.nodes import Node, Output
 from ..ir.sizes import Dim, Shape, count, typical
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
 _PASS_BYTES = 160 * 1024  # What a sum over the batch reads again for each tile, and so must stay in cache.
@@ -27,7 +27,7 @@ class LoopAxis(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ProductSums(Code):
+class ContractionCode(Code):
     """``b2[...] += b0[...] * b1[...]`` over all ``axes``. The kernel's range is of the axis ``batch``."""
 
     dtype: str
@@ -71,7 +71,7 @@ def _passes(node: Contraction) -> tuple[tuple[int, int], ...]:
     return tuple(passes)
 
 
-@describe_whole.register(Contraction)
+@describe_kernel_op.register(Contraction)
 def _contraction(node: Contraction, outputs: Sequence[Output]) -> Kernel:
     def batch_first(values: Shape) -> Shape:
         return values[node.batch], *values[: node.batch], *values[node.batch + 1 :]
@@ -85,7 +85,7 @@ def _contraction(node: Contraction, outputs: Sequence[Output]) -> Kernel:
     )
     offsets, size = (name(a.offset), name(b.offset)), name(count(node.shape)) if is_total else 0
     adds = is_total or not fills_once(node, node.pitches, a.shape)
-    code = ProductSums(node.dtype, axes, node.batch, offsets, size, _passes(node), adds)
+    code = ContractionCode(node.dtype, axes, node.batch, offsets, size, _passes(node), adds)
     accesses = [Access(arg.base, arg.offset, batch_first(arg.strides), shape) for arg in node.args]
     accesses.append(Access(node, 0, batch_first(node.pitches), shape, writes=True, combine=Fn.ADD))
     weights = batch_first(node.pitches if is_total else b.strides)

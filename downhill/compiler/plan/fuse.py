@@ -13,6 +13,7 @@ from ..ir.nodes import (
     Cumulate,
     Elementwise,
     Gather,
+    KernelOp,
     Leaf,
     Map,
     Node,
@@ -22,11 +23,10 @@ from ..ir.nodes import (
     Store,
     View,
     Virtual,
-    Whole,
     in_order,
 )
 from ..ir.sizes import has_rows
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Kernel
 from .loop_nest import describe_nest, loop_shape
 
@@ -39,7 +39,7 @@ def _reads(node: Node) -> Iterator[tuple[Node, bool]]:
     """Each array that a node reads, and whether it reads only the element at its own position."""
     addressed = 0 if isinstance(node, (Paste, Gather)) else 1 if isinstance(node, Scatter) else None
     for place, arg in enumerate(node.args):
-        yield arg.base, not (isinstance(arg, View) or place == addressed or isinstance(node, Whole))
+        yield arg.base, not (isinstance(arg, View) or place == addressed or isinstance(node, KernelOp))
 
 
 def _waits(node: Node, levels: Levels) -> Iterator[tuple[Node, int]]:
@@ -107,7 +107,7 @@ def _groups(levels: Levels, written: dict[Node, Store], given: Container[Node]) 
     for node, level in levels.items():
         if isinstance(node, Output):
             parents[node] = node.args[0]
-        elif not isinstance(node, (Whole, Cumulate)):
+        elif not isinstance(node, (KernelOp, Cumulate)):
             shape = loop_shape(node)
             touched = [source for source, is_in_step in _reads(node) if is_in_step and not isinstance(source, Virtual)]
             touched += [node, written[node].target.base] if node in written else [node]
@@ -128,7 +128,7 @@ def _pieces(group: list[Node]) -> list[list[Node]]:
         arrays = {source for source, _ in _reads(node) if not isinstance(source, Virtual)} - seen
         seen |= {node, *arrays}
         weights.append(1 + _ARRAY_WEIGHT * len(arrays))
-    if sum(weights) <= _MOST_WEIGHT or isinstance(group[0], Whole):
+    if sum(weights) <= _MOST_WEIGHT or isinstance(group[0], KernelOp):
         return [group]
     pieces: list[list[Node]] = []
     room = 0
@@ -169,8 +169,8 @@ def fuse(stores: Sequence[Store], checks: Sequence[Node], given: Container[Node]
 
     targets = {node: store.target for node, store in written.items()} | {node: node for node in in_memory}
     return [
-        describe_whole(first, [each for each in rest if isinstance(each, Output)])
-        if isinstance(first, Whole)
+        describe_kernel_op(first, [each for each in rest if isinstance(each, Output)])
+        if isinstance(first, KernelOp)
         else describe_nest([first, *rest], targets)
         for first, *rest in groups
     ]

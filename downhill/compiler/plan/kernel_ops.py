@@ -6,20 +6,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir.elementwise import Fn
-from ..ir.nodes import Output, Product, SparseProduct, Whole, dense_strides
+from ..ir.nodes import KernelOp, Output, Product, SparseProduct, dense_strides
 from ..ir.sizes import count
-from .kernels import Access, Kernel, Parameters, SparseLines, Tiles
+from .kernels import Access, Gemm, Kernel, Parameters, SparseLines
 
 _MULTIPLY_ADDS_IN_A_NANOSECOND = 80
 
 
 @functools.singledispatch
-def describe_whole(node: Whole, outputs: Sequence[Output]) -> Kernel:
+def describe_kernel_op(node: KernelOp, outputs: Sequence[Output]) -> Kernel:
     """``outputs`` are those of the node's that are read. Each such primitive registers its description here."""
     raise NotImplementedError(type(node).__name__)
 
 
-@describe_whole.register(Product)
+@describe_kernel_op.register(Product)
 def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
     a, b = node.args
     *batch, rows, depth = a.shape
@@ -35,13 +35,13 @@ def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
         Access(b.base, b.offset, (*b.strides[:-2], 0, *b.strides[-2:]), shape),
         Access(node, 0, (*result[:-1], 0, result[-1]), shape, writes=True, combine=Fn.ADD),
     ]
-    code = Tiles(node.dtype, name(rows), name(depth), name(columns), refs[0], refs[1], bool(batch))
+    code = Gemm(node.dtype, name(rows), name(depth), name(columns), refs[0], refs[1], bool(batch))
     padded = count(shape[:-1]) * ((columns + 15) // 16 * 16)
     cost = padded * 25 * np.dtype(node.dtype).itemsize // _MULTIPLY_ADDS_IN_A_NANOSECOND
     return Kernel(code, shape, arguments.buffers, accesses, arguments.sizes, cost)
 
 
-@describe_whole.register(SparseProduct)
+@describe_kernel_op.register(SparseProduct)
 def _sparse(node: SparseProduct, outputs: Sequence[Output]) -> Kernel:
     pointers, indices, data, dense = node.args
     rows, is_transposed, columns = node.rows, node.is_transposed, node.shape[1]

@@ -113,7 +113,7 @@ def _statement(name: str, each: Instruction, loops: int) -> str:
 
 
 @dataclass(frozen=True)
-class Tiles(Code):
+class Gemm(Code):
     """``c = a @ b``. The range is of batches if there are any; else ``n0`` picks rows, depth or columns."""
 
     dtype: str

@@ -19,7 +19,7 @@ from ..ir.linalg import (
 )
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import Dim, Shape, total
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters, Ref
 from .small_linalg import MOST_OPERATIONS, operations
 
@@ -86,7 +86,7 @@ def _kernel(
     return Kernel(code, shape, buffers, accesses, arguments.sizes, height * cost)
 
 
-@describe_whole.register(OnStack)
+@describe_kernel_op.register(OnStack)
 def _on_stack(node: OnStack, outputs: Sequence[Output]) -> Kernel:
     task, (_, side, columns), itemsize = node.task, node.args[-1].shape, np.dtype(node.dtype).itemsize
     if (steps := operations(task, side, columns)) <= MOST_OPERATIONS:
@@ -116,7 +116,7 @@ def lapack_room(task: Task, rows: Any, columns: Any, rank: Any) -> Any:
     return squares * rank * rank + _LAPACK_BLOCK * (rows + columns + _LAPACK_BLOCK)
 
 
-@describe_whole.register(Decomposition)
+@describe_kernel_op.register(Decomposition)
 def _decomposition(node: Decomposition, outputs: Sequence[Output]) -> Kernel:
     """LAPACK writes all parts or only the first, so the working memory has room for those that are not read."""
     (_, rows, columns), rank = node.args[0].shape, node.shape[1]

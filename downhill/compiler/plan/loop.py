@@ -12,8 +12,8 @@ from ..ir.loop import Kept, Loop, Record, State
 from ..ir.nodes import Node, Output, Scratch, Store, View, in_order
 from ..ir.sizes import Dim, along, count, size_of, steps_in, total, typical
 from .fuse import fuse
-from .kernel_ops import describe_whole
-from .kernels import Access, Code, Kernel, Length, Nest, Parameters, Tiles
+from .kernel_ops import describe_kernel_op
+from .kernels import Access, Code, Gemm, Kernel, Length, Nest, Parameters
 from .stages import keeps_to_block
 from .unroll import unrolled
 
@@ -33,7 +33,7 @@ class Inlined(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Repeat(Code):
+class LoopCode(Code):
     steps: Length
     is_reversed: bool
     scalars: tuple[str, ...]  # The dtypes of the arrays of one element, which stay in registers.
@@ -122,7 +122,7 @@ def _over_all_steps(access: Access, kernel: Kernel, loop: Loop, rows: Dim) -> Ac
     return Access(access.buffer, start, strides, (rows, factor, *access.extents[1:], loop.steps), access.writes)
 
 
-@describe_whole.register(Loop)
+@describe_kernel_op.register(Loop)
 def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
     records = [each for each in outputs if isinstance(each, Record)]
     stop = State((), (), "bool", loop.step, -1)
@@ -153,7 +153,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
         )
         code, steps = kernel.code, kernel.shape[0] // rows * kernel.scale if kernel.shape[0] != 1 else kernel.scale
         if (
-            isinstance(code, Tiles)
+            isinstance(code, Gemm)
             and kernel.buffers[1] in given
             and along(kernel.accesses[1].offset, loop.step)[1] == 0
         ):
@@ -167,7 +167,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
     dtypes = tuple(each.dtype for each in scalars)
     when = (number(loop.when.base), parameters.length(loop.when.offset)) if loop.when else None
     accesses += [Access(loop.when.base, loop.when.offset, (0,), (rows,))] if loop.when else []
-    code = Repeat(
+    code = LoopCode(
         parameters.length(loop.steps),
         loop.is_reversed,
         dtypes,
@@ -178,7 +178,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
         when,
         *ending,
     )
-    weights = sum(typical(count(k.shape[-2:])) for k in body if isinstance(k.code, Tiles))
+    weights = sum(typical(count(k.shape[-2:])) for k in body if isinstance(k.code, Gemm))
     width = max((typical(total(each.extents[1:]) or 1) for k in body for each in k.accesses[:1]), default=1)
     return Kernel(
         code,

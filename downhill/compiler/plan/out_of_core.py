@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..errors import Uncovered
+from ..errors import Unsupported
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Slot, in_order
 from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
@@ -22,19 +22,19 @@ class AtTotals:
 
 def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
     if not is_rows(rows):
-        raise Uncovered("a parameter or a constant that has an entry for each row")
+        raise Unsupported("a parameter or a constant that has an entry for each row")
     by_rows = [place(kernel, value, must_follow_rows=True) for kernel in kernels if _touches_rows(kernel)]
     if not by_rows:
-        raise Uncovered("a loss that does not use its data")
+        raise Unsupported("a loss that does not use its data")
     if not all(each.kernel.is_divisible for each in by_rows):
-        raise Uncovered("cumsum, a scan, a sort or another operation that runs along the rows")
+        raise Unsupported("cumsum, a scan, a sort or another operation that runs along the rows")
     for each in by_rows:
         _require_own_rows(each, rows)
     totals = {buffer: merge for each in by_rows for buffer, merge in each.writes.items() if merge}
     read = [buffer for each in by_rows for buffer in each.by_block if buffer not in each.writes]
     needed = in_order(read)
     if fed_back := [node for node in needed if node in totals]:
-        raise Uncovered(_describe_feedback(fed_back[0], totals[fed_back[0]], needed))
+        raise Unsupported(_describe_feedback(fed_back[0], totals[fed_back[0]], needed))
     others = [kernel for kernel in kernels if not _touches_rows(kernel)]
     computed = {node for node in needed if not isinstance(node, Slot)}
     before = [kernel for kernel in others if any(each.writes and each.buffer in computed for each in kernel.accesses)]
@@ -49,12 +49,12 @@ def _require_own_rows(placed: Placed, rows: Dim) -> None:
     """Each block must read and write only its own rows, apart from totals that can be merged."""
     kernel = placed.kernel
     if Fn.SET in placed.writes.values():
-        raise Uncovered("set_subtensor with an index from each row")
+        raise Unsupported("set_subtensor with an index from each row")
     follows_rows = unit_of(kernel.shape[placed.axis]) == rows and not has_rows(kernel.shape[placed.axis + 1 :])
     keeps_to_block = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
     leaves_totals = all(merge or has_rows(buffer.shape) for buffer, merge in placed.writes.items())
     if not (follows_rows and keeps_to_block and leaves_totals):
-        raise Uncovered("a slice, an index, a join or a product that relates different rows")
+        raise Unsupported("a slice, an index, a join or a product that relates different rows")
 
 
 def _describe_feedback(total: Node, merge: Fn, needed: Sequence[Node]) -> str:

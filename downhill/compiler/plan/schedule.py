@@ -16,7 +16,7 @@ from ..ir.callback import Site
 from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
-from .kernels import Code, Instruction, Nest, Opcode, Ref, Tiles
+from .kernels import Code, Gemm, Instruction, Nest, Opcode, Ref
 from .stages import Placed, Stage
 
 CACHE_LINE = 64
@@ -169,7 +169,7 @@ class _Planner:
         has_large_rows = block < _FEW_ROWS
         for each in stage.kernels:
             block = max(block, -(-each.kernel.least_block // each.steps))
-            if isinstance(each.kernel.code, Tiles) and not each.kernel.code.is_batched:
+            if isinstance(each.kernel.code, Gemm) and not each.kernel.code.is_batched:
                 fixed_bytes = sum(self.bytes_of(buffer) for buffer, fits in each.by_block.items() if not fits)
                 least = _LEAST_PRODUCT_BLOCK if fixed_bytes > _BLOCK_BYTES else _LEAST_PRODUCT_BLOCK // 2
                 if has_large_rows:
@@ -249,7 +249,7 @@ def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequen
         kernel, first_error = each.kernel, len(result.errors)
         result.errors += kernel.errors
         sizes = [value(size) for size in kernel.sizes]
-        if isinstance(kernel.code, Tiles):
+        if isinstance(kernel.code, Gemm):
             sizes[0] = each.axis
         buffers = [planner.location(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
         return Call(kernel.code, each.steps, first_error, sizes, buffers)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sort import Search, Sort, Sorted, TruePlaces
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
 MOST_PADDING = 64  # A sort works on whole blocks of up to this many elements.
@@ -55,7 +55,7 @@ def _from_any_row(node: Node, writes: bool = False) -> Access:
     return Access(node.base, node.offset, (0, *node.strides), (1, *node.shape), writes)
 
 
-@describe_whole.register(Sort)
+@describe_kernel_op.register(Sort)
 def _sort(node: Sort, outputs: Sequence[Output]) -> Kernel:
     (x,), (rows, length) = node.args, node.shape
     parameters, outputs = Parameters(), sorted(outputs, key=lambda each: each.index)
@@ -66,7 +66,7 @@ def _sort(node: Sort, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, node.shape, [x.base, *rooms, *outputs], accesses, parameters.sizes, rows * length * _SORT_COST)
 
 
-@describe_whole.register(Search)
+@describe_kernel_op.register(Search)
 def _search(node: Search, outputs: Sequence[Output]) -> Kernel:
     table, values = node.args
     parameters = Parameters()
@@ -77,7 +77,7 @@ def _search(node: Search, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, node.shape, buffers, accesses, parameters.sizes, node.shape[0] * _SEARCH_COST)
 
 
-@describe_whole.register(TruePlaces)
+@describe_kernel_op.register(TruePlaces)
 def _true_places(node: TruePlaces, outputs: Sequence[Output]) -> Kernel:
     (mask,), parameters = node.args, Parameters()
     code = Pick(parameters.length(mask.shape[0]), parameters.length(mask.offset))

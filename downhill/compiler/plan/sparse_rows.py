@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from ..ir.nodes import Node, Output, Scratch
 from ..ir.sizes import count, fixed
 from ..ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS, DistinctRows, RowWrite
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 from .schedule import Schedule
 
@@ -48,7 +48,7 @@ def _anywhere(buffer: Node, writes: bool = False) -> Access:
     return Access(buffer, 0, (0,), (1,), writes)
 
 
-@describe_whole.register(DistinctRows)
+@describe_kernel_op.register(DistinctRows)
 def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
     names, (capacity,), given = Parameters(), node.shape, {each.index: each for each in outputs}
     vectors, parts = node.args[: node.vectors], node.args[node.vectors :]
@@ -69,7 +69,7 @@ def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, (1,), buffers, accesses, names.sizes, capacity * 300, is_divisible=False, errors=errors)
 
 
-@describe_whole.register(RowWrite)
+@describe_kernel_op.register(RowWrite)
 def _write(node: RowWrite, outputs: Sequence[Output]) -> Kernel:
     table, marks, values, rows, written = node.args
     names, shape = Parameters(), (node.shape[0], fixed(count(node.shape[1:])))

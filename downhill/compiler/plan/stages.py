@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from ..ir.elementwise import Fn
 from ..ir.nodes import OUTPUT_SLOT, Node, Slot
 from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
-from .kernels import Access, Kernel, Tiles
+from .kernels import Access, Gemm, Kernel
 
 # Axes of a product. A range of columns is rounded to whole panels, so it keeps to no block, but it meets no other.
 _DEPTH, _COLUMNS = 1, 2
@@ -64,7 +64,7 @@ def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bo
 
 def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Placed:
     axis = 0
-    if isinstance(kernel.code, Tiles) and not kernel.code.is_batched:
+    if isinstance(kernel.code, Gemm) and not kernel.code.is_batched:
         axis = int(is_rows(kernel.shape[1])) if must_follow_rows else _axis_of_product(kernel, value)
     length = value(kernel.shape[axis])
     units = value(unit_of(kernel.shape[axis])) if kernel.is_divisible else 1

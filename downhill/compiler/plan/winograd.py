@@ -8,14 +8,14 @@ import numpy as np
 from ..ir.elementwise import Fn
 from ..ir.nodes import Output
 from ..ir.sizes import count, fixed
-from ..ir.winograd import Coefficients, Mixture
+from ..ir.winograd import Coefficients, WinogradTransform
 from .contraction import fills_once
-from .kernel_ops import describe_whole
+from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
 
 @dataclass(frozen=True)
-class MixedSquares(Code):
+class WinogradCode(Code):
     dtype: str
     matrix: Coefficients
     inner: tuple[int, ...]  # The lengths of the source after the first.
@@ -29,12 +29,12 @@ class MixedSquares(Code):
         yield f"b1[first:end] += m @ b0[first:end] @ m.T  # {self.dtype} {self.inner}, {self.strides} to {self.pitches}"
 
 
-@describe_whole.register(Mixture)
-def _mixture(node: Mixture, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(WinogradTransform)
+def _mixture(node: WinogradTransform, outputs: Sequence[Output]) -> Kernel:
     (source,), arguments = node.args, Parameters()
     inner, strides, pitches = (tuple(map(fixed, each)) for each in (source.shape[1:], source.strides, node.pitches))
     cleared = 0 if fills_once(node, node.pitches, node.lengths) else fixed(count(node.shape) // source.shape[0])
-    code = MixedSquares(node.dtype, node.matrix, inner, arguments.length(source.offset), strides, pitches, cleared)
+    code = WinogradCode(node.dtype, node.matrix, inner, arguments.length(source.offset), strides, pitches, cleared)
     accesses = [
         Access(source.base, source.offset, source.strides, source.shape),
         Access(node, 0, node.pitches, node.lengths, writes=True, combine=Fn.ADD),

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiler.errors import Uncovered
-from ...helpers.lru_cache import Recent
+from ...compiler.errors import Unsupported
+from ...helpers.lru_cache import LRUCache
 from ...symbolic.library import Apply
 from .hoisting import Body
 from .translation import JaxValue, NeedsValue, Translation, is_known, rule
 
 _MOST_UNROLLED = 32
-_bodies = Recent(64)
+_bodies = LRUCache(64)
 
 
 class _Window:
@@ -67,7 +67,7 @@ def _ahead(
 def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxValue]:
     op, info, given = node.op, node.op.info, list(outer)
     if info.as_while:
-        raise Uncovered("scan with until")
+        raise Unsupported("scan with until")
     if not is_known(given[0], *op.outer_nitsot(given)):
         raise NeedsValue(node)
     steps = int(given[0])

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...compiler.errors import Misfit, Uncovered
+from ...compiler.errors import ShapeMismatch, Unsupported
 from ...data.batches import Batches
 from ...updates.step import HEALTHY
 from ..protocol import Outcome
@@ -40,7 +40,7 @@ class RowPasses:
         self._state, self._read, self._rows, self._may_change = state, read, rows, may_change
         self._first = read(0, 1).arrays
         if not all(isinstance(each, np.ndarray) for each in self._first):
-            raise Uncovered("a sparse input")
+            raise Unsupported("a sparse input")
         self._form = Cutting("whole", axes, (None,) * len(self._first))
         self._data_bytes = rows * sum(each.nbytes for each in self._first)
         self._context = Context(0)
@@ -64,10 +64,10 @@ class RowPasses:
         try:
             with devices.tracing(self._state.precision):
                 return FlatTrace(update, self._fixed(), arrays)
-        except Misfit:
+        except ShapeMismatch:
             if rows == self._rows:
                 raise
-            raise Uncovered("a parameter or a constant that has an entry for each row") from None
+            raise Unsupported("a parameter or a constant that has an entry for each row") from None
 
     def bytes_if_whole(self) -> int:
         """About what the update needs if it is not split."""
@@ -86,7 +86,7 @@ class RowPasses:
             # A shorter block would be traced in another way.
             count = min(max(2, -(-largest // BLOCK_BYTES)), self._rows // (MOST_KNOWN + 1))
             if count < 2:
-                raise Uncovered("so few rows")
+                raise Unsupported("so few rows")
             self._split, self._planned_for = Split(trace_for, self._rows, count), shapes
 
     def _block(self, start: int, stop: int) -> Sequence[Any]:

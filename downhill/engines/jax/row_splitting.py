@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
-from ...compiler.errors import Uncovered
+from ...compiler.errors import Unsupported
 
 # The merge of the blocks' results, for each primitive that can turn rows into a total.
 _MERGES = {
@@ -94,7 +94,7 @@ class Split:
         for size, trace in self._traces.items():
             self._axes = self._row_axes(trace, size)
         if not self._axes.keys().isdisjoint(self._whole.results):
-            raise Uncovered("an update that has an entry for each row")
+            raise Unsupported("an update that has an entry for each row")
         self._passes: list[list[_Operation]] = []
         depths: dict[int, int] = {}
         for each in self._whole.operations:
@@ -129,14 +129,14 @@ class Split:
     def _row_axes(self, block: FlatTrace, size: int) -> dict[int, int]:
         names = ([each.primitive for each in trace.operations] for trace in (self._whole, block))
         if next(names) != next(names):
-            raise Uncovered(_RELATES_ROWS)
+            raise Unsupported(_RELATES_ROWS)
         axes = {}
         for number, (whole, part) in enumerate(zip(self._whole.types, block.types)):
             if found := [axis for axis, (a, b) in enumerate(zip(whole.shape, part.shape)) if a != b]:
                 axis = axes[number] = found[0]
                 is_proportional = whole.shape[axis] * size == part.shape[axis] * self._rows
                 if len(found) > 1 or not is_proportional or number in block.constants:
-                    raise Uncovered(_RELATES_ROWS)
+                    raise Unsupported(_RELATES_ROWS)
         return axes
 
     def _is_total(self, operation: _Operation) -> bool:
@@ -153,7 +153,7 @@ class Split:
         else:
             is_exact = is_total or (None not in made and self._keeps_rows_apart(operation, given, made))
         if not is_exact:
-            raise Uncovered(f"{name} along the rows")
+            raise Unsupported(f"{name} along the rows")
         return is_total
 
     def _keeps_rows_apart(self, operation: _Operation, given: Sequence[Any], made: Sequence[Any]) -> bool:

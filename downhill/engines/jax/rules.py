@@ -8,7 +8,7 @@ import jax.scipy.special
 import numpy as np
 from jax.experimental.sparse import BCOO
 
-from ...compiler.errors import Uncovered
+from ...compiler.errors import Unsupported
 from ...symbolic.backends.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse, op_name
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
@@ -68,7 +68,7 @@ def _reduce(translation: Translation, node: Apply, x: JaxValue) -> JaxValue:
 @rule("Dot", "BatchedDot", "sparse.Dot", "sparse.StructuredDot")
 def _product(translation: Translation, node: Apply, *factors: JaxValue) -> JaxValue:
     if is_sparse(node.outputs[0]):
-        raise Uncovered("a product of two sparse matrices")
+        raise Unsupported("a product of two sparse matrices")
     a, b = (cast(each, node.outputs[0].dtype) for each in factors)
     if isinstance(a, BCOO) or isinstance(b, BCOO):
         return translation.call(node, lambda: (a if isinstance(a, BCOO) else jnp.asarray(a)) @ b)
@@ -146,5 +146,5 @@ def _draw(translation: Translation, node: Apply, key: JaxValue, size: JaxValue, 
     try:
         drawn = jax_sample_fn(node.op, node=node)(used, shape, node.outputs[1].dtype, *map(jnp.asarray, parameters))
     except NotImplementedError as error:
-        raise Uncovered(f"the distribution {node.op.name}") from error
+        raise Unsupported(f"the distribution {node.op.name}") from error
     return jax.random.key_data(following), drawn

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ...compiler.errors import Uncovered
-from ...helpers.lru_cache import Recent
+from ...compiler.errors import Unsupported
+from ...helpers.lru_cache import LRUCache
 from ...symbolic.backends.jax_dispatch import import_translations
 from ...symbolic.graph import traversal
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
@@ -45,7 +45,7 @@ class TracedStep:
         self._inputs, self._shared = step.inputs, step.shared
         for each in step.shared:
             if not is_random(each) and (is_sparse(each) or not isinstance(each.type, tensor.TensorType)):
-                raise Uncovered(f"a shared variable of type {each.type}")
+                raise Unsupported(f"a shared variable of type {each.type}")
         self.generators = [place for place, each in enumerate(step.shared) if is_random(each)]
         arrays = [(place, each) for place, each in enumerate(step.shared) if not is_random(each)]
         self.written = [place for place, each in arrays if each in step.updates]
@@ -59,7 +59,7 @@ class TracedStep:
         self._keys = [step.shared[place] for place in self.generators]
         for each in self._keys:
             if each not in traversal.walk([step.updates.get(each, each)])[0]:
-                raise Uncovered("a generator that is given the state of another")
+                raise Unsupported("a generator that is given the state of another")
         if all(streams.has_keyed_form(node) for node in step.nodes if any(map(is_random, node.inputs))):
             keys = {each: tensor.TensorType("uint32", (2,))() for each in self._keys}  # The native engine's numbers.
             keyed = streams.with_keyed_draws([*results, *model_values], keys)
@@ -70,7 +70,7 @@ class TracedStep:
         )[0]
         self.constants = [each for each in leaves if _is_large_constant(each)]
         self.needs_values = False
-        self.loops = Recent(64)
+        self.loops = LRUCache(64)
 
     def update(
         self,
@@ -91,7 +91,7 @@ class TracedStep:
         monitors, new_state = results[: self.width - 1], results[self.width - 1 :][: len(state)]
         for place, old, new in zip(self.written, state, new_state):
             if old.shape != new.shape:
-                raise Uncovered(f"an update that changes the shape of {self._shared[place]}")
+                raise Unsupported(f"an update that changes the shape of {self._shared[place]}")
 
         status: JaxValue = np.float64(HEALTHY)
         for position, watched in reversed(list(enumerate(results[self.width - 1 + len(state) :]))):
@@ -130,7 +130,7 @@ def _is_large_constant(leaf: Variable) -> bool:
     return is_array and leaf.data.size > _MOST_EMBEDDED and leaf.dtype != "bool"
 
 
-_programs = Recent(16)
+_programs = LRUCache(16)
 
 
 def program_for(step: Step) -> TracedStep:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ...compiler.errors import Misfit, Uncovered
+from ...compiler.errors import ShapeMismatch, Unsupported
 from ...data.batches import Batches, FullBatch
 from ...helpers.interrupts import interruptible
 from ...helpers.waiting import waits_for
@@ -48,11 +48,11 @@ class JaxEngine:
                     return self._run_in_blocks(blocks, batches.count, values)
                 done, error = self._run(batches, values)
             return done, self._state.explained(error, [(batches, done)])
-        except Misfit as cause:
+        except ShapeMismatch as cause:
             return self._done, misfit(
                 self._state.step.inputs, [each.shape for each in batches.batch(self._done)], cause
             )
-        except Uncovered:
+        except Unsupported:
             raise
         except Exception as error:  # A check that failed while tracing, or a device without memory.
             return self._done, error
@@ -103,7 +103,7 @@ class JaxEngine:
         blocks = RowPasses(self._state, batch.read, batch.rows, batch.axes, False)
         try:
             blocks.plan()
-        except Misfit as cause:
+        except ShapeMismatch as cause:
             raise misfit(self._state.step.inputs, [column.shape for column in batch.columns], cause) from None
         return blocks
 
@@ -128,7 +128,7 @@ class JaxEngine:
                     blocks.plan()
                     self._too_large, self._listed = (arrays, blocks), blocks
                     return blocks
-            except Uncovered:
+            except Unsupported:
                 pass  # The estimate is rough, so the whole may yet fit.
         self._fitting_shapes.add(shapes)
         return None

@@ -14,7 +14,7 @@ import numpy as np
 import scipy.sparse
 from jax.experimental.sparse import BCOO
 
-from ...compiler.errors import Misfit, Uncovered
+from ...compiler.errors import ShapeMismatch, Unsupported
 from ...symbolic.backends.jax_dispatch import jax_funcify
 from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
 
@@ -33,7 +33,7 @@ _UNKNOWN_VALUE = (
 )
 
 
-class NeedsValue(Uncovered):
+class NeedsValue(Unsupported):
     """A shape depends on a value that is not known while tracing."""
 
     def __init__(self, node: Apply) -> None:
@@ -119,13 +119,13 @@ class Translation:
     def by_library(self, node: Apply, *inputs: JaxValue) -> Any:
         """The op's NumPy code if all inputs are known, and otherwise its translation."""
         if any(map(is_sparse, [*node.inputs, *node.outputs])):
-            raise Uncovered(f"{node.op} of a sparse matrix")
+            raise Unsupported(f"{node.op} of a sparse matrix")
         if is_known(*inputs):
             return self.call(node, _perform, node, inputs)
         try:
             return self.call(node, jax_funcify(node.op, node=node), *inputs)
         except (NotImplementedError, AttributeError, ImportError) as error:
-            raise Uncovered(str(node.op)) from error
+            raise Unsupported(str(node.op)) from error
 
     @staticmethod
     def call(node: Apply, function: Callable[..., Any], *inputs: Any) -> Any:
@@ -134,7 +134,7 @@ class Translation:
         except _UNKNOWN_VALUE as error:
             raise NeedsValue(node) from error
         except (AssertionError, TypeError, ValueError, ZeroDivisionError) as error:
-            raise Misfit(error) from error
+            raise ShapeMismatch(error) from error
 
     def check(self, holds: JaxValue, kind: type[Exception], message: str) -> None:
         if not is_known(holds):

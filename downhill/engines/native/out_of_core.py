@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.errors import Misfit, Uncovered
+from ...compiler.errors import ShapeMismatch, Unsupported
 from ...compiler.ir.callback import Perform, is_measure
 from ...compiler.ir.elementwise import Fn
 from ...compiler.ir.loop import Loop
@@ -20,7 +20,7 @@ from ...compiler.plan.schedule import Schedule, schedule
 from ...compiler.program import Form, Plan
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
-from ...helpers.lru_cache import Recent
+from ...helpers.lru_cache import LRUCache
 from ...helpers.waiting import waits_for
 from ...symbolic.random.streams import draw_keys
 from ...updates.step import Step
@@ -35,7 +35,7 @@ from .training import NativeEngine
 # The totals of some rows, each with the way in which it merges; or the error that those rows met.
 Totals = list[tuple[Fn, np.ndarray]] | Exception
 
-_linked = Recent(32)
+_linked = LRUCache(32)
 
 
 @dataclass
@@ -95,7 +95,7 @@ def _refuse_calls_for_rows(plan: Plan) -> None:
         for call in node.checks if isinstance(node, Loop) else [node]:
             if isinstance(call, Perform) and (node in for_rows or is_measure(call) or any(map(has_rows, call.shapes))):
                 is_op = call.site.new_function is not None
-                raise Uncovered(
+                raise Unsupported(
                     f"the op {call.site}, which runs by its perform" if is_op else "a length that depends on values"
                 )
 
@@ -129,7 +129,7 @@ class BlockwiseEngine(NativeEngine):
     def _plan(self) -> None:
         try:
             plan, value = self.program.plan(self._shapes + self.shared.shapes, self._form)
-        except Misfit as cause:
+        except ShapeMismatch as cause:
             raise misfit(self._inputs, self._shapes, cause) from None
         _refuse_calls_for_rows(plan)
         parts = split(plan.kernels, plan.pattern[0], value)

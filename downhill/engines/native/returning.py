@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.errors import Misfit
+from ...compiler.errors import ShapeMismatch
 from ...compiler.program import Found
 from ...data.batches import Batches
 from ...helpers.waiting import Watch
@@ -14,7 +14,7 @@ from ...updates.step import Outlet, Step
 from ..protocol import Outcome
 from .runtime.machine import Machine
 from .runtime.memory import address
-from .schedule_cache import Fitted, Key, Repertoire
+from .schedule_cache import Fitted, Key, ScheduleCache
 from .training import NativeEngine
 
 
@@ -35,7 +35,7 @@ class _AllocatingMachine(Machine):
             self.slots[slot] = address(array)
 
 
-class _WatchedRepertoire(Repertoire):
+class _WatchedRepertoire(ScheduleCache):
     verbose = 1
 
     def _compile(self, key: Key, found: Found, sure: int) -> Fitted:
@@ -94,7 +94,7 @@ class ReturningEngine(NativeEngine):
             self._machine.allocate()
         return has_stretched
 
-    def _misfit(self, batches: Batches, index: int, cause: Misfit) -> ValueError:
+    def _misfit(self, batches: Batches, index: int, cause: ShapeMismatch) -> ValueError:
         shapes = [
             f"{label(each, i)!r} {array.shape}" for i, (each, array) in enumerate(zip(self._inputs, batches.arrays))
         ]

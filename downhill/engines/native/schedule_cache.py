@@ -54,7 +54,7 @@ class Fitted:
         return True
 
 
-class Repertoire:
+class ScheduleCache:
     def __init__(self, program: Program, threads: int) -> None:
         self._program, self._threads = program, threads
         # The program keeps only the latest, and a run may come round to any number of shapes.

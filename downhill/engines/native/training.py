@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...compiler.errors import Misfit
+from ...compiler.errors import ShapeMismatch
 from ...compiler.ir.nodes import CALLER_SLOT, FIRST_FREE_SLOT
 from ...compiler.plan.callback import CallStopped
 from ...compiler.plan.printer import listing
@@ -24,7 +24,7 @@ from ..rollback import Undo
 from .runtime.callback import Answerer
 from .runtime.machine import Machine, Slots, flatten, index_dtypes
 from .runtime.memory import address
-from .schedule_cache import Key, Repertoire
+from .schedule_cache import Key, ScheduleCache
 from .shared_values import SavedState, SharedValues
 from .sparse_rows import RowMarks, room_for_entries
 
@@ -50,7 +50,7 @@ class NativeEngine:
         self._parts: Any = None
         self._layout: Any = None
         self._schedule: Schedule | None = None
-        self._schedules = Repertoire(self.program, self._machine.threads)
+        self._schedules = ScheduleCache(self.program, self._machine.threads)
         self._bound: list[Key] = []  # Of a full batch, and then of a short one.
         self._last_full_start: int | None = None
         self._keys: list[np.ndarray] = []
@@ -80,7 +80,7 @@ class NativeEngine:
         if batches.arrays is not self._arrays:
             try:
                 self._bind(batches)
-            except Misfit as cause:
+            except ShapeMismatch as cause:
                 return 0, self._misfit(batches, 0, cause)
         if self._row_slots and not self._hands_over:
             return self._run_by_rows(batches, values)
@@ -121,7 +121,7 @@ class NativeEngine:
             self._marks.trust_only(self._row_slots)
         return {self._step.shared[self._slots.shared.index(slot)]: each for slot, each in rows.items()}
 
-    def _misfit(self, batches: Batches, index: int, cause: Misfit) -> ValueError:
+    def _misfit(self, batches: Batches, index: int, cause: ShapeMismatch) -> ValueError:
         return misfit(self._inputs, [each.shape for each in batches.batch(index)], cause)
 
     def _suspects(self, batches: Batches, index: int) -> Iterator[tuple[Batches, int]]:
@@ -174,7 +174,7 @@ class NativeEngine:
                     if done < batches.count:
                         self._bind(batches)
             except BaseException as cause:  # The updates so far must be counted, whatever it is.
-                return done, self._misfit(batches, done, cause) if isinstance(cause, Misfit) else cause  # type: ignore[return-value]
+                return done, self._misfit(batches, done, cause) if isinstance(cause, ShapeMismatch) else cause  # type: ignore[return-value]
         return done, None
 
     def restore(self) -> None:

@@ -6,7 +6,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from ...errors import Misfit, Uncovered
+from ...errors import ShapeMismatch, Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.nodes import Gather, Iota, Node, Number, Scatter, Stored, dense_strides, varying_axes
@@ -28,7 +28,7 @@ def _span(sizes: Sizes, entry: slice, length: Dim) -> tuple[Dim, Dim, int]:
     """The start, the length and the step of a slice, as ``slice.indices`` has them."""
     step = 1 if entry.step is None else fixed(entry.step)
     if not step:
-        raise Misfit("the step of a slice is zero")
+        raise ShapeMismatch("the step of a slice is zero")
     low, high = (0, length) if step > 0 else (-1, length - 1)
 
     def bound(given: Dim | None, default: Dim) -> Dim:
@@ -61,7 +61,7 @@ def _without_masks(build: Builder, x: Node, index: Index) -> list[Entry]:
         if not isinstance(entry, Node) or entry.dtype != "bool":
             entries.append(entry)
         elif not entry.shape:
-            raise Uncovered("a mask without axes")
+            raise Unsupported("a mask without axes")
         else:
             for length, masked in zip(x.shape[sum(each is not None for each in entries) :], entry.shape):
                 build.same(length, masked, "a boolean mask")

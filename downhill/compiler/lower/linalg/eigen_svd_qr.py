@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Sequence
 
-from ...errors import Uncovered
+from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.linalg import Decomposition, Eigensystem, Reflections, SingularSystem, Task
@@ -21,7 +21,7 @@ def suits_rotations(build: Builder, a: Node) -> bool:
 
 def _parts(build: Builder, task: Task, a: Node, shapes: Sequence[Shape]) -> list[Node]:
     if 0 in a.shape[-2:]:
-        raise Uncovered("a decomposition of an empty matrix")
+        raise Unsupported("a decomposition of an empty matrix")
     a = build.cast(a, "float64") if getattr(task, "by_rotations", False) else a
     stacking = Stacking(build, a)
     node = build.add(

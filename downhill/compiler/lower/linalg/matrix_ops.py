@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....symbolic.library import Apply, op_name
-from ...errors import Uncovered
+from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.linalg import Eigensystem, Elimination
@@ -78,7 +78,7 @@ def _solve(build: Builder, op: Any, a: Node, b: Node) -> list[Node]:
             a = factorizations.mirrored(build, _as_lower(build, op, a))
         elif kind == "tridiagonal":
             if build.sizes.holds(operator.gt, a.shape[-1], _MOST_TRIDIAGONAL):
-                raise Uncovered("a large tridiagonal solve")
+                raise Unsupported("a large tridiagonal solve")
             a = only(build, only(build, a, Fn.LESS_EQUAL, 1), Fn.GREATER_EQUAL, -1)
         solver = factorizations.by_elimination(build, a)
     if len(b.shape) == len(a.shape):
@@ -138,7 +138,7 @@ def _order_of_exchanges(low: Lowering, node: Apply, exchanges: Array) -> Lowered
     row, side = cast.base.args[0] if is_map(cast.base, Fn.CAST) else cast, cast.shape[-1]
     is_whole_row = row.base.shape[1:] == (side + 3, side) and row.offset == side * side and cast.strides[-1] == 1
     if not (isinstance(getattr(row.base, "task", None), Elimination) and is_whole_row):
-        raise Uncovered("pivots that are not straight from lu_factor")
+        raise Unsupported("pivots that are not straight from lu_factor")
     order = build.view(row.base, row.shape, row.offset + side * (1 if node.op.inverse else 2), row.strides)
     return build.view(build.add(Map((order,), order.shape, "int64", Fn.CAST)), cast.shape, cast.offset, cast.strides)
 
@@ -207,7 +207,7 @@ def _pseudoinverse(build: Builder, op: Any, a: Node) -> list[Node]:
 @_matrix_rule("QR", "QRFull")
 def _qr(build: Builder, op: Any, a: Node) -> list[Node]:
     if op.mode == "raw" or getattr(op, "pivoting", False):
-        raise Uncovered("qr with pivoting, or in its raw mode")
+        raise Unsupported("qr with pivoting, or in its raw mode")
     is_full = op.mode in ("full", "complete") or (op.mode == "r" and op_name(op) == "QR")
     return eigen_svd_qr.orthogonal_factors(build, a, is_full)[op.mode == "r" :]
 

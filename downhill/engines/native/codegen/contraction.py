@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from ....compiler.plan.contraction import ProductSums
+from ....compiler.plan.contraction import ContractionCode
 from .contraction_tiling import best_tiling, fixed_strides, lane_offsets
 from .frame import Buffer, Frame, Register, emit_code
 from .shuffles import Offsets, load_lanes, store_sums
@@ -28,12 +28,12 @@ class _Vector(NamedTuple):
 
 
 @emit_code.register
-def _emit(code: ProductSums, frame: Frame) -> None:
+def _emit(code: ContractionCode, frame: Frame) -> None:
     _SumEmitter(frame, code).emit()
 
 
 class _SumEmitter:
-    def __init__(self, frame: Frame, code: ProductSums) -> None:
+    def __init__(self, frame: Frame, code: ContractionCode) -> None:
         self.frame, self.code = frame, code
         self.tiling = best_tiling(code, frame.target)
         self.widths = dict(self.tiling.lanes)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ....compiler.plan.contraction import LoopAxis, ProductSums
+from ....compiler.plan.contraction import ContractionCode, LoopAxis
 from .shuffles import Offsets, power_of_two, runs_of, shuffles_to_load
 from .target import Target
 
@@ -136,7 +136,7 @@ class _Layout:
 
 
 class _Search:
-    def __init__(self, code: ProductSums, target: Target) -> None:
+    def __init__(self, code: ContractionCode, target: Target) -> None:
         self.code, self.registers = code, target.registers
         itemsize = np.dtype(code.dtype).itemsize
         self.width, self.line = target.vector_bytes // itemsize, 64 // itemsize
@@ -175,7 +175,7 @@ class _Search:
                     yield (outer, min(self.lengths[outer], self.width // count)), (inner, count)
 
 
-def best_tiling(code: ProductSums, target: Target) -> Tiling:
+def best_tiling(code: ContractionCode, target: Target) -> Tiling:
     search = _Search(code, target)
     layouts = sorted((_Layout(search, lanes) for lanes in search.lanes()), key=_Layout.hope)
     found: list[tuple[float, Tiling]] = []

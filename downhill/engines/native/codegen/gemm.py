@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....compiler.plan.kernels import Tiles
+from ....compiler.plan.kernels import Gemm
 from .frame import Buffer, Frame, Register, emit_code
 from .shuffles import interleaved, power_of_two
 from .vector import Value
@@ -19,7 +19,7 @@ _BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
 
 
 @emit_code.register
-def _emit(code: Tiles, frame: Frame) -> None:
+def _emit(code: Gemm, frame: Frame) -> None:
     _TileEmitter(frame, code).emit()
 
 
@@ -28,7 +28,7 @@ def at_most(value: Value, limit: Any) -> Value:
 
 
 class _TileEmitter:
-    def __init__(self, frame: Frame, code: Tiles) -> None:
+    def __init__(self, frame: Frame, code: Gemm) -> None:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
         self.lanes = frame.target.vector_bytes // itemsize

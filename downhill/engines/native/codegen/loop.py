@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....compiler.plan.kernels import Length
-from ....compiler.plan.loop import Inlined, Repeat
+from ....compiler.plan.loop import Inlined, LoopCode
 from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value, llvm_type
 
 
 class _LoopEmitter:
-    def __init__(self, code: Repeat, frame: Frame) -> None:
+    def __init__(self, code: LoopCode, frame: Frame) -> None:
         self.frame = frame
         with frame.at_entry():
             cells = [frame.builder.alloca(llvm_type("uint8" if each == "bool" else each)) for each in code.scalars]
@@ -62,7 +62,7 @@ class _InnerFrame(Frame):
 
 
 @emit_code.register
-def _emit(code: Repeat, frame: Frame) -> None:
+def _emit(code: LoopCode, frame: Frame) -> None:
     zero, steps = frame.number(0), frame.length(code.steps)
     if not code.is_divisible:
         frame.first, frame.end = zero, frame.number(1)  # As constants, so that short loops unroll.

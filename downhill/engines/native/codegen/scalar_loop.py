@@ -2,13 +2,13 @@
 
 import operator
 
-from ....compiler.plan.scalar_loop import Rounds
+from ....compiler.plan.scalar_loop import ScalarLoopCode
 from .frame import Frame, Register, emit_code
 from .math import elementwise
 
 
 @emit_code.register
-def _emit(code: Rounds, frame: Frame) -> None:
+def _emit(code: ScalarLoopCode, frame: Frame) -> None:
     lanes, (operations, next_states, until) = frame.target.vector_bytes // 8, code.round
     with frame.loop(frame.first, frame.end, lanes) as start:
         mask = frame.mask(frame.end - start, lanes)  # Also for full vectors, so that the long body is written once.

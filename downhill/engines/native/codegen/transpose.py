@@ -4,13 +4,13 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from ....compiler.plan.transpose import Rectangles
+from ....compiler.plan.transpose import TransposeCode
 from .frame import Buffer, Frame, emit_code
 from .shuffles import Offsets, interleaved, load_lanes, power_of_two, store_sums
 
 
 @emit_code.register
-def _emit(code: Rectangles, frame: Frame) -> None:
+def _emit(code: TransposeCode, frame: Frame) -> None:
     refs, last = (code.source, code.target), len(code.inner)
     buffers = [frame.buffer(i, code.dtype).shifted(frame.length(ref.offset)) for i, ref in enumerate(refs)]
     lengths = [int(code.inner[axis - 1]) for axis in (code.axis, last)]

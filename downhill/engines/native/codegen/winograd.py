@@ -8,7 +8,7 @@ from contextlib import ExitStack
 import numpy as np
 
 from ....compiler.ir.winograd import Coefficients
-from ....compiler.plan.winograd import MixedSquares
+from ....compiler.plan.winograd import WinogradCode
 from .frame import Frame, emit_code
 from .vector import Value
 
@@ -21,7 +21,7 @@ def _mixed(matrix: Coefficients, values: Sequence[Value]) -> list[Value]:
 
 
 @emit_code.register
-def _emit(code: MixedSquares, frame: Frame) -> None:
+def _emit(code: WinogradCode, frame: Frame) -> None:
     source, target = frame.buffer(0, code.dtype).shifted(frame.length(code.offset)), frame.buffer(1, code.dtype)
     *outer, side, _, channels = code.inner
     lanes = frame.target.vector_bytes // np.dtype(code.dtype).itemsize

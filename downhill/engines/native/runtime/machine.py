@@ -13,7 +13,7 @@ from . import jit, layout
 from .cores import usable_cores
 from .linking import Linked
 from .memory import address, aligned
-from .thread_pool import Team
+from .thread_pool import ThreadPool
 
 _NO_SHORT_BATCH = 2**62
 _LITTLE_MEMORY = 2**20
@@ -34,7 +34,7 @@ class Machine:
     def __init__(self, slots: Slots, threads: int | None) -> None:
         self.threads = threads or usable_cores()
         self._drive = jit.driver_function()
-        self._team = Team(self._drive, self.threads)
+        self._team = ThreadPool(self._drive, self.threads)
         self._memory = aligned((0,), "uint8")
         self._schedules: tuple[Linked, Linked]
         self._tasks, self._updates, self._calls_lapack = 1, 0, False

@@ -24,7 +24,7 @@ def new_board(tasks: int) -> np.ndarray:
     return board
 
 
-class Team:
+class ThreadPool:
     """Workers for one engine. They start when there is work, and end when there has been none for a while."""
 
     def __init__(self, drive: Driver, threads: int) -> None:
