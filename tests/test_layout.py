@@ -8,19 +8,19 @@ from support import ROOT, run_python
 
 # From the bottom up. A module may import from its own layer and from those before it; the longest match places it.
 LAYERS = [
-    ["locks", "blas", "warning", "interrupts", "recent"],
+    ["helpers"],
     ["symbolic"],
     ["interop"],
-    ["util", "options", "schedules", "waiting", "step"],
-    ["objective", "transforms", "trace"],
+    ["util", "schedules", "updates", "helpers.waiting"],
     ["data", "dataset"],
-    ["compiler.refusals", "compiler.ir"],
-    ["compiler.lower", "compiler.plan"],
+    ["compiler.errors", "compiler.ir"],
+    ["compiler.lower", "compiler.transforms", "compiler.plan"],
     ["compiler"],
     ["engines"],
     ["training"],
     ["base"],
-    ["first_order", "adaptive", "solvers", "lbfgs", "saving", "compiled", "interop.pymc_models"],
+    ["first_order", "adaptive", "solvers", "lbfgs"],
+    ["fitting"],
     ["theano"],
     [""],
     ["cli", "__main__"],
@@ -77,8 +77,8 @@ def test_there_are_no_cycles():
     [
         ({"aesara", "pytensor", "theano", "downhill"}, ["symbolic"]),
         ({"llvmlite"}, ["engines.native"]),
-        ({"jax"}, ["engines.jax", "symbolic.jax_dispatch"]),
-        ({"pymc", "pytensor_ml"}, ["interop"]),
+        ({"jax"}, ["engines.jax", "symbolic.backends.jax_dispatch"]),
+        ({"pymc", "pytensor_ml"}, ["interop", "fitting.pymc_models"]),
     ],
     ids=["libraries", "llvm", "jax", "models"],
 )
