@@ -12,7 +12,8 @@ from pymc.logprob.utils import CheckParameterValue
 from ..solvers.weights import Weights
 from ..symbolic.autodiff.jvp import moved_by
 from ..symbolic.graph import traversal
-from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, producer, shared, tensor
+from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, shared, tensor
+from ..symbolic.ops import producer
 from ..symbolic.rewrite.library_rewrites import quick_building
 from .covariance import Spread, marked
 from .fitter import BadStart, Fitter

@@ -103,39 +103,6 @@ def is_float(variable: Variable) -> bool:
     return getattr(variable.type, "dtype", "").startswith("float")
 
 
-def op_name(op: Any) -> str:
-    """The class name of one of the library's ops; a look-alike from elsewhere gets its full path."""
-    kind = type(op)
-    is_own = kind.__module__.partition(".")[0] == NAME
-    return kind.__name__ if is_own else f"{kind.__module__}.{kind.__name__}"
-
-
-def kind_of(op: Any) -> str:
-    """The key of an op in an engine's table."""
-    bases = type(op).__mro__  # Quicker than isinstance, as the ops are abstract classes.
-    if module("compile.builders").OpFromGraph in bases:
-        return "OpFromGraph"
-    if module("raise_op").CheckAndRaise in bases:
-        return "CheckAndRaise"
-    if module("scalar.basic").ScalarOp in bases:
-        return "Elemwise"
-    return f"sparse.{op_name(op)}" if ".sparse." in type(op).__module__ else op_name(op)
-
-
-def producer(variable: Variable) -> str | None:
-    """The name of the op that computes a variable, or of its scalar op if that is elementwise."""
-    if variable.owner is None:
-        return None
-    op = variable.owner.op
-    return op_name(op.scalar_op if op_name(op) == "Elemwise" else op)
-
-
-def core_kind(variable: Variable) -> str | None:
-    """The same, but for an op that is applied over batches, the name of that op."""
-    kind = producer(variable)
-    return op_name(variable.owner.op.core_op) if kind == "Blockwise" else kind
-
-
 def undeprecated(deprecated: Callable[..., Any]) -> Callable[..., Any]:
     """A function of the library without its warning that it is deprecated."""
 

@@ -173,11 +173,12 @@ _ALIASES = {alias: name for name, each in TABLE.items() for alias in each.aliase
 _PACKAGE = __name__.partition(".")[0]
 
 OpFromGraph = module("compile.builders").OpFromGraph
+ScalarOp = module("scalar.basic").ScalarOp
 _Elemwise = module("tensor.elemwise").Elemwise
 _KINDS = {
     OpFromGraph: "OpFromGraph",
     module("raise_op").CheckAndRaise: "CheckAndRaise",
-    module("scalar.basic").ScalarOp: "Elemwise",
+    ScalarOp: "Elemwise",
     module("tensor.elemwise").CAReduce: "CAReduce",
     module("tensor.random.op").RandomVariable: "RandomVariable",
 }

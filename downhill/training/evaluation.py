@@ -8,7 +8,8 @@ import numpy as np
 
 from ..engines import Engines
 from ..symbolic.graph import traversal
-from ..symbolic.library import Variable, is_random, producer
+from ..symbolic.library import Variable, is_random
+from ..symbolic.ops import producer
 from ..updates.objective import Prepared
 from ..updates.step import Step
 

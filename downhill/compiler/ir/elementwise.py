@@ -10,7 +10,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Traits:
-    ops: str = ""  # The names of the libraries' scalar ops that it stands for, where Aesara's may differ.
+    op: str = ""  # The name of the libraries' scalar op that it stands for.
     cost: int = 20  # Hundredths of a nanosecond for a float32, roughly. They decide whether threads are worth waking.
     is_test: bool = False  # The result is boolean. Otherwise the arguments have the dtype of the result.
     identity: float | None = None  # Of one that reduces.
@@ -21,8 +21,8 @@ class Traits:
 class Fn(Enum):
     ADD = Traits("Add", 1, identity=0, reduction="sum", ufunc=np.add)
     MULTIPLY = Traits("Mul", 1, identity=1, reduction="product", ufunc=np.multiply)
-    MAXIMUM = Traits("Maximum ScalarMaximum", 1, identity=-math.inf, reduction="maximum", ufunc=np.maximum)
-    MINIMUM = Traits("Minimum ScalarMinimum", 1, identity=math.inf, reduction="minimum", ufunc=np.minimum)
+    MAXIMUM = Traits("Maximum", 1, identity=-math.inf, reduction="maximum", ufunc=np.maximum)
+    MINIMUM = Traits("Minimum", 1, identity=math.inf, reduction="minimum", ufunc=np.minimum)
     AND = Traits("AND", 1, identity=True, reduction="all", ufunc=np.logical_and)
     OR = Traits("OR", 1, identity=False, reduction="any", ufunc=np.logical_or)
 
@@ -43,7 +43,7 @@ class Fn(Enum):
     SUBTRACT = Traits("Sub", 1)
     NEGATIVE = Traits("Neg", 1)
     ABSOLUTE = Traits("Abs", 1)
-    SIGN = Traits("Sign Sgn", 1)
+    SIGN = Traits("Sign", 1)
     SQUARE = Traits("Sqr", 1)
     XOR = Traits("XOR", 1)
     INVERT = Traits("Invert", 1)
@@ -54,10 +54,10 @@ class Fn(Enum):
     RINT = Traits("RoundHalfToEven", 1)
     DEG2RAD = Traits("Deg2Rad", 1)
     RAD2DEG = Traits("Rad2Deg", 1)
-    DIVIDE = Traits("TrueDiv TrueDivide", 6)
+    DIVIDE = Traits("TrueDiv", 6)
     RECIPROCAL = Traits("Reciprocal", 6)
     SQRT = Traits("Sqrt", 8)
-    FLOOR_DIVIDE = Traits("IntDiv FloorDivide")
+    FLOOR_DIVIDE = Traits("IntDiv")
     REMAINDER = Traits("Mod")
     ROUND = Traits("RoundHalfAwayFromZero")
     POWER = Traits("Pow")
@@ -149,4 +149,4 @@ class Fn(Enum):
         return value
 
 
-OF_SCALAR_OP = {name: function for function in Fn for name in function.traits.ops.split()}
+OF_SCALAR_OP = {function.traits.op: function for function in Fn if function.traits.op}

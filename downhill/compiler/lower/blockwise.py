@@ -5,7 +5,8 @@ The op is lowered as the body of a loop without states, and that is then restate
 
 from collections.abc import Sequence
 
-from ...symbolic.library import Apply, kind_of
+from ...symbolic.library import Apply
+from ...symbolic.ops import kind_of
 from ..errors import Unsupported
 from ..ir.nodes import Check, Node
 from ..transforms.vmap import AllSteps, at_step, has_form_for_all_steps

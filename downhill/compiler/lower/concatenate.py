@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
+from ...symbolic.library import Apply
+from ...symbolic.ops import op_name
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Node

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ...symbolic.library import Apply, Variable, kind_of, producer
+from ...symbolic.library import Apply, Variable
+from ...symbolic.ops import kind_of, producer
 from ..ir.nodes import Iota, Node, Stored
 from ..ir.sizes import Size, now
 
 # These cost nothing, or next to nothing, and their results may be far larger than their arguments.
 _LEFT_TO_RULES = {
-    "Alloc", "AllocDiag", "AllocEmpty", "BroadcastTo", "CheckAndRaise", "DimShuffle", "Eye", "OpFromGraph", "Repeat",
+    "Alloc", "AllocDiag", "AllocEmpty", "CheckAndRaise", "DimShuffle", "Eye", "OpFromGraph", "Repeat",
     "Reshape", "Scan", "Shape", "Shape_i", "SpecifyShape", "Subtensor", "Tri",
 }  # fmt: skip
 

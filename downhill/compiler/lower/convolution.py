@@ -7,7 +7,6 @@ next layer finds them there.
 from collections.abc import Sequence
 
 from ...symbolic.library import Apply
-from ...symbolic.nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages
 from ..ir.builder import Builder
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, count, fixed, now, typical
@@ -17,7 +16,6 @@ from .windows import (
     contract,
     cropped,
     in_memory,
-    key_of,
     laid_out,
     padded,
     padded_shape,
@@ -101,7 +99,7 @@ def _in_panels(build: Builder, x: Node, axis: int) -> Node:
     return build.view(x.base, shape, x.offset, strides)
 
 
-@rule(key_of(Correlate))
+@rule("downhill.Correlate")
 def _correlate(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (images, filters) = low.build, low.tensors(node, args)
     filters = read(build, filters, node.op.tap_order)
@@ -115,7 +113,7 @@ def _correlate(low: Lowering, node: Apply, *args: Array) -> Lowered:
     return each.with_weights(source, filters, each.result(whole), whole, loops, _OUTPUT)
 
 
-@rule(key_of(CorrelateToImages))
+@rule("downhill.CorrelateToImages")
 def _to_images(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (result, filters), lengths = low.build, low.tensors(node, args[:2]), low.shape(args[2:])
     filters = read(build, filters, node.op.tap_order)
@@ -133,7 +131,7 @@ def _to_images(low: Lowering, node: Apply, *args: Array) -> Lowered:
     return cropped(build, images, each.sliding, lengths)
 
 
-@rule(key_of(CorrelateToFilters))
+@rule("downhill.CorrelateToFilters")
 def _to_filters(low: Lowering, node: Apply, *args: Array) -> Lowered:
     build, (images, result) = low.build, low.tensors(node, args[:2])
     shape = [result.shape[1], images.shape[1] // node.op.groups, *low.shape(args[2:])]

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ...symbolic.library import IS_AESARA, Apply, op_name
+from ...symbolic.library import IS_AESARA, Apply
+from ...symbolic.ops import op_name
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import OF_SCALAR_OP, Fn

@@ -4,14 +4,12 @@ import operator
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
+from ...symbolic.library import Apply
+from ...symbolic.ops import Trait, names_with, op_name
 from ...symbolic.rewrite.convolution import FORMS
 from .lowering import RULES, Array, Lowered, Lowering, rule
 
-UNCHANGED = (
-    "ConsiderConstant", "CpuContiguous", "DeepCopyOp", "DisconnectedGrad", "GradClip", "GradScale", "OutputGuard",
-    "ScalarFromTensor", "SpecifyAssumptions", "TensorFromScalar", "Unbroadcast", "UndefinedGrad", "ViewOp", "ZeroGrad",
-)  # fmt: skip
+UNCHANGED = names_with(Trait.IDENTITY, but=[Trait.CHECKS])
 
 
 @rule(*UNCHANGED)

@@ -4,7 +4,8 @@ import operator
 from collections.abc import Container, Iterable, Sequence
 
 from ...symbolic.graph.traversal import walk
-from ...symbolic.library import Apply, Variable, kind_of
+from ...symbolic.library import Apply, Variable
+from ...symbolic.ops import kind_of
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.elementwise import Fn
 from ..ir.loop import Kept, Loop, Record
@@ -29,7 +30,7 @@ def _always_needed(outputs: Iterable[Variable], known: Container[Variable]) -> s
     return found
 
 
-@rule("IfElse", is_lazy=True)
+@rule("IfElse")
 def _if_else(low: Lowering, node: Apply) -> Lowered:
     build, half = low.build, len(node.outputs)
     branches = node.inputs[1 : 1 + half], node.inputs[1 + half :]

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...symbolic.library import Apply, Constant, Variable, kind_of
+from ...symbolic.library import Apply, Constant, Variable
+from ...symbolic.ops import Rules, kind_of, reads_only_shapes
 from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node
@@ -48,23 +49,15 @@ Result: TypeAlias = Array | Deferred | SparseRows | Opaque | slice | None
 Lowered: TypeAlias = Result | Sequence[Result]
 LoweringRule: TypeAlias = Callable[..., Lowered]
 
-RULES: dict[str, LoweringRule] = {}
+RULES = Rules[LoweringRule]()
+rule = RULES.register
 # The rules of these lower their inputs themselves, and only those that they need.
-LAZY: set[str] = set()
+LAZY = {"IfElse"}
 # These come before the rules if an input is deferred, or always if they are marked. They may decline with None.
 SHORTCUTS: dict[str, tuple[LoweringRule, bool]] = {}
 ANY_OTHER = "any other op"
 _MOST_SIZES = 32
 _MOST_MEASURED = 8  # Of one array. Each takes an attempt at an update.
-
-
-def rule(*names: str, is_lazy: bool = False) -> Callable[[LoweringRule], LoweringRule]:
-    def register(function: LoweringRule) -> LoweringRule:
-        RULES.update(dict.fromkeys(names, function))
-        LAZY.update(names if is_lazy else ())
-        return function
-
-    return register
 
 
 def shortcut(*names: str, is_first: bool = False) -> Callable[[LoweringRule], LoweringRule]:
@@ -79,7 +72,7 @@ def _suits_rules(kind: str, node: Apply, args: Sequence[Result]) -> bool:
     opaque = [each for each in args if isinstance(each, Opaque)]
     if kind in ("OpFromGraph", "Scan") or kind in LAZY:  # They hand their inputs on.
         return True
-    if kind in ("Shape", "Shape_i"):
+    if reads_only_shapes(node):
         return all(each.shape is not None for each in opaque)
     return not opaque and all(getattr(each.type, "dtype", "bool") in DTYPES for each in node.outputs)
 

@@ -76,7 +76,7 @@ def _laid_out(build: Builder, b: Node) -> Node:
     return build.view(stored, b.shape, 0, stored.strides)
 
 
-@rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot")
+@rule("Dot", "sparse.Dot", "sparse.StructuredDot")
 def _dot(low: Lowering, node: Apply, *args: Array | SparseRows) -> Lowered:
     if all(isinstance(arg, SparseRows) for arg in args):
         raise Unsupported("a product of two sparse matrices")

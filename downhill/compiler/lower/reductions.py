@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
+from ...symbolic.library import Apply
+from ...symbolic.ops import op_name
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import OF_SCALAR_OP, Fn
@@ -34,8 +35,10 @@ def _reduced(build: Builder, function: Fn, x: Node, axes: Sequence[int], has_ini
     return build.reduce(function, x, axes)
 
 
-@rule("All", "Any", "CAReduce", "Max", "Min", "Prod", "Sum")
+@rule("CAReduce")
 def _reduce(low: Lowering, node: Apply, x: Array) -> Lowered:
+    if op_name(node.op) == "ProdWithoutZeros":
+        return _product_without_zeros(low, node, x)
     build, dtype, axes = low.build, node.outputs[0].dtype, axes_of(node.op.axis, x)
     function = OF_SCALAR_OP.get(op_name(node.op.scalar_op), Fn.COPY)
     if function.traits.identity is None or (function in (Fn.AND, Fn.OR) and dtype != "bool"):
@@ -57,8 +60,7 @@ def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:
     return build.arrange(reduced, [None if axis in axes else next(places) for axis in range(len(x.shape))], x.shape)
 
 
-@rule("ProdWithoutZeros")
-def _product_without_zeros(low: Lowering, node: Apply, x: Node) -> Lowered:
+def _product_without_zeros(low: Lowering, node: Apply, x: Array) -> Lowered:
     build, axes = low.build, axes_of(node.op.axis, x)
     x = build.cast(low.tensor(x, node.inputs[0]), node.outputs[0].dtype)
     is_factor = build.cast(x, "bool")

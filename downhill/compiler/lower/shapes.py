@@ -69,7 +69,7 @@ def _split_dims(low: Lowering, node: Apply, x: Array, shape: Array) -> Lowered:
     return reshaped(low, node, x, [*x.shape[: node.op.axis], *low.dims(shape), *x.shape[node.op.axis + 1 :]])
 
 
-@rule("Alloc", "BroadcastTo")
+@rule("Alloc")
 def _broadcast(low: Lowering, node: Apply, x: Array, *shape: Array) -> Lowered:
     return low.build.broadcast(low.tensor(x, node.inputs[0]), low.shape(shape))
 

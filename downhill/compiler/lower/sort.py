@@ -4,7 +4,8 @@ import operator
 
 import numpy as np
 
-from ...symbolic.library import Apply, op_name
+from ...symbolic.library import Apply
+from ...symbolic.ops import op_name
 from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node, Output

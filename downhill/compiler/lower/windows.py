@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply
-from ...symbolic.nn.pooling import Fold, Unfold
 from ...symbolic.nn.windows import Sliding
 from ..errors import Unsupported
 from ..ir.builder import Builder
@@ -13,11 +12,6 @@ from ..ir.contraction import Contraction
 from ..ir.nodes import Node, Stored, Virtual, dense_strides
 from ..ir.sizes import Dim, count, now, total, typical
 from .lowering import Array, Lowered, Lowering, rule
-
-
-def key_of(kind: type) -> str:
-    """What the table of rules calls an op that is not the library's."""
-    return f"{kind.__module__}.{kind.__name__}"
 
 
 def memory_order(strides: Sequence[Dim]) -> list[int]:
@@ -132,11 +126,11 @@ def folded(build: Builder, windows: Node, sliding: Sliding, lengths: Sequence[Di
     return cropped(build, contract(build, in_memory(build, windows), one, target, whole, loops), sliding, lengths)
 
 
-@rule(key_of(Unfold))
+@rule("downhill.Unfold")
 def _unfold(low: Lowering, node: Apply, x: Array) -> Lowered:
     return unfolded(low.build, low.tensor(x, node.inputs[0]), node.op.sliding, node.op.window, node.op.fill)
 
 
-@rule(key_of(Fold))
+@rule("downhill.Fold")
 def _fold(low: Lowering, node: Apply, windows: Array, *lengths: Array) -> Lowered:
     return folded(low.build, low.tensor(windows, node.inputs[0]), node.op.sliding, low.shape(lengths))

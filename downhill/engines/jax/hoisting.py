@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from ...symbolic.graph import traversal
 from ...symbolic.graph.inner_graphs import graph_of
-from ...symbolic.library import Variable, is_float, is_sparse, op_name, producer
+from ...symbolic.library import Variable, is_float, is_sparse
+from ...symbolic.ops import op_name, producer
 from ...symbolic.rewrite.library_rewrites import simplify
 
 

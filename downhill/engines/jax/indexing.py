@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic.library import Apply, Variable, module, op_name, producer
+from ...symbolic.library import Apply, Variable, module
+from ...symbolic.ops import op_name, producer
 from .translation import JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 _unflatten = module("tensor.subtensor").indices_from_subtensor

@@ -6,8 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...symbolic.backends.jax_dispatch import has_own_translation
-from ...symbolic.library import Apply, Variable, producer
-from .translation import RULES, JaxValue, NeedsValue, Translation, cast, is_known, rule, rule_key
+from ...symbolic.library import Apply, Variable
+from ...symbolic.ops import kind_of, producer
+from .translation import RULES, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 
 @rule("OpFromGraph")
@@ -23,7 +24,7 @@ def _inline(translation: Translation, node: Apply, *inputs: JaxValue) -> list[Ja
 @rule("Blockwise")
 def _for_each(translation: Translation, node: Apply, *inputs: JaxValue) -> Any:
     op = node.op
-    if rule_key(op.core_op) not in RULES or is_known(*inputs):
+    if kind_of(op.core_op) not in RULES or is_known(*inputs):
         return translation.by_library(node, *inputs)
     core, batch_ndim = op._create_dummy_core_node(node.inputs), op.batch_ndim(node)
     # What is the same for all is passed as it is, and so stays known.

@@ -10,7 +10,8 @@ from jax.experimental.sparse import BCOO
 
 from ...compiler.errors import Unsupported
 from ...symbolic.backends.jax_dispatch import jax_sample_fn
-from ...symbolic.library import Apply, is_float, is_sparse, op_name
+from ...symbolic.library import Apply, is_float, is_sparse
+from ...symbolic.ops import op_name
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 

@@ -16,13 +16,16 @@ from jax.experimental.sparse import BCOO
 
 from ...compiler.errors import ShapeMismatch, Unsupported
 from ...symbolic.backends.jax_dispatch import jax_funcify
-from ...symbolic.library import Apply, Variable, is_random, is_sparse, kind_of, op_name
+from ...symbolic.library import Apply, Variable, is_random, is_sparse
+from ...symbolic.ops import Rules, ScalarOp, kind_of, op_name
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
 JaxValue = Any
 JaxRule = Callable[..., Any]
 
-RULES: dict[str, JaxRule] = {}
+# What stands in for PyTensor's translation of some ops. A rule gets the translation, the node and its inputs.
+RULES = Rules[JaxRule]()
+rule = RULES.register
 # Up to this size an array that is made from its shape is known, so that it can serve in other shapes.
 MOST_KNOWN = 64
 _UNKNOWN_VALUE = (
@@ -50,28 +53,6 @@ class Context:
     def error(self, failure: int) -> Exception:
         kind, message = self.checks[failure - 1]
         return kind(message)
-
-
-def rule(*kinds: str) -> Callable[[JaxRule], JaxRule]:
-    """Register what stands in for PyTensor's translation of some ops. It gets the translation, node and inputs."""
-
-    def register(function: JaxRule) -> JaxRule:
-        RULES.update(dict.fromkeys(kinds, function))
-        return function
-
-    return register
-
-
-def rule_key(op: Any) -> str:
-    """Each of these families has one rule here."""
-    if hasattr(op, "ndim_supp") and hasattr(op, "rng_fn"):
-        return "RandomVariable"
-    if hasattr(op, "core_op"):
-        return "Blockwise"
-    if hasattr(op, "acc_dtype"):
-        return "CAReduce"
-    kind = kind_of(op)
-    return kind if kind != "Elemwise" else op_name(op)  # PyTensor translates an op on bare scalars as it is.
 
 
 def is_known(*values: JaxValue) -> bool:
@@ -108,7 +89,8 @@ class Translation:
         return [known[each] for each in outputs]
 
     def apply(self, node: Apply, inputs: Sequence[JaxValue]) -> list[JaxValue]:
-        special = RULES.get(rule_key(node.op))
+        # PyTensor translates an op on bare scalars as it is.
+        special = None if isinstance(node.op, ScalarOp) else RULES.get(kind_of(node.op))
         results = special(self, node, *inputs) if special else self.by_library(node, *inputs)
         results = results if isinstance(results, (list, tuple)) else [results]
         return [

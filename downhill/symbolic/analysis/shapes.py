@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..graph.traversal import walk
-from ..library import Apply, Constant, SharedVariable, Variable, is_float, op_name, tensor
+from ..library import Apply, Constant, SharedVariable, Variable, is_float, tensor
+from ..ops import op_name
 
 KnownShape = tuple[int, ...]
 

@@ -10,11 +10,12 @@ import numpy as np
 from ..autodiff.jvp import is_product, moved_by, pull_back
 from ..graph.patterns import is_same
 from ..graph.traversal import constant_scalar, walk
-from ..library import Variable, is_float, producer, tensor
+from ..library import Variable, is_float, tensor
+from ..ops import producer
 
-_DIVISIONS = ("TrueDiv", "TrueDivide")
+_DIVISIONS = ("TrueDiv",)
 _ARRANGING = {"DimShuffle", "Identity", "Join", "JoinDims", "MakeVector", "Reshape", "SpecifyShape", "Subtensor"}
-_LINEAR = {*_ARRANGING, "Add", "AdvancedSubtensor", "AdvancedSubtensor1", "Cast", "Neg", "Sub", "Sum"}
+_LINEAR = {*_ARRANGING, "Add", "AdvancedSubtensor", "Cast", "Neg", "Sub", "Sum"}
 _LONGEST_QUOTE = 120
 
 
@@ -259,7 +260,7 @@ def _is_count(variable: Variable, arrays: set[Variable]) -> bool:
     kind = producer(variable := _uncast(variable))
     if kind == "Sum" and _uncast(variable.owner.inputs[0]) in arrays:
         return True
-    if kind in ("Add", "Maximum", "ScalarMaximum"):  # A count that is kept from zero.
+    if kind in ("Add", "Maximum"):  # A count that is kept from zero.
         rest = [each for each in variable.owner.inputs if not 0 < (constant_scalar(each) or 0) <= 1]
         if len(rest) == 1 and _is_count(rest[0], arrays):
             return True

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import walk
-from ..library import Apply, Variable, is_sparse, kind_of, op_name, producer
+from ..library import Apply, Variable, is_sparse
+from ..ops import kind_of, op_name, producer
 from ..rewrite.indexing import index_entries
 
 _PASSING = ("Cast", "Identity", "SpecifyShape")
@@ -12,9 +13,7 @@ _PASSING = ("Cast", "Identity", "SpecifyShape")
 
 def _looked_up(node: Apply) -> Iterable[Variable]:
     kind = kind_of(node.op)
-    if kind == "AdvancedSubtensor1":
-        yield node.inputs[0]
-    elif kind == "AdvancedSubtensor":
+    if kind == "AdvancedSubtensor":
         if getattr(next(index_entries(node, 1)), "dtype", "").startswith(("int", "uint")):
             yield node.inputs[0]
     elif kind in ("sparse.Dot", "sparse.StructuredDot") and is_sparse(node.inputs[0]):

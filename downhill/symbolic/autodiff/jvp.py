@@ -13,19 +13,8 @@ import numpy as np
 from ..graph.inner_graphs import OpFromGraph, graph_of
 from ..graph.scan_companions import with_companions
 from ..graph.traversal import rebuild, walk
-from ..library import (
-    IS_AESARA,
-    IS_BEFORE_3,
-    Apply,
-    Variable,
-    grad,
-    is_float,
-    is_sparse,
-    module,
-    op_name,
-    producer,
-    tensor,
-)
+from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, grad, is_float, is_sparse, module, tensor
+from ..ops import op_name, producer
 from ..rewrite.workarounds import has_own_gradient
 
 Tangents = Mapping[Variable, Variable]
@@ -77,7 +66,7 @@ def pull_back(node: Apply, place: int, cotangent: Variable) -> Variable:
 
 def is_product(node: Apply) -> bool:
     """Whether a node multiplies two dense vectors or matrices."""
-    is_dot = op_name(getattr(node.op, "core_op", node.op)) in ("Dot", "MatMul")
+    is_dot = op_name(getattr(node.op, "core_op", node.op)) == "Dot"
     return is_dot and all(1 <= each.ndim <= 2 and not is_sparse(each) for each in node.inputs)
 
 
@@ -192,11 +181,11 @@ _RULES: dict[str, TangentRule] = {
     "Sum": _sum,
     **dict.fromkeys(["JoinDims", "Reshape", "SplitDims"], _reshape),
     **dict.fromkeys(
-        ["AdvancedSubtensor", "AdvancedSubtensor1", "Subtensor"],
+        ["AdvancedSubtensor", "Subtensor"],
         lambda node, moving: _with_same_index(node, [moving[0]]),
     ),
     **dict.fromkeys(
-        ["AdvancedIncSubtensor", "AdvancedIncSubtensor1", "IncSubtensor"],
+        ["AdvancedIncSubtensor", "IncSubtensor"],
         lambda node, moving: _with_same_index(node, _all_tangents(node, moving, range(2))),
     ),
 }

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..graph.inner_graphs import rebuild_throughout
 from ..graph.traversal import constant_scalar, walk
-from ..library import Variable, is_float, is_sparse, op_name, producer, tensor
+from ..library import Variable, is_float, is_sparse, tensor
+from ..ops import op_name, producer
 
-_PRODUCTS = {"BatchedDot", "Dot", "Dot22", "MatMul"}
+_PRODUCTS = {"BatchedDot", "Dot"}
 # More than the length of any product, and its square is still far from the limit of float32.
 _MARK = 2.0**40
 
@@ -31,7 +32,7 @@ def _with_strong_zeros(result: Variable) -> Variable:
         return result
     if kind == "Mul":
         return _product(result, inputs)
-    if kind in ("TrueDiv", "TrueDivide"):
+    if kind == "TrueDiv":
         return _zero_for_nan(result, tensor.eq(inputs[0], 0) | tensor.isinf(inputs[1]))
     if kind == "SoftmaxGrad":
         gradient, softmax = inputs

@@ -14,18 +14,18 @@ from ..library import (
     Variable,
     config,
     module,
-    producer,
     refuse_other_library,
     tensor,
     undeprecated,
 )
+from ..ops import producer
 from ..random import streams
 from ..rewrite.library_rewrites import quick_building, simplify
 from ..rewrite.stabilize import stabilize
 
 _SATURATING = {"Exp", "Sigmoid", "Softmax"}
-_DIVISIONS = {"Reciprocal", "TrueDiv", "TrueDivide"}
-_KEEPING_ZEROS = {"Add", "AdvancedSubtensor", "AdvancedSubtensor1", "Cast", "DimShuffle", "Neg", "Sub", "Subtensor"}
+_DIVISIONS = {"Reciprocal", "TrueDiv"}
+_KEEPING_ZEROS = {"Add", "AdvancedSubtensor", "Cast", "DimShuffle", "Neg", "Sub", "Subtensor"}
 
 
 class FunctionParts(NamedTuple):

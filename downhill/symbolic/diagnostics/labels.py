@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from ..graph.traversal import walk
-from ..library import Apply, Variable, module, producer
+from ..library import Apply, Variable, module
+from ..ops import producer
 
 
 class LabelError(IndexError, ValueError):

@@ -9,11 +9,12 @@ import numpy as np
 
 from ..graph.scan_body import with_body_improved
 from ..graph.traversal import rebuild
-from ..library import IS_AESARA, Apply, Variable, core_kind, module, producer
+from ..library import IS_AESARA, Apply, Variable, module
+from ..ops import core_producer, producer
 
 _NOT_POSITIVE, _SINGULAR = "a matrix that is not positive definite", "a singular matrix"
-_LOG_DETERMINANT = "downhill.symbolic.rewrite.log_determinant.LogDeterminant"
-OF_ANY_SHAPE = ("MatrixPinv", "SVD", "downhill.symbolic.rewrite.sign_invariance.AnySVD")
+_LOG_DETERMINANT = "downhill.LogDeterminant"
+OF_ANY_SHAPE = ("MatrixPinv", "SVD", "downhill.AnySVD")
 # What a user calls each op, and what it fails on.
 _FAILURES = {
     "Cholesky": ("cholesky", _NOT_POSITIVE),
@@ -21,8 +22,8 @@ _FAILURES = {
     "SolveTriangular": ("solve_triangular", _SINGULAR),
     "LUFactor": ("lu_factor", _SINGULAR),
     _LOG_DETERMINANT: ("the logarithm of det", _SINGULAR),
-    **dict.fromkeys(["Inv", "MatrixInverse"], ("inv", _SINGULAR)),
-    **dict.fromkeys(["Eigh", "Eigvalsh", "downhill.symbolic.rewrite.sign_invariance.AnyEigh"], ("eigh", _NOT_POSITIVE)),
+    "MatrixInverse": ("inv", _SINGULAR),
+    **dict.fromkeys(["Eigh", "Eigvalsh", "downhill.AnyEigh"], ("eigh", _NOT_POSITIVE)),
     **dict.fromkeys(OF_ANY_SHAPE, ("svd", "a matrix on which it does not converge")),
 }
 
@@ -34,7 +35,7 @@ def without_raising(outputs: Sequence[Variable]) -> list[Variable]:
         kind, op, inputs = producer(variable), variable.owner.op, variable.owner.inputs
         if kind == "Scan":
             return with_body_improved(variable, quiet)
-        if kind == "CheckAndRaise" and op.exc_type is np.linalg.LinAlgError and core_kind(inputs[0]) == "Cholesky":
+        if kind == "CheckAndRaise" and op.exc_type is np.linalg.LinAlgError and core_producer(inputs[0]) == "Cholesky":
             return inputs[0]
         if kind == "Cholesky" and IS_AESARA:  # It gives NaN unless told "raise", and is slower if told "nan".
             op = copy.copy(op)
@@ -53,7 +54,7 @@ def is_matrix_failure(error: Exception) -> bool:
 
 def failure_of(variable: Variable) -> str | None:
     """A phrase for why the op behind a variable gives no numbers for a finite matrix."""
-    if (found := _FAILURES.get(core_kind(variable) or "")) is None:
+    if (found := _FAILURES.get(core_producer(variable) or "")) is None:
         return None
     op = getattr(variable.owner.op, "core_op", variable.owner.op)
     return f"{found[0]} of {_NOT_POSITIVE if getattr(op, 'assume_a', '') == 'pos' else found[1]}"

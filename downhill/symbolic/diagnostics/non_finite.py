@@ -9,26 +9,14 @@ import numpy as np
 from ..autodiff.strong_zeros import careful_gradients
 from ..graph.recursion_limit import deeply
 from ..graph.traversal import walk
-from ..library import (
-    Apply,
-    Constant,
-    Mode,
-    Variable,
-    function,
-    grad,
-    is_float,
-    is_sparse,
-    op_name,
-    producer,
-    tensor,
-    undeprecated,
-)
+from ..library import Apply, Constant, Mode, Variable, function, grad, is_float, is_sparse, tensor, undeprecated
+from ..ops import op_name, producer
 from .linalg_errors import failure_of, forgiving
 
 Values = Mapping[Variable, Any]
 
 _NAMES = {"Add": "addition", "Sub": "subtraction", "Mul": "multiplication", "Pow": "power", "Sqr": "square"}
-_NAMES |= dict.fromkeys(("TrueDiv", "TrueDivide"), "division")
+_NAMES["TrueDiv"] = "division"
 
 
 def first_non_finite(loss: Variable, params: Sequence[Variable], batch: Values) -> str | None:

@@ -9,14 +9,15 @@ from ..analysis.row_order import Flow
 from ..analysis.row_order.axes import has_rows, ndim_of
 from ..analysis.shapes import KnownShape, Lengths, Unknown
 from ..graph.traversal import free_inputs, shared_leaves, walk
-from ..library import Apply, Variable, is_float, module, op_name, producer
+from ..library import Apply, Variable, is_float, module
+from ..ops import op_name, producer
 
 _CheckAndRaise = module("raise_op").CheckAndRaise
 _SUMS = {"Add", "Join", "MakeVector", "Sub"}
-_SCALINGS = {"Cast", "DimShuffle", "Identity", "Mul", "Neg", "Reshape", "Sum", "TrueDiv", "TrueDivide"}
-_PRODUCTS = {"Blockwise", "Dot", "MatMul"}
+_SCALINGS = {"Cast", "DimShuffle", "Identity", "Mul", "Neg", "Reshape", "Sum", "TrueDiv"}
+_PRODUCTS = {"Blockwise", "Dot", "sparse.Dot"}
 _ARITHMETIC = _SUMS | _SCALINGS | _PRODUCTS | {"Abs", "Pow", "Sqr"}
-_PICKS = {"AdvancedSubtensor", "AdvancedSubtensor1", "Reshape", "SpecifyShape", "Subtensor"}
+_PICKS = {"AdvancedSubtensor", "Reshape", "SpecifyShape", "Subtensor"}
 
 
 def _reached_from(sources: Iterable[Variable], nodes: Sequence[Apply]) -> set[Variable]:

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from ..graph.traversal import walk
-from ..library import NAME, Apply, Constant, SharedVariable, Variable, core_kind, is_random, kind_of
+from ..library import NAME, Apply, Constant, SharedVariable, Variable, is_random
+from ..ops import core_producer, kind_of
 from .linalg_errors import OF_ANY_SHAPE, is_matrix_failure
 
 _SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
@@ -28,7 +29,7 @@ def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Varia
     if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
         return True
     node, arguments = failure
-    needs_square = core_kind(node.outputs[0]) not in (*OF_ANY_SHAPE, "OpFromGraph", "Scan")
+    needs_square = core_producer(node.outputs[0]) not in (*OF_ANY_SHAPE, "OpFromGraph", "Scan")
     return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Container, Sequence
 from functools import cache
 from typing import Any
 
-from ..library import Apply, Variable, module, op_name, tensor
+from ..library import Apply, Variable, module, tensor
+from ..ops import op_name
 from .traversal import rebuild
 
 OpFromGraph = module("compile.builders").OpFromGraph

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from ..library import Constant, Variable, module, producer
+from ..library import Constant, Variable, module
+from ..ops import producer
 from .constants import is_all_ones
 from .traversal import constant_scalar
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...helpers.locks import compile_lock, register_at_fork
-from ..library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, op_name, tensor
+from ..library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, tensor
+from ..ops import op_name
 from .traversal import walk
 
 Performer = Callable[[Sequence[Any]], list[Any]]

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..library import Apply, Variable, is_float, producer
+from ..library import Apply, Variable, is_float
+from ..ops import producer
 from .traversal import walk
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from ..library import IS_AESARA, Apply, Constant, SharedVariable, Variable, op_name, producer
+from ..library import IS_AESARA, Apply, Constant, SharedVariable, Variable
+from ..ops import op_name, producer
 
 
 def walk(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> tuple[list[Variable], list[Apply]]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ..graph.inner_graphs import graph_of, scan_like
 from ..graph.traversal import constant_scalar, rebuild, shared_leaves, walk
-from ..library import IS_AESARA, Apply, Variable, is_random, module, op_name, producer, tensor
+from ..library import IS_AESARA, Apply, Variable, is_random, module, tensor
+from ..ops import op_name, producer
 from . import noise
 from .distributions import DISTRIBUTIONS, ORDERED
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..library import Apply, Constant, Variable, grad, op_name, tensor
+from ..library import Apply, Constant, Variable, grad, tensor
 from ..nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages, apply_convolution
 from ..nn.pooling import Fold, Unfold, pool
 from ..nn.windows import Sliding, last_lengths
+from ..ops import op_name
 
 # From an op and its inputs to its results, or to None for a case that has no such form.
 WindowForm = Callable[..., Variable | Sequence[Variable] | None]

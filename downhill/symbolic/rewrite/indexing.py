@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..library import AnyVariable, Apply, Constant, Variable, module, op_name, producer, tensor
+from ..library import AnyVariable, Apply, Constant, Variable, module, tensor
+from ..ops import op_name, producer
 
 
 def _operands(node: Apply) -> int:

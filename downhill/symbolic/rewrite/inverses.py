@@ -15,11 +15,11 @@ from ..graph.patterns import (
     taken_from_one,
 )
 from ..graph.traversal import constant_scalar
-from ..library import Variable, is_float, producer, tensor
+from ..library import Variable, is_float, tensor
 from ..nn.activations import log_softmax, softmax
+from ..ops import producer
 
-_QUOTIENTS = ("TrueDiv", "TrueDivide")
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Pow": 1, **dict.fromkeys(_QUOTIENTS, 1)}
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Pow": 1, "TrueDiv": 1}
 
 
 def _where(is_defined: Variable, value: Variable) -> Variable:
@@ -99,7 +99,7 @@ def _product(*factors: Variable) -> Variable | None:
     if len(factors) != 2:
         return None
     for first, second in (factors, factors[::-1]):
-        if producer(first) in _QUOTIENTS and first.owner.inputs[1] is second:
+        if producer(first) == "TrueDiv" and first.owner.inputs[1] is second:
             return tensor.second(second, first.owner.inputs[0])
         if (exponent := broadcast_argument_of(first, "Exp")) is None:
             continue
@@ -190,7 +190,7 @@ def _difference(x: Variable, total: Variable) -> Variable | None:
 
 def _logistic(x: Variable) -> Variable | None:
     odds = argument_of(x, "Log")
-    if odds is None or producer(odds) not in _QUOTIENTS:
+    if odds is None or producer(odds) != "TrueDiv":
         return None
     chance, rest = odds.owner.inputs
     inside = (chance >= 0) & (chance <= 1)
@@ -209,5 +209,5 @@ _RULES: dict[str, Callable[..., Variable | None]] = {
     "Reciprocal": _reciprocal,
     "Sigmoid": _logistic,
     "Sub": _difference,
-    **dict.fromkeys(_QUOTIENTS, _quotient),
+    "TrueDiv": _quotient,
 }

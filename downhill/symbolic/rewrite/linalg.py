@@ -3,14 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..library import IS_AESARA, Apply, Variable, core_kind, is_float, is_sparse, linalg, producer, tensor
+from ..library import IS_AESARA, Apply, Variable, is_float, is_sparse, linalg, tensor
+from ..ops import core_producer, producer
 from .log_determinant import signed_logarithm
 
 _linalg = linalg("slinalg")
 
 
 def better_matrix_form(variable: Variable) -> Variable | None:
-    rule = _RULES.get(core_kind(variable) or "")
+    rule = _RULES.get(core_producer(variable) or "")
     return rule(variable.owner, getattr(variable.owner.op, "core_op", variable.owner.op)) if rule else None
 
 
@@ -59,7 +60,7 @@ def _solve_with_factor(node: Apply, op: Any) -> Variable:
 
 def _inverted(x: Variable) -> Variable | None:
     """The matrix of which ``x`` is the inverse."""
-    if core_kind(x) in ("MatrixInverse", "Inv"):
+    if core_producer(x) == "MatrixInverse":
         return x.owner.inputs[0].astype(x.dtype) if is_float(x) else None
     if producer(x) == "DimShuffle" and (inner := _inverted(x.owner.inputs[0])) is not None:
         order = list(x.owner.op.new_order)
@@ -92,7 +93,7 @@ def _product(node: Apply, op: Any) -> Variable | None:
 def _diagonal_of_product(node: Apply, op: Any) -> Variable | None:
     (x,) = node.inputs
     is_main = op.offset == 0 and {op.axis1 % x.ndim, op.axis2 % x.ndim} == {x.ndim - 2, x.ndim - 1}
-    if not is_main or core_kind(x) not in ("Dot", "MatMul") or any(map(is_sparse, x.owner.inputs)) or not is_float(x):
+    if not is_main or core_producer(x) != "Dot" or any(map(is_sparse, x.owner.inputs)) or not is_float(x):
         return None
     left, right = (each.astype(x.dtype) for each in x.owner.inputs)
     if left.broadcastable[-1] != right.broadcastable[-2] or left.broadcastable[-2] or right.broadcastable[-1]:
@@ -128,8 +129,8 @@ _RULES: dict[str, Callable[[Apply, Any], Variable | None]] = {
     "CholeskySolve": _solve_with_factor,
     "ExtractDiag": _diagonal_of_product,
     "MatrixPinv": _pseudoinverse,
-    **dict.fromkeys(["Dot", "MatMul"], _product),
-    **dict.fromkeys(["Inv", "MatrixInverse"], lambda node, op: _inverted(node.inputs[0])),
-    **dict.fromkeys(["Sgn", "Sign"], _sign),
+    "Dot": _product,
+    "MatrixInverse": lambda node, op: _inverted(node.inputs[0]),
+    "Sign": _sign,
     **dict.fromkeys(["Solve", "SolveTriangular"], _solve),
 }

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ..library import IS_AESARA, Apply, Variable, core_kind, is_float, linalg, module, producer, sign, tensor
+from ..library import IS_AESARA, Apply, Variable, is_float, linalg, module, sign, tensor
+from ..ops import core_producer, producer
 
 _linalg = linalg("nlinalg", "summary")
 _inverse = linalg("nlinalg").matrix_inverse
@@ -36,12 +37,12 @@ class LogDeterminant(_linalg.Det if IS_AESARA else _linalg.SLogDet):  # type: ig
 
 def signed_logarithm(x: Variable, depth: int = _MOST_DEPTH) -> tuple[Variable, Variable] | None:
     """The sign and the logarithm of the magnitude, for a determinant or a product that has one as a factor."""
-    kind = core_kind(x)
+    kind = core_producer(x)
     if kind == "Det":
         op = LogDeterminant() if IS_AESARA else module("tensor.blockwise").Blockwise(LogDeterminant())
         its_sign, logarithm = op(x.owner.inputs[0].astype(x.dtype if is_float(x) else "float64"))
         return module("gradient").disconnected_grad(its_sign), logarithm
-    if kind not in ("Abs", "DimShuffle", "Mul", "TrueDiv", "TrueDivide") or not depth or not is_float(x):
+    if kind not in ("Abs", "DimShuffle", "Mul", "TrueDiv") or not depth or not is_float(x):
         return None
     found = [signed_logarithm(each, depth - 1) for each in x.owner.inputs]
     if not any(found):

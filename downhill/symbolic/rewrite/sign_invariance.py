@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 
 from ..graph.inner_graphs import graph_of, with_body
 from ..graph.traversal import constant_scalar, rebuild, walk
-from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, core_kind, is_float, linalg, module, producer, tensor
+from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, is_float, linalg, module, tensor
+from ..ops import core_producer, producer
 
 _linalg = linalg("nlinalg")
 _Eigh, _SVD = linalg("nlinalg", "decomposition.eigen").Eigh, linalg("nlinalg", "decomposition.svd").SVD
@@ -49,7 +50,7 @@ def with_free_signs(outputs: Sequence[Variable]) -> list[Variable]:
     """The same values, by ``AnyEigh`` and ``AnySVD`` wherever those serve."""
     nodes, new = walk(outputs)[1], dict[Variable, Variable]()
     for place, node in enumerate(nodes):
-        kind = core_kind(node.outputs[0]) if node.outputs else None
+        kind = core_producer(node.outputs[0]) if node.outputs else None
         if kind == "Scan":
             body = graph_of(node.op)
             if (results := with_free_signs(body.outputs)) != list(body.outputs):
@@ -98,16 +99,16 @@ def _cancel(flips: dict[Variable, Flips], later: Sequence[Apply], outputs: Seque
 def _flips_of(node: Apply, given: Sequence[Flips]) -> Flips | None:
     """None if the result may change in any other way."""
     result, x = node.outputs[0], node.inputs[0]
-    kind = core_kind(result) if core_kind(result) == "Dot" else producer(result)
+    kind = core_producer(result) if core_producer(result) == "Dot" else producer(result)
     if kind in ("Abs", "Shape", "Shape_i", "Sqr") or (kind == "Pow" and constant_scalar(node.inputs[1]) == 2):
         return _EVEN
     if kind in ("Identity", "Neg", "SpecifyShape") and not any(given[1:]):
         return given[0]
     if kind in ("Add", "Sub"):
         return given[0] if len(set(given)) == 1 else None
-    if kind in ("Mul", "TrueDiv", "TrueDivide") and len(given) == 2:
+    if kind in ("Mul", "TrueDiv") and len(given) == 2:
         return given[0] ^ given[1]
-    if kind in ("Dot", "MatMul"):
+    if kind == "Dot":
         return _flips_of_product(node, *given)
     if kind == "DimShuffle":
         return _moved(given[0], x.ndim, list(node.op.new_order))

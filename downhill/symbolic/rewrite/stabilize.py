@@ -13,8 +13,9 @@ import numpy as np
 from ..graph.patterns import added_to_one, argument_of, is_same, squared_in, taken_from_one
 from ..graph.scan_body import with_body_improved
 from ..graph.traversal import constant_scalar
-from ..library import Variable, is_float, module, producer, sign, tensor
+from ..library import Variable, is_float, module, sign, tensor
 from ..nn.activations import categorical_crossentropy, log_softmax
+from ..ops import producer
 from .inverses import without_detour
 from .linalg import better_matrix_form
 from .log_determinant import log_of_determinant
@@ -25,7 +26,6 @@ Picker = Callable[[Variable], Variable]
 # These pick or rearrange the elements of their first input, so an elementwise function commutes with them.
 _SELECTIONS = {
     "AdvancedSubtensor",
-    "AdvancedSubtensor1",
     "DimShuffle",
     "JoinDims",
     "Reshape",
@@ -110,7 +110,7 @@ def _log_sum_exp(x: Variable, pick: Picker) -> Variable | None:
 
 def _share_of_total(x: Variable) -> Variable | None:
     """A softmax over several axes, or one whose totals are put back in place in any other way."""
-    if producer(x) not in ("TrueDiv", "TrueDivide"):
+    if producer(x) != "TrueDiv":
         return None
     logits, (sums, pick) = argument_of(x.owner.inputs[0], "Exp"), _unselected(x.owner.inputs[1], _as_it_is)
     if logits is None or not is_float(logits) or not is_same(argument_of(argument_of(sums, "Sum"), "Exp"), logits):
@@ -167,7 +167,7 @@ def _log_of(x: Variable, pick: Picker = _as_it_is) -> Variable | None:
         return logarithm
     if (logarithm := log_of_determinant(x)) is not None:
         return pick(logarithm)
-    if kind in ("Mul", "TrueDiv", "TrueDivide"):
+    if kind in ("Mul", "TrueDiv"):
         return _log_of_product(x, pick)
     if kind in ("Abs", "Pow", "Prod", "Reciprocal", "Sqr", "Sqrt") and is_float(x):
         return _log_of_power(x, pick)
@@ -227,7 +227,7 @@ def _factored(x: Variable) -> Variable | None:
 def _scaled_by(constant: float, term: Variable) -> Variable | None:
     """The ``f`` of a term that is ``constant * f``, in either order or as a quotient."""
     kind = producer(term)
-    if kind not in ("Mul", "TrueDiv", "TrueDivide"):
+    if kind not in ("Mul", "TrueDiv"):
         return None
     numbers = [constant_scalar(each) for each in term.owner.inputs]
     forms = [[constant, None], [None, constant]] if kind == "Mul" else [[None, 1 / constant]]

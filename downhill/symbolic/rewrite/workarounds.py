@@ -10,11 +10,12 @@ import numpy as np
 
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import constant_scalar, rebuild, walk
-from ..library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, producer, shared, tensor
+from ..library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, shared, tensor
+from ..ops import producer
 from .convolution import FORMS, restated_result
 from .indexing import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 
-_ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv", "TrueDivide"}
+_ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv"}
 
 
 def mend(variable: Variable, is_in_loop: bool = False) -> Variable:
@@ -105,7 +106,7 @@ def _rounding(node: Apply) -> Variable | None:
         return None
     outside = _NotArithmetic()
     nodes = walk([x], outside)[1]
-    divisors = [each.inputs[1] for each in nodes if producer(each.outputs[0]) in ("TrueDiv", "TrueDivide")]
+    divisors = [each.inputs[1] for each in nodes if producer(each.outputs[0]) == "TrueDiv"]
     hidden = {
         each: shared(np.array(number, each.dtype)).dimshuffle(["x"] * each.ndim)
         for each in divisors
@@ -128,8 +129,8 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     "Repeat": _repeat,
     "Sum": _total,
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
-    **dict.fromkeys(["FloorDivide", "IntDiv"], _floor_division),
-    **({"Dot": _sparse_product, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
+    "IntDiv": _floor_division,
+    **({"sparse.Dot": _sparse_product, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
     # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
     **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }

@@ -111,7 +111,7 @@ def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first:
     return _Dense(x.values, index, mask, sum(isinstance(each, slice) for each in index[: x.axis]))
 
 
-@shortcut("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", is_first=True)
+@shortcut("Subtensor", "AdvancedSubtensor", is_first=True)
 def _read(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
     if isinstance(x, Counts):
         index: list[Any] = index_of(low, node, list(map(low.settled, args)), 1)
@@ -125,7 +125,7 @@ def _read(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
     return dense and Selected(read(low.build, dense.array, dense.entries), dense.mask, dense.axis)
 
 
-@shortcut("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_first=True)
+@shortcut("IncSubtensor", "AdvancedIncSubtensor", is_first=True)
 def _write(low: Lowering, node: Apply, x: Result, values: Result, *args: Result) -> Lowered:
     build, adds = low.build, not node.op.set_instead_of_inc
     dense = _dense(low, node, x, args, 2)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ....symbolic.library import Apply, kind_of, op_name
+from ....symbolic.library import Apply
+from ....symbolic.ops import core_op, kind_of, op_name
 from ...ir.elementwise import OF_SCALAR_OP, Fn
 from ...ir.nodes import Node
 from ...ir.sizes import count, now
@@ -48,11 +49,11 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
     return [x.like(each) for each in _dense(low, node, args)]
 
 
-@shortcut("All", "Any", "CAReduce", "Max", "Min", "Prod", "ProdWithoutZeros", "Sum", "Argmax", "MaxAndArgmax")
+@shortcut("CAReduce", "Argmax", "MaxAndArgmax")
 def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
-    build, kind, axes = low.build, kind_of(node.op), axes_of(node.op.axis, x.values)
+    build, kind, axes = low.build, op_name(node.op), axes_of(node.op.axis, x.values)
     if x.axis not in axes:
         return [x.like(each, x.axis - sum(axis < x.axis for axis in axes)) for each in _dense(low, node, [x])]
     if kind == "ProdWithoutZeros":
@@ -87,9 +88,9 @@ def _sort(low: Lowering, node: Apply, x: Result, *axis: Result) -> Lowered:
     return None if along == x.axis else x.like(_dense(low, node, [x, *axis])[0])
 
 
-@shortcut("Dot", "Dot22", "MatMul", "Blockwise")
+@shortcut("Dot", "Blockwise")
 def _product(low: Lowering, node: Apply, *args: Result) -> Lowered:
-    is_product = op_name(getattr(node.op, "core_op", node.op)) in ("Dot", "Dot22", "MatMul")
+    is_product = op_name(core_op(node.op)) == "Dot"
     if not is_product or max(each.ndim for each in node.inputs) > 2:
         return None
     a, b = args
@@ -159,7 +160,7 @@ def _split(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
     return None if axis == x.axis else [x.like(each) for each in _dense(low, node, [x, *args])]
 
 
-@shortcut("Alloc", "BroadcastTo")
+@shortcut("Alloc")
 def _broadcast(low: Lowering, node: Apply, x: Result, *lengths: Result) -> Lowered:
     shape = [each.item() for each in items_of(lengths) or ()]
     masked = [axis for axis, length in enumerate(shape) if isinstance(length, Node)]

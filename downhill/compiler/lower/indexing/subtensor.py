@@ -39,7 +39,7 @@ def _make_slice(low: Lowering, node: Apply, *parts: Array | None) -> Lowered:
     return slice(*(None if part is None else low.dim(part) for part in parts))
 
 
-@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1")
+@rule("Subtensor", "AdvancedSubtensor")
 def _read(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
     index = index_of(low, node, args, 1)
     if isinstance(x, np.ndarray) and all(isinstance(entry, int) for entry in index):
@@ -53,7 +53,7 @@ def _read(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
     return read(low.build, low.tensor(x, node.inputs[0]), index)
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1")
+@rule("IncSubtensor", "AdvancedIncSubtensor")
 def _write(low: Lowering, node: Apply, x: Array, values: Array, *args: Array) -> Lowered:
     index, adds = index_of(low, node, args, 2), not node.op.set_instead_of_inc
     is_one_size = isinstance(values, np.ndarray) and not adds and len(index) == 1

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ....symbolic.library import Apply, op_name
+from ....symbolic.library import IS_AESARA, Apply
+from ....symbolic.ops import op_name
 from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
@@ -87,7 +88,7 @@ def _solve(build: Builder, op: Any, a: Node, b: Node) -> list[Node]:
     return [build.arrange(column, range(len(b.shape)))]
 
 
-@_matrix_rule("MatrixInverse", "Inv")
+@_matrix_rule("MatrixInverse")
 def _inverse(build: Builder, op: Any, a: Node) -> list[Node]:
     return [factorizations.inverse(build, a, factorizations.by_elimination(build, a))]
 
@@ -101,7 +102,7 @@ def _determinant(build: Builder, op: Any, a: Node) -> list[Node]:
     return [build.map(Fn.MULTIPLY, sign, build.map(Fn.EXP, logarithm))]
 
 
-@_matrix_rule("SLogDet", "downhill.symbolic.rewrite.log_determinant.LogDeterminant")
+@_matrix_rule("SLogDet", "downhill.LogDeterminant")
 def _log_determinant(build: Builder, op: Any, a: Node, dtype: str | None = None) -> list[Node]:
     factors, last = build.cast(factorizations.factors_of_determinant(build, a), dtype or a.dtype), [len(a.shape) - 2]
     logarithms = build.map(Fn.LOG, build.map(Fn.ABSOLUTE, factors))
@@ -152,7 +153,7 @@ def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     )
 
 
-@_matrix_rule("downhill.symbolic.rewrite.sign_invariance.AnyEigh")
+@_matrix_rule("downhill.AnyEigh")
 def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
     return eigen_svd_qr.eigensystem(
         build, Eigensystem("syevd", not _reads_lower(op), eigen_svd_qr.suits_rotations(build, a)), a
@@ -185,7 +186,7 @@ def _eigvalsh_gradient(build: Builder, op: Any, a: Node, metric: Node, by_values
     return [_folded(build, op, vectors, build.map(Fn.MULTIPLY, vectors, each)) for each in weights]
 
 
-@_matrix_rule("SVD", "downhill.symbolic.rewrite.sign_invariance.AnySVD")
+@_matrix_rule("SVD", "downhill.AnySVD")
 def _svd(build: Builder, op: Any, a: Node) -> list[Node]:
     parts = eigen_svd_qr.singular_system(build, a, bool(op.compute_uv and op.full_matrices), op_name(op) != "SVD")
     return parts if op.compute_uv else parts[1:2]
@@ -204,11 +205,11 @@ def _pseudoinverse(build: Builder, op: Any, a: Node) -> list[Node]:
     return [dot(build, build.map(Fn.MULTIPLY, swapped(build, right), weights), swapped(build, left), a.dtype)]
 
 
-@_matrix_rule("QR", "QRFull")
+@_matrix_rule("QR")
 def _qr(build: Builder, op: Any, a: Node) -> list[Node]:
     if op.mode == "raw" or getattr(op, "pivoting", False):
         raise Unsupported("qr with pivoting, or in its raw mode")
-    is_full = op.mode in ("full", "complete") or (op.mode == "r" and op_name(op) == "QR")
+    is_full = op.mode in ("full", "complete") or (op.mode == "r" and not IS_AESARA)
     return eigen_svd_qr.orthogonal_factors(build, a, is_full)[op.mode == "r" :]
 
 

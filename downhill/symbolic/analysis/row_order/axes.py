@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...graph.traversal import walk
-from ...library import NAME, Apply, Constant, SharedVariable, Variable, module
+from ...library import Apply, Constant, SharedVariable, Variable, module
+from ...ops import class_name
 from ..shapes import KnownShape, Lengths, Unknown
 
 
@@ -159,12 +160,7 @@ def _kind(op: Any) -> str:
 @cache
 def _family(kind: type) -> str:
     """The key of the nearest base class that has a rule."""
-    for base in kind.__mro__:
-        package, *path = base.__module__.split(".")
-        prefix = f"{base.__module__}." if package != NAME else "sparse." if "sparse" in path else ""
-        if prefix + base.__name__ in RULES:
-            return prefix + base.__name__
-    return ""
+    return next((name for name in map(class_name, kind.__mro__) if name in RULES), "")
 
 
 def _of_leaf(leaf: Variable) -> Axes:

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...graph.traversal import constant_scalar
-from ...library import AnyVariable, Apply, Variable, producer
+from ...library import AnyVariable, Apply, Variable
+from ...ops import producer
 from ...rewrite.indexing import index_entries
 from ..shapes import Unknown
 from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
@@ -127,12 +128,12 @@ class _Selection:
             self._arrays.append(tuple(label if axis is FIXED else axis for axis in own))
 
 
-@rule("Subtensor", "AdvancedSubtensor", "AdvancedSubtensor1", is_tolerant=True)
+@rule("Subtensor", "AdvancedSubtensor", is_tolerant=True)
 def _read(flow: Flow, node: Apply) -> Axes:
     return _Selection(flow, node.inputs[0], list(index_entries(node, 1))).result
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor", "AdvancedIncSubtensor1", is_tolerant=True)
+@rule("IncSubtensor", "AdvancedIncSubtensor", is_tolerant=True)
 def _write(flow: Flow, node: Apply) -> Axes:
     target, entries = node.inputs[0], list(index_entries(node, 2))
     for front, entry in enumerate(itertools.takewhile(lambda each: isinstance(each, slice), entries)):

@@ -4,7 +4,8 @@ import itertools
 import operator
 
 from ...graph.traversal import constant_scalar, free_inputs, walk
-from ...library import IS_AESARA, Apply, Variable, op_name, producer
+from ...library import IS_AESARA, Apply, Variable
+from ...ops import op_name, producer
 from ..shapes import Unknown
 from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
 
@@ -67,7 +68,7 @@ def _stored_parts(flow: Flow, node: Apply) -> list[Axes]:
 def _from_stored_parts(flow: Flow, node: Apply) -> Axes:
     """A function of the stored elements is written as new elements in the old pattern."""
     elements, indices, pointers, _ = node.inputs
-    if op_name(getattr(indices.owner, "op", None)) != "CSMProperties" or pointers.owner is not indices.owner:
+    if op_name(getattr(indices.owner, "op", None)) != "sparse.CSMProperties" or pointers.owner is not indices.owner:
         raise Unknown
     broadcast(flow[elements], flow[indices])
     return flow[indices.owner.inputs[0]]
@@ -107,7 +108,7 @@ def _shape(flow: Flow, node: Apply) -> Axes:
     return (FIXED,) * ndim_of(node.outputs[0])
 
 
-@rule("Alloc", "BroadcastTo")
+@rule("Alloc")
 def _spread(flow: Flow, node: Apply) -> Axes:
     return broadcast((FREE,) * ndim_of(node.outputs[0]), flow[node.inputs[0]])
 
@@ -278,7 +279,7 @@ def _product(left: Axes, right: Axes) -> Axes:
     return (*broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
 
 
-@rule("Dot", "Dot22", "MatMul", "sparse.Dot", "sparse.StructuredDot", "sparse.TrueDot")
+@rule("Dot", "sparse.Dot", "sparse.StructuredDot", "sparse.TrueDot")
 def _dot(flow: Flow, node: Apply) -> Axes:
     return _product(*(flow[each] for each in node.inputs))
 
