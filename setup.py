@@ -18,7 +18,7 @@ setup(
         "numpy>=1.24",
         "platformdirs>=3",
         "scipy>=1.11",
-        "threadpoolctl>=3.1",
+        "threadpoolctl>=3.5",  # Earlier ones miss the OpenBLAS in the wheels of NumPy 2.
         "aesara>=2.9.4,<2.10; python_version < '3.12'",
         "setuptools>=65.7,<74; python_version < '3.12'",  # Aesara does not import with later ones.
         "pytensor>=3.4.1,<3.5; python_version >= '3.12'",  # Some gradients of 3.0 are wrong.
