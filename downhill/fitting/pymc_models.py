@@ -1,19 +1,15 @@
 """The posterior mode of a PyMC model, with its variables on their own scales."""
 
 import dataclasses
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from pymc.initial_point import make_initial_point_fn
-from pymc.logprob.utils import CheckParameterValue
 
+from ..interop.pymc_graphs import initial_point, posterior_graph
 from ..solvers.weights import Weights
 from ..symbolic.autodiff.jvp import moved_by
-from ..symbolic.graph import traversal
-from ..symbolic.library import Constant, Mode, Variable, function, is_float, module, shared, tensor
-from ..symbolic.ops import producer
+from ..symbolic.library import Mode, Variable, function, is_float
 from ..symbolic.rewrite.library_rewrites import quick_building
 from .covariance import Spread, marked
 from .fitter import BadStart, Fitter
@@ -32,10 +28,10 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
     named = [*model.free_RVs, *model.deterministics]
     with quick_building():  # Or PyMC compiles C for seconds, to run it once.
         if isinstance(starts, (list, tuple)):
-            starts = [_initial_point(model, each) for each in starts]
-        params, (density, *outputs) = _over_params(
-            model, [model.logp(jacobian=False), *model.replace_rvs_by_values(named)]
-        )
+            starts = [initial_point(model, each) for each in starts]
+        params, density, outputs = posterior_graph(model)
+    for param in params:  # The search then sets out as find_MAP does, and so towards the same mode.
+        param.tag.has_natural_units = True
     fitter = Fitter(-density, None, options | {"params": params}, is_total=True)
     try:
         found = fitter.fit(starts, covariance, likelihood=True)
@@ -64,48 +60,6 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
         reasons=by_label(reasons, estimates),
         assumption=found.assumption.replace("a negative log-likelihood", "a normal posterior around its mode"),
     )
-
-
-def _over_params(model: Any, outputs: list[Variable]) -> tuple[list[Variable], list[Variable]]:
-    """A new shared variable for each unconstrained value, and the outputs in terms of those."""
-    start, values = _initial_point(model, {}), model.value_vars
-    params = [shared(np.array(start[each.name], each.dtype), name=each.name, shape=each.type.shape) for each in values]
-    for param in params:  # The search then sets out as find_MAP does, and so towards the same mode.
-        param.tag.has_natural_units = True
-    stand_ins = {value: _with_axes_of(value, param) for value, param in zip(values, params)}
-    if "pymc.dims" in sys.modules:  # Ops on named axes have no gradients until they are rewritten.
-        outputs = traversal.rebuild([getattr(each, "values", each) for each in outputs], stand_ins)
-        outputs = module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
-        outputs, stand_ins = traversal.rebuild(outputs, {}, _as_plain_data), {}
-    return params, traversal.rebuild(outputs, stand_ins, _without_check)
-
-
-def _with_axes_of(value: Variable, param: Variable) -> Variable:
-    return module("xtensor").as_xtensor(param, dims=value.type.dims) if hasattr(value.type, "dims") else param
-
-
-def _as_plain_data(variable: Variable) -> Variable:
-    source = variable.owner.inputs[0] if producer(variable) == "TensorFromXTensor" else variable
-    if source.owner is not None:
-        return variable
-    return tensor.constant(source.data if isinstance(source, Constant) else source.get_value())
-
-
-def _initial_point(model: Any, given: Any) -> dict[str, np.ndarray]:
-    if not isinstance(given, Mapping):
-        raise ValueError(f"each start of a PyMC model must be a dict of its variables' values, not {given!r}")
-    if unknown := [key for key in given if getattr(key, "name", key) not in [each.name for each in model.free_RVs]]:
-        raise ValueError(f"a start names {unknown}, but the free variables are {model.free_RVs}")
-    return make_initial_point_fn(model=model, overrides=dict(given))(0)
-
-
-def _without_check(variable: Variable) -> Variable:
-    """As when PyMC compiles: a parameter outside its domain gives a density of zero, which a mixture can bear."""
-    op = variable.owner.op
-    if not (isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf):
-        return variable
-    density, *conditions = variable.owner.inputs
-    return tensor.switch(tensor.all(conditions), density, np.array(-np.inf, variable.dtype))
 
 
 def _reader(outputs: Sequence[Variable], weights: Weights) -> Callable[[np.ndarray], list[np.ndarray]]:

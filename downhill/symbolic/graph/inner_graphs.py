@@ -16,7 +16,8 @@ def graph_of(op: Any) -> Any:
     return op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
 
 
-def _body(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+def inlined(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
+    """The outputs of the inner graph, with ``inputs`` in place of its own."""
     graph = graph_of(node.op)
     return rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
 
@@ -45,9 +46,9 @@ def rebuild_throughout(
     def opened(node: Apply) -> list[Variable]:
         op = node.op
         if isinstance(op, OpFromGraph):
-            return rebuild_throughout(_body(node, node.inputs), improve, set(node.inputs))
+            return rebuild_throughout(inlined(node, node.inputs), improve, set(node.inputs))
         inputs = [each.type() for each in op.inner_inputs]
-        return with_body(node, inputs, rebuild_throughout(_body(node, inputs), improve)).outputs
+        return with_body(node, inputs, rebuild_throughout(inlined(node, inputs), improve)).outputs
 
     def visit(variable: Variable) -> Variable:
         node = variable.owner

@@ -65,13 +65,14 @@ def rebuild(
     for node in walk(outputs, stop)[1]:
         inputs = [new.get(old, old) for old in node.inputs]
         unchanged = all(now is old for now, old in zip(inputs, node.inputs))
-        results = node.outputs if unchanged else _remake(node, inputs)
+        results = node.outputs if unchanged else remake(node, inputs)
         for old, result in zip(node.outputs, results):
             new.setdefault(old, improve(result) if improve else result)
     return [new.get(output, output) for output in outputs]
 
 
-def _remake(node: Apply, inputs: list[Variable]) -> list[Variable]:
+def remake(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    """The outputs of the same op on other inputs, whose types may differ."""
     op = node.op
     if all(now.type == old.type for now, old in zip(inputs, node.inputs)):
         return node.clone_with_new_inputs(inputs).outputs
