@@ -31,6 +31,8 @@ def warned(loss, data=(X, Y), options=(), **arguments):
 CROSSED = {
     "column of weights": lambda: warned(((x @ column - y) ** 2).mean()),
     "product in a cross-entropy": lambda: warned((y * T.log(T.sigmoid(x @ column))).mean()),
+    "summed for each row": lambda: warned(T.sqrt(((x @ column - y) ** 2).sum(axis=1) + 1).mean()),
+    "masked": lambda: warned(((x @ column - y) ** 2)[y > 0].mean()),
     "monitor": lambda: warned(errors.mean(), monitors={"right": T.eq((x @ w)[:, None] > 0, y > 0).mean()}),
     "callable": lambda: warned(abs(y - x @ column).mean(), lambda: (X[:32], Y[:32])),
     "batches": lambda: warned(abs(y - x @ column).mean(), [[X[:32], Y[:32]]]),
@@ -55,8 +57,11 @@ def test_vector_against_a_column():
         (abs(errors[:, None] - errors[None, :]) * (y[:, None] > y)).mean(),
         (T.tanh(y[:, None] * param(np.ones(32))).sum(axis=1) - x[:, 0]).mean(),
         ((x @ column).flatten() - y).mean(),
+        (y[:, None] * (x @ column).T).mean(),
+        (T.exp(-((y[:, None] - x @ w) ** 2)) @ errors).mean(),
+        T.exp(y[:, None] - x @ w).diagonal().mean(),
     ],
-    ids=["ranking", "as many units as rows", "flattened"],
+    ids=["ranking", "as many units as rows", "flattened", "transposed", "kernel", "diagonal"],
 )
 def test_shapes_that_are_meant(loss):
     assert warned(loss) == []
