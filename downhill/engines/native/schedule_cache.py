@@ -91,7 +91,8 @@ class ScheduleCache:
             self._changing.add(place)
         stop = min((each for each in self._changing if each >= sure), default=len(old))
         self._found = found = (*old[:place], *values, *old[sure:stop])
-        if (fitted := self._revisions.get((key, found))) is None:
+        fitted = self._revisions.get((key, found))
+        if fitted is None or len(fitted.found) < sure:  # It was made when some of these lengths were only a guess.
             if len(self._revisions) >= _MOST_REVISIONS_KEPT:
                 self._forget_revisions()
             fitted = self._revisions[key, found] = self._compile(key, found, sure)

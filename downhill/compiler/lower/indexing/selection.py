@@ -20,7 +20,7 @@ Item = TypeVar("Item")
 
 
 def range_length(sizes: Sizes, start: Dim, stop: Dim, step: int) -> Dim:
-    distance = sizes.maximum(stop - start if step > 0 else start - stop, 0)
+    distance = sizes.maximum(0, stop - start if step > 0 else start - stop)  # One guard serves all empty ranges.
     return (distance + (abs(step) - 1)) // abs(step)
 
 
