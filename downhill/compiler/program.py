@@ -11,7 +11,7 @@ from ..helpers.lru_cache import LRUCache
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random, is_sparse
 from ..symbolic.random import streams
-from ..updates.step import Outlet, Step
+from ..updates.step import Step
 from .ir.algebra import Algebra
 from .ir.callback import Outside, Site, Unmeasured, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
@@ -74,6 +74,18 @@ class Plan:
         return result
 
 
+class Slots(NamedTuple):
+    """Which slots hold the addresses of what. After those of the shared variables come as many for marks of rows."""
+
+    inputs: range
+    shared: range
+    results: range  # Of those that are dense real arrays.
+    keys: list[int]  # Those among the shared ones that stand for random generators.
+    written: list[int]  # Those whose arrays an update writes in place.
+    read: list[int]  # Those whose arrays it only reads.
+    outputs: int  # How many numbers an update writes behind ``OUTPUT_SLOT``.
+
+
 def slot_count(variable: Variable) -> int:
     return 3 if is_sparse(variable) else 1
 
@@ -89,9 +101,9 @@ class Program:
         # The numbers of the shared variables that only calls back to Python can read.
         self.held = {n for n, each in enumerate(self.shared) if not is_native(each) and each not in self._keys}
         self._targets = [each for each in step.updates if each not in self._keys]
-        self._output_count = len(step.outputs)
+        self.slots = self._slots_for(step)
         outputs = [each if is_native(each) else each.astype("float64") for each in step.outputs]
-        results = [*outputs, *(step.updates[each] for each in self._targets)]
+        results = [*outputs, *step.results, *(step.updates[each] for each in self._targets)]
         model_values = [each for each in step.model_values if not is_random(each)]
         keyed = streams.with_keyed_draws([*results, *model_values], self._keys)
         self._results, self._model_values = keyed[: len(results)], keyed[len(results) :]
@@ -99,6 +111,17 @@ class Program:
         self._reported = set(traversal.walk(reported, set(self._model_values) - reported)[1])
         self._plans: list[tuple[Form, Shapes, Plan]] = []
         self._schedules = LRUCache(1024)
+
+    def _slots_for(self, step: Step) -> Slots:
+        inputs = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
+        shared = range(inputs.stop, inputs.stop + len(step.shared))
+        first_result = shared.stop + len(shared)
+        results = range(first_result, first_result + sum(map(is_native, step.results)))
+        keys = [slot for slot, each in zip(shared, step.shared) if each in self._keys]
+        arrays = {slot: each for slot, each in zip(shared, step.shared) if is_native(each)}
+        written = [slot for slot, each in arrays.items() if each in step.updates]
+        read = [slot for slot, each in arrays.items() if each not in step.updates]
+        return Slots(inputs, shared, results, keys, written, read, len(step.outputs))
 
     def schedule(self, shapes: Shapes, form: Form, threads: int, found: Found = (), sure: int = 0) -> Schedule:
         """``shapes`` are those of the input arrays, and then of the shared variables.
@@ -210,20 +233,27 @@ class Program:
         with build.exactly():
             pairs = zip(low.graph(self._results), self._results)
             results = [low.tensor(value, each) if is_native(each) else value for value, each in pairs]
-        outputs = Slot((), (self._output_count,), "float64", OUTPUT_SLOT)
+        first_result, first_update = self.slots.outputs, len(results) - len(self._targets)
+        outputs = Slot((), (first_result,), "float64", OUTPUT_SLOT)
         stores = [
             Store(
                 build.view(outputs, (), offset, ()), build.cast(low.tensor(value, variable), "float64"), is_state=False
             )
-            for offset, (value, variable) in enumerate(zip(results[: self._output_count], self._results))
+            for offset, (value, variable) in enumerate(zip(results[:first_result], self._results))
         ]
-        outlets = []
-        for target, value in zip(self._targets, results[self._output_count :]):
+        outlets: list[tuple[int, Node]] = []
+        for place, (value, variable) in enumerate(
+            zip(results[first_result:first_update], self._results[first_result:])
+        ):
+            if isinstance(value, Node) and is_native(variable):
+                outlets.append((slot := self.slots.results[len(outlets)], value))
+                array = build.slot(slot, value.shape, value.dtype).base
+                stores.append(Store(array, build.reshape(value, array.shape)))
+            else:  # Its number follows those of the shared variables.
+                hand_over(low, value, variable, len(self.shared) + place)
+        for target, value in zip(self._targets, results[first_update:]):
             if value is (old := low.known[target]):
                 continue
-            if isinstance(target, Outlet) and isinstance(old, Slot) and isinstance(value, Node):
-                outlets.append((old.slot, value))
-                old = build.slot(old.slot, value.shape, value.dtype)
             if (
                 isinstance(old, Node)
                 and isinstance(value, Node)

@@ -15,6 +15,7 @@ from ..symbolic.backends.theano_settings import settings
 from ..symbolic.library import Variable
 from ..updates.step import Step
 from .choice import check_choice, jax_device, parse_device
+from .ownership import disown
 from .protocol import Blocks, Engine, Outcome, Residence, RowWriter
 
 __all__ = ["Engines", "Runner", "check_choice"]
@@ -33,6 +34,7 @@ class Engines:
         self.memory: Residence | None = None
         self.preferred: Callable[[Step], Engine] = functools.partial(_native_engine, threads=threads)
         self.device_request = self.aside = ""
+        self._updated: set[Variable] = set()
         self.may_be_edited = True  # Whether the user's code has run since this was last reset.
         if choice == "jax" or parse_device(device)[0] == "gpu":
             self.choice, self.device_request = "jax", "engine='jax'" if choice == "jax" else f"device={device!r}"
@@ -57,6 +59,7 @@ class Engines:
         self.aside = f", on {found.device_kind}"
 
     def runner(self, step: Step) -> "Runner":
+        self._updated.update(step.updates)
         return Runner(step, self)
 
     def keep_private(self, variables: Iterable[Variable]) -> None:
@@ -71,7 +74,8 @@ class Engines:
             self.memory.publish()
 
     def release(self) -> None:
-        """Publish, and free the copies of the data."""
+        """Publish, and free the copies of the data. The run's last snapshot keeps the arrays that were updated."""
+        disown(self._updated)
         self.may_be_edited = True
         if self.memory is not None:
             self.memory.release()
@@ -79,9 +83,9 @@ class Engines:
 
 def _native_engine(step: Step, threads: int | None) -> Engine:
     with building():  # A fork during an import would leave the child waiting for it.
-        from .native.out_of_core import SplittableEngine
+        from .native.engine import NativeEngine
 
-    return SplittableEngine(step, threads)
+    return NativeEngine(step, threads)
 
 
 def _graph_engine(step: Step, mode: Any) -> Engine:
@@ -138,6 +142,8 @@ class Runner:
         return (f", because {self.reason}" if self.name == "graph" else "") + self._aside
 
     def prepare(self) -> None:
+        """Start a run. It copies the arrays that it updates, so that no earlier function holds them at its end."""
+        disown(self.step.updates)
         self._engine.prepare()
 
     def start_afresh(self) -> None:

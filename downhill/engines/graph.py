@@ -20,7 +20,7 @@ from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from ..updates.step import HEALTHY, Step
 from .label_errors import naming_the_row
 from .protocol import Blocks, Outcome, misfit
-from .rollback import Undo
+from .rollback import Rollback
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 
@@ -60,7 +60,7 @@ class GraphEngine:
     def __init__(self, step: Step, mode: Any) -> None:
         self._step, self._mode = step, module("compile.mode").get_mode(mode)
         self._has_sparse = any(map(is_sparse, step.inputs))
-        self._undo = Undo(step) if step.watched else None
+        self._rollback = Rollback(step) if step.watched else None
         self._shared = [each.container.storage for each in step.shared]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
         self._saved: list[Any] = []
@@ -91,18 +91,18 @@ class GraphEngine:
 
     def start_afresh(self) -> None:
         self._left = [None] * len(self._shared)
-        if self._undo:
-            self._undo.start_afresh()
+        if self._rollback:
+            self._rollback.start_afresh()
         if self._compiled_for != self._vector_lengths():
             for name in ("_compiled", "_cells"):
                 vars(self).pop(name, None)
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
-        if self._undo is None:
+        if self._rollback is None:
             return self.advance(batches, values, False)
         if not all(map(operator.is_, self._left, map(_value_in, self._shared))):
-            self._undo.start_afresh()
-        outcome = self._undo.run(self, batches, values)
+            self._rollback.start_afresh()
+        outcome = self._rollback.run(self, batches, values)
         self._left = list(map(_value_in, self._shared))
         return outcome
 

@@ -1,4 +1,4 @@
-"""Takes back an update that was not healthy, for engines that write their state in place.
+"""Rollback: takes back an update that was not healthy, for engines that write their state in place.
 
 Its health is known only once it is written, and checking first would pass over all state twice. So the engine
 saves its state now and then, and a bad update is taken back by making the good ones since then again.
@@ -32,7 +32,7 @@ class Reversible(Protocol):
         """Put the saved state back."""
 
 
-class Undo:
+class Rollback:
     """What one engine needs in order to go back. Random generators are seen to here."""
 
     def __init__(self, step: Step) -> None:

@@ -3,6 +3,7 @@
 import gc
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,25 @@ cache_lock = threading.RLock()
 # A fork waits for both, in the reverse of this order, so that the child finds nothing half done.
 for _lock in (cache_lock, compile_lock):
     register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+class Mutex:
+    """Holds a reentrant ``lock`` that a fork does not wait for: the child gets a new one."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        _mutexes.add(self)
+
+
+_mutexes: weakref.WeakSet[Mutex] = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    for mutex in _mutexes:
+        mutex.lock = threading.RLock()
+
+
+register_at_fork(after_in_child=_renew_locks)
 
 
 @contextmanager

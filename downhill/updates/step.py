@@ -8,26 +8,11 @@ import numpy as np
 
 from ..symbolic.graph import traversal
 from ..symbolic.graph.constants import digest_of, is_dense_or_sparse
-from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, module, tensor, undeprecated
+from ..symbolic.library import IS_AESARA, Constant, SharedVariable, Variable, tensor, undeprecated
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..symbolic.rewrite.workarounds import opened
 
 HEALTHY = 1.0
-
-
-class Outlet(SharedVariable):
-    """The target of an update that is a result. It takes the shape of its value, and the step never reads it."""
-
-    EMPTY = np.zeros(())
-
-    @property
-    def dtype(self) -> str:
-        return self.type.dtype
-
-    @classmethod
-    def of(cls, value: Variable) -> "Outlet":
-        container = module("link.basic").Container(value.type, storage=[cls.EMPTY])
-        return cls(type=value.type, value=None, strict=None, container=container, name=None)
 
 
 class Step:
@@ -39,6 +24,8 @@ class Step:
 
     ``model_values`` are what the user wrote or the library derived, which an engine may simplify. What
     is built on them is an update rule, and the native engine keeps that exactly as it was written.
+
+    ``results`` are further outputs of any shape, which only a call of an ``Executable`` returns.
     """
 
     def __init__(
@@ -48,17 +35,19 @@ class Step:
         updates: Mapping[Variable, Variable],
         watched: Sequence[Variable],
         model_values: Sequence[Variable],
+        results: Sequence[Variable] = (),
     ) -> None:
         self.inputs = list(inputs)
         self.outputs = [*monitors, _health(watched)]
         self.updates = dict(updates)
         self.watched = list(watched)
         self.model_values = list(model_values)
-        self._leaves, self.nodes = traversal.walk(self._results())
+        self.results = list(results)
+        self._leaves, self.nodes = traversal.walk(self._roots())
         self.shared = [leaf for leaf in self._leaves if isinstance(leaf, SharedVariable)]
 
-    def _results(self) -> list[Variable]:
-        return [*self.outputs, *self.model_values, *self.watched, *self.updates.values(), *self.updates]
+    def _roots(self) -> list[Variable]:
+        return [*self.outputs, *self.results, *self.model_values, *self.watched, *self.updates.values(), *self.updates]
 
     @property
     def signature(self) -> Hashable:
@@ -70,7 +59,8 @@ class Step:
             for output in node.outputs:
                 numbers[output] = len(numbers)
         parts += map(_describe_leaf, traversal.inner_constants(self.nodes))
-        return (*parts, len(self.outputs), len(self.updates), *(numbers[each] for each in self._results()))
+        counts = len(self.outputs), len(self.results), len(self.updates)
+        return (*parts, *counts, *(numbers[each] for each in self._roots()))
 
     def without_values(self) -> "Step":
         """The same step over empty shared variables, so that what is compiled from it holds no model.
@@ -89,15 +79,15 @@ class Step:
             for leaf in self._leaves
             if isinstance(leaf, Constant) and is_dense_or_sparse(leaf.data)
         }
-        results = traversal.rebuild(self._results(), empty | copies, opened if IS_AESARA else None)
-        new = dict(zip(self._results(), results))
+        roots = traversal.rebuild(self._roots(), empty | copies, opened if IS_AESARA else None)
+        new = dict(zip(self._roots(), roots))
         other = copy.copy(self)
         other.shared = list(empty.values())
-        other.outputs, other.model_values, other.watched = (
-            [new[each] for each in old] for old in (self.outputs, self.model_values, self.watched)
+        other.outputs, other.results, other.model_values, other.watched = (
+            [new[each] for each in old] for old in (self.outputs, self.results, self.model_values, self.watched)
         )
         other.updates = {new[target]: new[value] for target, value in self.updates.items()}
-        other._leaves, other.nodes = traversal.walk(other._results())
+        other._leaves, other.nodes = traversal.walk(other._roots())
         return other
 
 
@@ -125,7 +115,7 @@ class _SameObject:
 
 def _describe_leaf(leaf: Variable) -> Hashable:
     if not isinstance(leaf, Constant):
-        return leaf.type, isinstance(leaf, SharedVariable), isinstance(leaf, Outlet)
+        return leaf.type, isinstance(leaf, SharedVariable)
     data = leaf.data
     if is_dense_or_sparse(data) or isinstance(data, np.generic):
         return leaf.type, data.shape, digest_of(data)

@@ -1,24 +1,16 @@
 """``function``: any graph as a callable on the native engine."""
 
-import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...data.convert import CONTIGUOUS_AND_ALIGNED, Port, packed, ports_for
-from ...helpers.locks import compile_lock, register_at_fork
+from ...helpers.locks import compile_lock
 from ...helpers.waiting import Watch, waits_for
 from ...symbolic.backends.function_arguments import FunctionParts, function_parts
 from ...symbolic.library import AnyVariable, config
 from ...updates.options import count
-from ...updates.step import Outlet, Step
-
-if TYPE_CHECKING:
-    from .returning import ReturningEngine
-
-_writers: "weakref.WeakSet[Function]" = weakref.WeakSet()
 
 
 def function(
@@ -83,44 +75,21 @@ class Function:
         self._parts, self._is_single, self._keys, self._allow_downcast = parts, is_single, keys, allow_downcast
         self.name, self._threads, self._verbose = name, threads, verbose
         self._names = [each.name for each in parts.inputs]
-        self._takers = [_taker(port, allow_downcast, bool(parts.updates)) for port in ports_for(parts.inputs)]
-        self._idle = [self._new_engine()]  # Each thread that is in a call has an engine of its own.
-        self._lock = threading.RLock() if parts.updates else None
-        if parts.updates:
-            _writers.add(self)
+        self._takers = [_taker(port, allow_downcast) for port in ports_for(parts.inputs)]
+        with compile_lock:  # A fork during an import would leave the child waiting for it.
+            from .executable import Executable
+
+            self._executable = Executable.of_graph(*parts, threads=threads, verbose=verbose)
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = self._is_single, self._keys, self._allow_downcast, self.name, self._threads, self._verbose
         return type(self), (self._parts, *settings)
 
-    def _new_engine(self) -> "ReturningEngine":
-        inputs, outputs, updates = self._parts
-        with compile_lock:
-            from .returning import ReturningEngine
-
-            updates = {Outlet.of(each): each for each in outputs} | updates
-            return ReturningEngine(Step(inputs, [], updates, (), list(updates.values())), self._threads, self._verbose)
-
     def __call__(self, *args: Any, **named: Any) -> Any:
         if named or len(args) != len(self._takers):
             args = self._in_order(args, named)
-        arrays = [take(value) for take, value in zip(self._takers, args)]
-        if self._lock is None:
-            results = self._run(arrays)
-        else:
-            with self._lock:
-                results = self._run(arrays)
+        results = self._executable.call([take(value) for take, value in zip(self._takers, args)])
         return results[0] if self._is_single else results if self._keys is None else dict(zip(self._keys, results))
-
-    def _run(self, arrays: list[Any]) -> list[Any]:
-        try:
-            engine = self._idle.pop()
-        except IndexError:
-            engine = self._new_engine()
-        try:
-            return engine.call(arrays)
-        finally:
-            self._idle.append(engine)
 
     def _in_order(self, args: tuple, named: dict[str, Any]) -> tuple:
         later = self._names[len(args) :]
@@ -133,10 +102,10 @@ class Function:
 
     def explain(self) -> str:
         """The code that the last call ran."""
-        return self._idle[-1].listing() if self._idle else "It is running."
+        return self._executable.listing()
 
 
-def _taker(port: Port, allow_downcast: bool | None, has_updates: bool) -> Callable[[Any], Any]:
+def _taker(port: Port, allow_downcast: bool | None) -> Callable[[Any], Any]:
     """A function that gives an argument as the engine takes it. The library decides on all that need converting."""
     dtype, ndim, kind = port.dtype, port.ndim, port.variable.type
     is_free = not (port.fixed_lengths or port.is_sparse)
@@ -148,7 +117,7 @@ def _taker(port: Port, allow_downcast: bool | None, has_updates: bool) -> Callab
         if type(value) is np.ndarray:
             is_ready = is_free and value.dtype is dtype and value.ndim == ndim
             if is_ready and value.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED:
-                return value.copy() if has_updates and value.base is not None and _may_be_state(value) else value
+                return value
         elif (takes_floats and type(value) is float) or (type(value) is int and value in integers):
             return np.array(value, dtype)
         try:
@@ -160,20 +129,6 @@ def _taker(port: Port, allow_downcast: bool | None, has_updates: bool) -> Callab
         except (TypeError, ValueError) as error:
             reason = TypeError if isinstance(error, TypeError) else ValueError
             raise reason(f"the input {port.name!r}, a {kind}, cannot take its argument: {error}") from error
-        value = port.convert(value) if port.is_sparse else packed(value, dtype)
-        return value.copy() if has_updates and not port.is_sparse and _may_be_state(value) else value
+        return port.convert(value) if port.is_sparse else packed(value, dtype)
 
     return take
-
-
-def _may_be_state(array: np.ndarray) -> bool:
-    """What an update writes in place lies in a block of bytes, and a borrowed view of it must not change under us."""
-    return isinstance(array.base, np.ndarray) and array.base.dtype == np.uint8 and array.base.ndim == 1
-
-
-def _unlock_all() -> None:
-    for each in _writers:
-        each._lock = threading.RLock()
-
-
-register_at_fork(after_in_child=_unlock_all)

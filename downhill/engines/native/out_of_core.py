@@ -1,4 +1,4 @@
-"""Makes an update on a full batch that is never in memory at once: block by block here, or by Dask."""
+"""Out of core: an update on a full batch that is never in memory at once, block by block here or by Dask."""
 
 import functools
 import uuid
@@ -17,7 +17,7 @@ from ...compiler.ir.sizes import has_rows
 from ...compiler.plan.out_of_core import split
 from ...compiler.plan.printer import listing
 from ...compiler.plan.schedule import Schedule, schedule
-from ...compiler.program import Form, Plan
+from ...compiler.program import Form, Plan, Program, Slots
 from ...data.batches import Batches, FullBatch
 from ...data.convert import packed
 from ...helpers.lru_cache import LRUCache
@@ -26,16 +26,18 @@ from ...symbolic.random.streams import draw_keys
 from ...updates.step import Step
 from ..label_errors import naming_the_row
 from ..protocol import Outcome, misfit
+from ..rollback import Rollback
 from .runtime import layout
 from .runtime.linking import link
-from .runtime.machine import Machine, Slots, flatten, index_dtypes
+from .runtime.machine import Machine, flatten, index_dtypes
 from .runtime.memory import address
-from .training import NativeEngine
+from .training import TrainingWorkspace
 
 # The totals of some rows, each with the way in which it merges; or the error that those rows met.
 Totals = list[tuple[Fn, np.ndarray]] | Exception
 
 _linked = LRUCache(32)
+_NO_KEYS = np.empty(0, "uint64")
 
 
 @dataclass
@@ -57,10 +59,8 @@ class RowPass:
         stage[layout.STAGE_SPAN] = -(-rows // self.schedule.sweeps[self.stage].tasks)
         machine.use(ours)
         for slot, value in shared.items():
-            if slot in self.slots.keys:
-                machine.point_at_keys(slot, value)
-            else:
-                machine.slots[slot] = address(value)
+            machine.slots[slot] = address(value)
+        machine.point_at_keys([shared.get(slot, _NO_KEYS) for slot in self.slots.keys])
         parts, row_bytes = flatten(arrays)
         machine.point_at(parts)
         machine.set_row_bytes(row_bytes)
@@ -100,16 +100,13 @@ def _refuse_calls_for_rows(plan: Plan) -> None:
                 )
 
 
-class SplittableEngine(NativeEngine):
-    def in_blocks(self, batch: FullBatch) -> "BlockwiseEngine":
-        return BlockwiseEngine(self._step, batch, self._machine.threads)
+class OutOfCoreWorkspace(TrainingWorkspace):
+    """``sum_rows`` changes nothing, and ``finish`` then makes the update. Each points the machine anew."""
 
-
-class BlockwiseEngine(NativeEngine):
-    """``sum_rows`` changes nothing, and ``finish`` then makes the update."""
-
-    def __init__(self, step: Step, batch: FullBatch, threads: int | None) -> None:
-        super().__init__(step, threads)
+    def __init__(
+        self, step: Step, program: Program, threads: int, verbose: int, rollback: Rollback | None, batch: FullBatch
+    ) -> None:
+        super().__init__(step, program, threads, verbose, rollback)
         self._batch = batch
         self._shapes = tuple(column.shape for column in batch.columns)
         sparse_rows = [column.read_once(slice(0, 1)) for column in batch.columns if column.port.is_sparse]
@@ -119,25 +116,25 @@ class BlockwiseEngine(NativeEngine):
         self._follow_shared()
 
     def _follow_shared(self) -> None:
-        if self.shared.refresh():
-            self._point_at_shared()
-        if self._planned_for != self.shared.shapes:
+        self._refresh()
+        if self._planned_for != self._shared.shapes:
+            self._planned_for = None
             self._plan()
-            self._planned_for = self.shared.shapes
+            self._planned_for = self._shared.shapes
 
     @waits_for("compiling kernels")
     def _plan(self) -> None:
         try:
-            plan, value = self.program.plan(self._shapes + self.shared.shapes, self._form)
+            plan, value = self._program.plan(self._shapes + self._shared.shapes, self._form)
         except ShapeMismatch as cause:
-            raise misfit(self._inputs, self._shapes, cause) from None
+            raise misfit(self._step.inputs, self._shapes, cause) from None
         _refuse_calls_for_rows(plan)
         parts = split(plan.kernels, plan.pattern[0], value)
-        totals, threads = list(parts.totals), self._machine.threads
-        self._schedule = schedule(parts.finish, value, threads, totals)
+        totals, threads = list(parts.totals), self._threads
+        self.schedule = schedule(parts.finish, value, threads, totals)
         if plan.sites:
-            self._schedule.sites = plan.sites
-            self._expect_calls(self._schedule)
+            self.schedule.sites = plan.sites
+            self._expect_callbacks(self.schedule)
 
         def row_pass(threads: int) -> RowPass:
             over_rows = schedule(parts.over_rows, value, threads, totals)
@@ -158,7 +155,7 @@ class BlockwiseEngine(NativeEngine):
         # The generators stay as they are; `finish` draws the same keys for good.
         shared = {
             slot: draw_keys(value, 1, is_frozen=True) if slot in self._slots.keys else value
-            for slot, value in zip(self._slots.shared, self.shared.values)
+            for slot, value in zip(self._slots.shared, self._shared.values)
             if slot in self._read_slots
         }
         if self._batch.is_dask:
@@ -175,21 +172,22 @@ class BlockwiseEngine(NativeEngine):
     def finish(self, values: np.ndarray) -> Outcome:
         if isinstance(self._totals, Exception):
             return 0, naming_the_row(self._totals, self._step, self._suspects())
-        assert self._schedule is not None
-        self._machine.use(link(self._schedule))
+        assert self.schedule is not None
+        self._machine.use(link(self.schedule))
         with np.errstate(over="ignore"):
             for place, (_, total) in zip(self._machine.kept(), self._totals):
                 place[:] = total
-        self._machine.copy_first(self._saved.copies)
-        self._arrays = ()  # What is left of the update reads no rows.
-        if self._undo:
-            self._undo.start_afresh()  # Earlier updates cannot be made again without their totals.
-        return self.run(Batches(self._arrays, 1), values)
+        if self._rollback:
+            self._rollback.start_afresh()  # Earlier updates cannot be made again without their totals.
+        return self._train(Batches((), 1), values)
+
+    def _bind(self, batches: Batches) -> None:
+        pass  # What is left of the update reads no rows.
 
     def _suspects(self, *_: Any) -> Iterator[tuple[Batches, int]]:
         return ((self._batch.read(*block), 0) for block in self._batch.blocks())
 
     def listing(self) -> str:
-        assert self._schedule is not None
-        over_rows, finish = listing(self._alone.schedule), listing(self._schedule)
-        return f"{self._about_calls()}# For each block of rows\n{over_rows}\n\n# With their totals\n{finish}"
+        assert self.schedule is not None
+        over_rows, finish = listing(self._alone.schedule), listing(self.schedule)
+        return f"{self._about_callbacks()}# For each block of rows\n{over_rows}\n\n# With their totals\n{finish}"

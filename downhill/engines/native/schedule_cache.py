@@ -1,11 +1,11 @@
-"""The schedules of one engine: for each shape of batch, the one for the lengths that were last measured."""
+"""The schedule cache of one workspace: for each shape of batch, the one for the lengths that were last measured."""
 
 import numpy as np
 
 from ...compiler.plan.schedule import Schedule, Spot, Word
 from ...compiler.program import Form, Found, Program, Shapes
 from ...helpers.interrupts import interruptible
-from ...helpers.waiting import waits_for
+from ...helpers.waiting import Watch, waits_for
 from .runtime import layout
 from .runtime.linking import Linked, link
 
@@ -55,8 +55,8 @@ class Fitted:
 
 
 class ScheduleCache:
-    def __init__(self, program: Program, threads: int) -> None:
-        self._program, self._threads = program, threads
+    def __init__(self, program: Program, threads: int, verbose: int) -> None:
+        self._program, self._threads, self._verbose = program, threads, verbose
         # The program keeps only the latest, and a run may come round to any number of shapes.
         self._current: dict[Key, Fitted] = {}
         self._revisions: dict[tuple[Key, Found], Fitted] = {}
@@ -101,7 +101,7 @@ class ScheduleCache:
 
     @waits_for("compiling kernels")
     def _compile(self, key: Key, found: Found, sure: int) -> Fitted:
-        with interruptible():
+        with Watch(self._verbose), interruptible():
             schedule = self._program.schedule(*key, self._threads, found, sure)
             fitted = self._fitted.get(schedule) or Fitted(schedule)
         if schedule.stretch:

@@ -1,100 +1,121 @@
 """The values of shared variables, and their saved copies, as native code reads and writes them."""
 
-from collections.abc import Container, Mapping
+import ctypes
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from ...compiler.program import Shapes
+from ...compiler.program import Shapes, Slots
 from ...data.convert import packed
 from ...data.generators import plain, set_generator
-from ...symbolic.library import is_random
 from ...symbolic.random.streams import draw_keys, is_frozen
 from ...updates.step import Step
-from .runtime.memory import address, aligned
+from ..ownership import own, owns
+from .runtime import layout
+from .runtime.memory import aligned
+from .runtime.pointers import addresses_in, new_words, pointers
 
 _KEY_SHAPE = (2,)
 
 
 class SharedValues:
-    """The values of a step's shared variables, as arrays that native code can read and write in place.
+    """The values of a step's shared variables, by number. Dense real ones are arrays that native code can use in place.
 
-    Those whose numbers are ``held`` stay the objects that they are, which only calls back to Python see.
+    The others stay the objects that they are, which only callbacks see.
     """
 
-    def __init__(self, step: Step, held: Container[int]) -> None:
-        self._variables, self._written = step.shared, step.updates.keys()
-        self._objects = {each for number, each in enumerate(step.shared) if number in held or is_random(each)}
+    def __init__(self, step: Step, slots: Slots) -> None:
+        self._variables = step.shared
         self.cells = [variable.container.storage for variable in step.shared]
         self.values: list[Any] = [None] * len(step.shared)
         self.shapes: Shapes = ()
-        self.generators = [
-            number for number, variable in enumerate(step.shared) if is_random(variable) and number not in held
-        ]
-        self._frozen = [is_frozen(step.shared[number], step.updates) for number in self.generators]
+        self._written, self._read, self._generators = (
+            [slot - slots.shared.start for slot in each] for each in (slots.written, slots.read, slots.keys)
+        )
+        self._updated = [number for number, variable in enumerate(step.shared) if variable in step.updates]
+        self._is_written = dict.fromkeys(self._read, False) | dict.fromkeys(self._written, True)
+        self._frozen = [is_frozen(step.shared[number], step.updates) for number in self._generators]
 
-    def state(self) -> list[np.ndarray]:
-        """The arrays that an update writes."""
-        pairs = zip(self._variables, self.values)
-        return [value for variable, value in pairs if variable in self._written and variable not in self._objects]
+    def written(self) -> list[np.ndarray]:
+        """The arrays that an update writes in place."""
+        return list(map(self.values.__getitem__, self._written))
 
-    def draw_keys(self, count: int) -> list[np.ndarray]:
-        return [draw_keys(self.values[number], count, frozen) for number, frozen in zip(self.generators, self._frozen)]
+    def read(self) -> list[np.ndarray]:
+        """The arrays that it only reads."""
+        return list(map(self.values.__getitem__, self._read))
 
-    def generator_states(self) -> list[Any]:
-        return [plain(self.cells[number][0]) for number in self.generators]
+    def updated(self) -> dict[int, Any]:
+        """The values that it changes or replaces."""
+        return {number: self.values[number] for number in self._updated}
 
-    def rewind(self, states: list[Any], updates: int) -> None:
-        """Leave the generators as they would be after this many updates from these states."""
-        for number, state in zip(self.generators, states):
-            set_generator(self.cells[number][0], state)
-        self.draw_keys(updates)
-
-    def refresh(self) -> bool:
-        """Take up what ``set_value`` has put in; say whether there was anything."""
-        for cell, known in zip(self.cells, self.values):
-            if cell[0] is not known:
-                break
-        else:
-            return False
-        for number, (cell, known, variable) in enumerate(zip(self.cells, self.values, self._variables)):
-            if cell[0] is not known:
-                cell[0] = self.values[number] = self._adopt(cell[0], variable)
+    def adopt(self) -> None:
+        """Take up the present values."""
+        for number, (cell, known) in enumerate(zip(self.cells, self.values)):
+            if (value := cell[0]) is not known:
+                if (usable := self._usable(number, value)) is not value:  # Or another thread's set_value could be lost.
+                    cell[0] = usable
+                self.values[number] = usable
         self.replace({})
-        return True
+
+    def _usable(self, number: int, value: Any) -> Any:
+        variable, is_written = self._variables[number], self._is_written.get(number)
+        if is_written is None or (is_written and owns(variable, value)):
+            return value
+        if not is_written:
+            return packed(value, variable.type.dtype)
+        array = aligned(np.shape(value), variable.type.dtype)
+        array[...] = value
+        own(variable, array)
+        return array
 
     def replace(self, values: Mapping[int, Any]) -> None:
         """Give some variables values that nobody else holds."""
         for number, value in values.items():
             self.cells[number][0] = self.values[number] = value
-        self.shapes = tuple(getattr(value, "shape", _KEY_SHAPE) for value in self.values)
+            if self._is_written.get(number):
+                own(self._variables[number], value)
+        self.shapes = tuple([getattr(value, "shape", _KEY_SHAPE) for value in self.values])
 
-    def _adopt(self, value: Any, variable: Any) -> Any:
-        if variable in self._objects:
-            return value
-        if variable not in self._written:
-            return packed(value, variable.dtype)
-        own = aligned(np.shape(value), variable.dtype)  # A copy, since the array may be the user's.
-        own[...] = value
-        return own
+    def apart(self, array: np.ndarray) -> np.ndarray:
+        """The array, or a copy if it overlaps one that is written."""
+        return array.copy() if any(np.may_share_memory(array, each) for each in self.written()) else array
+
+    def separate(self) -> None:
+        """Give a copy to each variable that has borrowed the memory of one that is written."""
+        self.replace({number: self.apart(self.values[number]) for number in self._read})
+
+    def draw_keys(self, count: int) -> list[np.ndarray]:
+        return [draw_keys(self.values[number], count, frozen) for number, frozen in zip(self._generators, self._frozen)]
+
+    def generator_states(self) -> list[Any]:
+        return [plain(self.values[number]) for number in self._generators]
+
+    def rewind(self, states: list[Any], updates: int) -> None:
+        """Leave the generators as they would be after this many updates from these states."""
+        for number, state in zip(self._generators, states):
+            set_generator(self.values[number], state)
+        self.draw_keys(updates)
 
 
 class SavedState:
     """Room for a copy of the arrays that an update writes, and the table by which the driver fills it."""
 
-    def __init__(self) -> None:
-        self._pairs: list[tuple[np.ndarray, np.ndarray]] = []
-        self.copies = 0
+    def __init__(self, count: int) -> None:
+        self._arrays: list[np.ndarray] = []
+        self._rooms: list[np.ndarray] = []
+        self._table = table = new_words(layout.COPY_WORDS * count + 1)
+        ends = [range(end, len(table) - 1, layout.COPY_WORDS) for end in (layout.COPY_SOURCE, layout.COPY_TARGET)]
+        self._point_at = pointers(addresses_in(table, [*ends[0], *ends[1]]))
+        self.copies = ctypes.addressof(table)
 
     def follow(self, arrays: list[np.ndarray]) -> None:
-        rooms = [room for _, room in self._pairs]
-        if [room.shape for room in rooms] != [array.shape for array in arrays]:
-            rooms = [np.empty_like(array) for array in arrays]
-        self._pairs = list(zip(arrays, rooms))
-        words = [word for array, room in self._pairs for word in (address(array), address(room), array.nbytes)]
-        self._table = np.array([*words, 0], "int64")
-        self.copies = address(self._table)
+        if [room.shape for room in self._rooms] != [array.shape for array in arrays]:
+            self._rooms = [np.empty_like(array) for array in arrays]
+        self._arrays = arrays
+        self._point_at([*arrays, *self._rooms])
+        self._table[layout.COPY_BYTES :: layout.COPY_WORDS] = [array.nbytes for array in arrays]
 
     def restore(self) -> None:
-        for array, room in self._pairs:
+        for array, room in zip(self._arrays, self._rooms):
             array[...] = room

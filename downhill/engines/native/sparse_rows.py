@@ -1,4 +1,4 @@
-"""What the engine keeps for updates that touch only some rows of a table."""
+"""Sparse updates: what a workspace keeps for updates that touch only some rows of a table."""
 
 import math
 from collections.abc import Collection, Mapping

@@ -19,6 +19,7 @@ from .vector import INT32, Value, declared, llvm_type
 _SPINS_BETWEEN_YIELDS = 2048
 _IDLE_SPINS = 1024 * _SPINS_BETWEEN_YIELDS
 _HEALTHY_BITS = 0x3FF0000000000000  # The float64 1.0
+_PY_BUFFER_START, _PY_BUFFER_BYTES, _PY_BUFFER_WORDS = 0, 2, 10  # Of a Py_buffer, which is in Python's stable ABI.
 
 _WORD = llvm_type("int64")
 
@@ -97,6 +98,16 @@ class _Part(Routine):
             record = _Record(self, address.get())
             yield record
             address.set(record.after(words(record)))
+
+    def call_python(self, name: str, result: ir.Type, *args: Value) -> Value:
+        """Call a function of Python's C API."""
+        returned = declared(self.builder, name, result, [each.llvm for each in args])
+        return Value(self.builder, returned, "int32" if result == INT32 else "int64")
+
+    def stack_words(self, count: int) -> Value:
+        with self.at_entry():
+            room = self.builder.alloca(_WORD, count)
+        return Value(self.builder, self.builder.ptrtoint(room, _WORD), "int64")
 
     def copy_bytes(self, target: Value, source: Value, count: Value) -> None:
         ends = [self.builder.inttoptr(each.llvm, ir.PointerType()) for each in (target, source)]
@@ -203,14 +214,52 @@ def _run_job(code: _Part, job: _Record) -> Value:
             stop_if(error != 0, error, update)
         health = slots.follow(OUTPUT_SLOT)[job[at.JOB_HEALTH]]
         stop_if(health != _HEALTHY_BITS, code.number(at.UNHEALTHY), update + 1)
+        job[at.JOB_FINISHED] = job[at.JOB_FINISHED] + 1
     return job[at.JOB_UPDATES]
 
 
+def _overlaps(code: _Part, spans: Value, start: Value, count: Value) -> int:
+    with (
+        code.when((spans != 0) & (count > 0)),
+        code.records(spans, lambda span: span[at.SPAN_SLOT] != 0, lambda _: at.SPAN_WORDS) as span,
+    ):
+        other = span.follow(at.SPAN_SLOT)[0]
+        with code.when((start < other + span[at.SPAN_BYTES]) & (other < start + count), likely=False):
+            code.leave(1)
+    return 0
+
+
+def _point(code: _Part, table: _Record, arrays: Value) -> Value:
+    """Set the words of a table of pointers to the addresses of a list of arrays; say whether any overlaps a span.
+
+    It runs with the GIL. Python's buffer protocol refuses all but contiguous memory, and leaves the error set.
+    """
+    view, overlaps = _Record(code, code.stack_words(_PY_BUFFER_WORDS)), Register(code, code.number(0))
+    with code.loop(0, code.call_python("PyList_Size", _WORD, arrays)) as place:
+        word = table.follow(at.POINTER_HEADER + place)
+        with code.when(word.address == 0, likely=False):
+            code.leave(overlaps.get())
+        array = code.call_python("PyList_GetItem", _WORD, arrays, place)
+        status = code.call_python("PyObject_GetBuffer", INT32, array, view.address, code.number(0, "int32"))
+        with code.when(status != 0, likely=False):
+            code.leave(0)
+        word[0] = start = view[_PY_BUFFER_START]
+        overlaps.set(overlaps.get() | code.call(_overlaps, table[at.POINTER_SPANS], start, view[_PY_BUFFER_BYTES]))
+        code.call_python("PyBuffer_Release", ir.VoidType(), view.address)
+    return overlaps.get()
+
+
 def emit_driver(name: str, target: Target) -> str:
-    """The function takes an address and a worker. Worker 0 runs the job there; another serves the board there."""
+    """The function takes an address and a worker. Worker 0 runs the job there; another serves the board there.
+
+    Beside it is the function that sets a table of pointers.
+    """
     code = _Part(ir.Module(), name, 2, target)
     address, worker = code.parameters
     with code.when(worker != 0):
         code.leave(code.call(_serve, _Record(code, address), worker))
     code.leave(code.call(_run_job, _Record(code, address)))
+    pointer = _Part(code.function.module, name + at.POINTER_SUFFIX, 2, target)
+    table, arrays = pointer.parameters
+    pointer.leave(_point(pointer, _Record(pointer, table), arrays))
     return str(code.function.module)

@@ -1,4 +1,4 @@
-"""Answers the calls that kernels make back to Python."""
+"""Callbacks: answers the calls that kernels make back to Python."""
 
 import ctypes
 import itertools
@@ -23,7 +23,7 @@ def _view(address: int, shape: Sequence[int], dtype: np.dtype) -> np.ndarray:
 
 
 class _Answer:
-    """One site as one engine runs it, since an op's thunk has storage."""
+    """One site as one workspace runs it, since an op's thunk has storage."""
 
     def __init__(self, site: Site) -> None:
         self.site, self.function = site, site.new_function and site.new_function()
@@ -41,7 +41,7 @@ class _Answer:
         self.seconds = 0.0
 
 
-class Answerer:
+class Callbacks:
     """After a call has stopped an update, there is an error to take, or there are lengths that were ``found``."""
 
     def __init__(

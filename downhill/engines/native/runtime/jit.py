@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import hashlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,9 @@ import llvmlite.binding as llvm
 
 from ....compiler.plan.kernels import Code
 from ....helpers.interrupts import uninterrupted
-from ....helpers.locks import building
+from ....helpers.locks import building, compile_lock
 from ..codegen.target import Target, host_target
-from . import cache, externals
+from . import cache, externals, layout
 from .thread_pool import Driver
 
 _addresses: dict[tuple[Target, str], int] = {}
@@ -67,6 +68,10 @@ def _assembly(code: Code | None, name: str, target: Target) -> str:
     return driver.emit_driver(name, target) if code is None else emitters.emit(code, name, target)
 
 
+def _symbol(key: tuple[Target, str]) -> str:
+    return "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
+
+
 def _load(kernel: Code | None) -> int:
     """A kernel, or with None the driver."""
     key = (target := host_target()), repr(kernel)
@@ -74,7 +79,7 @@ def _load(kernel: Code | None) -> int:
         # LLVM must not be left with half a kernel, and its objects' finalizers would swallow a KeyboardInterrupt.
         with building(), uninterrupted():
             if key not in _addresses:
-                name = "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
+                name = _symbol(key)
                 code = cache.fetch(name, lambda: object_code(_assembly(kernel, name, target), target))
                 needed = dict(externals.needed_by(code))
                 for symbol, address in needed.items():
@@ -102,3 +107,12 @@ def calls_lapack(address: int) -> bool:
 def driver_function() -> Driver:
     """The driver, as a function that releases the GIL."""
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load(None))
+
+
+@functools.cache
+def pointer_function() -> Callable[[int, list[Any]], int]:
+    """The function that sets a table of pointers. It keeps the GIL."""
+    _load(None)
+    with compile_lock:
+        entry = _loader().get_function_address(_symbol((host_target(), repr(None))) + layout.POINTER_SUFFIX)
+    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(entry)

@@ -23,12 +23,18 @@ BUFFER_SLOT, BUFFER_OFFSET, BUFFER_PER_UNIT, BUFFER_PER_TASK, BUFFER_WORDS = ran
     JOB_MOVERS,
     JOB_COPIES,  # The address of the copies to make before the first update, or zero.
     JOB_ERROR,  # The number of a failed check, UNHEALTHY, or zero.
+    JOB_FINISHED,  # It goes up by one with each healthy update, from job to job.
     JOB_HEADER,
-) = range(12)
+) = range(13)
 UNHEALTHY = -1
 MOVER_SLOT, MOVER_BASE, MOVER_PER_ROW, MOVER_PER_UPDATE, MOVER_WORDS = range(5)
 # Copies are these records, and then a zero.
 COPY_SOURCE, COPY_TARGET, COPY_BYTES, COPY_WORDS = range(4)
+# A table of pointers is the address of its spans, the address of each word that it sets, and then a zero.
+POINTER_SPANS, POINTER_HEADER = range(2)
+POINTER_SUFFIX = "_point"  # Of the name of the function that sets them.
+# Spans are these records, and then a zero. Each is the memory of an array, whose address is in the word at SPAN_SLOT.
+SPAN_SLOT, SPAN_BYTES, SPAN_WORDS = range(3)
 
 # The board has a seat for each task, each on cache lines of its own.
 SEAT_STATE, SEAT_STAGE, SEAT_SLOTS, SEAT_ERROR = range(4)

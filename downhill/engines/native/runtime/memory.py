@@ -1,19 +1,15 @@
 """Arrays as native code sees them."""
 
-import ctypes
 import math
 
 import numpy as np
 
 from ....compiler.plan.schedule import CACHE_LINE
 
-_DATA_FIELD = object.__basicsize__
-_pointer_at = ctypes.c_int64.from_address
-
 
 def address(array: np.ndarray) -> int:
-    """Where the data starts. It is read as NumPy's C API reads it, ten times faster than ``array.ctypes``."""
-    return _pointer_at(id(array) + _DATA_FIELD).value
+    """Where the data starts. What changes from call to call is set through ``pointers``, which is faster."""
+    return array.ctypes.data
 
 
 def aligned(shape: tuple[int, ...], dtype: str | np.dtype) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The threads that take tasks from the driver's board.
+"""The thread pool, whose workers take tasks from the driver's board.
 
 They are plain Python threads inside native code. A pool such as OpenMP's would break programs that
 fork or that train in several threads.
@@ -25,19 +25,21 @@ def new_board(tasks: int) -> np.ndarray:
 
 
 class ThreadPool:
-    """Workers for one engine. They start when there is work, and end when there has been none for a while."""
+    """Workers for one workspace. They start when there is work, and end when there has been none for a while."""
 
     def __init__(self, drive: Driver, threads: int) -> None:
-        self._drive, self.board = drive, new_board(threads)
+        self._drive, self._board = drive, new_board(threads)
+        self.board_address = address(self._board)
         self._start_afresh()
 
     def _start_afresh(self) -> None:
-        self._process = os.getpid()
-        self._wanted = threading.Condition()
+        self._lock = threading.Lock()  # Entered itself, as Ctrl-C can come between a condition and its lock.
+        self._wanted = threading.Condition(self._lock)
         self._awake: set[int] = set()
         self._alive: set[int] = set()
         self._is_busy = False
-        self.board[:] = 0
+        self._board[:] = 0
+        self._process = os.getpid()
 
     def run(self, job: int, tasks: int) -> int:
         if self._process != os.getpid():  # A forked child has none of its parent's threads.
@@ -51,7 +53,7 @@ class ThreadPool:
             self._is_busy = False
 
     def _wake(self, tasks: int) -> None:
-        with self._wanted:
+        with self._lock:
             for worker in set(range(1, tasks)) - self._alive:
                 self._alive.add(worker)
                 threading.Thread(target=self._serve, args=(worker,), name="downhill", daemon=True).start()
@@ -60,8 +62,8 @@ class ThreadPool:
     def _serve(self, worker: int) -> None:
         while True:
             self._awake.add(worker)
-            self._drive(address(self.board), worker)
-            with self._wanted:
+            self._drive(self.board_address, worker)
+            with self._lock:
                 self._awake.discard(worker)
                 if not self._is_busy and not self._wanted.wait(_IDLE_SECONDS):
                     self._alive.discard(worker)

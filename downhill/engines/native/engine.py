@@ -1,0 +1,55 @@
+"""The native engine: an executable behind the protocol that all engines meet."""
+
+import numpy as np
+
+from ...data.batches import Batches, FullBatch
+from ...symbolic.library import Variable
+from ...updates.step import Step
+from ..protocol import Outcome
+from ..rollback import Rollback
+from .executable import Executable
+from .out_of_core import OutOfCoreWorkspace
+from .training import TrainingWorkspace
+from .workspace import NOT_COMPILED
+
+
+class NativeEngine:
+    """Like a call of the executable, each method takes the workspace out, and puts it back only if all went well."""
+
+    def __init__(self, step: Step, threads: int | None) -> None:
+        self._executable = Executable(step, threads)
+        self.workspace: TrainingWorkspace | None = None
+
+    def _new_rollback(self) -> Rollback | None:
+        step = self._executable.step
+        return Rollback(step) if step.watched else None
+
+    def _new_workspace(self) -> TrainingWorkspace:
+        return self._executable.new_workspace(TrainingWorkspace, self._new_rollback())
+
+    def prepare(self) -> None:
+        pass  # Kernels depend on the shapes of the data.
+
+    def run(self, batches: Batches, values: np.ndarray) -> Outcome:
+        workspace, self.workspace = self.workspace or self._new_workspace(), None
+        outcome = workspace.train(batches, values)
+        if workspace.is_sound:
+            self.workspace = workspace
+        return outcome
+
+    def in_blocks(self, batch: FullBatch) -> OutOfCoreWorkspace:
+        return self._executable.new_workspace(OutOfCoreWorkspace, self._new_rollback(), batch)
+
+    def start_afresh(self) -> None:
+        workspace, self.workspace = self.workspace, None
+        if workspace:
+            workspace.forget_data()
+        self.workspace = workspace
+
+    def written_rows(self) -> dict[Variable, np.ndarray]:
+        workspace, self.workspace = self.workspace or self._new_workspace(), None
+        rows, self.workspace = workspace.written_rows(), workspace
+        return rows
+
+    def listing(self) -> str:
+        return workspace.listing() if (workspace := self.workspace) else NOT_COMPILED
