@@ -72,9 +72,9 @@ class SharedValues:
     def replace(self, values: Mapping[int, Any]) -> None:
         """Give some variables values that nobody else holds."""
         for number, value in values.items():
-            self.cells[number][0] = self.values[number] = value
             if self._is_written.get(number):
-                own(self._variables[number], value)
+                own(self._variables[number], value := packed(value, self._variables[number].type.dtype))
+            self.cells[number][0] = self.values[number] = value
         self.shapes = tuple([getattr(value, "shape", _KEY_SHAPE) for value in self.values])
 
     def apart(self, array: np.ndarray) -> np.ndarray:

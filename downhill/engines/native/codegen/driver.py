@@ -229,24 +229,25 @@ def _overlaps(code: _Part, spans: Value, start: Value, count: Value) -> int:
     return 0
 
 
-def _point(code: _Part, table: _Record, arrays: Value) -> Value:
+def _point(code: _Part, table_bytes: Value, arrays: Value) -> Value:
     """Set the words of a table of pointers to the addresses of a list of arrays; say whether any overlaps a span.
 
-    It runs with the GIL. Python's buffer protocol refuses all but contiguous memory, and leaves the error set.
+    It is a built-in function of Python's, whose buffer protocol refuses all but contiguous memory.
     """
+    table = _Record(code, code.call_python("PyBytes_AsString", _WORD, table_bytes))
     view, overlaps = _Record(code, code.stack_words(_PY_BUFFER_WORDS)), Register(code, code.number(0))
-    with code.loop(0, code.call_python("PyList_Size", _WORD, arrays)) as place:
-        word = table.follow(at.POINTER_HEADER + place)
-        with code.when(word.address == 0, likely=False):
-            code.leave(overlaps.get())
+    count = code.call_python("PyList_Size", _WORD, arrays)
+    with code.when(count < 0, likely=False):
+        code.leave(0)
+    with code.loop(0, count.intrinsic("smin", table[at.POINTER_COUNT])) as place:
         array = code.call_python("PyList_GetItem", _WORD, arrays, place)
         status = code.call_python("PyObject_GetBuffer", INT32, array, view.address, code.number(0, "int32"))
         with code.when(status != 0, likely=False):
             code.leave(0)
-        word[0] = start = view[_PY_BUFFER_START]
+        table.follow(at.POINTER_HEADER + place)[0] = start = view[_PY_BUFFER_START]
         overlaps.set(overlaps.get() | code.call(_overlaps, table[at.POINTER_SPANS], start, view[_PY_BUFFER_BYTES]))
         code.call_python("PyBuffer_Release", ir.VoidType(), view.address)
-    return overlaps.get()
+    return code.call_python("PyBool_FromLong", _WORD, overlaps.get())
 
 
 def emit_driver(name: str, target: Target) -> str:
@@ -260,6 +261,5 @@ def emit_driver(name: str, target: Target) -> str:
         code.leave(code.call(_serve, _Record(code, address), worker))
     code.leave(code.call(_run_job, _Record(code, address)))
     pointer = _Part(code.function.module, name + at.POINTER_SUFFIX, 2, target)
-    table, arrays = pointer.parameters
-    pointer.leave(_point(pointer, _Record(pointer, table), arrays))
+    pointer.leave(_point(pointer, *pointer.parameters))
     return str(code.function.module)

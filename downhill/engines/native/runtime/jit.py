@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import hashlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -110,9 +109,8 @@ def driver_function() -> Driver:
 
 
 @functools.cache
-def pointer_function() -> Callable[[int, list[Any]], int]:
-    """The function that sets a table of pointers. It keeps the GIL."""
+def pointer_code() -> int:
+    """The address of the function that sets a table of pointers."""
     _load(None)
     with compile_lock:
-        entry = _loader().get_function_address(_symbol((host_target(), repr(None))) + layout.POINTER_SUFFIX)
-    return ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.py_object)(entry)
+        return _loader().get_function_address(_symbol((host_target(), repr(None))) + layout.POINTER_SUFFIX)

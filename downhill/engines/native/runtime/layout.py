@@ -30,8 +30,8 @@ UNHEALTHY = -1
 MOVER_SLOT, MOVER_BASE, MOVER_PER_ROW, MOVER_PER_UPDATE, MOVER_WORDS = range(5)
 # Copies are these records, and then a zero.
 COPY_SOURCE, COPY_TARGET, COPY_BYTES, COPY_WORDS = range(4)
-# A table of pointers is the address of its spans, the address of each word that it sets, and then a zero.
-POINTER_SPANS, POINTER_HEADER = range(2)
+# A table of pointers is this header, and then the address of each word that it sets.
+POINTER_SPANS, POINTER_COUNT, POINTER_HEADER = range(3)
 POINTER_SUFFIX = "_point"  # Of the name of the function that sets them.
 # Spans are these records, and then a zero. Each is the memory of an array, whose address is in the word at SPAN_SLOT.
 SPAN_SLOT, SPAN_BYTES, SPAN_WORDS = range(3)
