@@ -32,6 +32,7 @@ class Trait(Enum):
 
     MULTILINEAR = auto()  # It is linear in only one of its linear inputs at a time.
     CONTRACTS = auto()  # Sums of products of its first two inputs.
+    FINITE = auto()  # A function of elements that is defined for all of them, and grows at most like a power.
     CHECKS = auto()  # It is there to raise an error.
     ALTERS_GRADIENT = auto()  # Its gradient is not the derivative of its value.
 
@@ -81,9 +82,10 @@ TABLE: dict[str, Entry] = {
     "Mul": entry(Trait.MULTILINEAR, linear=ALL),
     "TrueDiv": entry(linear=FIRST, aliases="TrueDivide"),
     "IntDiv": entry(aliases="FloorDivide"),
-    "Maximum": entry(aliases="ScalarMaximum"),
-    "Minimum": entry(aliases="ScalarMinimum"),
-    "Sign": entry(aliases="Sgn"),
+    "Maximum": entry(Trait.FINITE, aliases="ScalarMaximum"),
+    "Minimum": entry(Trait.FINITE, aliases="ScalarMinimum"),
+    "Sign": entry(Trait.FINITE, aliases="Sgn"),
+    **dict.fromkeys("Abs ArcTan Clip Cos Erf Erfc Sigmoid Sin Softplus Sqr Tanh".split(), entry(Trait.FINITE)),
     "Cast": entry(linear=lambda node: FIRST if node.outputs[0].dtype.startswith(("float", "complex")) else NONE),
     "Second": entry(linear=SECOND, shape_only=FIRST),
     "Switch": entry(linear=LATER),
