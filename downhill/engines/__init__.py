@@ -17,6 +17,7 @@ from ..updates.step import Step
 from .choice import check_choice, jax_device, parse_device
 from .ownership import disown
 from .protocol import Blocks, Engine, Outcome, Residence, RowWriter
+from .rollback import UserCode
 
 __all__ = ["Engines", "Runner", "check_choice"]
 
@@ -32,10 +33,11 @@ class Engines:
     ) -> None:
         self.choice, self.mode, self.threads, self._precision = choice, mode, threads, precision
         self.memory: Residence | None = None
-        self.preferred: Callable[[Step], Engine] = functools.partial(_native_engine, threads=threads)
+        self.user_code = UserCode()
+        self.native = functools.partial(_native_engine, threads=threads, user_code=self.user_code)
+        self.preferred: Callable[[Step], Engine] = self.native
         self.device_request = self.aside = ""
         self._updated: set[Variable] = set()
-        self.may_be_edited = True  # Whether the user's code has run since this was last reset.
         if choice == "jax" or parse_device(device)[0] == "gpu":
             self.choice, self.device_request = "jax", "engine='jax'" if choice == "jax" else f"device={device!r}"
             self._use(device)
@@ -69,30 +71,30 @@ class Engines:
 
     def publish(self) -> None:
         """Call this before the user's code runs: it may read and change shared variables as NumPy arrays."""
-        self.may_be_edited = True
+        self.user_code.runs += 1
         if self.memory is not None:
             self.memory.publish()
 
     def release(self) -> None:
         """Publish, and free the copies of the data. The run's last snapshot keeps the arrays that were updated."""
         disown(self._updated)
-        self.may_be_edited = True
+        self.user_code.runs += 1
         if self.memory is not None:
             self.memory.release()
 
 
-def _native_engine(step: Step, threads: int | None) -> Engine:
+def _native_engine(step: Step, threads: int | None, user_code: UserCode) -> Engine:
     with building():  # A fork during an import would leave the child waiting for it.
         from .native.engine import NativeEngine
 
-    return NativeEngine(step, threads)
+    return NativeEngine(step, threads, user_code)
 
 
-def _graph_engine(step: Step, mode: Any) -> Engine:
+def _graph_engine(step: Step, mode: Any, user_code: UserCode) -> Engine:
     with compile_lock:
         from .graph import GraphEngine
 
-    return GraphEngine(step, mode)
+    return GraphEngine(step, mode, user_code)
 
 
 class Runner:
@@ -104,6 +106,7 @@ class Runner:
         self._full_batch: FullBatch | None = None
         self._in_blocks: Blocks | None = None
         self._whole: Batches | None = None
+        self._runs_seen = -1  # Of the user's code, when written rows were last asked for.
         self._engine: Engine
         self._choose()
 
@@ -125,7 +128,7 @@ class Runner:
                 self._fall_back(uncovered)
 
     def _use_graph_engine(self, reason: str) -> None:
-        self._engine = _graph_engine(self.step, self._engines.mode)
+        self._engine = _graph_engine(self.step, self._engines.mode, self._engines.user_code)
         self.name, self.reason = "graph", reason
 
     def _fall_back(self, uncovered: Unsupported) -> None:
@@ -133,7 +136,7 @@ class Runner:
         reason = f"the {self.name} engine does not cover {uncovered}"
         if self._engines.choice != "auto" or self.name != "jax":
             raise ValueError(f"{reason}; use engine='auto' or 'graph', on the CPU") from None
-        self._engine = _native_engine(self.step, self._engines.threads)
+        self._engine = self._engines.native(self.step)
         self.name, self.reason, self._aside = "native", reason, f"; it stays on the CPU, because {reason}"
 
     @property
@@ -200,8 +203,8 @@ class Runner:
     def written_rows(self) -> dict[Variable, np.ndarray]:
         """For each table of which nothing else can have changed, the rows that were written since the last call."""
         rows = self._engine.written_rows() if isinstance(self._engine, RowWriter) else {}
-        may_be_edited, self._engines.may_be_edited = self._engines.may_be_edited, False
-        return {} if may_be_edited else rows
+        seen, self._runs_seen = self._runs_seen, self._engines.user_code.runs
+        return rows if seen == self._runs_seen else {}
 
     def explain(self) -> str:
         return f"The {self.name} engine ran, because {self.reason}.\n\n{(self._in_blocks or self._engine).listing()}"

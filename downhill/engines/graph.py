@@ -20,7 +20,7 @@ from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
 from ..updates.step import HEALTHY, Step
 from .label_errors import naming_the_row
 from .protocol import Blocks, Outcome, misfit
-from .rollback import Rollback
+from .rollback import Rollback, UserCode
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 
@@ -57,10 +57,10 @@ register_at_fork(after_in_child=_unlock_all)
 class GraphEngine:
     errors_write = True
 
-    def __init__(self, step: Step, mode: Any) -> None:
+    def __init__(self, step: Step, mode: Any, user_code: UserCode) -> None:
         self._step, self._mode = step, module("compile.mode").get_mode(mode)
         self._has_sparse = any(map(is_sparse, step.inputs))
-        self._rollback = Rollback(step) if step.watched else None
+        self._rollback = Rollback(step, user_code) if step.watched else None
         self._shared = [each.container.storage for each in step.shared]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
         self._saved: list[Any] = []

@@ -2,6 +2,8 @@
 
 Its health is known only once it is written, and checking first would pass over all state twice. So the engine
 saves its state now and then, and a bad update is taken back by making the good ones since then again.
+That needs shared variables that nothing else has changed. An edit in place leaves no trace, so the state is always
+saved after the user's code has run.
 """
 
 from typing import Any, Protocol
@@ -22,6 +24,12 @@ _MOST_UPDATES_KEPT = 100
 GeneratorStates = list[tuple[list, Any, Any]]  # Each generator's cell, the generator, and its state.
 
 
+class UserCode:
+    """Counts the times that the user's code has run between updates."""
+
+    runs = 0
+
+
 class Reversible(Protocol):
     errors_write: bool  # Whether an update that raises may have changed some state by then.
 
@@ -35,7 +43,8 @@ class Reversible(Protocol):
 class Rollback:
     """What one engine needs in order to go back. Random generators are seen to here."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, user_code: UserCode) -> None:
+        self._user_code, self._runs_seen = user_code, user_code.runs
         self._generators = [each.container.storage for each in step.updates if is_random(each)]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
         self._journal: list[tuple[Batches, GeneratorStates]] = []
@@ -48,9 +57,12 @@ class Rollback:
 
     def run(self, engine: Reversible, batches: Batches, values: np.ndarray) -> Outcome:
         noise = [(cell, cell[0], plain(cell[0])) for cell in self._generators] if self._generators else []
+        is_undisturbed, self._runs_seen = self._runs_seen == self._user_code.runs, self._user_code.runs
+        if not is_undisturbed:
+            self._journal.clear()
         outcome = done, error = engine.advance(batches, values, not self._journal)
         if error is None and values[done - 1, -1] == HEALTHY:
-            if self._state_bytes > _SMALL_STATE_BYTES:
+            if is_undisturbed and self._state_bytes > _SMALL_STATE_BYTES:  # Or the next call is likely to save too.
                 self._keep(batches, noise)
         else:
             self.take_back(engine, batches, values, outcome, noise)
@@ -94,7 +106,7 @@ class Rollback:
             if batches.count:
                 values = np.empty((batches.count, width))
                 done, error = engine.advance(batches, values, False)
-                if error is not None or values[done - 1, -1] != HEALTHY:  # Something was edited in place since.
+                if error is not None or values[done - 1, -1] != HEALTHY:  # An op gave other values this time.
                     engine.restore()
                     return
 

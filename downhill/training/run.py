@@ -88,7 +88,7 @@ class Run:
     def steps(self, stride: Stride) -> Iterator[tuple[Monitors, Monitors]]:
         """Run to the end, yielding after each update, after each epoch, or not at all."""
         passes, options, names, judge = self.passes, self.options, self._names, self.judge
-        memory, shown, validation = self.model.engines.memory, None, Monitors()
+        publish, shown, validation = self.model.engines.publish, None, Monitors()
         with self.active():
             while self.may_continue():
                 epochs = 1
@@ -105,8 +105,7 @@ class Run:
                     latest = (passes.values[passes.filled - 1] if passes.filled else passes.last_epoch[-1]).tolist()
                 else:
                     continue
-                if memory is not None:
-                    memory.publish()
+                publish()
                 if (validated := judge.record.last_monitors) is not shown:
                     shown, validation = validated, dict(zip(names, validated or ()))
                 yield dict(zip(names, latest)), validation.copy()

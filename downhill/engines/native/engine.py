@@ -6,7 +6,7 @@ from ...data.batches import Batches, FullBatch
 from ...symbolic.library import Variable
 from ...updates.step import Step
 from ..protocol import Outcome
-from ..rollback import Rollback
+from ..rollback import Rollback, UserCode
 from .executable import Executable
 from .out_of_core import OutOfCoreWorkspace
 from .training import TrainingWorkspace
@@ -16,13 +16,13 @@ from .workspace import NOT_COMPILED
 class NativeEngine:
     """Like a call of the executable, each method takes the workspace out, and puts it back only if all went well."""
 
-    def __init__(self, step: Step, threads: int | None) -> None:
-        self._executable = Executable(step, threads)
+    def __init__(self, step: Step, threads: int | None, user_code: UserCode) -> None:
+        self._executable, self._user_code = Executable(step, threads), user_code
         self.workspace: TrainingWorkspace | None = None
 
     def _new_rollback(self) -> Rollback | None:
         step = self._executable.step
-        return Rollback(step) if step.watched else None
+        return Rollback(step, self._user_code) if step.watched else None
 
     def _new_workspace(self) -> TrainingWorkspace:
         return self._executable.new_workspace(TrainingWorkspace, self._new_rollback())
