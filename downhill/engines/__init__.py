@@ -1,6 +1,7 @@
 """Engines compute a step for batches of data; this module chooses between them, and loads each when it is needed."""
 
 import functools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from ..compiler.errors import Unsupported
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
-from ..helpers.locks import building, compile_lock
+from ..helpers.locks import Mutex, building, compile_lock
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.theano_settings import settings
 from ..symbolic.library import Variable
@@ -34,6 +35,7 @@ class Engines:
         self.choice, self.mode, self.threads, self._precision = choice, mode, threads, precision
         self.memory: Residence | None = None
         self.user_code = UserCode()
+        self.mutex = Mutex()  # Threads take turns with all of its runners, and with their device.
         self.native = functools.partial(_native_engine, threads=threads, user_code=self.user_code)
         self.preferred: Callable[[Step], Engine] = self.native
         self.device_request = self.aside = ""
@@ -73,14 +75,16 @@ class Engines:
         """Call this before the user's code runs: it may read and change shared variables as NumPy arrays."""
         self.user_code.runs += 1
         if self.memory is not None:
-            self.memory.publish()
+            with self.mutex.lock:
+                self.memory.publish()
 
     def release(self) -> None:
         """Publish, and free the copies of the data. The run's last snapshot keeps the arrays that were updated."""
         disown(self._updated)
         self.user_code.runs += 1
         if self.memory is not None:
-            self.memory.release()
+            with self.mutex.lock:
+                self.memory.release()
 
 
 def _native_engine(step: Step, threads: int | None, user_code: UserCode) -> Engine:
@@ -97,15 +101,21 @@ def _graph_engine(step: Step, mode: Any, user_code: UserCode) -> Engine:
     return GraphEngine(step, mode, user_code)
 
 
+class _TakenIn(threading.local):
+    """The full batch that a thread has last taken in."""
+
+    batch: FullBatch | None = None
+    in_blocks: Blocks | None = None
+    whole: Batches | None = None
+
+
 class Runner:
     """Runs a step on the engine that was asked for, or by default on the native one, which covers every step."""
 
     def __init__(self, step: Step, engines: Engines) -> None:
         self.step, self._engines = step, engines
         self.memory = engines.memory  # Of the device, if the engine has one.
-        self._full_batch: FullBatch | None = None
-        self._in_blocks: Blocks | None = None
-        self._whole: Batches | None = None
+        self._mutex, self._taken_in = engines.mutex, _TakenIn()
         self._runs_seen = -1  # Of the user's code, when written rows were last asked for.
         self._engine: Engine
         self._choose()
@@ -113,7 +123,7 @@ class Runner:
     @waits_for("preparing the graph")
     def _choose(self) -> None:
         engines = self._engines
-        self._aside, self._has_met_uncovered_data = engines.aside, False
+        self._aside, self._has_met_unsupported_data = engines.aside, False
         if engines.choice == "graph":
             self._use_graph_engine("engine='graph' asked for it")
         elif engines.choice == "auto" and engines.mode is not None:
@@ -124,16 +134,16 @@ class Runner:
             try:
                 with interruptible():
                     self._engine = engines.preferred(self.step)
-            except Unsupported as uncovered:
-                self._fall_back(uncovered)
+            except Unsupported as unsupported:
+                self._fall_back(unsupported)
 
     def _use_graph_engine(self, reason: str) -> None:
         self._engine = _graph_engine(self.step, self._engines.mode, self._engines.user_code)
         self.name, self.reason = "graph", reason
 
-    def _fall_back(self, uncovered: Unsupported) -> None:
+    def _fall_back(self, unsupported: Unsupported) -> None:
         """From a device. Only Theano's setting for one may go unheeded."""
-        reason = f"the {self.name} engine does not cover {uncovered}"
+        reason = f"the {self.name} engine does not cover {unsupported}"
         if self._engines.choice != "auto" or self.name != "jax":
             raise ValueError(f"{reason}; use engine='auto' or 'graph', on the CPU") from None
         self._engine = self._engines.native(self.step)
@@ -151,51 +161,53 @@ class Runner:
 
     def start_afresh(self) -> None:
         """Forget the data, and keep the code for another run."""
-        self._full_batch = self._in_blocks = self._whole = None
-        if self._has_met_uncovered_data:
+        self._taken_in = _TakenIn()
+        if self._has_met_unsupported_data:
             self._choose()
         self._engine.start_afresh()
 
     @waits_for("passing over all rows")
     def take_in(self, batch: FullBatch) -> Batches | FullBatch:
         """Do the long part of an update on a full batch, which changes nothing; return what ``run`` needs."""
-        if batch is not self._full_batch:
-            self._in_blocks, self._full_batch = self._split(batch), batch
-            self._whole = None
-        if self._in_blocks is None:
-            whole = self._whole or batch.read(0, batch.rows)
-            if self.name == "jax":  # It keeps its copy for as long as the arrays last.
-                whole.source, self._whole = "fixed", whole
-            return whole
-        self._in_blocks.sum_rows()
-        return batch
+        taken = self._taken_in
+        with self._mutex.lock:
+            if batch is not taken.batch:
+                taken.in_blocks, taken.batch, taken.whole = self._split(batch), batch, None
+            if taken.in_blocks is not None:
+                taken.in_blocks.sum_rows()
+                return batch
+        whole = taken.whole or batch.read(0, batch.rows)
+        if self.name == "jax":  # It keeps its copy for as long as the arrays last.
+            whole.source, taken.whole = "fixed", whole
+        return whole
 
     def _split(self, batch: FullBatch) -> Blocks | None:
         is_small = batch.rows * batch.row_bytes <= WHOLE_READ_BYTES
         try:
             return None if is_small and self.name == "jax" else self._engine.in_blocks(batch)
-        except Unsupported as uncovered:
+        except Unsupported as unsupported:
             if not batch.is_dask and is_small:
                 return None
-            cause = f"{uncovered}, which runs because {self.reason}" if self.name == "graph" else uncovered
+            cause = f"{unsupported}, which runs because {self.reason}" if self.name == "graph" else unsupported
             raise ValueError(
                 f"a full batch of this data is summed block by block, which cannot be done exactly with {cause}; "
                 "use mini-batches, or load the data into memory"
             ) from None
 
     def run(self, batches: Batches | FullBatch, values: np.ndarray) -> Outcome:
-        if isinstance(batches, FullBatch):
-            assert self._in_blocks is not None
-            return self._in_blocks.finish(values)
-        if self.memory is not None and self.name != "jax":
-            self.memory.publish(with_private=True)
-            batches = batches.in_row_order()
-        try:
-            return self._engine.run(batches, values)
-        except Unsupported as uncovered:  # Some cases show only with the shapes of a batch.
-            self._fall_back(uncovered)
-            self._has_met_uncovered_data = True
-            return self.run(batches, values)
+        with self._mutex.lock:
+            if isinstance(batches, FullBatch):
+                assert self._taken_in.in_blocks is not None
+                return self._taken_in.in_blocks.finish(values)
+            if self.memory is not None and self.name != "jax":
+                self.memory.publish(with_private=True)
+                batches = batches.in_row_order()
+            try:
+                return self._engine.run(batches, values)
+            except Unsupported as unsupported:  # Some cases show only with the shapes of a batch.
+                self._fall_back(unsupported)
+                self._has_met_unsupported_data = True
+                return self.run(batches, values)
 
     def publish(self) -> None:
         self._engines.publish()
@@ -207,4 +219,5 @@ class Runner:
         return rows if seen == self._runs_seen else {}
 
     def explain(self) -> str:
-        return f"The {self.name} engine ran, because {self.reason}.\n\n{(self._in_blocks or self._engine).listing()}"
+        listing = (self._taken_in.in_blocks or self._engine).listing()
+        return f"The {self.name} engine ran, because {self.reason}.\n\n{listing}"

@@ -2,8 +2,6 @@
 
 import copy
 import operator
-import threading
-import weakref
 from typing import Any
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from ..compiler.errors import Unsupported
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
-from ..helpers.locks import cached_property, compile_lock, register_at_fork
+from ..helpers.locks import Mutex, cached_property, compile_lock
 from ..helpers.lru_cache import LRUCache
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.compile import compile_function
@@ -25,7 +23,6 @@ from .rollback import Rollback, UserCode
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 
 _compiled = LRUCache(16)
-_all_compiled: weakref.WeakSet["_Compiled"] = weakref.WeakSet()
 _value_in = operator.itemgetter(0)
 
 
@@ -41,17 +38,8 @@ class _Compiled:
         for cell in self.cells:
             cell[0] = None
         self.function.trust_input = True
-        self.lock = threading.Lock()
+        self.mutex = Mutex()
         self.has_run = False
-        _all_compiled.add(self)
-
-
-def _unlock_all() -> None:
-    for each in _all_compiled:
-        each.lock = threading.Lock()
-
-
-register_at_fork(after_in_child=_unlock_all)
 
 
 class GraphEngine:
@@ -130,7 +118,7 @@ class GraphEngine:
         return outcome
 
     def _run_on_our_values(self, batches: Batches, values: np.ndarray) -> Outcome:
-        with self._compiled.lock:
+        with self._compiled.mutex.lock:
             for theirs, ours in self._cells:
                 theirs[0] = ours[0]
             try:
