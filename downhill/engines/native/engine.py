@@ -12,6 +12,8 @@ from .out_of_core import OutOfCoreWorkspace
 from .training import TrainingWorkspace
 from .workspace import NOT_COMPILED
 
+_MOST_SHAPES_IN_A_RUN = 4096  # Each epoch comes round to the same ones.
+
 
 class NativeEngine:
     """Like a call of the executable, each method takes the workspace out, and puts it back only if all went well."""
@@ -28,7 +30,9 @@ class NativeEngine:
         return self._executable.new_workspace(TrainingWorkspace, self._new_rollback())
 
     def prepare(self) -> None:
-        pass  # Kernels depend on the shapes of the data.
+        """Kernels depend on the shapes of the data, so there is nothing to compile yet."""
+        self.workspace = self.workspace or self._new_workspace()
+        self.workspace.most_shapes = _MOST_SHAPES_IN_A_RUN
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
         workspace, self.workspace = self.workspace or self._new_workspace(), None

@@ -11,7 +11,6 @@ from .runtime.linking import Linked, link
 
 Key = tuple[Shapes, Form]
 
-_MOST_SHAPES_KEPT = 64  # From one run to the next.
 _MOST_REVISIONS_KEPT = 1024
 
 
@@ -57,7 +56,6 @@ class Fitted:
 class ScheduleCache:
     def __init__(self, program: Program, threads: int, verbose: int) -> None:
         self._program, self._threads, self._verbose = program, threads, verbose
-        # The program keeps only the latest, and a run may come round to any number of shapes.
         self._current: dict[Key, Fitted] = {}
         self._revisions: dict[tuple[Key, Found], Fitted] = {}
         self._fitted: dict[Schedule, Fitted] = {}
@@ -69,10 +67,12 @@ class ScheduleCache:
             self._current[key] = self._compile(key, self._found, 0)
         return self._current[key]
 
-    def trim(self, latest: list[Key]) -> None:
-        if len(self._current) > _MOST_SHAPES_KEPT:
-            self._current = {key: each for key, each in self._current.items() if key in latest}
+    def trim(self, most: int) -> bool:
+        """Thin the shapes out to half of ``most``, if there are more. A longer cycle of them still finds some."""
+        if has_too_many := len(self._current) > most:
+            self._current = dict(list(self._current.items())[:: -2 * len(self._current) // most])
             self._forget_revisions()
+        return has_too_many
 
     def _forget_revisions(self) -> None:
         self._revisions.clear()

@@ -18,6 +18,8 @@ from .shared_values import SavedState
 from .sparse_rows import RowMarks
 from .workspace import Workspace
 
+_MOST_SHAPES_BETWEEN_RUNS = 64
+
 
 class TrainingWorkspace(Workspace):
     errors_write = False
@@ -32,7 +34,7 @@ class TrainingWorkspace(Workspace):
         """Let go of the arrays, and keep the code for another run."""
         self._arrays = self._layout = None
         self._parts, self._entries, self._marks = (), (), RowMarks()
-        self._schedules.trim(self._bound)
+        self._trim(_MOST_SHAPES_BETWEEN_RUNS)
         self._machine.free_memory()
         self._forget_shared()
         if self._rollback:

@@ -27,6 +27,7 @@ from .sparse_rows import RowMarks, room_for_entries
 NOT_COMPILED = "Its code is generated when the first batch arrives."
 # An update takes one for each length that it measures, unless the same values give different lengths.
 _MOST_ATTEMPTS = 1000
+_MOST_SHAPES = 512
 _NOTHING_SEEN: list[tuple[list[Any], Any]] = [([True], False)]  # A cell that never holds what was seen in it.
 
 
@@ -35,6 +36,7 @@ class Workspace:
 
     def __init__(self, step: Step, program: Program, threads: int, verbose: int) -> None:
         self.is_sound = True
+        self.most_shapes = _MOST_SHAPES  # For which it keeps schedules.
         self.schedule: Schedule | None = None  # Of a full batch.
         self._step, self._program, self._slots = step, program, program.slots
         self._threads, self._verbose = threads, verbose
@@ -130,6 +132,7 @@ class Workspace:
                 self._machine.set_row_bytes(flatten(arrays)[1])
             form = Form(batches.axes, *sparsity)
             self._bound, self._layout = [(each + self._shared.shapes, form) for each in cuts], layout
+            self._trim(self.most_shapes)
             self._use_schedules()
         self._arrays = arrays
 
@@ -141,6 +144,11 @@ class Workspace:
         if self._machine.point_at([*self._parts, *results]):
             self._parts = list(map(self._shared.apart, self._parts))
             self._machine.point_at([*self._parts, *results])
+
+    def _trim(self, most_shapes: int) -> None:
+        """Only before schedules are chosen, as it may drop those that are bound."""
+        if self._schedules.trim(most_shapes) and self._callbacks:
+            self._callbacks.forget()
 
     def _use_schedules(self) -> None:
         """Lengths that are not yet measured are taken from earlier updates. With those of this one they may not fit."""

@@ -66,6 +66,10 @@ class Callbacks:
                 self._answers[id(site)] = _Answer(site)
                 self.may_hand_over |= site.target is not None
 
+    def forget(self) -> None:
+        """Let go of all sites, and of what their calls have left."""
+        self._answers, self._objects = {}, {"shared": self._objects["shared"]}
+
     def begin(self, is_retrying: bool) -> None:
         if is_retrying and self.found:  # What lies beyond the call that stopped is left from an earlier update.
             self._attempted = {place: each for place, each in self._attempted.items() if place <= self.found[0]}
