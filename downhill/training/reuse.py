@@ -83,7 +83,7 @@ class Outline:
             return tuple(map(self._shape_of, value))
         if is_number(value) and id(value) not in self._users:
             place = self.numbers.setdefault(value, len(self.numbers))
-            return place, value.dtype, value.tag.exact_value.shape, getattr(value.tag, "after_restart", None)
+            return place, value.dtype, value.exact.shape, getattr(value.tag, "after_restart", None)
         self.is_reusable &= isinstance(value, AnyVariable)
         return value if self.is_reusable else None
 
@@ -117,10 +117,10 @@ class Reusable:
     ) -> Iterator[Setup]:
         """Give the model the new numbers and fresh state, and the algorithm its variables. An error undoes it."""
         variables = [*self._numbers, *self._first_values]
-        before = [each.get_value(borrow=True) for each in variables], [each.tag.exact_value for each in self._numbers]
+        before = [each.get_value(borrow=True) for each in variables], [each.exact for each in self._numbers]
         try:
             for ours, theirs in zip(self._numbers, outline.numbers):
-                set_number(ours, theirs.tag.exact_value)
+                set_number(ours, theirs.exact)
             for state, first in self._first_values.items():
                 if hasattr(state.tag, "is_seed"):
                     first = np.array(draw_seed(), state.dtype)

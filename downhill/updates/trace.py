@@ -135,7 +135,7 @@ def _override(
         ours: theirs
         for name, ours in changed.items()
         if name not in changes and is_number(ours) and is_number(theirs := setup.attributes.get(name, ours))
-        if np.array_equal(ours.tag.exact_value, theirs.tag.exact_value)
+        if np.array_equal(ours.exact, theirs.exact)
     }
     for name, value in changed.items():
         if isinstance(value, AnyVariable):
