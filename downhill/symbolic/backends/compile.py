@@ -1,22 +1,19 @@
 """Compiles a graph with the library's own back end, around the places where that crashes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from ...helpers.locks import compile_lock
 from ..graph.recursion_limit import deeply
 from ..library import IS_AESARA, config, function, module
-from ..rewrite.library_rewrites import with_sound_rewrites
+from ..rewrite.library_rewrites import FRAGILE_REWRITES, skipping_failed_rewrites
 
 
 def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
-    def attempt(excluded: Sequence[str]) -> Any:
-        options = {"updates": updates, "mode": mode.excluding(*excluded), "on_unused_input": "ignore"}
+    options = {"updates": updates, "mode": mode.excluding(*FRAGILE_REWRITES), "on_unused_input": "ignore"}
+    with compile_lock, _loadable_batched_dot(), skipping_failed_rewrites():
         return deeply([*outputs, *(value for _, value in updates)], lambda: function(inputs, outputs, **options))
-
-    with compile_lock, _loadable_batched_dot():
-        return with_sound_rewrites(attempt)
 
 
 @contextmanager

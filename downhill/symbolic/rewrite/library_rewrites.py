@@ -1,15 +1,11 @@
 """Runs the library's own simplifications, without those that only suit its back ends."""
 
-import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from ...helpers.locks import building, compile_lock
 from ..graph.traversal import walk
 from ..library import Constant, FunctionGraph, Variable, config, module
-
-Result = TypeVar("Result")
 
 # Each of these has crashed or changed a result. tests/random_graphs.py finds them.
 FRAGILE_REWRITES = (
@@ -32,37 +28,30 @@ def quick_building() -> Iterator[None]:
         yield
 
 
-def with_sound_rewrites(attempt: Callable[[Sequence[str]], Result]) -> Result:
-    """``attempt(names of the rewrites to leave out)``, made again without any rewrite that crashes.
+@contextmanager
+def skipping_failed_rewrites() -> Iterator[None]:
+    """The libraries skip a rewrite that raises, and log a traceback that is of no use to the user.
 
-    The libraries skip a rewrite that raises, and log a traceback that is of no use to the user. But they let a
-    failed assertion through, and Aesara's rewrites assert things that static shapes make untrue.
+    But their handler lets a failed assertion through, and Aesara's rewrites assert what static shapes make untrue.
     """
-    excluded = list(FRAGILE_REWRITES)
+    rewriter = module("graph.rewriting.basic").NodeProcessingGraphRewriter
     on_error = "ignore" if config.on_opt_error == "warn" else config.on_opt_error
     with compile_lock, config.change_flags(on_opt_error=on_error):
-        while True:
-            try:
-                return attempt(excluded)
-            except AssertionError as error:
-                frames = traceback.extract_tb(error.__traceback__)
-                culprits = [each.name for each in frames if each.name.startswith("local_")]
-                if not culprits or culprits[0] in excluded:
-                    raise
-                excluded.append(culprits[0])
+        declared, handle = vars(rewriter)["warn"], rewriter.warn
+        try:
+            rewriter.warn = staticmethod(lambda error, *at: isinstance(error, AssertionError) or handle(error, *at))
+            yield
+        finally:
+            rewriter.warn = declared
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Equivalent outputs over the same inputs and shared variables."""
     leaves = [leaf for leaf in walk(outputs)[0] if not isinstance(leaf, Constant)]
-
-    def attempt(excluded: Sequence[str]) -> list[Variable]:
+    query = module("graph.rewriting.db").RewriteDatabaseQuery(
+        include=["fast_run"], exclude=[*_BACK_END_REWRITES, *FRAGILE_REWRITES]
+    )
+    with quick_building(), skipping_failed_rewrites():
         graph = FunctionGraph(leaves, list(outputs), clone=True, copy_inputs=False)
-        query = module("graph.rewriting.db").RewriteDatabaseQuery(
-            include=["fast_run"], exclude=[*_BACK_END_REWRITES, *excluded]
-        )
         module("compile.mode").optdb.query(query).rewrite(graph)
-        return list(graph.outputs)
-
-    with quick_building():
-        return with_sound_rewrites(attempt)
+    return list(graph.outputs)
