@@ -6,7 +6,7 @@ from support import by_library, by_native_engine, param
 
 from downhill.symbolic import conv2d, log_softmax, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.graph.inner_graphs import OpFromGraph
+from downhill.symbolic.ops import OpFromGraph
 from downhill.updates.objective import Objective
 
 X = np.random.default_rng(0).normal(size=(9, 3))

@@ -7,8 +7,8 @@ from support import by_library, param
 from downhill.symbolic import categorical_crossentropy, conv2d, log_softmax, pool_2d, random_stream, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.row_order import follow_rows
-from downhill.symbolic.graph.inner_graphs import OpFromGraph
 from downhill.symbolic.library import module
+from downhill.symbolic.ops import OpFromGraph
 
 sparse = module("sparse")
 RNG = np.random.default_rng(0)

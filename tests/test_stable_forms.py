@@ -8,8 +8,8 @@ from support import NATIVE, by_native_engine, only_pytensor, param
 import downhill
 from downhill.symbolic import scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.graph.inner_graphs import OpFromGraph
 from downhill.symbolic.library import module
+from downhill.symbolic.ops import OpFromGraph
 from downhill.updates.objective import Objective
 
 TINY = 1e-30

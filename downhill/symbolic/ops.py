@@ -4,7 +4,8 @@ Analyses ask for a trait, so an op that is entered here is known to all of them.
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterator
+import inspect
+from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,6 +34,9 @@ class Trait(Enum):
     MULTILINEAR = auto()  # It is linear in only one of its linear inputs at a time.
     CONTRACTS = auto()  # Sums of products of its first two inputs.
     FINITE = auto()  # A function of elements that is defined for all of them, and grows at most like a power.
+    MATMUL = auto()  # It contracts them as NumPy's `matmul` does.
+    SOLVES = auto()  # Its first input gives a matrix, and its second the right-hand sides.
+    HOLDS_GRAPH = auto()  # It computes what its inner graph does, once or in a loop.
     CHECKS = auto()  # It is there to raise an error.
     ALTERS_GRADIENT = auto()  # Its gradient is not the derivative of its value.
 
@@ -51,7 +55,15 @@ _IMPLIED = {
     Trait.RESHAPES: Trait.REARRANGES,
     Trait.REARRANGES: Trait.SELECTS,
     Trait.INDEXES: Trait.SELECTS,
+    Trait.MATMUL: Trait.CONTRACTS,
     Trait.CONTRACTS: Trait.MULTILINEAR,
+}
+_IMPLIED_LINEAR = {
+    Trait.SELECTS: FIRST,
+    Trait.JOINS: ALL,
+    Trait.SCATTERS: FIRST_TWO,
+    Trait.CONTRACTS: FIRST_TWO,
+    Trait.SOLVES: SECOND,
 }
 
 
@@ -62,13 +74,12 @@ def entry(
     aliases: str = "",
     axis_input: int | None = None,
 ) -> Entry:
-    """What selects, joins, scatters or contracts is linear without saying so."""
+    """What selects, joins, scatters, contracts or solves is linear without saying so."""
     found = set(traits)
     for trait, implied in _IMPLIED.items():
         found.update([implied] * (trait in found))
-    implied_linear = {Trait.SELECTS: FIRST, Trait.JOINS: ALL, Trait.SCATTERS: FIRST_TWO, Trait.CONTRACTS: FIRST_TWO}
     if Trait.ALTERS_GRADIENT not in found:
-        linear = next((inputs for trait, inputs in implied_linear.items() if trait in found), linear)
+        linear = next((inputs for trait, inputs in _IMPLIED_LINEAR.items() if trait in found), linear)
     return Entry(frozenset(found), linear, shape_only, tuple(aliases.split()), axis_input)
 
 
@@ -90,6 +101,8 @@ TABLE: dict[str, Entry] = {
     "Second": entry(linear=SECOND, shape_only=FIRST),
     "Switch": entry(linear=LATER),
     "IfElse": entry(linear=LATER),
+    "OpFromGraph": entry(Trait.HOLDS_GRAPH),
+    "Scan": entry(Trait.HOLDS_GRAPH),
     # Values that are passed through.
     "Identity": entry(Trait.IDENTITY),
     "CpuContiguous": entry(Trait.IDENTITY),
@@ -139,19 +152,25 @@ TABLE: dict[str, Entry] = {
     "SortOp": entry(Trait.ALONG_AXES, axis_input=1),
     "ArgSortOp": entry(Trait.ALONG_AXES, axis_input=1),
     # Products and matrices. Aesara's `MatMul` is a `Dot` that may have leading axes.
-    "Dot": entry(Trait.CONTRACTS, aliases="Dot22 MatMul"),
+    "Dot": entry(Trait.MATMUL, aliases="Dot22 MatMul"),
     "BatchedDot": entry(Trait.CONTRACTS),
     "MatrixInverse": entry(aliases="Inv"),
     "QR": entry(aliases="QRFull"),
-    "Solve": entry(linear=SECOND),
-    "SolveTriangular": entry(linear=SECOND),
-    "CholeskySolve": entry(linear=SECOND),
+    "Solve": entry(Trait.SOLVES),
+    "SolveTriangular": entry(Trait.SOLVES),
+    "CholeskySolve": entry(Trait.SOLVES),
     # Windows.
     "AbstractConv2d": entry(Trait.PER_ITEM),
     "AbstractConv3d": entry(Trait.PER_ITEM),
     "Pool": entry(Trait.PER_ITEM),
     "pytensor_ml.layers.conv.Im2Col": entry(Trait.PER_ITEM),
-    "downhill.Unfold": entry(Trait.PER_ITEM),
+    "Convolve": entry(Trait.MULTILINEAR, linear=FIRST_TWO),
+    "Convolve1d": entry(Trait.MULTILINEAR, linear=FIRST_TWO),
+    "Convolve2d": entry(Trait.MULTILINEAR, linear=FIRST_TWO),
+    "RFFTOp": entry(linear=FIRST),
+    "IRFFTOp": entry(linear=FIRST),
+    "downhill.Unfold": entry(Trait.PER_ITEM, linear=lambda node: NONE if node.op.fill else FIRST),
+    "downhill.Fold": entry(linear=FIRST),
     "downhill.Correlate": entry(Trait.CONTRACTS, Trait.PER_ITEM),
     "downhill.CorrelateToImages": entry(Trait.CONTRACTS, Trait.PER_ITEM),
     "downhill.CorrelateToFilters": entry(Trait.CONTRACTS),
@@ -166,9 +185,9 @@ TABLE: dict[str, Entry] = {
     "sparse.SparseFromDense": entry(Trait.ELEMENTWISE),
     "sparse.Transpose": entry(Trait.REARRANGES),
     "sparse.SpSum": entry(Trait.REDUCES, Trait.SYMMETRIC),
-    "sparse.Dot": entry(Trait.CONTRACTS),
-    "sparse.StructuredDot": entry(Trait.CONTRACTS),
-    "sparse.TrueDot": entry(Trait.CONTRACTS),
+    "sparse.Dot": entry(Trait.MATMUL),
+    "sparse.StructuredDot": entry(Trait.MATMUL),
+    "sparse.TrueDot": entry(Trait.MATMUL),
 }
 _PLAIN = entry()
 _ALIASES = {alias: name for name, each in TABLE.items() for alias in each.aliases}
@@ -246,12 +265,14 @@ def _entry_of(op: Any) -> Entry:
     return TABLE.get(op_name(op.scalar_op if op.__class__ is _Elemwise else op)) or TABLE.get(kind_of(op), _PLAIN)
 
 
+def traits_of(op: Any) -> frozenset[Trait]:
+    """Its own, and those of its kind."""
+    return _entry_of(op).traits | TABLE.get(kind_of(op), _PLAIN).traits
+
+
 def has_trait(node: Apply | None, *traits: Trait) -> bool:
     """Whether a node has one of these. The owner of a leaf, which is None, has none."""
-    if node is None:
-        return False
-    own, inherited = _entry_of(node.op).traits, TABLE.get(kind_of(node.op), _PLAIN).traits
-    return not (own.isdisjoint(traits) and inherited.isdisjoint(traits))
+    return node is not None and not traits_of(node.op).isdisjoint(traits)
 
 
 def names_with(trait: Trait, *, but: Collection[Trait] = ()) -> list[str]:
@@ -276,7 +297,7 @@ def selects(node: Apply | None) -> bool:
 
 def contracts(node: Apply | None) -> bool:
     """Whether it sums products of its first two inputs, perhaps over batches."""
-    return node is not None and Trait.CONTRACTS in _entry_of(core_op(node.op)).traits
+    return node is not None and Trait.CONTRACTS in traits_of(core_op(node.op))
 
 
 def is_linear_in(node: Apply, places: Collection[int]) -> bool:
@@ -329,12 +350,12 @@ def axis_of(node: Apply, value_of: Callable[[Variable], Any] | None = None) -> i
     return axis
 
 
-def raw_index_of(node: Apply) -> list[Any]:
-    """The index of an op that indexes or scatters, with its variables in their places, constants included."""
-    entries = node.inputs[2 if has_trait(node, Trait.SCATTERS) else 1 :]
+def raw_index_of(node: Apply, values: Sequence[Any] | None = None) -> list[Any]:
+    """The index of an op that indexes or scatters, with the inputs that make it up, or their values, in place."""
+    parts = node.inputs[2 if has_trait(node, Trait.SCATTERS) else 1 :] if values is None else values
     if hasattr(node.op, "idx_list"):
-        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
-    return list(entries)
+        parts = module("tensor.subtensor").indices_from_subtensor(parts, node.op.idx_list)
+    return list(parts)
 
 
 def index_of(node: Apply) -> Iterator[Any]:
@@ -352,6 +373,12 @@ def index_of(node: Apply) -> Iterator[Any]:
 def is_lower(op: Any) -> bool:
     """Whether an op on a symmetric or triangular matrix reads its lower triangle."""
     return op.lower if hasattr(op, "lower") else op.UPLO == "L"
+
+
+def infer_shape(node: Apply, shapes: Sequence[Any]) -> Sequence[Any]:
+    """The op's own ``infer_shape``, which in Aesara and older PyTensor takes a graph first."""
+    takes_graph = len(inspect.signature(node.op.infer_shape).parameters) == 3
+    return node.op.infer_shape(*[None] * takes_graph, node, list(shapes))
 
 
 def reapplied(variable: Variable, x: Variable) -> Variable:
@@ -376,6 +403,8 @@ class Rules(dict[str | Trait, Rule]):
         return add
 
     def find(self, node: Apply) -> Rule | None:
-        """The most specific rule. Of several traits, the one that `Trait` lists first counts."""
-        found = self.get(op_name(node.op)) or self.get(kind_of(node.op))
-        return found or next((self[each] for each in Trait if each in self and has_trait(node, each)), None)
+        """The rule for its name; or else for the first of its traits, as `Trait` lists them; or else for its kind."""
+        if (named := self.get(op_name(node.op))) is not None:
+            return named
+        traits = [each for each in traits_of(node.op) if each in self]
+        return self.get(min(traits, key=lambda each: each.value) if traits else kind_of(node.op))

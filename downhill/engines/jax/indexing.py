@@ -7,11 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ...symbolic.library import Apply, Variable, module
-from ...symbolic.ops import op_name, producer
+from ...symbolic.library import Apply, Variable
+from ...symbolic.ops import op_name, producer, raw_index_of
 from .translation import JaxValue, NeedsValue, Translation, cast, is_known, rule
-
-_unflatten = module("tensor.subtensor").indices_from_subtensor
 
 
 def _check_bounds(translation: Translation, index: JaxValue, length: int) -> None:
@@ -24,7 +22,7 @@ def _check_bounds(translation: Translation, index: JaxValue, length: int) -> Non
 def _checked(translation: Translation, node: Apply, x: JaxValue, indices: Sequence[JaxValue]) -> list[JaxValue]:
     """The indices, wide enough to count from the end, once each is known or checked to be inside ``x``."""
     axis = 0
-    entries = _unflatten(indices, node.op.idx_list)
+    entries = raw_index_of(node, indices)
     arrays = [each for each in entries if not isinstance(each, slice) and each.dtype != bool]
     is_used = all(each.size for each in arrays)
     for entry in entries:
@@ -77,7 +75,7 @@ def _write(translation: Translation, node: Apply, x: JaxValue, y: JaxValue, *ind
         return jnp.where(chosen, y[..., None] if node.op.set_instead_of_inc else x + y[..., None], x)
     indices = tuple(_checked(translation, node, x, indices))
     if op_name(node.op) == "IncSubtensor" and is_known(*indices):
-        entries = _unflatten(indices, node.op.idx_list)
+        entries = raw_index_of(node, indices)
         return translation.call(node, _write_slices, x, y, entries, node.op.set_instead_of_inc)
     return translation.by_library(node, x, y, *indices)
 

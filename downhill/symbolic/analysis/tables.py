@@ -5,20 +5,17 @@ from collections.abc import Iterable
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import walk
 from ..library import Apply, Variable, is_sparse
-from ..ops import kind_of, op_name, producer
-from ..rewrite.indexing import index_entries
-
-_PASSING = ("Cast", "Identity", "SpecifyShape")
+from ..ops import Trait, has_trait, index_of, kind_of, passes_through, producer
 
 
 def _looked_up(node: Apply) -> Iterable[Variable]:
     kind = kind_of(node.op)
     if kind == "AdvancedSubtensor":
-        if getattr(next(index_entries(node, 1)), "dtype", "").startswith(("int", "uint")):
+        if getattr(next(index_of(node)), "dtype", "").startswith(("int", "uint")):
             yield node.inputs[0]
-    elif kind in ("sparse.Dot", "sparse.StructuredDot") and is_sparse(node.inputs[0]):
+    elif has_trait(node, Trait.MATMUL) and is_sparse(node.inputs[0]):
         yield node.inputs[1]
-    elif kind == "OpFromGraph" or op_name(node.op) == "Scan":
+    elif has_trait(node, Trait.HOLDS_GRAPH):
         graph = graph_of(node.op)
         inner = tables_in(graph.outputs)
         # A scan's last inputs are those that every step sees whole.
@@ -32,7 +29,7 @@ def tables_in(outputs: Iterable[Variable]) -> set[Variable]:
     tables = set()
     for node in walk(outputs)[1]:
         for variable in _looked_up(node):
-            while producer(variable) in _PASSING or _keeps_rows_first(variable):
+            while passes_through(variable.owner) or producer(variable) == "Cast" or _keeps_rows_first(variable):
                 variable = variable.owner.inputs[0]
             tables.add(variable)
     return tables

@@ -10,11 +10,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..graph.inner_graphs import OpFromGraph, graph_of
+from ..graph.inner_graphs import graph_of
 from ..graph.scan_companions import with_companions
 from ..graph.traversal import rebuild, walk
 from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, grad, is_float, is_sparse, module, tensor
-from ..ops import op_name, producer
+from ..ops import OpFromGraph, op_name, producer
 from ..rewrite.workarounds import has_own_gradient
 
 Tangents = Mapping[Variable, Variable]

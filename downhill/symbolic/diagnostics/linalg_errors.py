@@ -1,7 +1,6 @@
 """Matrices that cannot be factorized. The libraries give NaN for some of them, and raise for others."""
 
 import copy
-import traceback
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,10 +9,9 @@ import numpy as np
 from ..graph.scan_body import with_body_improved
 from ..graph.traversal import rebuild
 from ..library import IS_AESARA, Apply, Variable, module
-from ..ops import core_producer, producer
+from ..ops import core_op, core_producer, producer
 
 _NOT_POSITIVE, _SINGULAR = "a matrix that is not positive definite", "a singular matrix"
-_LOG_DETERMINANT = "downhill.LogDeterminant"
 OF_ANY_SHAPE = ("MatrixPinv", "SVD", "downhill.AnySVD")
 # What a user calls each op, and what it fails on.
 _FAILURES = {
@@ -21,7 +19,7 @@ _FAILURES = {
     "Solve": ("solve", _SINGULAR),
     "SolveTriangular": ("solve_triangular", _SINGULAR),
     "LUFactor": ("lu_factor", _SINGULAR),
-    _LOG_DETERMINANT: ("the logarithm of det", _SINGULAR),
+    "downhill.LogDeterminant": ("the logarithm of det", _SINGULAR),
     "MatrixInverse": ("inv", _SINGULAR),
     **dict.fromkeys(["Eigh", "Eigvalsh", "downhill.AnyEigh"], ("eigh", _NOT_POSITIVE)),
     **dict.fromkeys(OF_ANY_SHAPE, ("svd", "a matrix on which it does not converge")),
@@ -48,15 +46,14 @@ def without_raising(outputs: Sequence[Variable]) -> list[Variable]:
 
 def is_matrix_failure(error: Exception) -> bool:
     """Whether the values of a matrix are at fault. SciPy has no type of its own for refusing NaN."""
-    innermost = traceback.extract_tb(error.__traceback__)[-1].name
-    return isinstance(error, np.linalg.LinAlgError) or innermost == "asarray_chkfinite"
+    return isinstance(error, np.linalg.LinAlgError) or "must not contain infs or NaNs" in str(error)
 
 
 def failure_of(variable: Variable) -> str | None:
     """A phrase for why the op behind a variable gives no numbers for a finite matrix."""
     if (found := _FAILURES.get(core_producer(variable) or "")) is None:
         return None
-    op = getattr(variable.owner.op, "core_op", variable.owner.op)
+    op = core_op(variable.owner.op)
     return f"{found[0]} of {_NOT_POSITIVE if getattr(op, 'assume_a', '') == 'pos' else found[1]}"
 
 

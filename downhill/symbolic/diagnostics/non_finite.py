@@ -10,13 +10,19 @@ from ..autodiff.strong_zeros import careful_gradients
 from ..graph.recursion_limit import deeply
 from ..graph.traversal import walk
 from ..library import Apply, Constant, Mode, Variable, function, grad, is_float, is_sparse, tensor, undeprecated
-from ..ops import op_name, producer
+from ..ops import core_op, op_name, producer
 from .linalg_errors import failure_of, forgiving
 
 Values = Mapping[Variable, Any]
 
-_NAMES = {"Add": "addition", "Sub": "subtraction", "Mul": "multiplication", "Pow": "power", "Sqr": "square"}
-_NAMES["TrueDiv"] = "division"
+_NAMES = {
+    "Add": "addition",
+    "Sub": "subtraction",
+    "Mul": "multiplication",
+    "TrueDiv": "division",
+    "Pow": "power",
+    "Sqr": "square",
+}
 
 
 def first_non_finite(loss: Variable, params: Sequence[Variable], batch: Values) -> str | None:
@@ -112,7 +118,7 @@ def _operation(node: Apply, values: Values, where: np.ndarray) -> str:
     """Such as ``log(-0.5)``, with the arguments of the first element that ``where`` marks."""
     kind = str(producer(node.outputs[0]))
     if not _is_elementwise(node):
-        return re.split("[{(]", str(getattr(node.op, "core_op", node.op)))[0].lower()
+        return re.split("[{(]", str(core_op(node.op)))[0].lower()
     name = _NAMES.get(kind, kind.lower())
     where, *arguments = np.broadcast_arrays(where, *(values[each] for each in node.inputs))
     return f"{name}({', '.join(f'{float(each[where].flat[0]):.6g}' for each in arguments)})"

@@ -4,11 +4,9 @@ from collections.abc import Callable, Container, Sequence
 from functools import cache
 from typing import Any
 
-from ..library import Apply, Variable, module, tensor
-from ..ops import op_name
+from ..library import Apply, Variable, tensor
+from ..ops import Trait, has_trait, kind_of
 from .traversal import rebuild
-
-OpFromGraph = module("compile.builders").OpFromGraph
 
 
 def graph_of(op: Any) -> Any:
@@ -45,14 +43,14 @@ def rebuild_throughout(
     @cache
     def opened(node: Apply) -> list[Variable]:
         op = node.op
-        if isinstance(op, OpFromGraph):
+        if kind_of(op) == "OpFromGraph":
             return rebuild_throughout(inlined(node, node.inputs), improve, set(node.inputs))
         inputs = [each.type() for each in op.inner_inputs]
         return with_body(node, inputs, rebuild_throughout(inlined(node, inputs), improve)).outputs
 
     def visit(variable: Variable) -> Variable:
         node = variable.owner
-        if isinstance(node.op, OpFromGraph) or op_name(node.op) == "Scan":
+        if has_trait(node, Trait.HOLDS_GRAPH):
             return opened(node)[variable.index]
         return improve(variable)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ..library import Constant, Variable, module
-from ..ops import producer
+from ..ops import Trait, has_trait, producer, rearranges, value_inputs
 from .constants import is_all_ones
 from .traversal import constant_scalar
 
@@ -49,8 +49,8 @@ def _is_one(term: Variable, other: Variable) -> bool:
         return True
     if any(theirs and not ours for ours, theirs in zip(term.broadcastable, other.broadcastable)):
         return False
-    while producer(term) in ("Alloc", "DimShuffle", "Second"):
-        term = term.owner.inputs[1 if producer(term) == "Second" else 0]
+    while (rearranges(term.owner) and not has_trait(term.owner, Trait.CHECKS)) or producer(term) in ("Alloc", "Second"):
+        term = value_inputs(term.owner)[0]
     return isinstance(term, Constant) and is_all_ones(term.data)
 
 

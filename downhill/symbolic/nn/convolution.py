@@ -67,8 +67,6 @@ class _Correlation(ArrayOp):
 
 
 class Correlate(_Correlation):
-    keeps_rows = True
-
     def result_shape(self, shapes: Sequence[Sequence[Any]], lengths: Sequence[Any]) -> list[Any]:
         images, filters = shapes
         return [images[0], filters[0], *self.sliding(filters[2:]).counts(images[2:], filters[2:])]
@@ -86,8 +84,6 @@ class Correlate(_Correlation):
 
 
 class CorrelateToImages(_Correlation):
-    keeps_rows = True
-
     def result_shape(self, shapes: Sequence[Sequence[Any]], lengths: Sequence[Any]) -> list[Any]:
         result, filters = shapes
         return [result[0], filters[1] * self.groups, *lengths]

@@ -16,7 +16,6 @@ class Unfold(ArrayOp):
     """The windows over the last axes, with ``fill`` where they reach outside."""
 
     __props__ = ("sliding", "window", "fill")
-    keeps_rows = True
 
     def __init__(self, sliding: Sliding, window: tuple[int, ...], fill: float = 0) -> None:
         self.sliding, self.window, self.fill = sliding, window, fill

@@ -1,31 +1,15 @@
 """Safe forms of indexing by arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from ..library import AnyVariable, Apply, Constant, Variable, module, tensor
-from ..ops import op_name, producer
+from ..library import Apply, Constant, Variable, module, tensor
+from ..ops import index_of, op_name
 
 
 def _operands(node: Apply) -> int:
     """How many inputs come before the index: the array, and the values if any are written."""
     return 1 if op_name(node.op) == "AdvancedSubtensor" else 2
-
-
-def index_entries(node: Apply, first: int) -> Iterator[Any]:
-    """The index that starts at the input ``first``: slices, None for a new axis, numbers and variables."""
-    entries = node.inputs[first:]
-    if hasattr(node.op, "idx_list"):
-        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
-    for entry in entries:
-        if isinstance(entry, AnyVariable) and producer(entry) == "MakeSlice":
-            entry = slice(*entry.owner.inputs)
-        entry = _plain(entry)
-        yield slice(*map(_plain, (entry.start, entry.stop, entry.step))) if isinstance(entry, slice) else entry
-
-
-def _plain(entry: Any) -> Any:
-    return entry.data if isinstance(entry, Constant) and not hasattr(entry.type, "dtype") else entry
 
 
 def _is_mask(entry: Any) -> bool:
@@ -40,7 +24,7 @@ def with_masks_checked(node: Apply) -> Apply:
     """Rewrites and engines turn a constant mask into the places where it is true, whatever its length."""
     x, *others = node.inputs
     lengths: list[int | None] = []
-    for entry in index_entries(node, _operands(node)):
+    for entry in index_of(node):
         lengths += entry.data.shape if _is_mask(entry) and isinstance(entry, Constant) else [None] * _axes_taken(entry)
     checked = with_lengths(x, lengths, "a boolean mask")
     return node if checked is x else node.op.make_node(checked, *others)
@@ -61,7 +45,7 @@ def plain_indexing(node: Apply) -> Variable:
 
     Where arrays stand among slices, Aesara infers the wrong shape, and its rewrites crash or compute with that.
     """
-    index = list(index_entries(node, _operands(node)))
+    index = list(index_of(node))
     places = [place for place, entry in enumerate(index) if entry is not None and not isinstance(entry, slice)]
     arrays = [index[place] for place in places]
     if _operands(node) == 1 and places and places[-1] == len(places) - 1:

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ....symbolic.library import AnyVariable, Apply, module
+from ....symbolic.library import AnyVariable, Apply
+from ....symbolic.ops import raw_index_of
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
 from ...ir.sizes import fixed
@@ -16,9 +17,6 @@ from .selection import Entry, read, write
 def index_of(low: Lowering, node: Apply, values: Sequence[Array], first: int) -> list[Entry]:
     """The index that an op takes from its inputs after ``first``."""
     given = dict(zip(node.inputs[first:], values))
-    entries = node.inputs[first:]
-    if hasattr(node.op, "idx_list"):
-        entries = module("tensor.subtensor").indices_from_subtensor(entries, node.op.idx_list)
 
     def convert(entry: Any) -> Any:
         if isinstance(entry, (np.integer, np.ndarray)):  # In a constant slice.
@@ -31,7 +29,7 @@ def index_of(low: Lowering, node: Apply, values: Sequence[Array], first: int) ->
             return value
         return low.tensor(value, entry) if value.ndim or entry.type.dtype == "bool" else value.item()
 
-    return [convert(entry) for entry in entries]
+    return [convert(entry) for entry in raw_index_of(node)]
 
 
 @rule("MakeSlice")

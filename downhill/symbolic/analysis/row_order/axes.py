@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from ...graph.patterns import is_same
 from ...graph.traversal import walk
-from ...library import Apply, Constant, SharedVariable, Variable, module
-from ...ops import class_name
+from ...library import Apply, Constant, SharedVariable, Variable
+from ...ops import Rules, reads_only_shapes
 from ..shapes import KnownShape, Lengths, Unknown
 
 
@@ -41,8 +41,8 @@ Axes = tuple[Axis, ...]
 RowRule = Callable[["Flow", Apply], Axes | list[Axes] | list[Axes | str]]
 SomeRule = TypeVar("SomeRule", bound=RowRule)
 
-RULES: dict[str, RowRule] = {}
-# The rules that see for themselves whether it matters that an input is ordered.
+RULES = Rules[RowRule]()
+rule = RULES.register
 _TOLERANT: set[RowRule] = set()
 
 
@@ -50,13 +50,10 @@ class Ordered(Exception):
     """A result depends on the order of the rows, or may. The argument, if any, is the op that first made it so."""
 
 
-def rule(*names: str, is_tolerant: bool = False) -> Callable[[SomeRule], SomeRule]:
-    def register(function: SomeRule) -> SomeRule:
-        RULES.update(dict.fromkeys(names, function))
-        _TOLERANT.update([function] * is_tolerant)
-        return function
-
-    return register
+def tolerant(function: SomeRule) -> SomeRule:
+    """Marks a rule that sees for itself whether it matters that an input is ordered."""
+    _TOLERANT.add(function)
+    return function
 
 
 def has_rows(axes: Iterable[Axis]) -> bool:
@@ -112,7 +109,9 @@ class Flow:
         return self
 
     def _apply(self, node: Apply) -> Sequence[Axes | str]:
-        function = RULES.get(_kind(node.op))
+        if reads_only_shapes(node):
+            return [(FIXED,) * ndim_of(output) for output in node.outputs]
+        function = RULES.find(node)
         given = [] if function in _TOLERANT else [axis for each in node.inputs for axis in self[each]]
         try:
             if function is None:
@@ -146,21 +145,10 @@ class Flow:
 
     def selected_by(self, mask: Variable) -> RowAxis:
         """The label of the elements that a mask keeps, which is the same for masks that are written alike."""
-        same = module("graph.basic").equal_computations
-        twin = next((each for each in self._masks if each is mask or same([each], [mask])), None)
+        twin = next((each for each in self._masks if is_same(each, mask)), None)
         if twin is None:
             self._masks.append(twin := mask)
         return RowAxis(kind=twin)
-
-
-def _kind(op: Any) -> str:
-    return "keeps_rows" if getattr(op, "keeps_rows", False) else _family(type(op))  # type: ignore[arg-type]
-
-
-@cache
-def _family(kind: type) -> str:
-    """The key of the nearest base class that has a rule."""
-    return next((name for name in map(class_name, kind.__mro__) if name in RULES), "")
 
 
 def _of_leaf(leaf: Variable) -> Axes:

@@ -6,10 +6,24 @@ from typing import Any
 
 from ...graph.traversal import constant_scalar
 from ...library import AnyVariable, Apply, Variable
-from ...ops import producer
-from ...rewrite.indexing import index_entries
+from ...ops import Trait, index_of, producer
 from ..shapes import Unknown
-from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
+from .axes import (
+    FIXED,
+    FREE,
+    Axes,
+    Axis,
+    Flow,
+    Ordered,
+    RowAxis,
+    broadcast,
+    has_rows,
+    meet,
+    ndim_of,
+    refuse_rows,
+    rule,
+    tolerant,
+)
 
 
 def _sliced(flow: Flow, source: Variable, place: int, entry: slice) -> range | None:
@@ -128,14 +142,16 @@ class _Selection:
             self._arrays.append(tuple(label if axis is FIXED else axis for axis in own))
 
 
-@rule("Subtensor", "AdvancedSubtensor", is_tolerant=True)
+@rule(Trait.INDEXES)
+@tolerant
 def _read(flow: Flow, node: Apply) -> Axes:
-    return _Selection(flow, node.inputs[0], list(index_entries(node, 1))).result
+    return _Selection(flow, node.inputs[0], list(index_of(node))).result
 
 
-@rule("IncSubtensor", "AdvancedIncSubtensor", is_tolerant=True)
+@rule(Trait.SCATTERS)
+@tolerant
 def _write(flow: Flow, node: Apply) -> Axes:
-    target, entries = node.inputs[0], list(index_entries(node, 2))
+    target, entries = node.inputs[0], list(index_of(node))
     for front, entry in enumerate(itertools.takewhile(lambda each: isinstance(each, slice), entries)):
         if (
             isinstance(flow[target][front], RowAxis)

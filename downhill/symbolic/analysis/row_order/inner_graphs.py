@@ -6,7 +6,7 @@ from typing import Any
 from ...graph.inner_graphs import graph_of
 from ...library import Apply, Variable
 from ..shapes import Lengths, Unknown
-from .axes import FIXED, Axes, Flow, Ordered, RowAxis, broadcast, meet, ndim_of, rule
+from .axes import FIXED, Axes, Flow, Ordered, RowAxis, broadcast, meet, ndim_of, rule, tolerant
 
 
 def _lengths_inside(outside: Lengths, sources: Mapping[Variable, Variable]) -> Lengths:
@@ -23,7 +23,8 @@ def _lengths_inside(outside: Lengths, sources: Mapping[Variable, Variable]) -> L
     return Lengths(shape, value)
 
 
-@rule("OpFromGraph", is_tolerant=True)
+@rule("OpFromGraph")
+@tolerant
 def _inline(flow: Flow, node: Apply) -> list[Axes | str]:
     graph = graph_of(node.op)
     sources = dict(zip(graph.inputs, node.inputs))

@@ -3,23 +3,31 @@
 import itertools
 import operator
 
+from ... import ops
 from ...graph.traversal import constant_scalar, free_inputs, walk
 from ...library import IS_AESARA, Apply, Variable
-from ...ops import op_name, producer
+from ...ops import Trait, has_trait, op_name, producer
 from ..shapes import Unknown
-from .axes import FIXED, FREE, Axes, Axis, Flow, Ordered, RowAxis, broadcast, has_rows, meet, ndim_of, refuse_rows, rule
+from .axes import (
+    FIXED,
+    FREE,
+    Axes,
+    Axis,
+    Flow,
+    Ordered,
+    RowAxis,
+    broadcast,
+    has_rows,
+    meet,
+    ndim_of,
+    refuse_rows,
+    rule,
+    tolerant,
+)
 
 
-def _axes_of(node: Apply) -> list[int]:
-    """The axes of its first input along which an op works."""
-    axis, ndim = node.op.axis, ndim_of(node.inputs[0])
-    return list(range(ndim)) if axis is None else [each % ndim for each in ([axis] if isinstance(axis, int) else axis)]
-
-
-def _constant_axis(flow: Flow, node: Apply, position: int) -> int:
-    """An axis that Aesara takes as an input, and PyTensor as an attribute."""
-    axis = node.op.axis if hasattr(node.op, "axis") else flow.lengths.value(node.inputs[position])
-    return int(axis) % ndim_of(node.outputs[0])
+def _axes_of(flow: Flow, node: Apply) -> tuple[int, ...]:
+    return ops.axes_of(node, flow.lengths.value)
 
 
 def _with(axes: Axes, place: int, label: Axis) -> Axes:
@@ -29,15 +37,14 @@ def _with(axes: Axes, place: int, label: Axis) -> Axes:
 # Place by place.
 
 
-@rule(
-    "CheckAndRaise", "CpuContiguous", "DeepCopyOp", "SpecifyAssumptions", "SpecifyShape", "Unbroadcast", "ViewOp",
-    "sparse.Cast", "sparse.DenseFromSparse", "sparse.SparseFromDense", is_tolerant=True,
-)  # fmt: skip
+@rule(Trait.IDENTITY)
+@tolerant
 def _unchanged(flow: Flow, node: Apply) -> Axes:
     return flow[node.inputs[0]]
 
 
-@rule("Elemwise", is_tolerant=True)
+@rule("Elemwise")
+@tolerant
 def _elementwise(flow: Flow, node: Apply) -> Axes:
     kind, first = producer(node.outputs[0]), node.inputs[0]
     if kind == "Second":  # Its first input lends only a shape.
@@ -49,10 +56,7 @@ def _elementwise(flow: Flow, node: Apply) -> Axes:
     return _matched(flow, node)
 
 
-@rule(
-    "sparse.AddSD", "sparse.AddSS", "sparse.MulSD", "sparse.MulSS", "sparse.AddSparseDense", "sparse.AddSparseSparse",
-    "sparse.MultiplySparseDense", "sparse.MultiplySparseSparse",
-)  # fmt: skip
+@rule(Trait.ELEMENTWISE)
 def _matched(flow: Flow, node: Apply) -> Axes:
     return broadcast(*(flow[each] for each in node.inputs))
 
@@ -103,11 +107,6 @@ def _draw(flow: Flow, node: Apply) -> list[Axes]:
 # Making arrays.
 
 
-@rule("Shape", "Shape_i", is_tolerant=True)
-def _shape(flow: Flow, node: Apply) -> Axes:
-    return (FIXED,) * ndim_of(node.outputs[0])
-
-
 @rule("Alloc")
 def _spread(flow: Flow, node: Apply) -> Axes:
     return broadcast((FREE,) * ndim_of(node.outputs[0]), flow[node.inputs[0]])
@@ -140,67 +139,56 @@ def _is_row_count(flow: Flow, size: Variable) -> bool:
 # Along some axes.
 
 
-@rule("CAReduce", "Mean", "sparse.SpSum")
+@rule(Trait.REDUCES)
 def _reduce(flow: Flow, node: Apply) -> Axes:
-    reduced = _axes_of(node)
+    _refuse_rows_along(flow, node)
+    return _others(flow, node)
+
+
+def _others(flow: Flow, node: Apply) -> Axes:
+    reduced = _axes_of(flow, node)
     return tuple(axis for place, axis in enumerate(flow[node.inputs[0]]) if place not in reduced)
 
 
-@rule("Argmax")
-def _argmax(flow: Flow, node: Apply) -> Axes:
-    refuse_rows(flow[node.inputs[0]][place] for place in _axes_of(node))
-    return _reduce(flow, node)
+def _refuse_rows_along(flow: Flow, node: Apply) -> None:
+    axes, *others = (flow[each] for each in node.inputs)
+    along = () if has_trait(node, Trait.SYMMETRIC) else _axes_of(flow, node)
+    refuse_rows(itertools.chain((axes[place] for place in along), *others))
 
 
 @rule("MaxAndArgmax")
 def _max_and_argmax(flow: Flow, node: Apply) -> list[Axes | str]:
-    peak = _reduce(flow, node)
-    return [peak, str(node.op) if has_rows(flow[node.inputs[0]][place] for place in _axes_of(node)) else peak]
+    peak, axes = _others(flow, node), flow[node.inputs[0]]
+    return [peak, str(node.op) if has_rows(axes[place] for place in _axes_of(flow, node)) else peak]
 
 
-@rule("Softmax", "LogSoftmax")
-def _normalize(flow: Flow, node: Apply) -> Axes:
-    return flow[node.inputs[0]]
+@rule(Trait.ALONG_AXES)
+def _along_axes(flow: Flow, node: Apply) -> Axes:
+    _refuse_rows_along(flow, node)
+    axes, along = flow[node.inputs[0]], _axes_of(flow, node)
+    if len(axes) != ndim_of(node.outputs[0]):  # Without an axis it flattens its input.
+        raise Unknown
+    if has_trait(node, Trait.SYMMETRIC, Trait.SELECTS):  # Places that were alike still are.
+        return axes
+    return tuple(FIXED if place in along else axis for place, axis in enumerate(axes))
 
 
-@rule("CumOp")
-def _cumulate(flow: Flow, node: Apply) -> Axes:
-    axes, along = flow[node.inputs[0]], _axes_of(node)
-    refuse_rows(axes[place] for place in along)
-    return _with(axes, along[0], FIXED) if len(along) == 1 else (FIXED,)
-
-
-@rule("SortOp", "ArgSortOp")
+@rule("SortOp")
 def _sort(flow: Flow, node: Apply) -> Axes:
-    axes, place = flow[node.inputs[0]], _constant_axis(flow, node, 1)
-    if op_name(node.op) == "ArgSortOp" or sum(isinstance(axis, RowAxis) for axis in axes) > 1:
+    axes, (place,) = flow[node.inputs[0]], _axes_of(flow, node)
+    if sum(isinstance(axis, RowAxis) for axis in axes) > 1:
         refuse_rows([axes[place]])
     return _with(axes, place, FIXED)
 
 
-@rule("Repeat")
-def _repeat(flow: Flow, node: Apply) -> Axes:
-    (axes, counts), along = (flow[each] for each in node.inputs), _axes_of(node)
-    refuse_rows([*counts, *(axes[place] for place in along)])
-    return (FIXED,) if len(along) != 1 else _with(axes, along[0], FREE if axes[along[0]] is FREE else FIXED)
-
-
 @rule("Join")
 def _join(flow: Flow, node: Apply) -> Axes:
-    place = _constant_axis(flow, node, 0)
-    pieces = [flow[each] for each in node.inputs if ndim_of(each)]
+    pieces, (place,) = [flow[each] for each in ops.operands(node)], _axes_of(flow, node)
     along = tuple(piece[place] for piece in pieces)
     others = broadcast(*(_with(piece, place, FREE) for piece in pieces))
     if has_rows(along) and not all(isinstance(axis, RowAxis) for axis in along):
         raise Ordered
     return _with(others, place, RowAxis(kind=along) if has_rows(along) else FIXED)
-
-
-@rule("Split")
-def _split(flow: Flow, node: Apply) -> Axes:
-    axes, place = flow[node.inputs[0]], _constant_axis(flow, node, 1)
-    refuse_rows([axes[place]])
-    return axes
 
 
 @rule("ExtractDiag")
@@ -216,7 +204,8 @@ def _diagonal(flow: Flow, node: Apply) -> Axes:
 # Rearranging.
 
 
-@rule("DimShuffle", is_tolerant=True)
+@rule("DimShuffle")
+@tolerant
 def _shuffle(flow: Flow, node: Apply) -> Axes:
     def shuffled(axes: Axes) -> Axes:
         return tuple(FREE if place == "x" else axes[place] for place in node.op.new_order)
@@ -232,7 +221,7 @@ def _transpose(flow: Flow, node: Apply) -> Axes:
     return flow[node.inputs[0]][::-1]
 
 
-@rule("Reshape", "JoinDims", "SplitDims")
+@rule(Trait.RESHAPES)
 def _reshape(flow: Flow, node: Apply) -> Axes:
     """An axis is a digit of the flat position. It spans from the product of the lengths before it to the next."""
     source, result = node.inputs[0], node.outputs[0]
@@ -279,7 +268,7 @@ def _product(left: Axes, right: Axes) -> Axes:
     return (*broadcast(left[:-2], right[:-2]), *left[-2:-1], *right[1:][-1:])
 
 
-@rule("Dot", "sparse.Dot", "sparse.StructuredDot", "sparse.TrueDot")
+@rule(Trait.MATMUL)
 def _dot(flow: Flow, node: Apply) -> Axes:
     return _product(*(flow[each] for each in node.inputs))
 
@@ -295,23 +284,23 @@ def _solution(matrix: Axes, sides: Axes) -> Axes:
     return (FIXED, *sides[1:])
 
 
-@rule("SolveBase", "Solve", "SolveTriangular", "CholeskySolve")
+@rule(Trait.SOLVES)
 def _solve(flow: Flow, node: Apply) -> Axes:
     return _solution(*(flow[each] for each in node.inputs))
 
 
 @rule("Blockwise")
 def _over_batches(flow: Flow, node: Apply) -> list[Axes]:
-    depth, core = node.op.batch_ndim(node), op_name(node.op.core_op)
+    depth, core = node.op.batch_ndim(node), ops.traits_of(node.op.core_op)
     batch = broadcast(*(flow[each][:depth] for each in node.inputs))
     cores = [flow[each][depth:] for each in node.inputs]
-    if core == "Dot" or "Solve" in core:
-        return [(*batch, *(_product if core == "Dot" else _solution)(*cores[:2]))]
+    if Trait.MATMUL in core or Trait.SOLVES in core:
+        return [(*batch, *(_product if Trait.MATMUL in core else _solution)(*cores[:2]))]
     refuse_rows(itertools.chain(*cores))
     return [(*batch, *(FIXED,) * (ndim_of(output) - depth)) for output in node.outputs]
 
 
-@rule("keeps_rows", "AbstractConv", "Pool", "pytensor_ml.layers.conv.Im2Col")
+@rule(Trait.PER_ITEM)
 def _over_images(flow: Flow, node: Apply) -> list[Axes]:
     (batch, *image), *others = (flow[each] for each in node.inputs)
     refuse_rows(itertools.chain(image, *others))
