@@ -1,14 +1,15 @@
-"""The shapes in a graph for one batch, worked out on demand and without computing the arrays."""
+"""Shape inference: the shapes in a graph for one batch, worked out on demand and without computing the arrays."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from .. import ops
+from ..graph.perform import perform
 from ..graph.traversal import walk
 from ..library import Apply, Constant, SharedVariable, Variable, is_float, tensor
-from ..ops import op_name
+from ..ops import Trait, has_trait
 
 KnownShape = tuple[int, ...]
 
@@ -56,14 +57,14 @@ class Lengths:
             return np.asarray(variable.get_value(borrow=True))
         if node is None:
             return _no_value(variable) if isinstance(variable, SharedVariable) else self._input_value(variable)
-        if op_name(node.op) in ("Shape", "Shape_i"):
-            return np.array(self.shape(node.inputs[0]), "int64")[getattr(node.op, "i", ...)]
-        cells = {each: [self.value(each)] for each in node.inputs} | {each: [None] for each in node.outputs}
+        if ops.reads_only_shapes(node):
+            arguments = [np.broadcast_to(False, self.shape(each)) for each in node.inputs]
+        else:
+            arguments = [self.value(each) for each in node.inputs]
         try:
-            node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
+            return perform(node, arguments)[variable.index]
         except Exception as error:  # Shapes that do not fit, which the engine will report with their cause.
             raise Unknown from error
-        return cells[variable][0]
 
     def _note(self, variables: list[Variable], work_out: Callable[[Any], list[Any]], source: Any) -> None:
         declared: list[Any] = [getattr(each.type, "shape", ()) for each in variables]
@@ -80,13 +81,17 @@ class Lengths:
 
     def _of_outputs(self, node: Apply) -> list[KnownShape | None]:
         shapes = [self.shape(each) if hasattr(each.type, "shape") else None for each in node.inputs]
-        if op_name(node.op) == "Elemwise":
+        if has_trait(node, Trait.IDENTITY):
+            return shapes[:1]
+        if has_trait(node, Trait.ELEMENTWISE):
             return [np.broadcast_shapes(*filter(None, shapes))] * len(node.outputs)
+        if has_trait(node, Trait.REDUCES):
+            reduced = ops.axes_of(node, self.value)
+            return [tuple(n for axis, n in enumerate(shapes[0] or ()) if axis not in reduced)] * len(node.outputs)
         given = [shape and tuple(tensor.constant(length, dtype="int64") for length in shape) for shape in shapes]
-        takes_graph = len(inspect.signature(node.op.infer_shape).parameters) == 3  # Aesara, and older PyTensor.
         return [
             shape and tuple(int(self.value(tensor.as_tensor_variable(length))) for length in shape)
-            for shape in map(_as_tuple, node.op.infer_shape(*[None] * takes_graph, node, given))
+            for shape in map(_as_tuple, ops.infer_shape(node, given))
         ]
 
 

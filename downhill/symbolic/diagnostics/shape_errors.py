@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ..graph.perform import perform
 from ..graph.traversal import walk
 from ..library import NAME, Apply, Constant, SharedVariable, Variable, is_random
-from ..ops import core_producer, kind_of
+from ..ops import Trait, core_producer, has_trait, kind_of
 from .linalg_errors import OF_ANY_SHAPE, is_matrix_failure
 
 _SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
@@ -15,11 +16,11 @@ _KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
 
 
 def is_misfit(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
-    """Whether the first of ``nodes`` to fail is no check and no op of the user's, and fails on other values too."""
+    """Whether the first of ``nodes`` to fail is no check and no op of the user's, and is not refusing a value."""
     if not _may_be_about_shapes(error):
         return False
     failure = _first_failure(nodes, batch)
-    return failure is not None and _only_computes(failure[0]) and _fails_on_ones(*failure)
+    return failure is not None and _only_computes(failure[0]) and _is_for_shapes(*failure)
 
 
 def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> bool:
@@ -29,7 +30,7 @@ def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Varia
     if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
         return True
     node, arguments = failure
-    needs_square = core_producer(node.outputs[0]) not in (*OF_ANY_SHAPE, "OpFromGraph", "Scan")
+    needs_square = core_producer(node.outputs[0]) not in OF_ANY_SHAPE and not has_trait(node, Trait.HOLDS_GRAPH)
     return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
 
 
@@ -38,7 +39,8 @@ def _first_failure(nodes: Sequence[Apply], batch: Mapping[Variable, Any]) -> tup
     for node in nodes:
         arguments = [values[each] if each in values else _held_by(each) for each in node.inputs]
         try:
-            values.update(zip(node.outputs, _perform(node, arguments)))
+            with np.errstate(all="ignore"):
+                values.update(zip(node.outputs, perform(node, arguments)))
         except Exception:
             return node, arguments
     return None
@@ -53,13 +55,6 @@ def _held_by(leaf: Variable) -> Any:
     return leaf.data if isinstance(leaf, Constant) else leaf.get_value(borrow=True)
 
 
-def _perform(node: Apply, arguments: Sequence[Any]) -> list[Any]:
-    cells = {each: [value] for each, value in zip(node.inputs, arguments)} | {each: [None] for each in node.outputs}
-    with np.errstate(all="ignore"):
-        node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
-    return [cells[each][0] for each in node.outputs]
-
-
 def _only_computes(node: Apply) -> bool:
     """Checks, draws and the user's ops may refuse any value."""
     is_known = type(node.op).__module__.partition(".")[0] in _KNOWN_PACKAGES
@@ -68,13 +63,14 @@ def _only_computes(node: Apply) -> bool:
     return all(map(_only_computes, walk(getattr(node.op, "inner_outputs", ()))[1]))
 
 
-def _fails_on_ones(node: Apply, arguments: Sequence[Any]) -> bool:
-    kinds = "biuf" if kind_of(node.op) == "Elemwise" else "f"  # Other ops take lengths as integers.
-    ones = [
-        np.ones_like(a) if isinstance(a, (np.ndarray, np.generic)) and a.dtype.kind in kinds else a for a in arguments
-    ]
-    try:
-        _perform(node, ones)
-    except Exception as error:
-        return _may_be_about_shapes(error)
-    return False
+def _is_for_shapes(node: Apply, arguments: Sequence[Any]) -> bool:
+    """Of the ops that only compute, an elementwise one may refuse a value, and any other one that is not finite."""
+    if kind_of(node.op) != "Elemwise":
+        return all(np.isfinite(each).all() for each in arguments if isinstance(each, (np.ndarray, np.generic)))
+    lengths = {
+        (axis, length)
+        for each, argument in zip(node.inputs, arguments)
+        for axis, length in enumerate(np.shape(argument))
+        if not each.broadcastable[axis]
+    }
+    return len(lengths) > len(dict(lengths))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...helpers.locks import compile_lock, register_at_fork
 from ..library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, tensor
-from ..ops import op_name
+from ..ops import infer_shape, op_name
 from .traversal import walk
 
 Performer = Callable[[Sequence[Any]], list[Any]]
@@ -22,6 +22,13 @@ def detached(node: Apply, op: Any = None) -> Apply:
     """The same op on inputs of its own, apart from constants."""
     inputs = [each if isinstance(each, Constant) else each.type() for each in node.inputs]
     return module("graph.basic").Apply(op or node.op, inputs, [each.type() for each in node.outputs])
+
+
+def perform(node: Apply, arguments: Sequence[Any]) -> list[Any]:
+    """The results of a node, for one use. `new_performer` is for many."""
+    cells = {each: [value] for each, value in zip(node.inputs, arguments)} | {each: [None] for each in node.outputs}
+    node.op.make_thunk(node, cells, {each: [each in node.inputs] for each in cells}, [], impl="py")()
+    return [cells[each][0] for each in node.outputs]
 
 
 def title_of(op: Any) -> str:
@@ -46,7 +53,7 @@ def inferred_shapes(node: Apply) -> list[Sequence[Variable | None] | None]:
     given = list(map(_lengths, node.inputs))
     try:
         with config.change_flags(cxx=""):  # Making a node may fold constants.
-            shapes = list(node.op.infer_shape(*([None] if IS_AESARA else []), node, given))
+            shapes = list(infer_shape(node, given))
     except Exception:  # The libraries do without it too, whatever it raises.
         return [None] * len(node.outputs)
 
@@ -99,7 +106,7 @@ def new_performer(node: Apply) -> Performer:
     inputs, outputs = ([storage[each] for each in side] for side in (node.inputs, node.outputs))
     cells = [*inputs, *outputs]
 
-    def perform(values: Sequence[Any]) -> list[Any]:
+    def call(values: Sequence[Any]) -> list[Any]:
         for cell, value in zip(inputs, values):
             cell[0] = value
         try:
@@ -109,8 +116,8 @@ def new_performer(node: Apply) -> Performer:
             for cell in cells:
                 cell[0] = None
 
-    def perform_alone(values: Sequence[Any]) -> list[Any]:
+    def call_alone(values: Sequence[Any]) -> list[Any]:
         with _inner_graphs[0]:
-            return perform(values)
+            return call(values)
 
-    return perform_alone if holds_graph else perform
+    return call_alone if holds_graph else call
