@@ -14,7 +14,7 @@ from ..helpers.lru_cache import LRUCache
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.compile import compile_function
 from ..symbolic.diagnostics.shape_errors import is_bad_matrix, is_misfit
-from ..symbolic.library import in_declared_formats, is_random, is_sparse, module
+from ..symbolic.library import debugprint, get_mode, in_declared_formats, is_random, is_sparse
 from ..updates.step import HEALTHY, Step
 from .label_errors import naming_the_row
 from .protocol import Blocks, Outcome, misfit
@@ -46,7 +46,7 @@ class GraphEngine:
     errors_write = True
 
     def __init__(self, step: Step, mode: Any, user_code: UserCode) -> None:
-        self._step, self._mode = step, module("compile.mode").get_mode(mode)
+        self._step, self._mode = step, get_mode(mode)
         self._has_sparse = any(map(is_sparse, step.inputs))
         self._rollback = Rollback(step, user_code) if step.watched else None
         self._shared = [each.container.storage for each in step.shared]
@@ -152,4 +152,4 @@ class GraphEngine:
         return explained
 
     def listing(self) -> str:
-        return module("printing").debugprint(self._compiled.function, file="str")
+        return debugprint(self._compiled.function, file="str")

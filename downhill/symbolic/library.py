@@ -74,6 +74,9 @@ SharedVariable = module("compile.sharedvalue").SharedVariable
 RandomType = module("tensor.random.type").RandomType
 FunctionGraph = module("graph.fg").FunctionGraph
 Mode = module("compile.mode").Mode
+get_mode = module("compile.mode").get_mode
+debugprint = module("printing").debugprint
+ScalarType = module("scalar.basic").ScalarType
 
 
 def refuse_other_library(value: Any, argument: str) -> None:

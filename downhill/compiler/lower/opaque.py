@@ -7,22 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from ...symbolic.library import Variable, is_sparse, module, tensor
+from ...symbolic.library import ScalarType, Variable, is_sparse, tensor
 from ..ir.callback import Objects
 from ..ir.nodes import Node
 from ..ir.sizes import Shape
 
 DTYPES = {"bool", "float32", "float64", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64))}
-_ScalarType = module("scalar.basic").ScalarType
 
 
 def is_scalar_type(variable: Variable) -> bool:
-    return isinstance(variable.type, _ScalarType)
+    return isinstance(variable.type, ScalarType)
 
 
 def is_native(variable: Variable) -> bool:
     """Whether kernels can read and write the value."""
-    is_dense = isinstance(variable.type, (tensor.TensorType, _ScalarType)) and not is_sparse(variable)
+    is_dense = isinstance(variable.type, (tensor.TensorType, ScalarType)) and not is_sparse(variable)
     return is_dense and variable.type.dtype in DTYPES
 
 
