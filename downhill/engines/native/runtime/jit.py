@@ -104,8 +104,8 @@ def calls_lapack(address: int) -> bool:
 
 @functools.cache
 def driver_function() -> Driver:
-    """The driver, as a function that releases the GIL. Declaring its arguments would double the time of a call."""
-    return ctypes.CFUNCTYPE(ctypes.c_int64)(_load(None))
+    """The driver, as a function that releases the GIL."""
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, ctypes.c_int64)(_load(None))
 
 
 @functools.cache

@@ -14,7 +14,7 @@ from . import jit, layout
 from .linking import Linked
 from .memory import aligned
 from .pointers import addresses_in, new_words, pointers
-from .thread_pool import FIRST_WORKER, ThreadPool
+from .thread_pool import ThreadPool
 
 _NO_SHORT_BATCH = 2**62
 _LITTLE_MEMORY = 2**20
@@ -42,7 +42,8 @@ class Machine:
             job[movers[slot] + layout.MOVER_PER_UPDATE] = words * layout.WORD
         job[layout.JOB_SLOTS], job[layout.JOB_BOARD] = ctypes.addressof(self.slots), self._pool.board_address
         job[layout.JOB_MOVERS], job[layout.JOB_HEALTH] = len(moving), slots.outputs - 1
-        self._job_address = ctypes.c_int64(ctypes.addressof(job))
+        self._job_address = ctypes.addressof(job)
+        self._alone: Any = ctypes.c_int64(self._job_address), ctypes.c_int64(0)  # Converted once.
         self._output_mover, self._input_movers = movers[OUTPUT_SLOT], [movers[slot] for slot in slots.inputs]
         self._make_pointers(slots, movers)
 
@@ -100,11 +101,9 @@ class Machine:
             self._updates, self._starts, self._values = updates, starts, values
         if self._calls_lapack:
             with one_blas_thread:
-                done = self._pool.run(self._job_address, self._tasks)
-        elif self._tasks > 1:
-            done = self._pool.run(self._job_address, self._tasks)
+                done = self._pool.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
         else:
-            done = self._drive(self._job_address, FIRST_WORKER)
+            done = self._pool.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
         self.has_stopped = job[layout.JOB_ERROR]
         if self.has_stopped <= 0:
             return done, None

@@ -7,15 +7,13 @@ fork or that train in several threads.
 import os
 import threading
 from collections.abc import Callable
-from ctypes import c_int64
 
 import numpy as np
 
 from . import layout
 from .memory import address, aligned
 
-Driver = Callable[[c_int64, c_int64], int]
-FIRST_WORKER = c_int64(0)  # The thread that has the job.
+Driver = Callable[[int, int], int]
 
 _IDLE_SECONDS = 1.0
 
@@ -43,14 +41,14 @@ class ThreadPool:
         self._board[:] = 0
         self._process = os.getpid()
 
-    def run(self, job: c_int64, tasks: int) -> int:
+    def run(self, job: int, tasks: int) -> int:
         if self._process != os.getpid():  # A forked child has none of its parent's threads.
             self._start_afresh()
         self._is_busy = True
         try:
             if len(self._awake) < tasks - 1:
                 self._wake(tasks)
-            return self._drive(job, FIRST_WORKER)
+            return self._drive(job, 0)
         finally:
             self._is_busy = False
 
@@ -64,7 +62,7 @@ class ThreadPool:
     def _serve(self, worker: int) -> None:
         while True:
             self._awake.add(worker)
-            self._drive(c_int64(self.board_address), c_int64(worker))
+            self._drive(self.board_address, worker)
             with self._lock:
                 self._awake.discard(worker)
                 if not self._is_busy and not self._wanted.wait(_IDLE_SECONDS):
