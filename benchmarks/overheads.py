@@ -110,7 +110,7 @@ def one_more_update(work, epochs):
     options = {"batch_size": work.batch, **QUIET, **work.options}
     steps = optimizer.iterate(work.data, **options)
     (taken,) = medians(lambda: [next(steps) for _ in range(epochs)])
-    return taken / epochs / work.updates_per_epoch, optimizer._model.trainer._engine.workspace.schedule.memory
+    return taken / epochs / work.updates_per_epoch, optimizer._model.trainer._engine.workspaces[0].schedule.memory
 
 
 def growth():

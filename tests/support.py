@@ -91,7 +91,7 @@ def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engin
     _, error = runner.run(batch, np.empty((1, 1)))
     if error:
         raise error
-    assert may_call or engine != "native" or not runner._engine.workspace.called_ops()
+    assert may_call or engine != "native" or not runner._engine.workspaces[0].called_ops()
     return [each.get_value() for each in results]
 
 

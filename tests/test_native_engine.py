@@ -91,7 +91,7 @@ def test_working_memory_is_flat_as_rows_grow():
     def memory(rows):
         optimizer, data = classifier(rows)
         fitted(optimizer, data, threads=2)
-        return optimizer._model.trainer._engine.workspace.schedule.memory
+        return optimizer._model.trainer._engine.workspaces[0].schedule.memory
 
     assert memory(200_000) <= 1.1 * memory(20_000) < 2**20
 

@@ -35,7 +35,7 @@ class Engines:
         self.choice, self.mode, self.threads, self._precision = choice, mode, threads, precision
         self.memory: Residence | None = None
         self.user_code = UserCode()
-        self.mutex = Mutex()  # Threads take turns with all of its runners, and with their device.
+        self.mutex = Mutex()  # For threads that would otherwise share an engine's state, or a device.
         self.native = functools.partial(_native_engine, threads=threads, user_code=self.user_code)
         self.preferred: Callable[[Step], Engine] = self.native
         self.device_request = self.aside = ""
@@ -195,19 +195,24 @@ class Runner:
             ) from None
 
     def run(self, batches: Batches | FullBatch, values: np.ndarray) -> Outcome:
-        with self._mutex.lock:
-            if isinstance(batches, FullBatch):
-                assert self._taken_in.in_blocks is not None
-                return self._taken_in.in_blocks.finish(values)
-            if self.memory is not None and self.name != "jax":
-                self.memory.publish(with_private=True)
-                batches = batches.in_row_order()
-            try:
-                return self._engine.run(batches, values)
-            except Unsupported as unsupported:  # Some cases show only with the shapes of a batch.
-                self._fall_back(unsupported)
-                self._has_met_unsupported_data = True
-                return self.run(batches, values)
+        try:
+            if self.name == "native" and self.memory is None and type(batches) is Batches:
+                return self._engine.run(batches, values)  # Each thread has a workspace of its own.
+            with self._mutex.lock:
+                return self._run_in_turn(batches, values)
+        except Unsupported as unsupported:  # Some cases show only with the shapes of a batch.
+            self._fall_back(unsupported)
+            self._has_met_unsupported_data = True
+            return self.run(batches, values)
+
+    def _run_in_turn(self, batches: Batches | FullBatch, values: np.ndarray) -> Outcome:
+        if isinstance(batches, FullBatch):
+            assert self._taken_in.in_blocks is not None
+            return self._taken_in.in_blocks.finish(values)
+        if self.memory is not None and self.name != "jax":
+            self.memory.publish(with_private=True)
+            batches = batches.in_row_order()
+        return self._engine.run(batches, values)
 
     def publish(self) -> None:
         self._engines.publish()

@@ -16,44 +16,45 @@ _MOST_SHAPES_IN_A_RUN = 4096  # Each epoch comes round to the same ones.
 
 
 class NativeEngine:
-    """Like a call of the executable, each method takes the workspace out, and puts it back only if all went well."""
+    """Like a call of the executable, each method takes a workspace out, and puts it back only if all went well."""
 
     def __init__(self, step: Step, threads: int | None, user_code: UserCode) -> None:
         self._executable, self._user_code = Executable(step, threads), user_code
-        self.workspace: TrainingWorkspace | None = None
+        self.workspaces: list[TrainingWorkspace] = []  # Those that no thread has taken.
 
     def _new_rollback(self) -> Rollback | None:
         step = self._executable.step
         return Rollback(step, self._user_code) if step.watched else None
 
-    def _new_workspace(self) -> TrainingWorkspace:
-        return self._executable.new_workspace(TrainingWorkspace, self._new_rollback())
+    def _take(self) -> TrainingWorkspace:
+        try:
+            return self.workspaces.pop()
+        except IndexError:
+            return self._executable.new_workspace(TrainingWorkspace, self._new_rollback())
 
     def prepare(self) -> None:
         """Kernels depend on the shapes of the data, so there is nothing to compile yet."""
-        self.workspace = self.workspace or self._new_workspace()
-        self.workspace.most_shapes = _MOST_SHAPES_IN_A_RUN
+        (workspace := self._take()).most_shapes = _MOST_SHAPES_IN_A_RUN
+        self.workspaces.append(workspace)
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
-        workspace, self.workspace = self.workspace or self._new_workspace(), None
+        workspace = self._take()
         outcome = workspace.train(batches, values)
         if workspace.is_sound:
-            self.workspace = workspace
+            self.workspaces.append(workspace)
         return outcome
 
     def in_blocks(self, batch: FullBatch) -> OutOfCoreWorkspace:
         return self._executable.new_workspace(OutOfCoreWorkspace, self._new_rollback(), batch)
 
     def start_afresh(self) -> None:
-        workspace, self.workspace = self.workspace, None
-        if workspace:
-            workspace.forget_data()
-        self.workspace = workspace
+        (workspace := self._take()).forget_data()
+        self.workspaces = [workspace]
 
     def written_rows(self) -> dict[Variable, np.ndarray]:
-        workspace, self.workspace = self.workspace or self._new_workspace(), None
-        rows, self.workspace = workspace.written_rows(), workspace
+        rows = (workspace := self._take()).written_rows()
+        self.workspaces = [workspace]
         return rows
 
     def listing(self) -> str:
-        return workspace.listing() if (workspace := self.workspace) else NOT_COMPILED
+        return next((each.listing() for each in self.workspaces[-1:]), NOT_COMPILED)
