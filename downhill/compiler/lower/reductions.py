@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...symbolic.library import Apply
-from ...symbolic.ops import op_name
+from ...symbolic.ops import axes_of, op_name
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import OF_SCALAR_OP, Fn
@@ -23,12 +23,6 @@ from .shape_folding import ON_SIZES
 _NEVER_NEGATIVE = (Fn.ABSOLUTE, Fn.EXP, Fn.SIGMOID, Fn.SOFTPLUS, Fn.SQUARE)
 
 
-def axes_of(axis: int | Sequence[int] | None, x: Array) -> list[int]:
-    return (
-        list(range(len(x.shape))) if axis is None else sorted(int(each) % len(x.shape) for each in np.atleast_1d(axis))
-    )
-
-
 def _reduced(build: Builder, function: Fn, x: Node, axes: Sequence[int], has_initial: bool = False) -> Node:
     if function in (Fn.MAXIMUM, Fn.MINIMUM) and not has_initial and any(x.shape[axis] == 0 for axis in axes):
         raise ShapeMismatch(f"the {function.label} of an empty axis has no value")
@@ -39,11 +33,11 @@ def _reduced(build: Builder, function: Fn, x: Node, axes: Sequence[int], has_ini
 def _reduce(low: Lowering, node: Apply, x: Array) -> Lowered:
     if op_name(node.op) == "ProdWithoutZeros":
         return _product_without_zeros(low, node, x)
-    build, dtype, axes = low.build, node.outputs[0].dtype, axes_of(node.op.axis, x)
+    build, dtype, axes = low.build, node.outputs[0].dtype, axes_of(node)
     function = OF_SCALAR_OP.get(op_name(node.op.scalar_op), Fn.COPY)
     if function.traits.identity is None or (function in (Fn.AND, Fn.OR) and dtype != "bool"):
         raise Unsupported(str(node.op))
-    if isinstance(x, np.ndarray) and x.size and len(axes) == x.ndim and dtype.startswith(("int", "bool")):
+    if isinstance(x, np.ndarray) and x.size and len(axes) >= x.ndim and dtype.startswith(("int", "bool")):
         dims = [int(build.sizes.holds(operator.ne, each, 0)) if dtype == "bool" else each for each in x.flat]
         return sizes(functools.reduce(functools.partial(ON_SIZES[function], build.sizes), dims))
     x, accumulator = low.tensor(x, node.inputs[0]), getattr(node.op, "acc_dtype", None) or dtype
@@ -61,7 +55,7 @@ def _kept(build: Builder, reduced: Node, x: Node, axes: Sequence[int]) -> Node:
 
 
 def _product_without_zeros(low: Lowering, node: Apply, x: Array) -> Lowered:
-    build, axes = low.build, axes_of(node.op.axis, x)
+    build, axes = low.build, axes_of(node)
     x = build.cast(low.tensor(x, node.inputs[0]), node.outputs[0].dtype)
     is_factor = build.cast(x, "bool")
     product = build.reduce(Fn.MULTIPLY, build.map(Fn.SWITCH, is_factor, x, build.scalar(1, x.dtype)), axes)
@@ -71,7 +65,7 @@ def _product_without_zeros(low: Lowering, node: Apply, x: Array) -> Lowered:
 @rule("Argmax", "MaxAndArgmax")
 def _argmax(low: Lowering, node: Apply, x: Array) -> Lowered:
     build, x = low.build, low.tensor(x, node.inputs[0])
-    axes = axes_of(node.op.axis, x)
+    axes = sorted(axes_of(node))
     peak = _reduced(build, Fn.MAXIMUM, x, axes)
     at_peak = build.compare(Fn.EQUAL, x, _kept(build, peak, x, axes))
     at_peak = build.map(Fn.OR, at_peak, build.map(Fn.ISNAN, x, dtype="bool"))
@@ -82,7 +76,7 @@ def _argmax(low: Lowering, node: Apply, x: Array) -> Lowered:
 
 @rule("Softmax", "LogSoftmax")
 def _softmax(low: Lowering, node: Apply, x: Node) -> Lowered:
-    build, axes = low.build, axes_of(node.op.axis, x)
+    build, axes = low.build, axes_of(node)
     shifted = build.map(Fn.SUBTRACT, x, _kept(build, build.reduce(Fn.MAXIMUM, x, axes), x, axes))
     powers = build.map(Fn.EXP, shifted)
     whole = _kept(build, build.reduce(Fn.ADD, powers, axes), x, axes)
@@ -93,7 +87,7 @@ def _softmax(low: Lowering, node: Apply, x: Node) -> Lowered:
 
 @rule("SoftmaxGrad")
 def _softmax_gradient(low: Lowering, node: Apply, gradient: Node, softmax: Node) -> Lowered:
-    build, axes, dtype = low.build, axes_of(node.op.axis, softmax), node.outputs[0].dtype
+    build, axes, dtype = low.build, axes_of(node), node.outputs[0].dtype
     softmax = build.cast(softmax, dtype)
     weighted = build.map(Fn.MULTIPLY, build.cast(gradient, dtype), softmax)
     whole = _kept(build, build.reduce(Fn.ADD, weighted, axes), weighted, axes)

@@ -3,6 +3,7 @@
 This comes before the gradient, which then has the same safe forms, and so it serves every engine.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import constant_scalar, rebuild, walk
 from ..library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, shared, tensor
-from ..ops import producer
+from ..ops import kind_of, producer
 from .convolution import FORMS, restated_result
 from .indexing import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 
@@ -20,10 +21,13 @@ _ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv"}
 
 def mend(variable: Variable, is_in_loop: bool = False) -> Variable:
     """A safe form of the last operation behind ``variable``, or the variable itself."""
+    node = variable.owner
+    if node and kind_of(node.op) == "CAReduce" and node.op.axis and not node.inputs[0].ndim:
+        return mend(_reduction_of_scalar(node))
     rule = _RULES.get(producer(variable) or "")
     if rule is None or (rule is _rounding and is_in_loop):  # The body of a loop cannot hold a shared variable.
         return variable
-    mended = rule(variable.owner)
+    mended = rule(node)
     return variable if mended is None else mended
 
 
@@ -53,6 +57,20 @@ def _cumulation(node: Apply) -> Variable | None:
     (x,) = node.inputs
     wide = np.ones(1, x.dtype).cumsum().dtype.name
     return None if wide == x.dtype else node.op(x.astype(wide))
+
+
+def _reduction_of_scalar(node: Apply) -> Variable:
+    """NumPy lets a scalar be reduced along 0 or -1. The libraries do too, but only through a rewrite."""
+    op = copy.copy(node.op)
+    op.axis = None
+    return op(*node.inputs)
+
+
+def _of_floats(node: Apply) -> Variable | None:
+    """The result is declared to have the type of the input, though it is no integer."""
+    if is_float(node.outputs[0]) or node.outputs[0].dtype.startswith("complex"):
+        return None
+    return node.op(*(each.astype("float64") for each in node.inputs))
 
 
 def _total(node: Apply) -> Variable | None:
@@ -131,6 +149,7 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
     "IntDiv": _floor_division,
     **({"sparse.Dot": _sparse_product, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
+    **(dict.fromkeys(["Eigvalsh", "Expm", "LogSoftmax", "Softmax"], _of_floats) if IS_AESARA else {}),
     # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
     **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }

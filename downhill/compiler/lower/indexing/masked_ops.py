@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....symbolic.library import Apply
-from ....symbolic.ops import core_op, kind_of, op_name
+from ....symbolic.ops import axes_of, core_op, kind_of, op_name
 from ...ir.elementwise import OF_SCALAR_OP, Fn
 from ...ir.nodes import Node
 from ...ir.sizes import count, now
 from ..identity import UNCHANGED
 from ..lowering import RULES, Lowered, Lowering, Result, shortcut
-from ..reductions import axes_of
 from .masked import Counts, Postponed, Selected, common, counts, items_of
 
 # Multiplications for each row of a product. With more, it pays to move the selected rows together first.
@@ -53,7 +52,7 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
 def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
-    build, kind, axes = low.build, op_name(node.op), axes_of(node.op.axis, x.values)
+    build, kind, axes = low.build, op_name(node.op), axes_of(node)
     if x.axis not in axes:
         return [x.like(each, x.axis - sum(axis < x.axis for axis in axes)) for each in _dense(low, node, [x])]
     if kind == "ProdWithoutZeros":
@@ -74,7 +73,7 @@ def _along_axes(low: Lowering, node: Apply, *args: Result) -> Lowered:
     x = common(given)
     if x is None or len(given) < len(args) or node.outputs[0].ndim != len(x.values.shape):
         return None
-    if x.axis not in axes_of(node.op.axis, x.values):
+    if x.axis not in axes_of(node):
         return x.like(_dense(low, node, args)[0])
     neutral = int(node.op.mode == "mul") if kind == "CumOp" else 0 if kind == "SoftmaxGrad" else -np.inf
     return x.like(_dense(low, node, [each.over(low.build, neutral) for each in given])[0])
