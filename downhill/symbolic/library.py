@@ -93,6 +93,11 @@ def is_sparse(variable: Variable) -> bool:
     return hasattr(variable.type, "format")
 
 
+def has_named_axes(variable: Variable) -> bool:
+    """Whether it is one of PyTensor's ``xtensor``, whose value is a plain array."""
+    return hasattr(variable.type, "dims")
+
+
 def in_declared_formats(inputs: Sequence[Variable], batch: Sequence[Any]) -> list[Any]:
     """A batch for the library's own ``function``, which takes a sparse matrix only in the format of its input."""
     return [array.asformat(each.type.format) if is_sparse(each) else array for each, array in zip(inputs, batch)]
@@ -103,7 +108,7 @@ def is_random(variable: Variable) -> bool:
 
 
 def is_float(variable: Variable) -> bool:
-    return getattr(variable.type, "dtype", "").startswith("float")
+    return str(getattr(variable.type, "dtype", "")).startswith("float")  # That of a list is a type.
 
 
 def undeprecated(deprecated: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from ...symbolic.graph.perform import destroyed_inputs, detached, inferred_shapes, new_performer, title_of
+from ...symbolic.graph.perform import destroyed_inputs, detached, inferred_shapes, new_performer, title_of, true_ndims
 from ...symbolic.library import Apply, Constant, Variable
 from ..errors import Unsupported
 from ..ir.callback import Argument, Objects, Site
@@ -64,6 +64,8 @@ def _number(objects: Objects, view: np.ndarray) -> Any:
 
 def _known_lengths(low: Lowering, node: Apply, args: Sequence[Result]) -> list[list[Dim | None] | None]:
     """The shape of each output that has one, with None for the lengths that only its value will tell."""
+    if ndims := true_ndims(node):
+        return [[None] * ndim for ndim in ndims]
     own = detached(node)
     inner = low.inner(own.inputs, args)
     shapes: list[list[Dim | None] | None] = []

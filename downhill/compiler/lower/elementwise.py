@@ -74,7 +74,7 @@ def _of_sizes(known: Sizes, node: Apply, name: str, args: Sequence[np.ndarray]) 
 def _refuse_undeclared_broadcast(node: Apply, args: Sequence[Node]) -> None:
     """PyTensor refuses this too: the gradient would not sum over the axis."""
     for arg, variable in zip(args, node.inputs):
-        for axis, declared in enumerate(getattr(variable.type, "shape", ())):
+        for axis, declared in enumerate(getattr(variable.type, "shape", ())[: len(arg.shape)]):
             if declared != 1 and now(arg.shape[axis]) == 1 and any(now(each.shape[axis]) != 1 for each in args):
                 shapes = " and ".join(str(each.shape) for each in args)
                 raise ShapeMismatch(f"broadcasting {shapes} needs a length of 1 that is declared, as by tensor.col")

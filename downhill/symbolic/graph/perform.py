@@ -8,7 +8,7 @@ from typing import Any
 
 from ...helpers.locks import compile_lock, register_at_fork
 from ..library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, tensor
-from ..ops import infer_shape, op_name
+from ..ops import core_op, infer_shape, op_name
 from .traversal import walk
 
 Performer = Callable[[Sequence[Any]], list[Any]]
@@ -46,6 +46,38 @@ def _lengths(variable: Variable) -> tuple[Variable, ...] | None:
     return tuple(
         shape[a] if n is None else tensor.constant(n, dtype="int64") for a, n in enumerate(variable.type.shape)
     )
+
+
+def _all_declared(node: Apply) -> list[int]:
+    return [each.type.ndim for each in node.outputs]
+
+
+def _of_choice(node: Apply) -> list[int] | None:
+    index, choices = node.inputs
+    return [max(index.ndim, choices.type.ttype.ndim)] if hasattr(choices.type, "ttype") else None
+
+
+def _of_scalar_mask(node: Apply) -> list[int] | None:
+    x, *index = node.inputs
+    return [x.ndim + 1] if [each.type for each in index] == [tensor.TensorType("bool", ())] else None
+
+
+# The types or the `infer_shape` of these ops may be untrue. If so, this gives the number of axes of each result.
+_MISDECLARED: dict[str, Callable[[Apply], list[int] | None]] = {
+    "AdvancedSubtensor": _of_scalar_mask,
+    "Choose": _of_choice,
+    "LU": _all_declared,
+    "LUFactor": _all_declared,
+    "Lstsq": lambda node: [node.inputs[1].ndim, *_all_declared(node)[1:]],
+    "QR": _all_declared,
+    "TensorSolve": lambda node: [node.inputs[0].ndim - node.inputs[1].ndim],
+}
+
+
+def true_ndims(node: Apply) -> list[int] | None:
+    """The number of axes of each result, if that is all that can be known of them before they are computed."""
+    rule = _MISDECLARED.get(op_name(core_op(node.op)))
+    return rule and rule(node)
 
 
 def inferred_shapes(node: Apply) -> list[Sequence[Variable | None] | None]:

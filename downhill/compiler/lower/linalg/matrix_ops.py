@@ -109,9 +109,15 @@ def _log_determinant(build: Builder, op: Any, a: Node, dtype: str | None = None)
     return [build.reduce(Fn.MULTIPLY, build.map(Fn.SIGN, factors), last), build.reduce(Fn.ADD, logarithms, last)]
 
 
+def _require_square(build: Builder, a: Node) -> None:
+    if not build.sizes.holds(operator.eq, *a.shape[-2:]):
+        raise Unsupported("lu of a matrix that is not square")
+    build.same(*a.shape[-2:], "lu")
+
+
 @_matrix_rule("LU")
 def _lu(build: Builder, op: Any, a: Node) -> list[Node]:
-    factorizations.side_of(build, a, "lu")
+    _require_square(build, a)
     factors = factorizations.eliminated(build, a)
     lower = build.map(Fn.ADD, only(build, factors.both, Fn.LESS), factorizations.identity(build, a))
     upper, exchange = (
@@ -125,7 +131,7 @@ def _lu(build: Builder, op: Any, a: Node) -> list[Node]:
 
 @_matrix_rule("LUFactor")
 def _lu_factor(build: Builder, op: Any, a: Node) -> list[Node]:
-    factorizations.side_of(build, a, "lu_factor")
+    _require_square(build, a)
     factors, last = factorizations.eliminated(build, a), len(a.shape) - 2
     is_zero = build.compare(Fn.EQUAL, factorizations.diagonal_of(build, factors.both), build.scalar(0, a.dtype))
     is_singular = build.arrange(build.reduce(Fn.OR, is_zero, [last]), [*range(last), None, None])
