@@ -15,7 +15,7 @@ import scipy.sparse
 from jax.experimental.sparse import BCOO
 
 from ...compiler.errors import ShapeMismatch, Unsupported
-from ...symbolic.backends.jax_dispatch import jax_funcify
+from ...symbolic.backends.jax_dispatch import translation_of
 from ...symbolic.library import Apply, Variable, is_random, is_sparse
 from ...symbolic.ops import Rules, ScalarOp, kind_of, op_name
 
@@ -105,7 +105,7 @@ class Translation:
         if is_known(*inputs):
             return self.call(node, _perform, node, inputs)
         try:
-            return self.call(node, jax_funcify(node.op, node=node), *inputs)
+            return self.call(node, translation_of(node), *inputs)
         except (NotImplementedError, AttributeError, ImportError) as error:
             raise Unsupported(str(node.op)) from error
 

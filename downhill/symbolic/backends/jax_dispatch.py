@@ -48,6 +48,15 @@ jax_funcify = _dispatch.jax_funcify
 jax_sample_fn = _dispatch.random.jax_sample_fn
 
 
+def translation_of(node: Any) -> Any:
+    """A subclass from elsewhere that has its own ``perform`` does not inherit the translation of the library's op."""
+    kind = type(node.op)
+    parent = next(each for each in kind.__mro__ if each.__module__.startswith("pytensor."))
+    if kind.perform is not parent.perform and jax_funcify.dispatch(kind) is jax_funcify.dispatch(parent):
+        raise NotImplementedError(kind.__name__)
+    return jax_funcify(node.op, node=node)
+
+
 def has_own_translation(op: Any) -> bool:
     """Whether an op that holds a graph is translated as a whole."""
     return jax_funcify.dispatch(type(op)) is not jax_funcify.dispatch(module("compile.builders").OpFromGraph)
