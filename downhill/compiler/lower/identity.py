@@ -12,7 +12,7 @@ from .lowering import RULES, Array, Lowered, Lowering, rule
 UNCHANGED = names_with(Trait.IDENTITY, but=[Trait.CHECKS])
 
 
-@rule(*UNCHANGED)
+@rule(*UNCHANGED, "xtensor.TensorFromXTensor")
 def _unchanged(low: Lowering, node: Apply, x: Array) -> Lowered:
     return x
 

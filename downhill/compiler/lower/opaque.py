@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...symbolic.library import ScalarType, Variable, is_sparse, tensor
+from ...symbolic.library import ScalarType, Variable, has_named_axes, is_sparse, tensor
 from ..ir.callback import Objects
 from ..ir.nodes import Node
 from ..ir.sizes import Shape
@@ -22,7 +22,7 @@ def is_scalar_type(variable: Variable) -> bool:
 def is_native(variable: Variable) -> bool:
     """Whether kernels can read and write the value."""
     is_dense = isinstance(variable.type, (tensor.TensorType, ScalarType)) and not is_sparse(variable)
-    return is_dense and variable.type.dtype in DTYPES
+    return (is_dense or has_named_axes(variable)) and variable.type.dtype in DTYPES
 
 
 @dataclass(frozen=True, eq=False)

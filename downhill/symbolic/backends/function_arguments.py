@@ -13,6 +13,7 @@ from ..library import (
     SharedVariable,
     Variable,
     config,
+    has_named_axes,
     module,
     refuse_other_library,
     tensor,
@@ -21,6 +22,7 @@ from ..library import (
 from ..ops import producer
 from ..random import streams
 from ..rewrite.library_rewrites import quick_building, simplify
+from ..rewrite.named_axes import values_of
 from ..rewrite.stabilize import stabilize
 
 _SATURATING = {"Exp", "Sigmoid", "Softmax"}
@@ -36,7 +38,9 @@ class FunctionParts(NamedTuple):
 
 def is_array(variable: Any) -> bool:
     """Whether it is a dense or a sparse array."""
-    return isinstance(variable, AnyVariable) and isinstance(variable.type, tensor.TensorType)
+    return isinstance(variable, AnyVariable) and (
+        isinstance(variable.type, tensor.TensorType) or has_named_axes(variable)
+    )
 
 
 def function_parts(
@@ -56,7 +60,7 @@ def function_parts(
         explicit = {target for target, _ in updates}
         targets = [each for each in updated if each in explicit or streams.default_update_of(each) is not None]
         cut = {each: each.type(each.name) for each in inputs if each.owner}  # The graph behind it is left out.
-        results = traversal.rebuild([*outputs, *map(updated.get, targets)], cut, stop=cut)
+        results = traversal.rebuild(list(map(values_of, [*outputs, *map(updated.get, targets)])), cut, stop=cut)
         inputs = [cut.get(each, each) for each in inputs]
         _check_use(inputs, traversal.free_inputs(traversal.walk(results)[0]), on_unused or config.on_unused_input)
         results = simplify(results) if _divides_by_what_saturates(results) else results

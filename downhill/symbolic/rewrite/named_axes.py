@@ -1,21 +1,45 @@
 """Lowers PyTensor's ``xtensor``, whose ops on named axes have no gradients, to ops on plain tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from ..graph.traversal import rebuild
-from ..library import Constant, Variable, module, tensor
+from ..graph.traversal import rebuild, walk
+from ..library import Constant, Variable, has_named_axes, module, tensor
 from ..ops import producer
 
 
 def with_plain_axes(outputs: Sequence[Variable], stand_ins: Mapping[Variable, Variable]) -> list[Variable]:
     """The outputs in terms of plain ``stand_ins`` for their inputs. Data with named axes become constants."""
     named = {
-        old: module("xtensor").as_xtensor(new, dims=old.type.dims) if hasattr(old.type, "dims") else new
+        old: module("xtensor").as_xtensor(new, dims=old.type.dims) if has_named_axes(old) else new
         for old, new in stand_ins.items()
     }
-    outputs = rebuild([getattr(each, "values", each) for each in outputs], named)
-    outputs = module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
-    return rebuild(outputs, {}, _as_plain_data)
+    return rebuild(_lowered(rebuild(list(map(values_of, outputs)), named)), {}, _as_plain_data)
+
+
+def values_of(variable: Variable) -> Variable:
+    return variable.values if has_named_axes(variable) else variable
+
+
+def lowered_values(values: Variable, improve: Callable[[Variable], Variable]) -> Variable:
+    """``named.values`` by plain ops, each of which goes through ``improve``. Only leaves keep their names."""
+    (named,) = values.owner.inputs
+    if named.owner is None:
+        return values
+    leaves = [each for each in walk([named], _PlainArrays())[0] if not isinstance(each, Constant)]
+    stand_ins = {each: each.type() for each in leaves}
+    lowered = _lowered(rebuild([values], stand_ins, stop=stand_ins))
+    if left := [each for each in walk(lowered)[1] if any(map(has_named_axes, each.outputs))]:
+        raise NotImplementedError(f"PyTensor cannot restate {left[0].op} without its named axes")
+    return rebuild(lowered, dict(zip(stand_ins.values(), leaves)), improve)[0]
+
+
+class _PlainArrays:
+    def __contains__(self, variable: Variable) -> bool:
+        return isinstance(variable.type, tensor.TensorType)
+
+
+def _lowered(outputs: list[Variable]) -> list[Variable]:
+    return module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
 
 
 def _as_plain_data(variable: Variable) -> Variable:

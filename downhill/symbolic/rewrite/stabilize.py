@@ -19,6 +19,7 @@ from ..ops import producer
 from .inverses import without_detour
 from .linalg import better_matrix_form
 from .log_determinant import log_of_determinant
+from .named_axes import lowered_values
 from .workarounds import has_own_gradient, mend, opened
 
 Picker = Callable[[Variable], Variable]
@@ -41,6 +42,8 @@ def stabilize(variable: Variable, is_in_loop: bool = False) -> Variable:
         return opened(variable, functools.partial(stabilize, is_in_loop=is_in_loop))
     if producer(variable) == "Scan":
         return with_body_improved(variable, functools.partial(stabilize, is_in_loop=True))
+    if producer(variable) == "xtensor.TensorFromXTensor":
+        return lowered_values(variable, functools.partial(stabilize, is_in_loop=is_in_loop))
     rule = _RULES.get(producer(variable) or "")
     stable = rule(*variable.owner.inputs) if rule else None
     stable = without_detour(variable) if stable is None else stable
