@@ -1,11 +1,11 @@
 """Helpers for writing algorithms."""
 
-import contextlib
-import sys
 from typing import Any
 
 import click
 
+from .helpers.printing import echo as echo
+from .helpers.printing import log as log
 from .interop import conventions_of
 from .symbolic.graph.cache import implied_updates, leaves_of
 from .symbolic.graph.hyperparameters import filled, is_number, number
@@ -40,21 +40,6 @@ def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variabl
         if is_float(variable) and not is_sparse(variable)
         if variable not in excluded and not is_number(variable)
     ]
-
-
-def echo(text: str, newline: bool = True) -> None:
-    """Print without ever failing: what the console cannot encode is spelled out, and a closed one is ignored."""
-    with contextlib.suppress(OSError, ValueError):
-        try:
-            click.echo(text, nl=newline)
-        except UnicodeEncodeError:
-            encoding = getattr(sys.stdout, "encoding", None) or "ascii"
-            click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=newline)
-
-
-def log(message: str, *args: Any) -> None:
-    """Print ``message.format(*args)`` as a line of downhill's output."""
-    echo(f"{click.style('downhill:', fg='cyan')} {message.format(*args) if args else message}")
 
 
 def log_param(name: str, value: Any) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ..dataset import Dataset
 from ..helpers.waiting import waits_for
 from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
 from .contents import DEFAULT_BATCH_SIZE
 from .convert import Port, depth, in_port_order, is_one_array
+from .dataset import Dataset
 from .mixing import Mix, MixedOrder
 from .order import FixedOrder, Order, SavedOrder
 

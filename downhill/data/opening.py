@@ -4,12 +4,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..dataset import Dataset
 from ..helpers.waiting import waits_for
 from ..updates.objective import Objective, Prepared
 from ..updates.options import RunOptions
 from . import feeds, sources
 from .convert import Port, in_port_order, is_one_array, ports_for
+from .dataset import Dataset
 from .survey import Survey, survey
 
 

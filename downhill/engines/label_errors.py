@@ -6,9 +6,9 @@ import numpy as np
 
 from ..data.batches import Batches
 from ..symbolic.backends.compile import compile_function
-from ..symbolic.diagnostics.labels import LabelError, label_checks
 from ..symbolic.graph.traversal import free_inputs, label, walk
 from ..symbolic.library import Mode, in_declared_formats
+from ..symbolic.nn.labels import LabelError, label_checks
 from ..updates.step import Step
 
 

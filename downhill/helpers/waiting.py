@@ -11,8 +11,8 @@ from collections.abc import Callable, Hashable
 from types import CodeType, FrameType
 from typing import Any, TypeVar
 
-from ..util import log
 from .locks import cache_lock, register_at_fork
+from .printing import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

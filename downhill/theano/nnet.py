@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ..symbolic.diagnostics.labels import checked
 from ..symbolic.library import Variable, tensor
 from ..symbolic.nn import activations
+from ..symbolic.nn.labels import checked
 
 
 def _as_rows(x: Any) -> Variable:

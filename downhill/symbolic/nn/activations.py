@@ -1,7 +1,7 @@
 """Activations and losses that the libraries dropped or changed, with their Theano meanings."""
 
-from ..diagnostics.labels import checked
 from ..library import IS_AESARA, Variable, module, tensor
+from .labels import checked
 
 _special = module("tensor.special")
 
