@@ -7,15 +7,18 @@ from typing import Any
 import numpy as np
 
 from ...symbolic.library import Apply, Variable
-from ...symbolic.ops import kind_of, producer
+from ...symbolic.ops import Trait, has_trait, kind_of, op_name, producer, reads_only_shapes
 from ..ir.nodes import Iota, Node, Stored
 from ..ir.sizes import Size, now
 
-# These cost nothing, or next to nothing, and their results may be far larger than their arguments.
-_LEFT_TO_RULES = {
-    "Alloc", "AllocDiag", "AllocEmpty", "CheckAndRaise", "DimShuffle", "Eye", "OpFromGraph", "Repeat",
-    "Reshape", "Scan", "Shape", "Shape_i", "SpecifyShape", "Subtensor", "Tri",
-}  # fmt: skip
+
+def _is_left_to_rules(node: Apply) -> bool:
+    """Views cost nothing, and what repeats elements or holds a graph may give far more than it is given."""
+    if op_name(node.op) == "AdvancedSubtensor":
+        return False
+    return (
+        has_trait(node, Trait.SELECTS, Trait.HOLDS_GRAPH) or reads_only_shapes(node) or op_name(node.op) == "AllocDiag"
+    )
 
 
 def _is_known(value: object) -> bool:
@@ -41,11 +44,11 @@ def _array(value: object, variable: Variable) -> Any:
 
 def is_worth_folding(node: Apply, args: Sequence[object]) -> bool:
     """Whether an op that has a rule would repeat work at each update, and its result would take no more room."""
-    if not args or not all(map(_is_known, args)) or (kind := kind_of(node.op)) in _LEFT_TO_RULES:
+    if not args or not all(map(_is_known, args)) or _is_left_to_rules(node):
         return False
     arrays = [arg for arg in args if isinstance(arg, (Node, np.ndarray))]
     held = [each.size if isinstance(each, np.ndarray) else now(math.prod(each.base.shape)) for each in arrays]
-    if kind != "Elemwise":
+    if kind_of(node.op) != "Elemwise":
         return any(isinstance(arg, Node) and isinstance(arg.base, Stored) and arg.base.shape for arg in args)
     is_of_sizes = not any(isinstance(arg, Node) for arg in args) and not node.outputs[0].type.dtype.startswith("float")
     if is_of_sizes or producer(node.outputs[0]) == "Second":

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Sequence
 
 from ...symbolic.graph.traversal import walk
 from ...symbolic.library import Apply, Variable
-from ...symbolic.ops import kind_of
+from ...symbolic.ops import Trait, has_trait, kind_of, op_name
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.elementwise import Fn
 from ..ir.loop import Kept, Loop, Record
@@ -14,8 +14,11 @@ from ..ir.sizes import size_of
 from .lowering import Deferred, Lowered, Lowering, Result, rule
 from .opaque import Opaque
 
-# These cannot fail and take little time, so a branch of nothing else is computed anyway and then chosen from.
-_HARMLESS = {"DimShuffle", "Elemwise", "SpecifyShape"}
+
+def _is_harmless(node: Apply) -> bool:
+    """It cannot fail and takes little time, so a branch of nothing else is computed anyway and then chosen from."""
+    is_view = has_trait(node, Trait.REARRANGES) and (len(node.inputs) == 1 or op_name(node.op) == "SpecifyShape")
+    return is_view or kind_of(node.op) == "Elemwise"
 
 
 def _always_needed(outputs: Iterable[Variable], known: Container[Variable]) -> set[Variable]:
@@ -63,7 +66,7 @@ def _chosen(low: Lowering, condition: Node, branches: Sequence[Sequence[Variable
 def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Container[Variable]) -> list[Node]:
     """A loop of one step that may be skipped. What it leaves if it is skipped is never chosen."""
     build, (leaves, nodes) = low.build, walk(outputs, outside)
-    if all(kind_of(node.op) in _HARMLESS for node in nodes):
+    if all(map(_is_harmless, nodes)):
         return [low.tensor(*pair) for pair in zip(low.graph(outputs), outputs)]
     step = build.sizes.step(1)
 

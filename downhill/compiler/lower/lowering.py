@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...symbolic.library import Apply, Constant, Variable
-from ...symbolic.ops import Rules, kind_of, reads_only_shapes
+from ...symbolic.ops import Rules, Trait, has_trait, kind_of, reads_only_shapes
 from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node
@@ -70,7 +70,7 @@ def shortcut(*names: str, is_first: bool = False) -> Callable[[LoweringRule], Lo
 
 def _suits_rules(kind: str, node: Apply, args: Sequence[Result]) -> bool:
     opaque = [each for each in args if isinstance(each, Opaque)]
-    if kind in ("OpFromGraph", "Scan") or kind in LAZY:  # They hand their inputs on.
+    if has_trait(node, Trait.HOLDS_GRAPH) or kind in LAZY:  # They hand their inputs on.
         return True
     if reads_only_shapes(node):
         return all(each.shape is not None for each in opaque)

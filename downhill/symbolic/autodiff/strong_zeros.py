@@ -13,9 +13,8 @@ import numpy as np
 from ..graph.inner_graphs import rebuild_throughout
 from ..graph.traversal import constant_scalar, walk
 from ..library import Variable, is_float, is_sparse, tensor
-from ..ops import op_name, producer
+from ..ops import contracts, producer
 
-_PRODUCTS = {"BatchedDot", "Dot"}
 # More than the length of any product, and its square is still far from the limit of float32.
 _MARK = 2.0**40
 
@@ -39,7 +38,7 @@ def _with_strong_zeros(result: Variable) -> Variable:
         weighted = _product(gradient * softmax, inputs)
         total = weighted.sum(axis=op.axis, keepdims=True)
         return weighted - _product(total * softmax, [total, softmax])
-    if op_name(getattr(op, "core_op", op)) in _PRODUCTS or getattr(op, "is_bilinear", False):
+    if contracts(result.owner):
         return _sum_of_products(result)
     return result
 

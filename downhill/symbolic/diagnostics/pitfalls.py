@@ -9,6 +9,7 @@ from .. import ops
 from ..analysis.row_order import Flow
 from ..analysis.row_order.axes import has_rows, ndim_of
 from ..analysis.shapes import KnownShape, Lengths, Unknown
+from ..graph.patterns import squared_in
 from ..graph.traversal import free_inputs, shared_leaves, walk
 from ..library import Apply, Variable, is_float
 from ..ops import Trait, has_trait, producer
@@ -123,7 +124,8 @@ def integers_used_as_floats(loss: Variable) -> list[Variable]:
         is_linear = all(ops.is_linear_in(node, [place]) for place in places)
         if is_float(result):
             return is_linear or has_trait(node, Trait.ELEMENTWISE)
-        return (is_linear or kind in ("Abs", "Cast", "Pow", "Sqr")) and verdicts[result]
+        is_arithmetic = is_linear or kind in ("Abs", "Cast") or squared_in(result) is not None
+        return is_arithmetic and verdicts[result]
 
     computed = [output for node in reversed(nodes) for output in node.outputs] if integers else []
     for variable in (*computed, *integers):

@@ -20,7 +20,6 @@ class _Correlation(ArrayOp):
 
     __props__ = ("strides", "dilations", "border", "groups", "flips", "outputs_last")
     arrays = 2
-    is_bilinear = True
 
     def __init__(
         self,

@@ -3,13 +3,17 @@
 The others must get the signs that the library would give them, or a model would predict otherwise than it trained.
 """
 
+import functools
+import operator
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
 
+from .. import ops
 from ..graph.inner_graphs import graph_of, with_body
+from ..graph.patterns import squared_in
 from ..graph.traversal import constant_scalar, rebuild, walk
 from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, is_float, linalg, module, tensor
-from ..ops import core_producer, producer
+from ..ops import Trait, core_producer, has_trait, producer
 
 _linalg = linalg("nlinalg")
 _Eigh, _SVD = linalg("nlinalg", "decomposition.eigen").Eigh, linalg("nlinalg", "decomposition.svd").SVD
@@ -18,6 +22,8 @@ _Eigh, _SVD = linalg("nlinalg", "decomposition.eigen").Eigh, linalg("nlinalg", "
 # that have been taken of the vectors along it.
 Flips: TypeAlias = frozenset[tuple[int, Hashable]]
 _EVEN: Flips = frozenset()
+# For each decomposition, the outputs that hold vectors, and the axis along which they stand side by side.
+_VECTORS: dict[str, dict[int, int]] = {"Eigh": {1: -1}, "Eigvalsh": {}, "SVD": {0: -1, 2: -2}}
 
 
 def _is_unused(slope: Variable) -> bool:
@@ -31,7 +37,7 @@ class AnyEigh(_Eigh):  # type: ignore[misc,valid-type]
             return (super().L_op if IS_BEFORE_3 else super().pullback)(inputs, outputs, slopes)
         whole = tensor.dot(outputs[1] * slopes[0], outputs[1].T)
         half = tensor.tril(whole) + tensor.tril(whole, -1)
-        return [half if (self.UPLO == "L" if IS_BEFORE_3 else self.lower) else half.T]
+        return [half if ops.is_lower(self) else half.T]
 
     L_op = pullback
 
@@ -55,8 +61,8 @@ def with_free_signs(outputs: Sequence[Variable]) -> list[Variable]:
             body = graph_of(node.op)
             if (results := with_free_signs(body.outputs)) != list(body.outputs):
                 new |= zip(node.outputs, with_body(node, body.inputs, results).outputs)
-        elif kind in ("Eigh", "Eigvalsh", "SVD") and len(node.inputs) == 1 and is_float(node.inputs[0]):
-            vectors = {1: -1} if kind == "Eigh" else {0: -1, 2: -2} if len(node.outputs) == 3 else {}
+        elif kind and kind in _VECTORS and len(node.inputs) == 1 and is_float(node.inputs[0]):
+            vectors = _VECTORS[kind] if len(node.outputs) > 1 else {}
             flips: dict[Variable, Flips] = {
                 node.outputs[index]: frozenset([(axis, ())]) for index, axis in vectors.items()
             }
@@ -74,14 +80,14 @@ def with_free_signs(outputs: Sequence[Variable]) -> list[Variable]:
 
 def _freed(node: Apply, kind: str, nodes: Sequence[Apply], outputs: Sequence[Variable]) -> Sequence[Variable]:
     """Values alone come with their vectors too, which the gradient would otherwise compute all over again."""
-    op = getattr(node.op, "core_op", node.op)
+    op = ops.core_op(node.op)
     if kind == "SVD":
         read = {*outputs, *(each for other in nodes for each in other.inputs)}
         if op.compute_uv and op.full_matrices and not read.isdisjoint(node.outputs[::2]):
             return node.outputs
         free, signature = AnySVD(full_matrices=False, compute_uv=True), "(m,n)->(m,k),(k),(k,n)"
     else:
-        is_lower = op.lower if hasattr(op, "lower") else op.UPLO == "L"
+        is_lower = ops.is_lower(op)
         free, signature = AnyEigh("UL"[is_lower]) if IS_BEFORE_3 else AnyEigh(lower=is_lower), "(m,m)->(m),(m,m)"
     results = (free if IS_AESARA else module("tensor.blockwise").Blockwise(free, signature))(*node.inputs)
     return results[1:2] if kind == "SVD" and not op.compute_uv else results
@@ -99,23 +105,27 @@ def _cancel(flips: dict[Variable, Flips], later: Sequence[Apply], outputs: Seque
 def _flips_of(node: Apply, given: Sequence[Flips]) -> Flips | None:
     """None if the result may change in any other way."""
     result, x = node.outputs[0], node.inputs[0]
-    kind = core_producer(result) if core_producer(result) == "Dot" else producer(result)
-    if kind in ("Abs", "Shape", "Shape_i", "Sqr") or (kind == "Pow" and constant_scalar(node.inputs[1]) == 2):
+    kind = producer(result)
+    if ops.reads_only_shapes(node) or kind == "Abs" or squared_in(result) is not None:
         return _EVEN
-    if kind in ("Identity", "Neg", "SpecifyShape") and not any(given[1:]):
-        return given[0]
-    if kind in ("Add", "Sub"):
-        return given[0] if len(set(given)) == 1 else None
-    if kind in ("Mul", "TrueDiv") and len(given) == 2:
-        return given[0] ^ given[1]
-    if kind == "Dot":
+    if kind in ("Mul", "TrueDiv"):
+        return functools.reduce(operator.xor, given)
+    if Trait.MATMUL in ops.traits_of(ops.core_op(node.op)):
         return _flips_of_product(node, *given)
+    # What remains must be linear, and all that it is linear in must change alike.
+    linear = [place for place in range(len(given)) if ops.is_linear_in(node, [place])]
+    others = (flips for place, flips in enumerate(given) if place not in linear)
+    if len(node.outputs) > 1 or any(others) or len({given[place] for place in linear}) != 1:
+        return None
+    flips = given[linear[0]]
+    if has_trait(node, Trait.IDENTITY, Trait.ELEMENTWISE):
+        return flips if ops.is_linear_in(node, linear) else None
     if kind == "DimShuffle":
-        return _moved(given[0], x.ndim, list(node.op.new_order))
-    if kind == "Sum":
-        kept = [axis for axis in range(x.ndim) if node.op.axis is not None and axis not in node.op.axis]
-        return _moved(given[0], x.ndim, kept)
-    return _flips_of_slice(node, given[0]) if kind == "Subtensor" else None
+        return _moved(flips, x.ndim, list(node.op.new_order))
+    if has_trait(node, Trait.REDUCES, Trait.ALONG_AXES):
+        along, is_kept = ops.axes_of(node), has_trait(node, Trait.ALONG_AXES)
+        return _moved(flips, x.ndim, [None if a in along else a for a in range(x.ndim) if is_kept or a not in along])
+    return _flips_of_slice(node, flips) if kind == "Subtensor" else None
 
 
 def _moved(flips: Flips, ndim: int, order: list[Any]) -> Flips | None:
@@ -141,7 +151,7 @@ def _flips_of_slice(node: Apply, flips: Flips) -> Flips | None:
         return part if number is None else number
 
     ndim = node.inputs[0].ndim
-    index = list(module("tensor.subtensor").indices_from_subtensor(node.inputs[1:], node.op.idx_list))
+    index = ops.raw_index_of(node)
     index += [slice(None)] * (ndim - len(index))
     found: set[tuple[int, Hashable]] = set()
     for axis, slices in flips:
