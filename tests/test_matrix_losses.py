@@ -113,7 +113,7 @@ def test_signs_of_eigenvectors_are_the_librarys_wherever_they_matter(name):
     optimizer = downhill.SGD(loss)
     train, _ = next(optimizer.iterate(learning_rate=1, momentum=0, **NATIVE))
     np.testing.assert_allclose([train["loss"], *(A - w.get_value()).flat], np.append(*expected), atol=1e-11)
-    assert ("InRotations" in optimizer.explain()) == is_even
+    assert ("ImplicitQRCode" in optimizer.explain()) == is_even
 
 
 def with_spectrum(values, rows, columns):

@@ -26,8 +26,8 @@ from downhill.compiler.lower.concatenate import concatenate
 from downhill.compiler.lower.indexing.selection import read, write
 from downhill.compiler.lower.matmul import dot, swapped
 from downhill.compiler.plan.fuse import fuse
-from downhill.compiler.plan.schedule import _pack, schedule
-from downhill.compiler.plan.stages import Stage, form_stages, place
+from downhill.compiler.plan.schedule import _assign_offsets, schedule
+from downhill.compiler.plan.stages import Stage, form_stages, tile_kernel
 from downhill.compiler.plan.verifier import verify_kernels, verify_stages
 
 
@@ -171,22 +171,22 @@ def test_memory_does_not_grow_with_the_rows_and_tasks_cover_them(s):
     kernels, memory = s.kernels(s.layers(3)), []
     for rows in (10**4 + 1, 10**7 + 1):
         planned = schedule(form_stages(kernels, s.value(rows)), s.value(rows), threads=3)
-        sweep = planned.sweeps[0]
+        sweep = planned.parallel_loops[0]
         assert (sweep.units, sweep.tasks) == (rows, 3)
-        assert len(planned.sweeps[1].calls) == 2  # The other two tasks' sums are merged into the first.
+        assert len(planned.parallel_loops[1].calls) == 2  # The other two tasks' sums are merged into the first.
         memory.append(planned.memory)
     assert memory[1] < 1.5 * memory[0] < 2**20
 
 
 def test_small_update_gets_no_threads(s):
     stages = s.stages(s.map(Fn.TANH, s.x))
-    assert [sweep.tasks for sweep in schedule(stages, s.value(), threads=8).sweeps] == [1]
+    assert [sweep.tasks for sweep in schedule(stages, s.value(), threads=8).parallel_loops] == [1]
 
 
 def test_buffers_that_live_together_never_overlap_and_room_is_reused():
     rng = random.Random(0)
     lifetimes = {n: (first := rng.randrange(200), first + rng.randrange(12), rng.randint(1, 999)) for n in range(300)}
-    offsets, total = _pack(lifetimes)
+    offsets, total = _assign_offsets(lifetimes)
     for (a, (first, last, size)), (b, (other_first, other_last, other_size)) in itertools.combinations(
         lifetimes.items(), 2
     ):
@@ -247,4 +247,4 @@ def test_large_weights_are_shared_out_only_when_the_rows_are_few(s):
     h, weights = s.array(s.rows, 500), s.array(500, 500)
     for factor, axis in ((weights, 1), (swapped(s, weights), 2)):
         product, _ = s.kernels(dot(s, h, factor, "float32"))
-        assert [place(product, s.value(rows)).axis for rows in (32, 1000)] == [axis, 0]
+        assert [tile_kernel(product, s.value(rows)).axis for rows in (32, 1000)] == [axis, 0]

@@ -1,4 +1,4 @@
-"""From primitives to kernels, stages, blocks of rows and memory."""
+"""Planning: from primitives to fused kernels, tiled stages, and a schedule with its memory."""
 
 from . import callback, contraction, linalg, loop, scalar_loop, sort, transpose, winograd
 

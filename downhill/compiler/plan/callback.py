@@ -1,4 +1,4 @@
-"""Describes a call back to Python."""
+"""Host callbacks: the kernel that calls back to Python."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class CallStopped(Exception):
     """Stands for what a call has left with the engine: an exception, or lengths that the schedule does not have."""
 
 
-class Passed(NamedTuple):
+class CallbackArgument(NamedTuple):
     buffer: int | None  # None for an array that is empty, or that nothing reads.
     dtype: str
     offset: Length
@@ -25,11 +25,11 @@ class Passed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Callback(Code):
+class CallbackCode(Code):
     """Calls the function at buffer 0 with a request: the site, and then the address and the shape of each array."""
 
     site: Length
-    arrays: tuple[Passed, ...]
+    arrays: tuple[CallbackArgument, ...]
     unless: Length | None
 
     def lines(self) -> Iterator[str]:
@@ -44,17 +44,17 @@ def _describe(call: Perform, outputs: Sequence[Output]) -> Kernel:
     parameters.buffer(caller)
     results = {each.index: each for each in outputs}
 
-    def passed(node: Node | None, shape: Shape, writes: bool) -> Passed:
+    def passed(node: Node | None, shape: Shape, writes: bool) -> CallbackArgument:
         lengths = tuple(map(parameters.variable, shape))
         if node is None or isinstance(node.base, Virtual):
-            return Passed(None, "int64", 0, lengths)
+            return CallbackArgument(None, "int64", 0, lengths)
         accesses.append(Access(node.base, node.offset, (0, *node.strides), (1, *node.shape), writes))
-        return Passed(parameters.buffer(node.base), node.dtype, parameters.length(node.offset), lengths)
+        return CallbackArgument(parameters.buffer(node.base), node.dtype, parameters.length(node.offset), lengths)
 
     arrays = [passed(arg, shape, False) for arg, shape in zip(args, call.shapes)]
     arrays += [passed(results.get(place), shape, True) for place, shape in enumerate(call.shapes[len(args) :])]
     unless = None if call.unless is None else parameters.variable(call.unless)
-    code = Callback(parameters.variable(id(call.site)), tuple(arrays), unless)
+    code = CallbackCode(parameters.variable(id(call.site)), tuple(arrays), unless)
     errors: list[tuple[type[Exception], str]] = [(CallStopped, call.site.title)]
     return Kernel(
         code,

@@ -1,4 +1,4 @@
-"""Describes a contraction as a kernel. How it uses registers is left to the emitter, which knows the CPU."""
+"""Tensor contraction as a kernel. How it uses registers is left to the emitter, which knows the CPU."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +48,7 @@ class ContractionCode(Code):
         yield f"{'    ' * len(self.axes)}b2[{places[2]}] += b0[{places[0]}] * b1[{places[1]}]  # {self.dtype}"
 
 
-def fills_once(node: Node, pitches: Shape, lengths: Shape) -> bool:
+def is_one_to_one(node: Node, pitches: Shape, lengths: Shape) -> bool:
     """Whether the pitches lead to each element of the node by just one way."""
     filled: Dim = 1
     for pitch, length in sorted(zip(pitches, lengths), key=lambda pair: typical(pair[0])):
@@ -84,7 +84,7 @@ def _contraction(node: Contraction, outputs: Sequence[Output]) -> Kernel:
         for axis, (length, *strides) in enumerate(zip(a.shape, a.strides, b.strides, node.pitches))
     )
     offsets, size = (name(a.offset), name(b.offset)), name(count(node.shape)) if is_total else 0
-    adds = is_total or not fills_once(node, node.pitches, a.shape)
+    adds = is_total or not is_one_to_one(node, node.pitches, a.shape)
     code = ContractionCode(node.dtype, axes, node.batch, offsets, size, _passes(node), adds)
     accesses = [Access(arg.base, arg.offset, batch_first(arg.strides), shape) for arg in node.args]
     accesses.append(Access(node, 0, batch_first(node.pitches), shape, writes=True, combine=Fn.ADD))

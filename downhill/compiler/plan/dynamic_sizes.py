@@ -1,4 +1,4 @@
-"""Lets one schedule serve a range of measured lengths, as making another takes a thousand times longer.
+"""Dynamic shapes: one schedule is patched for a range of measured lengths, as making another is far slower.
 
 The schedule is made for the top of the range. Its stages, tasks and memory stay, and a few of its numbers follow the
 lengths, for as long as all that was assumed in making it still holds. The range depends on the length alone, so a
@@ -13,8 +13,8 @@ import numpy as np
 
 from ..ir.nodes import Leaf, Node, Scratch
 from ..ir.sizes import Binding, Dim, Size, Sizes, Symbol, count, formula, size_of, symbols_of, total, unit_of
-from .schedule import Call, Schedule, Spot, Stretch, Sweep, Word
-from .stages import Placed, Stage
+from .schedule import Call, ParallelLoop, Patches, PatchKind, PatchSite, Schedule
+from .stages import Stage, TiledKernel
 
 # The tops of the ranges keep clear of powers of two, around which a half or a quarter of a batch would hover.
 _TOPS = [-1, *(45 << shift for shift in range(7)), *(int(2 ** (12.125 + step / 4)) for step in range(120))]
@@ -37,14 +37,14 @@ def tops(measured: Sequence[Dim], found: Sequence[int]) -> tuple[int, ...]:
     return tuple(_range_of(value)[1] if isinstance(dim, Size) else value for dim, value in zip(measured, found))
 
 
-class _Writer:
+class _PatchWriter:
     """Collects the numbers and the conditions as Python source, which runs fifty times faster than ``evaluate``."""
 
     def __init__(self, measured: Sequence[Dim], value: Binding) -> None:
         self.value, self.moving = value, frozenset[Symbol]().union(*map(symbols_of, measured))
         self.constants: dict[str, int] = {}
         self.conditions: dict[str, None] = {}
-        self.numbers: dict[Spot, str] = {}
+        self.numbers: dict[PatchSite, str] = {}
 
     def moves(self, *dims: Dim) -> bool:
         return not all(self.moving.isdisjoint(symbols_of(dim)) for dim in dims)
@@ -57,36 +57,39 @@ class _Writer:
         if self.moves(dim):
             self.conditions[f"{self.text(dim)} {test}"] = None
 
-    def follow(self, spot: Spot, dim: Dim) -> None:
+    def follow(self, spot: PatchSite, dim: Dim) -> None:
         if self.moves(dim):
             self.numbers[spot] = self.text(dim)
 
-    def sweep(self, number: int, sweep: Sweep, stage: Stage) -> None:
+    def sweep(self, number: int, sweep: ParallelLoop, stage: Stage) -> None:
         units = _units(stage.kernels[0])
         if self.moves(units):
             span = f"-(-{self.text(units)} // {sweep.tasks})"
-            self.numbers |= {Spot(Word.UNITS, number): self.text(units), Spot(Word.SPAN, number): span}
+            self.numbers |= {
+                PatchSite(PatchKind.UNITS, number): self.text(units),
+                PatchSite(PatchKind.SPAN, number): span,
+            }
             self.conditions[f"{span} * {sweep.tasks - 1} < {self.text(units)}"] = None  # No task is left idle.
         for place, (placed, call) in enumerate(zip(stage.kernels, sweep.calls)):
             self.require(_units(placed) - units, "== 0")
-            self._call(Spot(Word.STEPS, number, place), placed, call)
+            self._call(PatchSite(PatchKind.STEPS, number, place), placed, call)
             self._blocks(placed)
 
-    def _call(self, spot: Spot, placed: Placed, call: Call) -> None:
+    def _call(self, spot: PatchSite, placed: TiledKernel, call: Call) -> None:
         kernel, units = placed.kernel, _units(placed)
         self.follow(spot, kernel.shape[placed.axis] // units * kernel.scale)
         for place, size in enumerate(kernel.sizes):
-            self.follow(spot._replace(word=Word.SIZE, place=place), size)
+            self.follow(spot._replace(word=PatchKind.SIZE, place=place), size)
         for place, (buffer, location) in enumerate(zip(kernel.buffers, call.buffers)):
             room = count(buffer.shape) * np.dtype(buffer.dtype).itemsize
             if location.per_unit:
                 room //= units
-                self.follow(spot._replace(word=Word.PER_UNIT, place=place), -room)
+                self.follow(spot._replace(word=PatchKind.PER_UNIT, place=place), -room)
             if isinstance(buffer, Scratch) or not isinstance(buffer, Leaf):
                 self.require(room, f"<= {self.value(room)}")
 
-    def _blocks(self, placed: Placed) -> None:
-        """What ``keeps_to_block`` has found must stay true."""
+    def _blocks(self, placed: TiledKernel) -> None:
+        """What ``is_block_local`` has found must stay true."""
         axis, length = placed.axis, placed.kernel.shape[placed.axis]
         for access in (each for each in placed.kernel.accesses if placed.by_block[each.buffer]):
             stride, pairs = access.strides[axis], enumerate(zip(access.strides, access.extents))
@@ -99,15 +102,15 @@ class _Writer:
             self.require(access.offset + total(each for each in spans if self.value(each) >= 0) - stride, "< 0")
 
 
-def _units(placed: Placed) -> Dim:
+def _units(placed: TiledKernel) -> Dim:
     return unit_of(placed.kernel.shape[placed.axis]) if placed.kernel.is_divisible else 1
 
 
-def _sweeps_of(stages: Sequence[Stage], schedule: Schedule) -> Iterator[tuple[int, Sweep, Stage]]:
+def _parallel_loops_of(stages: Sequence[Stage], schedule: Schedule) -> Iterator[tuple[int, ParallelLoop, Stage]]:
     """Without those that merge partial results, which may as well merge all the room that there is."""
-    sweeps = enumerate(schedule.sweeps)
+    parallel_loops = enumerate(schedule.parallel_loops)
     for stage in stages:
-        number, sweep = next(pair for pair in sweeps if pair[1].calls[0].code is stage.kernels[0].kernel.code)
+        number, sweep = next(pair for pair in parallel_loops if pair[1].calls[0].code is stage.kernels[0].kernel.code)
         yield number, sweep, stage
 
 
@@ -118,9 +121,9 @@ def stretch(
     measured: Sequence[Dim],
     value: Binding,
     outlets: Sequence[Node],
-) -> Stretch:
+) -> Patches:
     """For a schedule that was made from ``stages``, with ``value`` giving the tops of the ranges."""
-    writer = _Writer(measured, value)
+    writer = _PatchWriter(measured, value)
     names = [formula(dim) if isinstance(dim, Size) else f"pinned{place}" for place, dim in enumerate(measured)]
     for name, dim in zip(names, measured):
         low, high = _range_of(value(dim)) if isinstance(dim, Size) else (dim, dim)
@@ -128,11 +131,11 @@ def stretch(
     for (compare, dim), answer in sizes.guards.items():
         if writer.moves(dim):
             writer.conditions[f"({writer.text(dim)} {_SIGNS[compare]} 0) == {answer}"] = None
-    for each in _sweeps_of(stages, schedule):
+    for each in _parallel_loops_of(stages, schedule):
         writer.sweep(*each)
     for number, outlet in enumerate(outlets):
         for axis, length in enumerate(outlet.shape):
-            writer.follow(Spot(Word.OUTLET, number, place=axis), length)
+            writer.follow(PatchSite(PatchKind.OUTLET, number, place=axis), length)
     numbers, conditions = ", ".join(writer.numbers.values()), " and ".join(writer.conditions)
     function = eval(f"lambda {', '.join(names)}: [{numbers}] if {conditions} else None", writer.constants)
 
@@ -142,4 +145,4 @@ def stretch(
         except ZeroDivisionError:
             return None
 
-    return Stretch(list(writer.numbers), numbers_for)
+    return Patches(list(writer.numbers), numbers_for)

@@ -1,4 +1,4 @@
-"""Groups the nodes of a step into kernels, so that each array is passed over as few times as can be.
+"""Kernel fusion: groups a step's nodes, so that each array is passed over as few times as can be.
 
 Every node gets a level. An elementwise node can share its reader's level, and then its kernel; anything
 read through a view, and the result of a reduction or a product, must be finished at an earlier one.
@@ -28,7 +28,7 @@ from ..ir.nodes import (
 from ..ir.sizes import has_rows
 from .kernel_ops import describe_kernel_op
 from .kernels import Kernel
-from .loop_nest import describe_nest, loop_shape
+from .loop_nest import describe_loop_nest, loop_shape
 
 Levels = dict[Node, int]
 # What a kernel costs to compile, counted in nodes: each array that it reads, the most, and each piece of a longer one.
@@ -171,7 +171,7 @@ def fuse(stores: Sequence[Store], checks: Sequence[Node], given: Container[Node]
     return [
         describe_kernel_op(first, [each for each in rest if isinstance(each, Output)])
         if isinstance(first, KernelOp)
-        else describe_nest([first, *rest], targets)
+        else describe_loop_nest([first, *rest], targets)
         for first, *rest in groups
     ]
 

@@ -1,4 +1,4 @@
-"""Describes the primitives that are kernels of their own."""
+"""Kernel selection for the primitives that are not fused, such as GEMM and sparse products."""
 
 import functools
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from ..ir.elementwise import Fn
 from ..ir.nodes import KernelOp, Output, Product, SparseProduct, dense_strides
 from ..ir.sizes import count
-from .kernels import Access, Gemm, Kernel, Parameters, SparseLines
+from .kernels import Access, Gemm, Kernel, Parameters, SparseMatmulCode
 
 _MULTIPLY_ADDS_IN_A_NANOSECOND = 80
 
@@ -55,6 +55,8 @@ def _sparse(node: SparseProduct, outputs: Sequence[Output]) -> Kernel:
     ]
     accesses += [Access(part, 0, (0, 0), shape) for part in (pointers, indices, data) if isinstance(part, Output)]
     size = name(count(node.shape)) if is_transposed else 0
-    code = SparseLines(node.dtype, indices.dtype, data.dtype, name(columns), name(dense.offset), size, is_transposed)
+    code = SparseMatmulCode(
+        node.dtype, indices.dtype, data.dtype, name(columns), name(dense.offset), size, is_transposed
+    )
     buffers = [pointers, indices, data, dense.base, node]
     return Kernel(code, shape, buffers, accesses, arguments.sizes, cost=rows * (2000 + 100 * columns))

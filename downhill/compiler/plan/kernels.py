@@ -1,4 +1,4 @@
-"""Kernels: what each computes, stated without buffers or rows, and how it touches memory.
+"""Kernel IR: what each kernel computes, stated without buffers or rows, and how it touches memory.
 
 Equal descriptions share machine code, within a model and between models.
 """
@@ -17,7 +17,7 @@ Length: TypeAlias = int | str
 
 
 class Ref(NamedTuple):
-    """The element of a buffer that belongs to a position in the loops. Without a buffer, its address."""
+    """An affine reference: the element of a buffer at a position in the loops. Without a buffer, its address."""
 
     buffer: int | None
     offset: Length
@@ -67,7 +67,7 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Nest(Code):
+class LoopNest(Code):
     """Nested loops. The outermost runs over the range that the kernel is called with."""
 
     inner: tuple[Length, ...]
@@ -131,7 +131,7 @@ class Gemm(Code):
 
 
 @dataclass(frozen=True)
-class SparseLines(Code):
+class SparseMatmulCode(Code):
     """CSR rows times a dense matrix; transposed, the rows' share of a product with the transpose."""
 
     dtype: str

@@ -1,4 +1,4 @@
-"""Describes a loop as one kernel, which holds the kernels of its body.
+"""Loops as kernels, each of which holds the kernels of its body.
 
 If each of those keeps to the rows that it is called for, so does the loop: a thread then takes its block of rows
 through all the steps, in one stage with what comes before and after.
@@ -13,8 +13,8 @@ from ..ir.nodes import Node, Output, Scratch, Store, View, in_order
 from ..ir.sizes import Dim, along, count, size_of, steps_in, total, typical
 from .fuse import fuse
 from .kernel_ops import describe_kernel_op
-from .kernels import Access, Code, Gemm, Kernel, Length, Nest, Parameters
-from .stages import keeps_to_block
+from .kernels import Access, Code, Gemm, Kernel, Length, LoopNest, Parameters
+from .stages import is_block_local
 from .unroll import unrolled
 
 _STEP_COST = 300  # Of starting a kernel and waiting for its result, in hundredths of a nanosecond.
@@ -22,7 +22,7 @@ _LEAST_ROWS, _LEAST_ELEMENTS = 16, 256  # In a block, for its products and for i
 _CACHED_WEIGHTS = 2**17  # More are read from afar at each step, which only more rows repay.
 
 
-class Inlined(NamedTuple):
+class InlinedKernel(NamedTuple):
     """A kernel inside a loop."""
 
     code: Code
@@ -37,9 +37,9 @@ class LoopCode(Code):
     steps: Length
     is_reversed: bool
     scalars: tuple[str, ...]  # The dtypes of the arrays of one element, which stay in registers.
-    before: tuple[Inlined, ...]
-    body: tuple[Inlined, ...]
-    after: tuple[Inlined, ...]
+    before: tuple[InlinedKernel, ...]
+    body: tuple[InlinedKernel, ...]
+    after: tuple[InlinedKernel, ...]
     is_divisible: bool
     when: tuple[int, Length] | None  # The buffer and the element that say whether any step is made.
     stop: int | None  # The buffer that says when a step is the last.
@@ -54,7 +54,7 @@ class LoopCode(Code):
         yield from _lines(self.after, "")
 
 
-def _lines(kernels: Sequence[Inlined], indent: str) -> Iterator[str]:
+def _lines(kernels: Sequence[InlinedKernel], indent: str) -> Iterator[str]:
     for each in kernels:
         buffers = [f"b{i}={f'b{number}' if number >= 0 else f's{~number}'}" for i, number in enumerate(each.buffers)]
         sizes = [f"n{i}={start}" + f" + step * {slope}" * (slope != 0) for i, (start, slope) in enumerate(each.sizes)]
@@ -98,13 +98,13 @@ def _stores(loop: Loop, records: Sequence[Record], stop: Node) -> list[list[Stor
 def _is_by_rows(kernel: Kernel, rows: Dim, outside: set[Node]) -> bool:
     """Whether a kernel can be called for a block of the loop's rows."""
     inner = [access for access in kernel.accesses if access.buffer not in outside]
-    if isinstance(kernel.code, Nest) and kernel.code.is_scalar:  # Each block does that for itself, in registers.
+    if isinstance(kernel.code, LoopNest) and kernel.code.is_scalar:  # Each block does that for itself, in registers.
         writes_outside = any(access.writes and access.buffer in outside for access in kernel.accesses)
         return not writes_outside and not any(access.buffer.shape for access in inner)
     if not kernel.is_divisible or kernel.shape[0] != rows * typical(kernel.shape[0] // rows):
         return False
     return all(
-        not steps_in(access.offset) and keeps_to_block(access, 0, kernel.shape[0], typical)
+        not steps_in(access.offset) and is_block_local(access, 0, kernel.shape[0], typical)
         for access in inner
         if access.buffer.shape or access.writes
     )
@@ -143,7 +143,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
             return parameters.buffer(buffer)
         return ~scalars.setdefault(buffer, len(scalars))
 
-    def inlined(kernel: Kernel) -> Inlined:
+    def inlined(kernel: Kernel) -> InlinedKernel:
         moving = [along(size, loop.step) for size in kernel.sizes]
         sizes = tuple((parameters.length(start), parameters.length(slope)) for start, slope in moving)
         buffers, first_error = tuple(map(number, kernel.buffers)), len(errors) if kernel.errors else None
@@ -158,7 +158,7 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
             and along(kernel.accesses[1].offset, loop.step)[1] == 0
         ):
             code = replace(code, is_laid_out=True)
-        return Inlined(code, buffers, sizes, parameters.length(steps), first_error)
+        return InlinedKernel(code, buffers, sizes, parameters.length(steps), first_error)
 
     calls = [tuple(map(inlined, part)) for part in (before, body, after)]
     counts = [record for record in records if record.kept is Kept.COUNT]

@@ -1,4 +1,4 @@
-"""Describes a group of nodes as a nest of loops."""
+"""Loop nests: a fused group of nodes as nested loops over affine references."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ..ir.elementwise import Fn
 from ..ir.nodes import Check, Cumulate, Effect, Gather, Iota, Map, Node, Number, Paste, Reduce, Scatter, SizeValue
 from ..ir.sizes import Dim, Shape, count
-from .kernels import Access, Instruction, Kernel, Nest, Opcode, Parameters, Ref
+from .kernels import Access, Instruction, Kernel, LoopNest, Opcode, Parameters, Ref
 
 # In the units of the functions' costs.
 _COSTS = {Opcode.LOAD: 3, Opcode.STORE: 4, Opcode.REDUCE: 4, Opcode.SCATTER: 20, Opcode.CUMULATE: 100}
@@ -141,7 +141,7 @@ class _NestWriter:
         return runs
 
 
-def describe_nest(group: Sequence[Node], targets: Mapping[Node, Node]) -> Kernel:
+def describe_loop_nest(group: Sequence[Node], targets: Mapping[Node, Node]) -> Kernel:
     shape = loop_shape(group[0])
     writer = _NestWriter(shape)
     for node in group:
@@ -172,7 +172,7 @@ def describe_nest(group: Sequence[Node], targets: Mapping[Node, Node]) -> Kernel
             instruction = instruction._replace(number=loop_of[int(instruction.number)])
         body.append(instruction)
     lengths = [count(shape[axis] for axis in run) for run in runs]
-    code = Nest(tuple(map(name, lengths[1:])), tuple(body), is_scalar=not shape)
+    code = LoopNest(tuple(map(name, lengths[1:])), tuple(body), is_scalar=not shape)
     cost = sum(_COSTS.get(each.opcode, each.function.traits.cost) * (1 + (each.dtype[-2:] == "64")) for each in body)
     return Kernel(
         code,

@@ -1,4 +1,4 @@
-"""Splits the kernels of an update at its sums over rows, or says why that cannot be done exactly."""
+"""Map-reduce: splits an update's kernels at its sums over rows, or says why that cannot be done exactly."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,22 +8,22 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Slot, in_order
 from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
 from .kernels import Kernel
-from .stages import Placed, Stage, form_stages, place
+from .stages import Stage, TiledKernel, form_stages, tile_kernel
 
 _BOOKKEEPING = (Fn.CAST, Fn.COPY, Fn.NEGATIVE)
 
 
 @dataclass
-class AtTotals:
+class MapReduce:
     over_rows: list[Stage]  # What rows need, and last the one stage that passes over them.
     totals: dict[Node, Fn]  # What that stage leaves, and how the results of its blocks merge.
     finish: list[Stage]  # The rest of the update, which reads the totals.
 
 
-def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
+def split_at_reductions(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> MapReduce:
     if not is_rows(rows):
         raise Unsupported("a parameter or a constant that has an entry for each row")
-    by_rows = [place(kernel, value, must_follow_rows=True) for kernel in kernels if _touches_rows(kernel)]
+    by_rows = [tile_kernel(kernel, value, must_follow_rows=True) for kernel in kernels if _touches_rows(kernel)]
     if not by_rows:
         raise Unsupported("a loss that does not use its data")
     if not all(each.kernel.is_divisible for each in by_rows):
@@ -38,22 +38,22 @@ def split(kernels: Sequence[Kernel], rows: Dim, value: Binding) -> AtTotals:
     others = [kernel for kernel in kernels if not _touches_rows(kernel)]
     computed = {node for node in needed if not isinstance(node, Slot)}
     before = [kernel for kernel in others if any(each.writes and each.buffer in computed for each in kernel.accesses)]
-    return AtTotals([*form_stages(before, value), Stage(by_rows)], totals, form_stages(others, value))
+    return MapReduce([*form_stages(before, value), Stage(by_rows)], totals, form_stages(others, value))
 
 
 def _touches_rows(kernel: Kernel) -> bool:
     return has_rows(kernel.shape) or any(has_rows(buffer.shape) for buffer in kernel.buffers)
 
 
-def _require_own_rows(placed: Placed, rows: Dim) -> None:
+def _require_own_rows(placed: TiledKernel, rows: Dim) -> None:
     """Each block must read and write only its own rows, apart from totals that can be merged."""
     kernel = placed.kernel
     if Fn.SET in placed.writes.values():
         raise Unsupported("set_subtensor with an index from each row")
     follows_rows = unit_of(kernel.shape[placed.axis]) == rows and not has_rows(kernel.shape[placed.axis + 1 :])
-    keeps_to_block = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
+    is_block_local = all(fits for buffer, fits in placed.by_block.items() if has_rows(buffer.shape))
     leaves_totals = all(merge or has_rows(buffer.shape) for buffer, merge in placed.writes.items())
-    if not (follows_rows and keeps_to_block and leaves_totals):
+    if not (follows_rows and is_block_local and leaves_totals):
         raise Unsupported("a slice, an index, a join or a product that relates different rows")
 
 

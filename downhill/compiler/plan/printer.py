@@ -1,4 +1,4 @@
-"""Writes out a schedule as source for people to read."""
+"""Pretty-printer: a schedule as source for people to read."""
 
 from .kernels import Code
 from .schedule import Schedule
@@ -7,7 +7,7 @@ from .schedule import Schedule
 def listing(schedule: Schedule) -> str:
     names: dict[Code, str] = {}
     lines = ["def update():"]
-    for sweep in schedule.sweeps:
+    for sweep in schedule.parallel_loops:
         calls = [names.setdefault(call.code, f"kernel{len(names)}") for call in sweep.calls]
         if sweep.units == sweep.block:
             lines += [f"    {call}(0, {sweep.units})" for call in calls]

@@ -1,4 +1,4 @@
-"""Describes an ``ScalarLoop`` as a kernel."""
+"""Scalar loops: the kernel of a ``ScalarLoop``, which iterates for each element."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

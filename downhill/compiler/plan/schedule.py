@@ -1,4 +1,4 @@
-"""Lays out one update for known shapes: blocks, threads and memory."""
+"""Scheduling and buffer assignment: tile sizes, threads and memory of one update, for known shapes."""
 
 import bisect
 import functools
@@ -16,8 +16,8 @@ from ..ir.callback import Site
 from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
-from .kernels import Code, Gemm, Instruction, Nest, Opcode, Ref
-from .stages import Placed, Stage
+from .kernels import Code, Gemm, Instruction, LoopNest, Opcode, Ref
+from .stages import Stage, TiledKernel
 
 CACHE_LINE = 64
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
@@ -46,7 +46,7 @@ class Call(NamedTuple):
     buffers: list[Location]
 
 
-class Sweep(NamedTuple):
+class ParallelLoop(NamedTuple):
     """A stage as it runs: each task takes a ``span`` of the units, and makes the calls for one ``block`` at a time."""
 
     units: int
@@ -59,7 +59,7 @@ class Sweep(NamedTuple):
         return -(-self.units // self.span)
 
 
-class Word(Enum):
+class PatchKind(Enum):
     UNITS = "units"
     SPAN = "span"
     STEPS = "steps"
@@ -68,19 +68,19 @@ class Word(Enum):
     OUTLET = "outlet"
 
 
-class Spot(NamedTuple):
+class PatchSite(NamedTuple):
     """Where a number is in a schedule."""
 
-    word: Word
+    word: PatchKind
     owner: int  # The sweep, or the outlet.
     call: int = 0
     place: int = 0  # Among the call's sizes or buffers, or the outlet's axes.
 
 
-class Stretch(NamedTuple):
+class Patches(NamedTuple):
     """The numbers of a schedule that follow the measured lengths. Those of outlets come last."""
 
-    spots: list[Spot]
+    spots: list[PatchSite]
     numbers: Callable[..., list[int] | None]  # None for lengths that the schedule does not suit.
 
 
@@ -88,30 +88,30 @@ class Stretch(NamedTuple):
 class Schedule:
     """It refers to no address, and without ``sites`` to no graph, so it can go to another machine."""
 
-    sweeps: list[Sweep]
+    parallel_loops: list[ParallelLoop]
     memory: int
     errors: list[tuple[type[Exception], str]]
     kept: list[tuple[int, int, str]]  # The offset, length and dtype of each buffer that outlasts the update.
     sites: Sequence[Site] = ()  # Of its calls back to Python.
     outlets: Sequence[tuple[int, tuple[int, ...], np.dtype]] = ()  # The slot, shape and dtype of each result.
     found: tuple[int, ...] = ()  # The measured lengths that it is made for.
-    stretch: Stretch | None = None
+    stretch: Patches | None = None
 
 
-def merge_code(function: Fn, dtype: str) -> Nest:
+def merge_code(function: Fn, dtype: str) -> LoopNest:
     """The kernel that merges one partial result into another."""
     into, other = Ref(0, 0, (1,)), Ref(1, 0, (1,))
     loads = Instruction(Opcode.LOAD, dtype, ref=into), Instruction(Opcode.LOAD, dtype, ref=other)
     merged = Instruction(Opcode.APPLY, dtype, (0, 1), function=function)
-    return Nest((), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
+    return LoopNest((), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
 
 
 def _round_up(number: int, multiple: int) -> int:
     return -(-number // multiple) * multiple
 
 
-def _pack(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int], int]:
-    """Offsets for buffers given as (first use, last use, bytes), such that live ones never overlap."""
+def _assign_offsets(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int], int]:
+    """First fit: offsets for buffers given as (first use, last use, bytes), such that live ones never overlap."""
     offsets: dict[Node, int] = {}
     live: list[tuple[int, int, int]] = []  # A heap of last use, start and end.
     holes = [(0, sys.maxsize)]  # In order, and none next to another.
@@ -146,16 +146,16 @@ class _Planner:
             buffer for stage in stages for each in stage.kernels for buffer, fits in each.by_block.items() if not fits
         }
         self.partials = functools.cache(_partials)
-        self.cuts = [self._cut(stage, threads) for stage in stages]
+        self.tile_sizes = [self._tile_sizes(stage, threads) for stage in stages]
         # For each buffer: its offset, and how far that moves with each unit and with each task.
-        self.homes: dict[Node, tuple[int, int, int]] = {}
-        self.memory = self._place_lasting()
-        self.memory += max((self._place_passing(number) for number in range(len(stages))), default=0)
+        self.addresses: dict[Node, tuple[int, int, int]] = {}
+        self.memory = self._allocate_shared()
+        self.memory += max((self._allocate_per_task(number) for number in range(len(stages))), default=0)
 
     def bytes_of(self, buffer: Node) -> int:
         return math.prod(map(self.value, buffer.shape)) * np.dtype(buffer.dtype).itemsize
 
-    def _cut(self, stage: Stage, threads: int) -> tuple[int, int, int]:
+    def _tile_sizes(self, stage: Stage, threads: int) -> tuple[int, int, int]:
         """The units in a block and in a task, and the number of tasks."""
         units = stage.kernels[0].units
         partials = self.partials(stage)
@@ -175,77 +175,77 @@ class _Planner:
                 if has_large_rows:
                     least = min(least, _FETCH_COST * fixed_bytes * units * each.steps // cost)
                 block = max(block, -(-least // each.steps))
-        if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, Nest):
+        if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, LoopNest):
             block = span
         block = -(-span // max(1, round(span / block)))  # Even blocks.
         return min(span, _round_up(block, 16) if block >= 32 else block), span, -(-units // span)
 
-    def _is_passing(self, buffer: Node) -> bool:
+    def _is_temporary(self, buffer: Node) -> bool:
         """Whether a buffer only carries blocks between the kernels of one stage."""
         numbers = self.stages_of[buffer]
         return len(numbers) == 1 and buffer not in self.kept and buffer not in self._read_across
 
-    def _place_lasting(self) -> int:
+    def _allocate_shared(self) -> int:
         lifetimes, pitches = {}, {}
         for buffer, numbers in self.stages_of.items():
-            if not isinstance(buffer, (Slot, Stored)) and not self._is_passing(buffer):
-                copies = self.cuts[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
+            if not isinstance(buffer, (Slot, Stored)) and not self._is_temporary(buffer):
+                copies = self.tile_sizes[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
                 pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE * copies) if copies > 1 else 0
                 first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
                 lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
-        offsets, total = _pack(lifetimes)
-        self.homes.update({buffer: (offset, 0, pitches[buffer]) for buffer, offset in offsets.items()})
+        offsets, total = _assign_offsets(lifetimes)
+        self.addresses.update({buffer: (offset, 0, pitches[buffer]) for buffer, offset in offsets.items()})
         return total
 
-    def _place_passing(self, number: int) -> int:
-        kernels, (block, _, tasks) = self.stages[number].kernels, self.cuts[number]
+    def _allocate_per_task(self, number: int) -> int:
+        kernels, (block, _, tasks) = self.stages[number].kernels, self.tile_sizes[number]
         units = kernels[0].units
         lifetimes: dict[Node, tuple[int, int, int]] = {}
         for place_in_stage, each in enumerate(kernels):
             for buffer in each.by_block:
-                if not isinstance(buffer, (Slot, Stored)) and self._is_passing(buffer):
+                if not isinstance(buffer, (Slot, Stored)) and self._is_temporary(buffer):
                     first = lifetimes.get(buffer, (place_in_stage,))[0]
                     lifetimes[buffer] = (first, place_in_stage, self.bytes_of(buffer) // units * block)
             for buffer in each.kernel.buffers:
                 if isinstance(buffer, Scratch):
                     lifetimes[buffer] = (place_in_stage, place_in_stage, self.bytes_of(buffer))
-        offsets, total = _pack(lifetimes)
+        offsets, total = _assign_offsets(lifetimes)
         # Whole pages apart, so that one core's prefetching leaves another's lines alone.
         pitch = _round_up(total, 4096) + 4096
         for buffer, offset in offsets.items():
             per_unit = 0 if isinstance(buffer, Scratch) else -self.bytes_of(buffer) // units
-            self.homes[buffer] = (self.memory + offset, per_unit, pitch)
+            self.addresses[buffer] = (self.memory + offset, per_unit, pitch)
         return tasks * pitch
 
-    def merges(self, stage: Stage, tasks: int) -> list[Sweep]:
+    def merges(self, stage: Stage, tasks: int) -> list[ParallelLoop]:
         """Each task's partial results go into the first's. Shared out, this covers the padding too."""
         partials = self.partials(stage)
         is_shared = sum(map(self.bytes_of, partials)) * (tasks - 1) >= _LEAST_SHARED_MERGE
         calls = []
         for buffer, function in partials.items():
-            offset, _, pitch = self.homes[buffer]
+            offset, _, pitch = self.addresses[buffer]
             count = (pitch // tasks if is_shared else self.bytes_of(buffer)) // np.dtype(buffer.dtype).itemsize
             for task in range(1, tasks):
                 pair = [Location(MEMORY_SLOT, offset + copy * pitch) for copy in (0, task)]
                 calls.append(Call(merge_code(function, buffer.dtype), count, 0, [], pair))
-        return [Sweep(tasks if is_shared else 1, 1, 1, calls)] if calls else []
+        return [ParallelLoop(tasks if is_shared else 1, 1, 1, calls)] if calls else []
 
     def location(self, buffer: Node, writer_of_partial: bool) -> Location:
         if isinstance(buffer, Slot):
             return Location(buffer.slot, 0)
         if isinstance(buffer, Stored):
             return Location(NULL_SLOT, buffer.array)
-        offset, per_unit, per_task = self.homes[buffer]
+        offset, per_unit, per_task = self.addresses[buffer]
         is_private = per_unit or writer_of_partial or isinstance(buffer, Scratch)
         return Location(MEMORY_SLOT, offset, per_unit, per_task if is_private else 0)
 
 
 def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequence[Node] = ()) -> Schedule:
     planner = _Planner(stages, value, threads, kept)
-    places = [(planner.homes[each][0], math.prod(map(value, each.shape)), each.dtype) for each in kept]
+    places = [(planner.addresses[each][0], math.prod(map(value, each.shape)), each.dtype) for each in kept]
     result = Schedule([], planner.memory, [], places)
 
-    def call(each: Placed) -> Call:
+    def call(each: TiledKernel) -> Call:
         kernel, first_error = each.kernel, len(result.errors)
         result.errors += kernel.errors
         sizes = [value(size) for size in kernel.sizes]
@@ -254,7 +254,9 @@ def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequen
         buffers = [planner.location(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
         return Call(kernel.code, each.steps, first_error, sizes, buffers)
 
-    for stage, (block, span, tasks) in zip(stages, planner.cuts):
-        result.sweeps.append(Sweep(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels]))
-        result.sweeps += planner.merges(stage, tasks)
+    for stage, (block, span, tasks) in zip(stages, planner.tile_sizes):
+        result.parallel_loops.append(
+            ParallelLoop(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels])
+        )
+        result.parallel_loops += planner.merges(stage, tasks)
     return result

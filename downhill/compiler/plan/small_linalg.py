@@ -1,4 +1,4 @@
-"""Factorizes tiny matrices in a straight line of scalar operations, for a kernel or for the body of a loop."""
+"""Unrolled factorizations of tiny matrices, as straight-line code for a kernel or the body of a loop."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -13,7 +13,7 @@ MOST_OPERATIONS = 330
 Scalar = TypeVar("Scalar")
 
 
-def operations(task: Task, side: Dim, columns: Dim) -> float:
+def operation_count(task: Task, side: Dim, columns: Dim) -> float:
     if not (isinstance(side, int) and isinstance(columns, int)):
         return math.inf
     if isinstance(task, Elimination):
@@ -21,7 +21,7 @@ def operations(task: Task, side: Dim, columns: Dim) -> float:
     return side**2 * (side / 3 + 2) if isinstance(task, Cholesky) else side * (side + 2) * columns + side**2
 
 
-class ByElements(Generic[Scalar]):
+class UnrolledLinalg(Generic[Scalar]):
     """Matrices are lists of rows."""
 
     def __init__(self, apply: Callable[..., Scalar], number: Callable[[float], Scalar]) -> None:

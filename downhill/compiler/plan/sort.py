@@ -1,4 +1,4 @@
-"""Describes sorts, searches, and the picking out of true elements."""
+"""Sorting, binary search and stream compaction (``nonzero``) as kernels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _SORT_COST, _SEARCH_COST, _PICK_COST = 300, 1000, 50  # For each element.
 
 
 @dataclass(frozen=True)
-class SortRows(Code):
+class SortCode(Code):
     """Buffer 0 is sorted, with 1 and 2 as working memory. The ``outputs`` follow."""
 
     dtype: str
@@ -28,7 +28,7 @@ class SortRows(Code):
 
 
 @dataclass(frozen=True)
-class Bisect(Code):
+class BinarySearchCode(Code):
     dtype: str
     length: Length
     offsets: tuple[Length, Length]
@@ -39,7 +39,7 @@ class Bisect(Code):
 
 
 @dataclass(frozen=True)
-class Pick(Code):
+class NonzeroCode(Code):
     length: Length
     offset: Length
 
@@ -60,7 +60,7 @@ def _sort(node: Sort, outputs: Sequence[Output]) -> Kernel:
     (x,), (rows, length) = node.args, node.shape
     parameters, outputs = Parameters(), sorted(outputs, key=lambda each: each.index)
     kinds = tuple(Sorted(each.index) for each in outputs)
-    code = SortRows(x.dtype, parameters.length(length), parameters.length(x.offset), kinds)
+    code = SortCode(x.dtype, parameters.length(length), parameters.length(x.offset), kinds)
     rooms = [Scratch((), (length + MOST_PADDING,), "int64") for _ in range(2)]
     accesses = [_whole(x), *(_whole(each, writes=True) for each in outputs)]
     return Kernel(code, node.shape, [x.base, *rooms, *outputs], accesses, parameters.sizes, rows * length * _SORT_COST)
@@ -71,16 +71,16 @@ def _search(node: Search, outputs: Sequence[Output]) -> Kernel:
     table, values = node.args
     parameters = Parameters()
     offsets = parameters.length(table.offset), parameters.length(values.offset)
-    code = Bisect(table.dtype, parameters.length(table.shape[0]), offsets, node.counts_equal)
+    code = BinarySearchCode(table.dtype, parameters.length(table.shape[0]), offsets, node.counts_equal)
     accesses = [_from_any_row(table), _whole(values), _whole(node, writes=True)]
     buffers = [table.base, values.base, node]
     return Kernel(code, node.shape, buffers, accesses, parameters.sizes, node.shape[0] * _SEARCH_COST)
 
 
 @describe_kernel_op.register(TruePlaces)
-def _true_places(node: TruePlaces, outputs: Sequence[Output]) -> Kernel:
+def _nonzero(node: TruePlaces, outputs: Sequence[Output]) -> Kernel:
     (mask,), parameters = node.args, Parameters()
-    code = Pick(parameters.length(mask.shape[0]), parameters.length(mask.offset))
+    code = NonzeroCode(parameters.length(mask.shape[0]), parameters.length(mask.offset))
     accesses = [_from_any_row(mask), _from_any_row(node, writes=True)]
     cost = mask.shape[0] * _PICK_COST
     return Kernel(code, (1,), [mask.base, node], accesses, parameters.sizes, cost, is_divisible=False)

@@ -1,4 +1,4 @@
-"""Describes the kernels that find the touched rows of a table, and that write them."""
+"""Sparse updates: the kernels that find the touched rows of a table, and that write them."""
 
 import weakref
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,13 @@ from .schedule import Schedule
 _BUCKETS_FOR_EACH = 4
 _CROSSING = 10
 _HAS_GROWN = "a sparse matrix gained entries while it was being trained on; pass a copy"
-_TABLE = 0  # The buffer that a ``RowCopy`` writes.
+_TABLE = 0  # The buffer that a ``RowWriteCode`` writes.
 
 _row_slots: weakref.WeakKeyDictionary[Schedule, frozenset[int]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
-class RowSearch(Code):
+class DistinctRowsCode(Code):
     """Its buffers are the arguments of ``DistinctRows``, all of its outputs, and the buckets of a hash table."""
 
     buckets: Length
@@ -33,7 +33,7 @@ class RowSearch(Code):
 
 
 @dataclass(frozen=True)
-class RowCopy(Code):
+class RowWriteCode(Code):
     """Its buffers are the arguments of ``RowWrite``."""
 
     dtype: str
@@ -62,7 +62,7 @@ def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
     )
     buckets = Scratch((), (capacity * _BUCKETS_FOR_EACH,), "int32")
     spans = tuple((names.length(each.offset), names.length(each.shape[0])) for each in vectors)
-    code = RowSearch(names.variable(buckets.shape[0]), names.variable(capacity), spans, matrices)
+    code = DistinctRowsCode(names.variable(buckets.shape[0]), names.variable(capacity), spans, matrices)
     accesses = [*(_anywhere(each.base) for each in vectors), *(_anywhere(each, writes=True) for each in outputs)]
     errors: list[tuple[type[Exception], str]] = [(ValueError, _HAS_GROWN)] if parts else []
     buffers = [*(arg.base for arg in node.args), *written, buckets]
@@ -73,7 +73,7 @@ def _search(node: DistinctRows, outputs: Sequence[Output]) -> Kernel:
 def _write(node: RowWrite, outputs: Sequence[Output]) -> Kernel:
     table, marks, values, rows, written = node.args
     names, shape = Parameters(), (node.shape[0], fixed(count(node.shape[1:])))
-    code = RowCopy(node.dtype, shape[1], names.length(values.offset))
+    code = RowWriteCode(node.dtype, shape[1], names.length(values.offset))
     accesses = [
         Access(table, 0, (0, 1), shape, writes=True),  # Tasks never meet in a row.
         Access(values.base, values.offset, (shape[1], 1), shape),
@@ -84,19 +84,21 @@ def _write(node: RowWrite, outputs: Sequence[Output]) -> Kernel:
 
 
 def writing_rows_last(kernels: Sequence[Kernel]) -> list[Kernel]:
-    """Nothing reads what a ``RowCopy`` writes, and everything that reads its table needs the old values.
+    """Nothing reads what a ``RowWriteCode`` writes, and everything that reads its table needs the old values.
 
     Rows that one core reads and another writes must cross between their caches, so such work counts less for threads.
     """
-    tables = {kernel.buffers[_TABLE] for kernel in kernels if isinstance(kernel.code, RowCopy)}
+    tables = {kernel.buffers[_TABLE] for kernel in kernels if isinstance(kernel.code, RowWriteCode)}
     weighed = [
         each if tables.isdisjoint(each.buffers) else replace(each, cost=each.cost // _CROSSING) for each in kernels
     ]
-    return sorted(weighed, key=lambda kernel: isinstance(kernel.code, RowCopy))
+    return sorted(weighed, key=lambda kernel: isinstance(kernel.code, RowWriteCode))
 
 
 def slots_written_by_rows(schedule: Schedule) -> frozenset[int]:
     if schedule not in _row_slots:  # Batches of changing shapes ask at every update.
-        calls = (call for sweep in schedule.sweeps for call in sweep.calls)
-        _row_slots[schedule] = frozenset(call.buffers[_TABLE].slot for call in calls if isinstance(call.code, RowCopy))
+        calls = (call for sweep in schedule.parallel_loops for call in sweep.calls)
+        _row_slots[schedule] = frozenset(
+            call.buffers[_TABLE].slot for call in calls if isinstance(call.code, RowWriteCode)
+        )
     return _row_slots[schedule]

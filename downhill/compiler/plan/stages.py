@@ -1,4 +1,4 @@
-"""Merges kernels into stages that can run one block of rows at a time.
+"""Tiling and producer-consumer fusion: merges kernels into stages that run one block of rows at a time.
 
 Two kernels share a stage when each block of the second needs only the same block of the first. What passes
 between them then stays in cache and never has the size of the batch, and blocks can go to threads.
@@ -19,7 +19,7 @@ _LEAST_SHARED_WEIGHTS = 2**14
 
 
 @dataclass(eq=False)
-class Placed:
+class TiledKernel:
     """A kernel with known sizes, and the axis along which it is cut."""
 
     kernel: Kernel
@@ -32,7 +32,7 @@ class Placed:
 
 @dataclass(eq=False)
 class Stage:
-    kernels: list[Placed]
+    kernels: list[TiledKernel]
     # Each stage that must run earlier, and whether it could run block by block with this one.
     needs: dict["Stage", bool] = field(default_factory=dict)
 
@@ -51,7 +51,7 @@ def _axis_of_product(kernel: Kernel, value: Binding) -> int:
     return axis if is_large and isinstance(weights.buffer, Slot) and not has_rows(kernel.shape[1:]) else 0
 
 
-def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bool:
+def is_block_local(access: Access, axis: int, length: Dim, value: Binding) -> bool:
     """Whether each index along an axis of a kernel touches only its own share of a buffer."""
     if value(access.extents[axis]) != value(length):
         return False
@@ -62,7 +62,7 @@ def keeps_to_block(access: Access, axis: int, length: Dim, value: Binding) -> bo
     return stride * value(length) == math.prod(map(value, access.buffer.shape)) and lowest >= 0 and highest < stride
 
 
-def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Placed:
+def tile_kernel(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> TiledKernel:
     axis = 0
     if isinstance(kernel.code, Gemm) and not kernel.code.is_batched:
         axis = int(is_rows(kernel.shape[1])) if must_follow_rows else _axis_of_product(kernel, value)
@@ -72,11 +72,11 @@ def place(kernel: Kernel, value: Binding, must_follow_rows: bool = False) -> Pla
     by_block: dict[Node, bool] = {}
     writes = {}
     for access in kernel.accesses:
-        fits = kernel.is_divisible and axis != _COLUMNS and keeps_to_block(access, axis, kernel.shape[axis], value)
+        fits = kernel.is_divisible and axis != _COLUMNS and is_block_local(access, axis, kernel.shape[axis], value)
         by_block[access.buffer] = by_block.get(access.buffer, True) and fits
         if access.writes:
             writes[access.buffer] = None if fits or axis == _COLUMNS else access.combine
-    return Placed(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
+    return TiledKernel(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
 
 
 def _is_state(buffer: Node) -> bool:
@@ -85,7 +85,7 @@ def _is_state(buffer: Node) -> bool:
 
 def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
     """Stages in an order in which they can run. None passes a measure, and state is written after every check."""
-    placed = [place(kernel, value) for kernel in kernels]
+    placed = [tile_kernel(kernel, value) for kernel in kernels]
     stages = [Stage([each]) for each in placed]
     users: dict[Node, list[Stage]] = {}
     writers: dict[Node, list[Stage]] = {}

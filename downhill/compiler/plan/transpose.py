@@ -1,4 +1,4 @@
-"""Describes a transposition as a kernel."""
+"""Blocked transpose as a kernel."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class TransposeCode(Code):
 
 
 @describe_kernel_op.register(Transpose)
-def _transposition(node: Transpose, outputs: Sequence[Output]) -> Kernel:
+def _describe(node: Transpose, outputs: Sequence[Output]) -> Kernel:
     (source,), shape, arguments = node.args, node.shape, Parameters()
     refs = arguments.ref(0, source), arguments.ref(1, node)
     code = TransposeCode(node.dtype, tuple(map(arguments.length, shape[1:])), refs[0], refs[1], node.axis)

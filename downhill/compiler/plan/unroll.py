@@ -1,4 +1,4 @@
-"""Restates a loop over a few numbers in scalars, so that its body is one kernel and its state stays in registers."""
+"""Unrolling and scalar replacement: a loop's body of a few numbers becomes one kernel, with its state in registers."""
 
 import functools
 import itertools
@@ -12,7 +12,7 @@ from ..ir.linalg import OnStack
 from ..ir.loop import State
 from ..ir.nodes import Gather, Leaf, Map, Node, Paste, Product, Reduce, Store, View, Virtual, in_order
 from ..ir.sizes import Size, Symbol, count, fixed, now, total
-from .small_linalg import MOST_OPERATIONS, ByElements, operations
+from .small_linalg import MOST_OPERATIONS, UnrolledLinalg, operation_count
 
 # In cheap scalar instructions: what a body may have, and what a node in vectors costs with its wait for memory.
 _MOST_INSTRUCTIONS, _VECTOR_NODE = 2500, 24
@@ -38,7 +38,7 @@ def _can_unroll(node: Node, given: set[Node]) -> bool:
         return is_outside or not any(isinstance(each, Size) for each in (*sizes, node.offset))
     is_known = isinstance(node, Leaf | Map | Paste | Reduce | Product)
     is_known |= isinstance(node, Gather) and node.args[0].base in given
-    is_known |= isinstance(node, OnStack) and operations(node.task, *node.args[-1].shape[1:]) <= MOST_OPERATIONS
+    is_known |= isinstance(node, OnStack) and operation_count(node.task, *node.args[-1].shape[1:]) <= MOST_OPERATIONS
     operands = node.args[1:] if isinstance(node, Gather) else node.args
     return is_known and not any(isinstance(each, Size) for each in (*sizes, *(n for x in operands for n in x.shape)))
 
@@ -105,7 +105,7 @@ class _Scalars:
             [[self.element(x, (place, i, j)) for j in range(fixed(x.shape[2]))] for i in range(fixed(x.shape[1]))]
             for x in node.args
         ]
-        rows = ByElements(apply, lambda number: self._build.scalar(number, node.dtype)).result(node.task, *matrices)
+        rows = UnrolledLinalg(apply, lambda number: self._build.scalar(number, node.dtype)).result(node.task, *matrices)
         return [each for row in rows for each in row]
 
     def _apply(self, function: Fn, dtype: str, *args: Node) -> Node:

@@ -1,4 +1,4 @@
-"""Checks that kernels and stages are in an order in which they can run. The tests run it on every plan."""
+"""Verifier: checks that kernels and stages are in an order in which they can run. The tests run it on every plan."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Describes a mixture as a kernel."""
+"""Winograd's transforms of convolution tiles as kernels."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import Output
 from ..ir.sizes import count, fixed
 from ..ir.winograd import Coefficients, WinogradTransform
-from .contraction import fills_once
+from .contraction import is_one_to_one
 from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
@@ -30,10 +30,10 @@ class WinogradCode(Code):
 
 
 @describe_kernel_op.register(WinogradTransform)
-def _mixture(node: WinogradTransform, outputs: Sequence[Output]) -> Kernel:
+def _describe(node: WinogradTransform, outputs: Sequence[Output]) -> Kernel:
     (source,), arguments = node.args, Parameters()
     inner, strides, pitches = (tuple(map(fixed, each)) for each in (source.shape[1:], source.strides, node.pitches))
-    cleared = 0 if fills_once(node, node.pitches, node.lengths) else fixed(count(node.shape) // source.shape[0])
+    cleared = 0 if is_one_to_one(node, node.pitches, node.lengths) else fixed(count(node.shape) // source.shape[0])
     code = WinogradCode(node.dtype, node.matrix, inner, arguments.length(source.offset), strides, pitches, cleared)
     accesses = [
         Access(source.base, source.offset, source.strides, source.shape),

@@ -14,7 +14,7 @@ from ...compiler.ir.elementwise import Fn
 from ...compiler.ir.loop import Loop
 from ...compiler.ir.nodes import Slot, in_order
 from ...compiler.ir.sizes import has_rows
-from ...compiler.plan.out_of_core import split
+from ...compiler.plan.out_of_core import split_at_reductions
 from ...compiler.plan.printer import listing
 from ...compiler.plan.schedule import Schedule, schedule
 from ...compiler.program import Form, Plan, Program, Slots
@@ -56,7 +56,7 @@ class RowPass:
         ours = linked._replace(table=linked.table.copy())
         stage = ours.table[linked.positions[self.stage] :]
         stage[layout.STAGE_START], stage[layout.STAGE_STOP] = start, start + rows
-        stage[layout.STAGE_SPAN] = -(-rows // self.schedule.sweeps[self.stage].tasks)
+        stage[layout.STAGE_SPAN] = -(-rows // self.schedule.parallel_loops[self.stage].tasks)
         machine.use(ours)
         for slot, value in shared.items():
             machine.slots[slot] = address(value)
@@ -129,7 +129,7 @@ class OutOfCoreWorkspace(TrainingWorkspace):
         except ShapeMismatch as cause:
             raise misfit(self._step.inputs, self._shapes, cause) from None
         _refuse_calls_for_rows(plan)
-        parts = split(plan.kernels, plan.pattern[0], value)
+        parts = split_at_reductions(plan.kernels, plan.pattern[0], value)
         totals, threads = list(parts.totals), self._threads
         self.schedule = schedule(parts.finish, value, threads, totals)
         if plan.sites:
@@ -140,7 +140,9 @@ class OutOfCoreWorkspace(TrainingWorkspace):
             over_rows = schedule(parts.over_rows, value, threads, totals)
             codes = [each.kernel.code for each in parts.over_rows[-1].kernels]
             stage = max(
-                number for number, each in enumerate(over_rows.sweeps) if [call.code for call in each.calls] == codes
+                number
+                for number, each in enumerate(over_rows.parallel_loops)
+                if [call.code for call in each.calls] == codes
             )
             return RowPass(over_rows, stage, list(parts.totals.values()), self._slots)
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...compiler.plan.schedule import Schedule, Spot, Word
+from ...compiler.plan.schedule import PatchKind, PatchSite, Schedule
 from ...compiler.program import Form, Found, Program, Shapes
 from ...helpers.interrupts import interruptible
 from ...helpers.waiting import Watch, waits_for
@@ -14,17 +14,17 @@ Key = tuple[Shapes, Form]
 _MOST_REVISIONS_KEPT = 1024
 
 
-def _position(linked: Linked, spot: Spot) -> int:
+def _position(linked: Linked, spot: PatchSite) -> int:
     start = linked.positions[spot.owner]
-    if spot.word in (Word.UNITS, Word.SPAN):
-        return start + (layout.STAGE_STOP if spot.word is Word.UNITS else layout.STAGE_SPAN)
+    if spot.word in (PatchKind.UNITS, PatchKind.SPAN):
+        return start + (layout.STAGE_STOP if spot.word is PatchKind.UNITS else layout.STAGE_SPAN)
     start += layout.STAGE_HEADER
     for _ in range(spot.call):
         start += linked.table[start + layout.CALL_WORDS]
-    if spot.word is Word.SIZE:
+    if spot.word is PatchKind.SIZE:
         return start + linked.table[start + layout.CALL_WORDS] - 1 - spot.place
     in_buffer = layout.CALL_HEADER + spot.place * layout.BUFFER_WORDS + layout.BUFFER_PER_UNIT
-    return start + (layout.CALL_STEPS if spot.word is Word.STEPS else in_buffer)
+    return start + (layout.CALL_STEPS if spot.word is PatchKind.STEPS else in_buffer)
 
 
 class Fitted:
@@ -32,11 +32,11 @@ class Fitted:
 
     def __init__(self, schedule: Schedule) -> None:
         self.schedule, self.linked, self.found = schedule, link(schedule), schedule.found
-        self.outlets, self._outlet_spots = schedule.outlets, list[Spot]()
+        self.outlets, self._outlet_spots = schedule.outlets, list[PatchSite]()
         if schedule.stretch:
             self.linked = self.linked._replace(table=self.linked.table.copy())
-            self._outlet_spots = [each for each in schedule.stretch.spots if each.word is Word.OUTLET]
-            spots = [each for each in schedule.stretch.spots if each.word is not Word.OUTLET]
+            self._outlet_spots = [each for each in schedule.stretch.spots if each.word is PatchKind.OUTLET]
+            spots = [each for each in schedule.stretch.spots if each.word is not PatchKind.OUTLET]
             self._positions = np.array([_position(self.linked, each) for each in spots], "intp")
 
     def fit(self, found: Found) -> bool:

@@ -1,1 +1,1 @@
-"""Writes kernels and the driver as LLVM source, for a target."""
+"""Code generation: kernels and the driver as LLVM IR, for a target."""

@@ -1,10 +1,10 @@
-"""Emits a call back to Python."""
+"""Host callbacks: emits a call back to Python."""
 
 import contextlib
 
 from llvmlite import ir
 
-from ....compiler.plan.callback import Callback
+from ....compiler.plan.callback import CallbackCode
 from .frame import Frame, emit_code
 from .vector import llvm_type
 
@@ -12,7 +12,7 @@ _SIGNATURE = ir.FunctionType(ir.VoidType(), [llvm_type("int64")])
 
 
 @emit_code.register
-def _emit(code: Callback, frame: Frame) -> None:
+def _emit(code: CallbackCode, frame: Frame) -> None:
     """Python clears the first word of the request once all is well, so that no way of failing passes for success."""
     starts = [
         None if each.buffer is None else frame.buffer(each.buffer, each.dtype).shifted(frame.length(each.offset))

@@ -1,4 +1,4 @@
-"""Emits a contraction. A tile of the result stays in registers while the summed axes are walked."""
+"""Tensor contraction with register tiling: a tile of the result stays in registers while the summed axes are walked."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -29,10 +29,10 @@ class _Vector(NamedTuple):
 
 @emit_code.register
 def _emit(code: ContractionCode, frame: Frame) -> None:
-    _SumEmitter(frame, code).emit()
+    _ContractionEmitter(frame, code).emit()
 
 
-class _SumEmitter:
+class _ContractionEmitter:
     def __init__(self, frame: Frame, code: ContractionCode) -> None:
         self.frame, self.code = frame, code
         self.tiling = best_tiling(code, frame.target)
@@ -141,7 +141,7 @@ class _SumEmitter:
                 for array, vector in enumerate(factors):
                     if vector not in loaded[array]:
                         loaded[array][vector] = self._load(box, vector, array)
-                values[target] = loaded[0][factors[0]].multiply_add(loaded[1][factors[1]], values[target])
+                values[target] = loaded[0][factors[0]].fma(loaded[1][factors[1]], values[target])
             for target, total in sums.items():
                 total.set(values[target])
         for target, total in sums.items():

@@ -1,4 +1,4 @@
-"""Chooses which axes of a contraction fill the lanes of a vector, and which the registers.
+"""Tile selection by a cost model: which axes of a contraction fill the SIMD lanes, and which the registers.
 
 Any choice gives the same sums. Each is priced in cycles, by its multiply-adds, loads, shuffles and stores.
 """
@@ -44,10 +44,10 @@ def fixed_strides(axis: LoopAxis) -> list[int]:
     return [stride for stride in axis.strides if isinstance(stride, int)]
 
 
-class _Layout:
+class _CostModel:
     """The prices of tiles whose vectors have the given lanes."""
 
-    def __init__(self, search: "_Search", lanes: Lanes) -> None:
+    def __init__(self, search: "_TilingSearch", lanes: Lanes) -> None:
         self.search, self.lanes = search, lanes
         counts = [count for _, count in lanes]
         a, b, result = (
@@ -69,7 +69,7 @@ class _Layout:
         aligned = math.gcd(*steps, self.search.line)
         return sum(1 + max(0, run.width - aligned) / self.search.line for run in runs_of(offsets))
 
-    def hope(self) -> float:
+    def lower_bound(self) -> float:
         """A guess at the price of the best tile, by which few layouts are chosen to be searched."""
         search, price = self.search, 0.5
         for each in (0, 1):
@@ -85,7 +85,7 @@ class _Layout:
         choices = [(axis, self._sizes(axis)) for axis in search.strides]
 
         def grow(start: int, tile: dict[int, int], reached: list[set[int]]) -> Iterator[tuple[float, Tiling]]:
-            yield self._price(tile, reached), Tiling(self.lanes, tile)
+            yield self._cost(tile, reached), Tiling(self.lanes, tile)
             for place, (axis, sizes) in enumerate(choices[start:] if len(tile) < _MOST_TILED_AXES else (), start):
                 steps = [stride * self.widths[axis] for stride in search.strides[axis]]
                 for size in sizes:
@@ -108,7 +108,7 @@ class _Layout:
         even = {-(-vectors // -(-vectors // most)) for most in (2, 3, 4, 6, 9, 14, 28)}
         return sorted((even | {size for size in range(2, 29) if vectors % size == 0}) - {1})
 
-    def _price(self, tile: dict[int, int], reached: list[set[int]]) -> float:
+    def _cost(self, tile: dict[int, int], reached: list[set[int]]) -> float:
         search = self.search
         a, b, sums = map(len, reached)
         products = math.prod(tile.values())
@@ -135,7 +135,7 @@ class _Layout:
         return tiles * (depth * step + stores)
 
 
-class _Search:
+class _TilingSearch:
     def __init__(self, code: ContractionCode, target: Target) -> None:
         self.code, self.registers = code, target.registers
         itemsize = np.dtype(code.dtype).itemsize
@@ -176,8 +176,8 @@ class _Search:
 
 
 def best_tiling(code: ContractionCode, target: Target) -> Tiling:
-    search = _Search(code, target)
-    layouts = sorted((_Layout(search, lanes) for lanes in search.lanes()), key=_Layout.hope)
+    search = _TilingSearch(code, target)
+    layouts = sorted((_CostModel(search, lanes) for lanes in search.lanes()), key=_CostModel.lower_bound)
     found: list[tuple[float, Tiling]] = []
     for layout in layouts[:_LAYOUTS_TRIED]:
         ideal = math.prod(layout.vectors) / 2

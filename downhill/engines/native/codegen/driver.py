@@ -1,4 +1,4 @@
-"""Emits the function that runs update after update, and shares out their stages among threads.
+"""The driver: the emitted function that runs update after update, and shares out their stages among threads.
 
 It is the same for all models. Each function here that takes ``code`` first writes one part of it.
 """
@@ -11,7 +11,7 @@ from llvmlite import ir
 
 from ....compiler.ir.nodes import OUTPUT_SLOT
 from ..runtime import layout as at
-from .frame import Register, Routine
+from .frame import FunctionBuilder, Register
 from .target import Target
 from .vector import INT32, Value, declared, llvm_type
 
@@ -27,7 +27,7 @@ _WORD = llvm_type("int64")
 class _Record:
     """The words at an address, which indexing reads and writes."""
 
-    def __init__(self, code: Routine, address: Value) -> None:
+    def __init__(self, code: FunctionBuilder, address: Value) -> None:
         self.code, self.address, self._words = code, address, code.memory_at(address, "int64")
 
     def __getitem__(self, index: Value | int) -> Value:
@@ -43,7 +43,7 @@ class _Record:
         return _Record(self.code, self[index])
 
 
-class _Seat(_Record):
+class _Mailbox(_Record):
     """A task's place on the board. Its state is atomic, and hands the other words from thread to thread."""
 
     def __init__(self, board: _Record, task: Value) -> None:
@@ -63,7 +63,7 @@ class _Seat(_Record):
         return self.address.like(self._builder.extract_value(swapped, 1), "bool")
 
 
-class _Part(Routine):
+class _DriverFunction(FunctionBuilder):
     """One function of the driver."""
 
     def __init__(self, module: ir.Module, name: str, parameters: int, target: Target) -> None:
@@ -74,7 +74,7 @@ class _Part(Routine):
         """Call the part that ``write`` writes, with values and records."""
         module = self.function.module
         if write.__name__ not in module.globals:
-            part = _Part(module, write.__name__, len(args), self._target)
+            part = _DriverFunction(module, write.__name__, len(args), self._target)
             part.function.linkage = "internal"
             pairs = zip(args, part.parameters)
             part.leave(write(part, *(_Record(part, word) if isinstance(arg, _Record) else word for arg, word in pairs)))
@@ -120,7 +120,7 @@ class _Part(Routine):
             declared(self.builder, "SwitchToThread" if "windows" in self._target.triple else "sched_yield", INT32, [])
 
 
-def _run_task(code: _Part, stage: _Record, slots: _Record, task: Value) -> int:
+def _run_task(code: _DriverFunction, stage: _Record, slots: _Record, task: Value) -> int:
     """Run every kernel of a stage on one task's blocks. Returns the number of a failed check, or zero."""
     span, block = stage[at.STAGE_SPAN], stage[at.STAGE_BLOCK]
     start = stage[at.STAGE_START] + task * span
@@ -136,7 +136,7 @@ def _run_task(code: _Part, stage: _Record, slots: _Record, task: Value) -> int:
 
 
 @contextmanager
-def _taking(code: _Part, seat: _Seat, task: Value) -> Iterator[None]:
+def _taking(code: _DriverFunction, seat: _Mailbox, task: Value) -> Iterator[None]:
     """Run a task if it is on offer and no other thread gets it first; and then the body."""
     with code.when(seat.state() == at.OFFERED), code.when(seat.claim()):
         seat[at.SEAT_ERROR] = code.call(_run_task, seat.follow(at.SEAT_STAGE), seat.follow(at.SEAT_SLOTS), task)
@@ -144,9 +144,9 @@ def _taking(code: _Part, seat: _Seat, task: Value) -> Iterator[None]:
         yield
 
 
-def _serve(code: _Part, board: _Record, task: Value) -> int:
+def _serve(code: _DriverFunction, board: _Record, task: Value) -> int:
     """Take the tasks that come to one seat, until none has come for a while."""
-    seat, spins = _Seat(board, task), Register(code, code.number(0))
+    seat, spins = _Mailbox(board, task), Register(code, code.number(0))
     with code.repeat_while(lambda: spins.get() < _IDLE_SPINS):
         code.spin(spins)
         with _taking(code, seat, task):
@@ -154,25 +154,25 @@ def _serve(code: _Part, board: _Record, task: Value) -> int:
     return 0
 
 
-def _run_stage(code: _Part, stage: _Record, slots: _Record, board: _Record) -> Value:
+def _run_stage(code: _DriverFunction, stage: _Record, slots: _Record, board: _Record) -> Value:
     """Tasks are fixed ranges with their own memory, so it does not matter who runs which. The first error counts."""
     tasks = stage[at.STAGE_TASKS]
     with code.loop(1, tasks) as task:
-        seat = _Seat(board, task)
+        seat = _Mailbox(board, task)
         seat[at.SEAT_STAGE], seat[at.SEAT_SLOTS] = stage.address, slots.address
         seat.set_state(at.OFFERED)
     error = Register(code, code.call(_run_task, stage, slots, code.number(0)))
-    with code.loop(1, tasks) as task, _taking(code, _Seat(board, task), task):
+    with code.loop(1, tasks) as task, _taking(code, _Mailbox(board, task), task):
         pass
     with code.loop(1, tasks) as task:
-        seat, spins = _Seat(board, task), Register(code, code.number(0))
+        seat, spins = _Mailbox(board, task), Register(code, code.number(0))
         with code.repeat_while(lambda: seat.state() != at.IDLE):
             code.spin(spins)
         error.set((error.get() != 0).select(error.get(), seat[at.SEAT_ERROR]))
     return error.get()
 
 
-def _make_copies(code: _Part, first: Value) -> None:
+def _make_copies(code: _DriverFunction, first: Value) -> None:
     with (
         code.when(first != 0),
         code.records(first, lambda copy: copy[at.COPY_SOURCE] != 0, lambda _: at.COPY_WORDS) as copy,
@@ -180,21 +180,21 @@ def _make_copies(code: _Part, first: Value) -> None:
         code.copy_bytes(copy[at.COPY_TARGET], copy[at.COPY_SOURCE], copy[at.COPY_BYTES])
 
 
-def _first_row(code: _Part, starts: _Record, update: Value) -> Value:
+def _first_row(code: _DriverFunction, starts: _Record, update: Value) -> Value:
     row = Register(code, code.number(0))
     with code.when(starts.address != 0):
         row.set(starts[update])
     return row.get()
 
 
-def _move_slots(code: _Part, job: _Record, slots: _Record, row: Value, update: Value) -> None:
+def _move_slots(code: _DriverFunction, job: _Record, slots: _Record, row: Value, update: Value) -> None:
     with code.loop(0, job[at.JOB_MOVERS]) as number:
         mover = _Record(code, job.after(at.JOB_HEADER + number * at.MOVER_WORDS))
         moved = row * mover[at.MOVER_PER_ROW] + update * mover[at.MOVER_PER_UPDATE]
         slots[mover[at.MOVER_SLOT]] = mover[at.MOVER_BASE] + moved
 
 
-def _run_job(code: _Part, job: _Record) -> Value:
+def _run_job(code: _DriverFunction, job: _Record) -> Value:
     """Make a job's updates. Returns how many were finished, and leaves in the job what stopped the rest."""
 
     def stop_if(condition: Value, error: Value, finished: Value) -> None:
@@ -218,7 +218,7 @@ def _run_job(code: _Part, job: _Record) -> Value:
     return job[at.JOB_UPDATES]
 
 
-def _overlaps(code: _Part, spans: Value, start: Value, count: Value) -> int:
+def _overlaps(code: _DriverFunction, spans: Value, start: Value, count: Value) -> int:
     with (
         code.when((spans != 0) & (count > 0)),
         code.records(spans, lambda span: span[at.SPAN_SLOT] != 0, lambda _: at.SPAN_WORDS) as span,
@@ -229,7 +229,7 @@ def _overlaps(code: _Part, spans: Value, start: Value, count: Value) -> int:
     return 0
 
 
-def _point(code: _Part, table_bytes: Value, arrays: Value) -> Value:
+def _point(code: _DriverFunction, table_bytes: Value, arrays: Value) -> Value:
     """Set the words of a table of pointers to the addresses of a list of arrays; say whether any overlaps a span.
 
     It is a built-in function of Python's, whose buffer protocol refuses all but contiguous memory.
@@ -255,11 +255,11 @@ def emit_driver(name: str, target: Target) -> str:
 
     Beside it is the function that sets a table of pointers.
     """
-    code = _Part(ir.Module(), name, 2, target)
+    code = _DriverFunction(ir.Module(), name, 2, target)
     address, worker = code.parameters
     with code.when(worker != 0):
         code.leave(code.call(_serve, _Record(code, address), worker))
     code.leave(code.call(_run_job, _Record(code, address)))
-    pointer = _Part(code.function.module, name + at.POINTER_SUFFIX, 2, target)
+    pointer = _DriverFunction(code.function.module, name + at.POINTER_SUFFIX, 2, target)
     pointer.leave(_point(pointer, *pointer.parameters))
     return str(code.function.module)

@@ -1,4 +1,4 @@
-"""Turns the description of a kernel into LLVM source, with its vectors written out."""
+"""Code generation's entry point: turns the description of a kernel into LLVM IR, with its vectors written out."""
 
 from ....compiler.plan.kernels import Code
 from . import (

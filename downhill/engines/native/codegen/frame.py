@@ -1,4 +1,4 @@
-"""The function of one kernel: its arguments, loops, variables and memory."""
+"""Function builder: a kernel's arguments, control flow, variables and memory."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ _POINTER = ir.PointerType()
 class Register:
     """A value that changes, as in a loop. LLVM keeps it in a register."""
 
-    def __init__(self, frame: "Routine", initial: Value) -> None:
+    def __init__(self, frame: "FunctionBuilder", initial: Value) -> None:
         self._like = initial
         with frame.at_entry():
             self._cell = frame.builder.alloca(initial.llvm.type)
@@ -31,13 +31,13 @@ class Register:
         return self._like.like(self._like.builder.load(self._cell))
 
     def set(self, value: Value) -> None:
-        self._like.builder.store(value.spread(self._like.lanes).llvm, self._cell)
+        self._like.builder.store(value.splat(self._like.lanes).llvm, self._cell)
 
 
 class Buffer:
     """Typed memory. Elements that a mask leaves out are not touched, and read as zero."""
 
-    def __init__(self, frame: "Routine", pointer: Any, dtype: str) -> None:
+    def __init__(self, frame: "FunctionBuilder", pointer: Any, dtype: str) -> None:
         self._frame, self._pointer, self.dtype = frame, pointer, dtype
         self._stored = "uint8" if dtype == "bool" else dtype
         self._alignment = np.dtype(dtype).itemsize
@@ -68,7 +68,7 @@ class Buffer:
         where, kind, pointers = self._at(0 if is_gather else index), "load", "p0"
         if is_gather:
             where, kind, pointers = self._pointers(index), "gather", f"v{count}p0"
-        mask = (self._frame.number(True, "bool") if mask is None else mask).spread(count)
+        mask = (self._frame.number(True, "bool") if mask is None else mask).splat(count)
         vector = llvm_type(self._stored, count)
         name = f"llvm.masked.{kind}.{type_suffix(self._stored, count)}.{pointers}"
         loaded = declared(builder, name, vector, [where, INT32(self._alignment), mask.llvm, ir.Constant(vector, None)])
@@ -79,7 +79,7 @@ class Buffer:
         """To consecutive elements from a scalar index, or to a vector of indices."""
         builder, value = self._frame.builder, value.cast(self._stored)
         if isinstance(index, Value) and index.lanes:
-            mask = (self._frame.number(True, "bool") if mask is None else mask).spread(index.lanes)
+            mask = (self._frame.number(True, "bool") if mask is None else mask).splat(index.lanes)
             name = f"llvm.masked.scatter.{type_suffix(self._stored, index.lanes)}.v{index.lanes}p0"
             declared(
                 builder, name, ir.VoidType(), [value.llvm, self._pointers(index), INT32(self._alignment), mask.llvm]
@@ -103,7 +103,7 @@ class Buffer:
         declared(self._frame.builder, "llvm.memset.p0.i64", ir.VoidType(), args)
 
 
-class Routine:
+class FunctionBuilder:
     """A function that takes 64-bit integers and returns one."""
 
     def __init__(self, module: ir.Module, name: str, parameters: int) -> None:
@@ -154,7 +154,7 @@ class Routine:
         self.builder.ret((self.number(0) + result).llvm)
 
 
-class Frame(Routine):
+class Frame(FunctionBuilder):
     """A kernel covers the units from ``first`` to ``end``, and returns the number of a failed check or zero.
 
     ``is_fresh`` is true for the first block of a task, in which sums over blocks start.

@@ -1,4 +1,4 @@
-"""Emits a dense matrix product.
+"""GEMM: the dense matrix product, with packing and a register-tiled micro-kernel.
 
 A tile of the result, a few rows by a few vectors, stays in registers while the depth is walked. The panel
 of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
@@ -20,14 +20,14 @@ _BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
 
 @emit_code.register
 def _emit(code: Gemm, frame: Frame) -> None:
-    _TileEmitter(frame, code).emit()
+    _GemmEmitter(frame, code).emit()
 
 
 def at_most(value: Value, limit: Any) -> Value:
     return (value < limit).select(value, limit)
 
 
-class _TileEmitter:
+class _GemmEmitter:
     def __init__(self, frame: Frame, code: Gemm) -> None:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
@@ -87,7 +87,7 @@ class _TileEmitter:
                     ]
                     a_tile = a.shifted(first * self.a_strides[-2] + top * self.a_strides[-1])
                     c_tile = c.shifted(first * columns + left)
-                    self._tile(a_tile, panel, c_tile, lines, depth, masks, continues | (top != depths[0]))
+                    self._micro_kernel(a_tile, panel, c_tile, lines, depth, masks, continues | (top != depths[0]))
                     after.set(first + height)
                 row = after.get()
 
@@ -123,7 +123,7 @@ class _TileEmitter:
                 packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
         return packed
 
-    def _tile(
+    def _micro_kernel(
         self, a: Buffer, b: Buffer, c: Buffer, lines: list[Any], depth: Value, masks: list[Value | None], adds: Value
     ) -> None:
         frame, lanes = self.frame, self.lanes
@@ -135,9 +135,9 @@ class _TileEmitter:
             line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]
             along = k * self.a_strides[-1]
             for row, factors in enumerate(starts):
-                factor = factors.load(along).spread(lanes)
+                factor = factors.load(along).splat(lanes)
                 for vector, value in enumerate(line):
-                    sums[row, vector].set(value.multiply_add(factor, sums[row, vector].get()))
+                    sums[row, vector].set(value.fma(factor, sums[row, vector].get()))
         places = {(row, vector): lines[row] * self.columns + vector * lanes for row, vector in cells}
         with frame.when(adds):
             for cell, total in sums.items():

@@ -1,11 +1,11 @@
-"""Emits a loop, with the kernels of its body written out inside it."""
+"""Loops, with the kernels of the body inlined."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from ....compiler.plan.kernels import Length
-from ....compiler.plan.loop import Inlined, LoopCode
+from ....compiler.plan.loop import InlinedKernel, LoopCode
 from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value, llvm_type
 
@@ -21,7 +21,7 @@ class _LoopEmitter:
     def buffer(self, number: int, dtype: str) -> Buffer:
         return self.frame.buffer(number, dtype) if number >= 0 else Buffer(self.frame, self._cells[~number], dtype)
 
-    def emit(self, kernels: Sequence[Inlined], step: Value) -> None:
+    def emit(self, kernels: Sequence[InlinedKernel], step: Value) -> None:
         """Once a kernel has failed the others are skipped, as the driver would skip them."""
         frame = self.frame
         for place, kernel in enumerate(kernels):
@@ -38,7 +38,7 @@ class _LoopEmitter:
 class _InnerFrame(Frame):
     """The loop's own function, as one kernel of its body sees it."""
 
-    def __init__(self, loop: _LoopEmitter, kernel: Inlined, step: Value) -> None:
+    def __init__(self, loop: _LoopEmitter, kernel: InlinedKernel, step: Value) -> None:
         outer = loop.frame
         vars(self).update(vars(outer))
         self._loop, self._buffers, self._taken = loop, kernel.buffers, Counter[tuple[int, str]]()

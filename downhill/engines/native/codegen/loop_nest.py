@@ -1,4 +1,4 @@
-"""Emits nested loops whose innermost runs over vectors."""
+"""SIMD loop nests: nested loops whose innermost is vectorized."""
 
 import functools
 import math
@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
-from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
+from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, LoopNest, Opcode, Ref
 from .frame import Buffer, Frame, Register
 from .math import elementwise
 from .shuffles import power_of_two
@@ -17,7 +17,7 @@ _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored b
 _MOST_UNROLLED_COST = 120
 
 
-def widest_lanes(code: Nest, frame: Frame) -> int:
+def widest_lanes(code: LoopNest, frame: Frame) -> int:
     return frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in code.body) else 8)
 
 
@@ -26,8 +26,8 @@ def _all(conditions: list[Value | None]) -> Value | None:
     return functools.reduce(operator.and_, given) if given else None
 
 
-class NestEmitter:
-    def __init__(self, frame: Frame, code: Nest) -> None:
+class LoopNestEmitter:
+    def __init__(self, frame: Frame, code: LoopNest) -> None:
         self.frame, self.code, self.body = frame, code, code.body
         self.innermost = len(code.inner)
         self.lanes = self._choose_lanes()
@@ -88,21 +88,21 @@ class NestEmitter:
             if each.opcode in (Opcode.REDUCE, Opcode.CHECK) and self._total_depth(each) == depth
         ]
         for number in totals:
-            self.totals[number] = Register(frame, self._identity(self.body[number]).spread(self.lanes))
+            self.totals[number] = Register(frame, self._identity(self.body[number]).splat(self.lanes))
         held = [
             n
             for n, each in enumerate(self.body)
             if self.columns and self._is_down_columns(each) and max([-1, *self._varying(each.ref)[:-1]]) + 1 == depth
         ]
         for number in held:
-            identity = self._identity(self.body[number]).spread(self.lanes)
+            identity = self._identity(self.body[number]).splat(self.lanes)
             self.column_totals[number] = [Register(frame, identity) for _ in self.columns]
         self._loop(depth, *((0, frame.length(self.code.inner[depth - 1])) if depth else (frame.first, frame.end)))
         for number in held:
             self._merge_columns(number, depth)
         for number in reversed(totals):
             each = self.body[number]
-            total = self.totals[number].get().across(self._combiner(each))
+            total = self.totals[number].get().reduce_lanes(self._combiner(each))
             if each.opcode is Opcode.CHECK:
                 frame.error.set(total.select(frame.error.get(), each.number))
             else:
@@ -143,7 +143,7 @@ class NestEmitter:
         self.counters.append(counter)
         self._compute(depth)
         if depth == self.innermost - 1:
-            self._fetch_later_rows()
+            self._prefetch_rows()
         if depth < self.innermost:
             self._level(depth + 1)
         else:
@@ -152,7 +152,7 @@ class NestEmitter:
                     self._effect(number, each)
         self.counters.pop()
 
-    def _fetch_later_rows(self) -> None:
+    def _prefetch_rows(self) -> None:
         """A gather's misses would wait for one another behind the arithmetic on each row."""
         now = self.counters[0]
         for each in self.body:
@@ -241,7 +241,7 @@ class NestEmitter:
 
     def _effect(self, number: int, each: Instruction) -> None:
         value, *indices = (self.values[arg] for arg in each.args)
-        value = value.cast(each.dtype).spread(self.lanes)
+        value = value.cast(each.dtype).splat(self.lanes)
         if number in self.totals:
             old = self.totals[number].get()
             new = self._combiner(each)(old, value)
@@ -266,7 +266,7 @@ class NestEmitter:
         elif lanes or not self.lanes:
             buffer.store(address, self._combiner(each)(buffer.load(address, lanes, self.mask), value), self.mask)
         else:
-            self._scatter_lanes(each, address.spread(self.lanes), value)
+            self._scatter_lanes(each, address.splat(self.lanes), value)
 
     def _scatter_lanes(self, each: Instruction, addresses: Value, values: Value) -> None:
         """One lane after another, as several may hit the same element."""
@@ -274,7 +274,7 @@ class NestEmitter:
         where, what = frame.scratch(self.lanes, "int64"), frame.scratch(self.lanes, each.dtype)
         where.store(0, addresses)
         what.store(0, values)
-        count = self.lanes if self.mask is None else self.mask.cast("int64").across(operator.add)
+        count = self.lanes if self.mask is None else self.mask.cast("int64").reduce_lanes(operator.add)
         with frame.loop(0, count) as lane:
             address = where.load(lane)
             buffer.store(address, self._combiner(each)(buffer.load(address), what.load(lane)))

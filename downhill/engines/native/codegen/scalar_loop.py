@@ -1,4 +1,4 @@
-"""Emits a loop that each lane of a vector runs until its own result has converged."""
+"""Scalar loops in SIMD: each lane of a vector iterates until its own result has converged."""
 
 import operator
 
@@ -18,10 +18,10 @@ def _emit(code: ScalarLoopCode, frame: Frame) -> None:
             buffer = frame.buffer(ref.buffer, dtype).shifted(frame.length(ref.offset))
             loaded.append(buffer.load(start, lanes, mask) if ref.strides[0] else buffer.load(0))
         most, *values = loaded
-        states = [Register(frame, each.spread(lanes)) for each in values[: len(next_states)]]
+        states = [Register(frame, each.splat(lanes)) for each in values[: len(next_states)]]
         has_converged = Register(frame, frame.number([False] * lanes, "bool"))
-        is_open, rounds = Register(frame, (most > 0).spread(lanes) & mask), Register(frame, frame.number(0))
-        with frame.repeat_while(lambda: is_open.get().across(operator.or_)):
+        is_open, rounds = Register(frame, (most > 0).splat(lanes) & mask), Register(frame, frame.number(0))
+        with frame.repeat_while(lambda: is_open.get().reduce_lanes(operator.or_)):
             values[: len(states)] = [state.get() for state in states]
             for function, dtype, args, number in operations:
                 given = [values[arg] for arg in args]

@@ -1,21 +1,21 @@
-"""Emits a nest whose innermost loop would fill half a vector or less, with several of its lines in each vector."""
+"""Loop collapsing: where the innermost loop would fill half a vector or less, several of its runs share one."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, Nest, Opcode, Ref
+from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, LoopNest, Opcode, Ref
 from .frame import Frame, emit_code
-from .loop_nest import NestEmitter, widest_lanes
+from .loop_nest import LoopNestEmitter, widest_lanes
 from .vector import Value
 
 
 @emit_code.register
-def _emit(code: Nest, frame: Frame) -> None:
+def _emit(code: LoopNest, frame: Frame) -> None:
     lines = _lines_in_a_vector(code, widest_lanes(code, frame))
-    (_ShortLineEmitter(frame, code, lines) if lines > 1 else NestEmitter(frame, code)).emit()
+    (_ShortLoopEmitter(frame, code, lines) if lines > 1 else LoopNestEmitter(frame, code)).emit()
 
 
-def _lines_in_a_vector(code: Nest, lanes: int) -> int:
+def _lines_in_a_vector(code: LoopNest, lanes: int) -> int:
     """As many as fit, if what each instruction touches of them lies within one vector in memory."""
     if not code.inner or not isinstance(length := code.inner[-1], int):
         return 1
@@ -38,8 +38,8 @@ def _lines_in_a_vector(code: Nest, lanes: int) -> int:
     return lines
 
 
-class _ShortLineEmitter(NestEmitter):
-    def __init__(self, frame: Frame, code: Nest, lines: int) -> None:
+class _ShortLoopEmitter(LoopNestEmitter):
+    def __init__(self, frame: Frame, code: LoopNest, lines: int) -> None:
         super().__init__(frame, code)
         self.lanes, self.lines, self.length = widest_lanes(code, frame), lines, int(code.inner[-1])
         self.outer = self.innermost - 1  # The loop over lines.
@@ -86,7 +86,7 @@ class _ShortLineEmitter(NestEmitter):
             new = self._combiner(each)(total.get(), value)
             total.set(new if self.mask is None else self.mask.select(new, total.get()))
         elif each.opcode is Opcode.REDUCE and self._steps(each.ref) == (1, 0):
-            value = self.values[each.args[0]].cast(each.dtype).spread(self.lanes)
+            value = self.values[each.args[0]].cast(each.dtype).splat(self.lanes)
             groups = [range(line * self.length, (line + 1) * self.length) for line in range(self.lines)]
             self.mask = self.frame.mask(self.filled, self.lanes)
             self._merge(each, self._gathered(each, value, groups))
@@ -101,7 +101,7 @@ class _ShortLineEmitter(NestEmitter):
 
     def _gathered(self, each: Instruction, value: Value, groups: Sequence[range]) -> Value:
         """Lane ``i`` gets the total of the lanes in group ``i``. The groups have one size, which each round halves."""
-        identity, spare = self._identity(each).spread(self.lanes), self.lanes
+        identity, spare = self._identity(each).splat(self.lanes), self.lanes
         while (size := len(groups[0])) > 1:
             half = -(-size // 2)
             picks = [

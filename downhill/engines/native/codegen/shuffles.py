@@ -1,4 +1,4 @@
-"""Vectors whose lanes lie at fixed offsets in memory: a few plain loads or stores, and shuffles."""
+"""SIMD shuffles: lanes at fixed offsets in memory are moved by a few plain loads or stores, and no gather."""
 
 import functools
 from collections.abc import Sequence
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from .frame import Buffer, Routine
+from .frame import Buffer, FunctionBuilder
 from .vector import Value
 
 Offsets = tuple[int | None, ...]  # One for each lane, or None where it is idle.
 
 
-class LaneRun(NamedTuple):
+class ContiguousRun(NamedTuple):
     """Consecutive elements that one instruction moves."""
 
     start: int
@@ -25,11 +25,11 @@ def power_of_two(least: int) -> int:
 
 
 @functools.lru_cache(4096)
-def runs_of(offsets: Offsets) -> list[LaneRun]:
+def runs_of(offsets: Offsets) -> list[ContiguousRun]:
     runs, left = [], sorted({offset for offset in offsets if offset is not None})
     while left:
         used = [offset - left[0] for offset in left if offset - left[0] < len(offsets)]
-        runs.append(LaneRun(left[0], power_of_two(used[-1] + 1), frozenset(used)))
+        runs.append(ContiguousRun(left[0], power_of_two(used[-1] + 1), frozenset(used)))
         left = left[len(used) :]
     return runs
 
@@ -61,11 +61,11 @@ def interleaved(vectors: list[Value], rounds: int) -> list[Value]:
     return vectors
 
 
-def _mask(code: Routine, run: LaneRun) -> Value:
+def _mask(code: FunctionBuilder, run: ContiguousRun) -> Value:
     return code.number([lane in run.used for lane in range(run.width)], "bool")
 
 
-def load_lanes(code: Routine, buffer: Buffer, at: int, offsets: Offsets, clears_idle: bool = False) -> Value:
+def load_lanes(code: FunctionBuilder, buffer: Buffer, at: int, offsets: Offsets, clears_idle: bool = False) -> Value:
     """No element is read that lies before or after those asked for."""
     lanes = len(offsets)
     result = code.number([0] * lanes, buffer.dtype) if clears_idle else None
@@ -81,7 +81,7 @@ def load_lanes(code: Routine, buffer: Buffer, at: int, offsets: Offsets, clears_
     return result
 
 
-def store_sums(code: Routine, buffer: Buffer, at: int, offsets: Offsets, value: Value, adds: bool) -> None:
+def store_sums(code: FunctionBuilder, buffer: Buffer, at: int, offsets: Offsets, value: Value, adds: bool) -> None:
     """Store at each offset the sum of its lanes, or add that to what is there."""
     lanes_at: dict[int, list[int]] = {}
     for lane, offset in enumerate(offsets):

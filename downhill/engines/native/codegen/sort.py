@@ -1,12 +1,12 @@
-"""Emits sorts, searches, and the picking out of true elements."""
+"""Sorting, binary search and stream compaction (``nonzero``)."""
 
 from typing import Any
 
 import numpy as np
 
 from ....compiler.ir.sort import Sorted
-from ....compiler.plan.sort import MOST_PADDING, Bisect, Pick, SortRows
-from .bitonic import Sorter, bit_length
+from ....compiler.plan.sort import MOST_PADDING, BinarySearchCode, NonzeroCode, SortCode
+from .bitonic import BitonicSorter, bit_length
 from .frame import Buffer, Frame, Register, emit_code
 from .vector import Value
 
@@ -18,7 +18,7 @@ def _key(value: Value) -> Value:
     is_wide = value.dtype.endswith("64")
     if value.is_float:
         whole = "int64" if is_wide else "int32"
-        bits, last = (value + 0).reinterpret(whole), np.iinfo(whole).max  # The sum has no negative zero.
+        bits, last = (value + 0).bitcast(whole), np.iinfo(whole).max  # The sum has no negative zero.
         value = (value != value).select(last, (bits < 0).select(bits ^ last, bits))
     elif value.dtype in ("uint32", "uint64"):
         value = value.cast(value.dtype[1:]) ^ int(np.iinfo(value.dtype[1:]).min)
@@ -28,14 +28,14 @@ def _key(value: Value) -> Value:
 class _SortEmitter:
     """Each position goes into the low bits of its key, so one sort of integers gives the order, and is stable."""
 
-    def __init__(self, code: SortRows, frame: Frame) -> None:
+    def __init__(self, code: SortCode, frame: Frame) -> None:
         self.code, self.frame, self.length = code, frame, frame.length(code.length)
         self.lanes = lanes = frame.target.vector_bytes // 8
         vectors = min(8, MOST_PADDING // lanes)
         is_short = isinstance(self.length, int) and self.length <= vectors * lanes
         if is_short:
             vectors = 1 << ((self.length - 1) // lanes).bit_length()
-        self.sorter = Sorter(frame.function.module, vectors, lanes, is_short)
+        self.sorter = BitonicSorter(frame.function.module, vectors, lanes, is_short)
         self.keys, self.spare = frame.buffer(1, "int64"), frame.buffer(2, "int64")
         self.bits = bit_length(frame.number(0) + self.length - 1)
         self.low = (frame.number(1) << self.bits) - 1
@@ -102,12 +102,12 @@ class _SortEmitter:
 
 
 @emit_code.register
-def _emit_sort(code: SortRows, frame: Frame) -> None:
+def _emit_sort(code: SortCode, frame: Frame) -> None:
     _SortEmitter(code, frame).emit()
 
 
 @emit_code.register
-def _emit_search(code: Bisect, frame: Frame) -> None:
+def _emit_search(code: BinarySearchCode, frame: Frame) -> None:
     """Every lane halves its range the same number of times."""
     table, values = (frame.buffer(n, code.dtype).shifted(frame.length(each)) for n, each in enumerate(code.offsets))
     lanes = frame.target.vector_bytes // 8
@@ -125,7 +125,7 @@ def _emit_search(code: Bisect, frame: Frame) -> None:
 
 
 @emit_code.register
-def _emit_pick(code: Pick, frame: Frame) -> None:
+def _emit_nonzero(code: NonzeroCode, frame: Frame) -> None:
     """Each position is written, and kept only if it is true, so that there is no branch to mispredict."""
     mask, places = frame.buffer(0, "bool").shifted(frame.length(code.offset)), frame.buffer(1, "int64")
     count = Register(frame, frame.number(0))

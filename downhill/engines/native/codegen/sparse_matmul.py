@@ -1,13 +1,13 @@
-"""Emits the product of CSR rows, or of their transpose, with a dense matrix."""
+"""SpMM: the product of CSR rows, or of their transpose, with a dense matrix."""
 
 import numpy as np
 
-from ....compiler.plan.kernels import SparseLines
+from ....compiler.plan.kernels import SparseMatmulCode
 from .frame import Frame, Register, emit_code
 
 
 @emit_code.register
-def _emit(code: SparseLines, frame: Frame) -> None:
+def _emit(code: SparseMatmulCode, frame: Frame) -> None:
     pointers, indices = (frame.buffer(number, code.index_dtype) for number in (0, 1))
     data, result = frame.buffer(2, code.data_dtype), frame.buffer(4, code.dtype)
     dense = frame.buffer(3, code.dtype).shifted(frame.length(code.dense_offset))
@@ -27,8 +27,8 @@ def _emit(code: SparseLines, frame: Frame) -> None:
             with frame.loop(*entries) as entry:
                 weight, there = data.load(entry).cast(code.dtype), indices.load(entry).cast("int64") * columns + column
                 if code.is_transposed:
-                    result.store(there, line.get().multiply_add(weight, result.load(there, lanes, mask)), mask)
+                    result.store(there, line.get().fma(weight, result.load(there, lanes, mask)), mask)
                 else:
-                    line.set(dense.load(there, lanes, mask).multiply_add(weight, line.get()))
+                    line.set(dense.load(there, lanes, mask).fma(weight, line.get()))
             if not code.is_transposed:
                 result.store(here, line.get(), mask)

@@ -1,9 +1,9 @@
-"""Emits the kernels that find the touched rows of a table, and that write them."""
+"""Sparse updates: finds the touched rows of a table with a hash set, and writes them."""
 
 import numpy as np
 
 from ....compiler.ir.sparse_rows import FIRST_OF_SOURCES, ROW_COUNT, ROWS
-from ....compiler.plan.sparse_rows import RowCopy, RowSearch
+from ....compiler.plan.sparse_rows import DistinctRowsCode, RowWriteCode
 from .frame import Buffer, Frame, Register, emit_code
 from .shuffles import power_of_two
 from .vector import Value
@@ -11,7 +11,7 @@ from .vector import Value
 _GOLDEN_RATIO = 0x9E3779B97F4A7C15 - 2**64  # Its multiples spread any run of ids evenly over their high bits.
 
 
-class _RowSet:
+class _RowHashSet:
     """A hash table with linear probing. A bucket holds one more than the place of its row, or zero."""
 
     def __init__(self, frame: Frame, rows: Buffer, buckets: Buffer, size: Value) -> None:
@@ -42,14 +42,14 @@ class _RowSet:
 
 
 @emit_code.register
-def _search(code: RowSearch, frame: Frame) -> None:
+def _search(code: DistinctRowsCode, frame: Frame) -> None:
     arguments = len(code.vectors) + 3 * len(code.matrices)
 
     def given_and_made(argument: int, dtype: str) -> tuple[Buffer, Buffer]:
         return frame.buffer(argument, dtype), frame.buffer(arguments + FIRST_OF_SOURCES + argument, dtype)
 
     rows, buckets = frame.buffer(arguments + ROWS, "int64"), frame.buffer(2 * arguments + FIRST_OF_SOURCES, "int32")
-    found = _RowSet(frame, rows, buckets, frame.length(code.buckets))
+    found = _RowHashSet(frame, rows, buckets, frame.length(code.buckets))
     for number, (offset, length) in enumerate(code.vectors):
         vector, places = given_and_made(number, "int64")
         with frame.loop(0, frame.length(length)) as item:
@@ -75,7 +75,7 @@ def _search(code: RowSearch, frame: Frame) -> None:
 
 
 @emit_code.register
-def _copy(code: RowCopy, frame: Frame) -> None:
+def _copy(code: RowWriteCode, frame: Frame) -> None:
     table, marks, rows = frame.buffer(0, code.dtype), frame.buffer(1, "uint8"), frame.buffer(3, "int64")
     values = frame.buffer(2, code.dtype).shifted(frame.length(code.offset))
     lanes = min(frame.target.vector_bytes // np.dtype(code.dtype).itemsize, power_of_two(code.columns))

@@ -1,4 +1,4 @@
-"""The CPU that code is generated for."""
+"""The target: the CPU that code is generated for."""
 
 import functools
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Emits a transposition: a rectangle is loaded along one side, shuffled in registers, and stored along the other."""
+"""Blocked transpose: a tile is loaded along one side, shuffled in registers, and stored along the other."""
 
 from contextlib import ExitStack
 

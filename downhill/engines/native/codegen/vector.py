@@ -1,4 +1,4 @@
-"""Values in generated code. Python's operators on them write the instructions."""
+"""SSA values, scalar or SIMD. Python's operators on them write the instructions."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -67,7 +67,7 @@ class Value:
     def like(self, llvm: Any, dtype: str | None = None) -> "Value":
         return Value(self.builder, llvm, dtype or self.dtype)
 
-    def spread(self, lanes: int) -> "Value":
+    def splat(self, lanes: int) -> "Value":
         if self.lanes or not lanes:
             return self
         single = self.builder.insert_element(ir.Constant(llvm_type(self.dtype, 1), ir.Undefined), self.llvm, INT32(0))
@@ -79,7 +79,7 @@ class Value:
             *(each if isinstance(each, Value) else Value.of(self.builder, each, self.dtype) for each in others),
         ]
         lanes = max(value.lanes for value in values)
-        return [value.spread(lanes) for value in values]
+        return [value.splat(lanes) for value in values]
 
     def shuffle(self, picks: Sequence[int], other: "Value | None" = None) -> "Value":
         mask = ir.Constant(ir.VectorType(INT32, len(picks)), list(picks))
@@ -92,7 +92,7 @@ class Value:
             self.builder.extract_element(self.llvm, index.llvm if isinstance(index, Value) else INT32(index))
         )
 
-    def across(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
+    def reduce_lanes(self, combine: Callable[["Value", "Value"], "Value"]) -> "Value":
         """All lanes combined into a scalar, pairwise."""
         value = self
         while value.lanes > 1:
@@ -103,7 +103,7 @@ class Value:
     def select(self, then: Any, otherwise: Any) -> "Value":
         """``then`` where this is true, else ``otherwise``. One of the two must be a value."""
         first, second = then.match(otherwise) if isinstance(then, Value) else otherwise.match(then)[::-1]
-        first, second = first.spread(self.lanes), second.spread(self.lanes)
+        first, second = first.splat(self.lanes), second.splat(self.lanes)
         return first.like(self.builder.select(self.llvm, first.llvm, second.llvm))
 
     def intrinsic(self, name: str, *others: Any) -> "Value":
@@ -111,10 +111,10 @@ class Value:
         name = f"llvm.{name}.{type_suffix(self.dtype, args[0].lanes)}"
         return self.like(declared(self.builder, name, args[0].llvm.type, [arg.llvm for arg in args]))
 
-    def multiply_add(self, factor: Any, addend: Any) -> "Value":
+    def fma(self, factor: Any, addend: Any) -> "Value":
         return self.intrinsic("fmuladd", factor, addend)
 
-    def reinterpret(self, dtype: str) -> "Value":
+    def bitcast(self, dtype: str) -> "Value":
         return self.like(self.builder.bitcast(self.llvm, llvm_type(dtype, self.lanes)), dtype)
 
     def cast(self, dtype: str) -> "Value":

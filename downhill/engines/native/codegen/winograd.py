@@ -1,4 +1,4 @@
-"""Emits a mixture, with a vector of channels for each place of a square."""
+"""Winograd's transforms, with a vector of channels for each place of a tile."""
 
 import functools
 import operator
@@ -13,7 +13,7 @@ from .frame import Frame, emit_code
 from .vector import Value
 
 
-def _mixed(matrix: Coefficients, values: Sequence[Value]) -> list[Value]:
+def _transformed(matrix: Coefficients, values: Sequence[Value]) -> list[Value]:
     return [
         functools.reduce(operator.add, (value * weight for weight, value in zip(row, values) if weight))
         for row in matrix
@@ -34,10 +34,12 @@ def _emit(code: WinogradCode, frame: Frame) -> None:
         for channel, mask in frame.vectors(0, channels, lanes):
             here, there, (down, across) = source.shifted(channel), target.shifted(channel), code.strides[-3:-1]
             rows = [
-                _mixed(code.matrix, [here.load(row * down + column * across, lanes, mask) for column in range(side)])
+                _transformed(
+                    code.matrix, [here.load(row * down + column * across, lanes, mask) for column in range(side)]
+                )
                 for row in range(side)
             ]
             for column, values in enumerate(zip(*rows)):
-                for row, value in enumerate(_mixed(code.matrix, values)):
+                for row, value in enumerate(_transformed(code.matrix, values)):
                     place = row * code.pitches[-3] + column * code.pitches[-2]
                     there.store(place, value + there.load(place, lanes, mask) if code.cleared else value, mask)

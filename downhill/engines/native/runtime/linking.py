@@ -44,9 +44,9 @@ def _new_link(schedule: Schedule) -> Linked:
         kernels.append(kernel := jit.kernel_address(call.code))
         return layout.call_record(kernel, call.steps, call.first_error, call.sizes, buffers)
 
-    for sweep in schedule.sweeps:
+    for sweep in schedule.parallel_loops:
         positions.append(len(words))
         words += layout.stage_record(sweep.units, sweep.block, sweep.span, [record(call) for call in sweep.calls])
-    table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.sweeps), default=1)
+    table, tasks = np.array([*words, 0], "int64"), max((sweep.tasks for sweep in schedule.parallel_loops), default=1)
     calls_lapack = any(map(jit.calls_lapack, kernels))
     return Linked(table, positions, tasks, schedule.memory, schedule.errors, schedule.kept, constants, calls_lapack)

@@ -1,1 +1,1 @@
-"""Emits factorizations and solves."""
+"""Linear algebra: factorizations and solves."""

@@ -1,7 +1,7 @@
-"""Emits eigenvalues and singular values of small matrices, on which LAPACK spends most of its time between calls.
+"""Implicit QR: eigenvalues and singular values of small matrices, on which LAPACK spends most of its time in calls.
 
-Reflections leave a diagonal and the line beside it, from the last row to the first. Steps of rotations with Wilkinson's
-shift then make that line vanish, from its first element on. A matrix on which they do not converge goes to LAPACK.
+Householder reflections leave a diagonal and the line beside it, from the last row to the first. Givens rotations with
+Wilkinson's shift then make that line vanish, from its first element on. Where they do not converge, LAPACK is called.
 """
 
 import functools
@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from .....compiler.ir.linalg import Eigensystem
-from .....compiler.plan.linalg import InRotations
+from .....compiler.plan.linalg import ImplicitQRCode
 from ..frame import Buffer, Frame, Register, emit_code
 from ..vector import Value
-from .lapack import Caller, decompose
-from .row_operations import RowAlgebra, Rows, root
+from .lapack import LapackCaller, decompose
+from .row_operations import RowOperations, Rows, root
 from .stacks import Matrix, copy_matrix, each_matrix
 
 _ROUNDING, _NEGLIGIBLE = 2.0**-53, 2.0**-130  # The largest element is about one.
@@ -23,32 +23,32 @@ _MOST_STEPS_EACH = 30
 
 
 @emit_code.register
-def _emit(code: InRotations, frame: Frame) -> None:
+def _emit(code: ImplicitQRCode, frame: Frame) -> None:
     with each_matrix(code, frame) as (place, (matrix,)):
-        work = _Work(frame, code, place)
+        work = _ImplicitQR(frame, code, place)
         if isinstance(code.task, Eigensystem):
             work.eigensystem(matrix.swapped() if code.task.is_upper else matrix)
         else:
             work.singular_system(matrix)
         with frame.when(~work.is_good.get(), likely=False):
-            decompose(Caller(frame, code), matrix, place)
+            decompose(LapackCaller(frame, code), matrix, place)
 
 
-def _nearer_eigenvalue(near: Value, coupling: Value, far: Value) -> Value:
+def _wilkinson_shift(near: Value, coupling: Value, far: Value) -> Value:
     """Of a symmetric matrix of two rows."""
     half_gap, square = (far - near) * 0.5, coupling * coupling
-    return near - square / (half_gap + root(half_gap.multiply_add(half_gap, square)).intrinsic("copysign", half_gap))
+    return near - square / (half_gap + root(half_gap.fma(half_gap, square)).intrinsic("copysign", half_gap))
 
 
-def _rotation(kept: Value, removed: Value) -> tuple[Value, Value, Value]:
+def _givens(kept: Value, removed: Value) -> tuple[Value, Value, Value]:
     """The cosine, the sine and the length. The division does not wait for the root."""
-    square = removed.multiply_add(removed, kept * kept)
+    square = removed.fma(removed, kept * kept)
     length, reciprocal = root(square), 1 / square
     return kept * reciprocal * length, removed * reciprocal * length, length
 
 
-class _Work(RowAlgebra):
-    def __init__(self, frame: Frame, code: InRotations, place: Value) -> None:
+class _ImplicitQR(RowOperations):
+    def __init__(self, frame: Frame, code: ImplicitQRCode, place: Value) -> None:
         self.height, self.side = frame.length(code.rows), frame.length(code.columns)
         super().__init__(frame, frame.buffer(1 + len(code.parts), "float64"), self.side)
         self.code, self.place, self.has_vectors = code, place, code.parts != (0,)
@@ -70,7 +70,7 @@ class _Work(RowAlgebra):
             def is_coupled() -> Value:
                 i = last.get()
                 size = abs(diagonal.load(i))
-                limit = (size + abs(diagonal.load(i + 1))).multiply_add(_ROUNDING, _NEGLIGIBLE)
+                limit = (size + abs(diagonal.load(i + 1))).fma(_ROUNDING, _NEGLIGIBLE)
                 goes_on = (i < self.side - 1) & ~(abs(beside.load(i)) <= limit)
                 return goes_on & ((i == first.get()) | ~(size <= _ROUNDING)) if ends_at_zero else goes_on
 
@@ -92,7 +92,7 @@ class _Work(RowAlgebra):
                 theirs = key(self.diagonal.load(at, self.lanes))
                 precedes = (theirs < ours) | ((theirs == ours) & (numbers < i - at))
                 before.set(before.get() + (precedes & (numbers < self.side - at)).cast("int64"))
-            yield i, before.get().across(operator.add)
+            yield i, before.get().reduce_lanes(operator.add)
 
     # Eigenvalues.
 
@@ -102,45 +102,45 @@ class _Work(RowAlgebra):
             a.row(i).store(j, element := lower.at(i, j))
             a.row(j).store(i, element)
         scale = self.normalize(a, side)
-        self._make_tridiagonal(a)
+        self._tridiagonalize(a)
         vectors = self.identity(side) if self.has_vectors else None
         if vectors:
             with self.backwards(2, side) as i:
                 self.reflect(vectors, a.row(i), i, side, self.spare)
-        self._diagonalize(scale, functools.partial(self._symmetric_step, vectors=vectors), ends_at_zero=False)
+        self._diagonalize(scale, functools.partial(self._qr_step, vectors=vectors), ends_at_zero=False)
         with self._in_order(lambda value: value) as (i, rank):
             if values := self._result(0, side):
                 values.store(rank, self.diagonal.load(i) * scale)
             if vectors and (result := self._result(1, side * side)):
                 self.copy_row(vectors.row(i), result.shifted(rank * side), side, 1)
 
-    def _make_tridiagonal(self, a: Rows) -> None:
+    def _tridiagonalize(self, a: Rows) -> None:
         """Each row is left with its reflection."""
         with self.backwards(1, self.side) as i:
             u, pulled = a.row(i), self.spare
             self.diagonal.store(i, u.load(i))
-            self.beside.store(i - 1, self.reflection(u, i))
+            self.beside.store(i - 1, self.householder(u, i))
             self.combine(pulled, u, a, i, i)
             along = self.dot(u, pulled, i) * -0.5
-            self.compute(pulled, i, lambda ours, theirs: theirs.multiply_add(along, ours), pulled, u)
+            self.compute(pulled, i, lambda ours, theirs: theirs.fma(along, ours), pulled, u)
             self.subtract(a, i, i, (u, pulled), (pulled, u))
         self.diagonal.store(0, a.memory.load(0))
 
-    def _symmetric_step(self, first: Value, last: Value, vectors: Rows | None) -> None:
+    def _qr_step(self, first: Value, last: Value, vectors: Rows | None) -> None:
         """Chases a bulge from the end of a block to its start. Each rotation waits for the last, so roots are late."""
         frame, diagonal, beside = self.frame, self.diagonal, self.beside
-        shift = _nearer_eigenvalue(diagonal.load(first), beside.load(first), diagonal.load(first + 1))
+        shift = _wilkinson_shift(diagonal.load(first), beside.load(first), diagonal.load(first + 1))
         pivot = Register(frame, diagonal.load(last) - shift)
         cosine, sine, moved = (Register(frame, frame.number(each, "float64")) for each in (1, 1, 0))
         with self.backwards(first, last) as i:
             bulge, edge, lead = sine.get() * beside.load(i), cosine.get() * beside.load(i), pivot.get()
-            square, lower = bulge.multiply_add(bulge, lead * lead), diagonal.load(i + 1) - moved.get()
+            square, lower = bulge.fma(bulge, lead * lead), diagonal.load(i + 1) - moved.get()
             length, reciprocal = root(square), 1 / square
-            mixed = bulge.multiply_add(diagonal.load(i) - lower, (lead + lead) * edge)
+            mixed = bulge.fma(diagonal.load(i) - lower, (lead + lead) * edge)
             sine.set(bulge * reciprocal * length)
             cosine.set(lead * reciprocal * length)
             moved.set(bulge * mixed * reciprocal)
-            pivot.set((lead * mixed).multiply_add(reciprocal, -edge))
+            pivot.set((lead * mixed).fma(reciprocal, -edge))
             beside.store(i + 1, length)
             diagonal.store(i + 1, lower + moved.get())
             if vectors:
@@ -156,9 +156,9 @@ class _Work(RowAlgebra):
         a, columns = self.take(height, side), self.take(side, height)
         copy_matrix(frame, matrix, height, side, a.matrix())
         scale = self.normalize(a, height)
-        self._make_bidiagonal(a, columns)
+        self._bidiagonalize(a, columns)
         both = [self.identity(side) for _ in range(2 * self.has_vectors)]
-        self._diagonalize(scale, functools.partial(self._singular_step, both=both), ends_at_zero=True)
+        self._diagonalize(scale, functools.partial(self._golub_kahan_step, both=both), ends_at_zero=True)
         ordered = [self.take(side, side) for _ in both]
         with self._in_order(lambda value: -abs(value)) as (i, rank):
             value = self.diagonal.load(i)
@@ -181,26 +181,26 @@ class _Work(RowAlgebra):
                 self.reflect(a, columns.row(i), i + extra + 1, side, self.spare)
             copy_matrix(frame, a.matrix().swapped(), side, height, Matrix(result, height, 1))
 
-    def _make_bidiagonal(self, a: Rows, columns: Rows) -> None:
+    def _bidiagonalize(self, a: Rows, columns: Rows) -> None:
         """In the last rows, which are left with the reflections from the right. ``columns`` gets the others."""
         with self.backwards(0, self.side) as i:
             row, u = i + (self.height - self.side), columns.row(i)
             with self.frame.loop(0, row + 1) as number:
                 u.store(number, a.row(number).load(i))
-            self.diagonal.store(i, self.reflection(u, row + 1))
+            self.diagonal.store(i, self.householder(u, row + 1))
             with self.frame.when(i > 0):
                 self.reflect(a, u, row + 1, i, self.spare)
-                self.beside.store(i - 1, self.reflection(v := a.row(row), i))
+                self.beside.store(i - 1, self.householder(v := a.row(row), i))
                 with self.frame.loop(0, row) as number:
                     along = -self.dot(other := a.row(number), v, i)
-                    self.compute(other, i, lambda ours, theirs: theirs.multiply_add(along, ours), other, v)
+                    self.compute(other, i, lambda ours, theirs: theirs.fma(along, ours), other, v)
 
-    def _singular_step(self, first: Value, last: Value, both: list[Rows]) -> None:
+    def _golub_kahan_step(self, first: Value, last: Value, both: list[Rows]) -> None:
         with self.frame.builder.if_else((abs(self.diagonal.load(last)) <= _ROUNDING).llvm) as (at_zero, otherwise):
             with at_zero:
                 self._clear_row(first, last, both[:1])
             with otherwise:
-                self._chase(first, last, both)
+                self._chase_bulge(first, last, both)
 
     def _clear_row(self, first: Value, last: Value, left: list[Rows]) -> None:
         """No shift would get past a zero on the diagonal, but the rest of its row can be rotated away."""
@@ -208,7 +208,7 @@ class _Work(RowAlgebra):
         stays, spills = (Register(frame, frame.number(each, "float64")) for each in (0, 1))
         diagonal.store(last, stays.get())
         with self.backwards(first, last) as i:
-            cosine, sine, length = _rotation(diagonal.load(i), spills.get() * beside.load(i))
+            cosine, sine, length = _givens(diagonal.load(i), spills.get() * beside.load(i))
             beside.store(i, stays.get() * beside.load(i))
             diagonal.store(i, length)
             stays.set(cosine)
@@ -216,7 +216,7 @@ class _Work(RowAlgebra):
             for rows in left:
                 self.rotate(rows.row(last), rows.row(i), self.side, cosine, sine)
 
-    def _chase(self, first: Value, last: Value, both: list[Rows]) -> None:
+    def _chase_bulge(self, first: Value, last: Value, both: list[Rows]) -> None:
         frame, diagonal, beside = self.frame, self.diagonal, self.beside
         near, coupling, far, top = (
             diagonal.load(first),
@@ -224,19 +224,19 @@ class _Work(RowAlgebra):
             diagonal.load(first + 1),
             diagonal.load(last),
         )
-        shift = _nearer_eigenvalue(near * near, near * coupling, far.multiply_add(far, coupling * coupling))
-        lead, corner = Register(frame, top.multiply_add(top, -shift)), Register(frame, top)
+        shift = _wilkinson_shift(near * near, near * coupling, far.fma(far, coupling * coupling))
+        lead, corner = Register(frame, top.fma(top, -shift)), Register(frame, top)
         stays, spills = Register(frame, frame.number(1, "float64")), Register(frame, top)
         with self.backwards(first, last) as i:
             edge, following = stays.get() * beside.load(i), diagonal.load(i)
-            cosine, sine, length = right = _rotation(lead.get(), spills.get() * beside.load(i))
+            cosine, sine, length = right = _givens(lead.get(), spills.get() * beside.load(i))
             beside.store(i + 1, length)
-            kept, removed = cosine.multiply_add(corner.get(), sine * edge), sine * following
-            edge, following = cosine.multiply_add(edge, -sine * corner.get()), cosine * following
-            cosine, sine, length = left = _rotation(kept, removed)
+            kept, removed = cosine.fma(corner.get(), sine * edge), sine * following
+            edge, following = cosine.fma(edge, -sine * corner.get()), cosine * following
+            cosine, sine, length = left = _givens(kept, removed)
             diagonal.store(i + 1, length)
-            lead.set(cosine.multiply_add(edge, sine * following))
-            corner.set(cosine.multiply_add(following, -sine * edge))
+            lead.set(cosine.fma(edge, sine * following))
+            corner.set(cosine.fma(following, -sine * edge))
             stays.set(cosine)
             spills.set(sine)
             for rows, (cosine, sine, _) in zip(both, (left, right)):

@@ -1,4 +1,4 @@
-"""Emits calls of LAPACK, which SciPy has by address. It takes matrices by columns, and is never shown a NaN."""
+"""LAPACK calls, by the addresses that SciPy has. It takes matrices by columns, and is never shown a NaN."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,17 +7,17 @@ from typing import Any
 from llvmlite import ir
 
 from .....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
-from .....compiler.plan.linalg import InLapack, StackCode, lapack_room, part_sizes
+from .....compiler.plan.linalg import LapackCode, LinalgCode, lapack_workspace, result_sizes
 from ...runtime import externals
 from ..frame import Buffer, Frame, Register, emit_code
 from ..gemm import at_most
 from ..vector import Value, declared
-from .lu import write_orders
+from .lu import write_permutations
 from .stacks import Matrix, copy_matrix, each_matrix, fill, lanes_for
 
 
-class Caller:
-    def __init__(self, frame: Frame, code: StackCode) -> None:
+class LapackCaller:
+    def __init__(self, frame: Frame, code: LinalgCode) -> None:
         self.frame, self.code = frame, code
         self.rows, self.columns = (frame.number(0) + frame.length(each) for each in (code.rows, code.columns))
         self.rank = at_most(self.rows, self.columns)
@@ -61,13 +61,13 @@ def is_finite(frame: Frame, memory: Buffer, columns: Value, rows: Value, task: T
         end = column + 1 if is_upper else rows
         with frame.loop(column if is_upper is False else 0, end, lanes) as top:
             values = memory.load(column * rows + top, lanes, frame.mask(end - top, lanes))
-            zeros.set(values.multiply_add(0, zeros.get()))
-    return zeros.get().across(lambda a, b: a + b) == 0
+            zeros.set(values.fma(0, zeros.get()))
+    return zeros.get().reduce_lanes(lambda a, b: a + b) == 0
 
 
 @emit_code.register
-def _emit(code: InLapack, frame: Frame) -> None:
-    caller, task = Caller(frame, code), code.task
+def _emit(code: LapackCode, frame: Frame) -> None:
+    caller, task = LapackCaller(frame, code), code.task
     rows = caller.rows
     with each_matrix(code, frame) as (place, (matrix,)):
         if isinstance(task, Elimination):
@@ -76,9 +76,9 @@ def _emit(code: InLapack, frame: Frame) -> None:
             decompose(caller, matrix, place)
 
 
-def decompose(caller: Caller, matrix: Matrix, place: Value) -> None:
+def decompose(caller: LapackCaller, matrix: Matrix, place: Value) -> None:
     frame, code, task, rows, columns = caller.frame, caller.code, caller.code.task, caller.rows, caller.columns
-    sizes = part_sizes(task, rows, columns, caller.rank)
+    sizes = result_sizes(task, rows, columns, caller.rank)
     read = {part: frame.buffer(1 + i, code.dtype).shifted(place * sizes[part]) for i, part in enumerate(code.parts)}
     has_all = code.parts != (0,)
     parts = [read.get(part) or caller.take(size if has_all else 1) for part, size in enumerate(sizes)]
@@ -92,7 +92,7 @@ def decompose(caller: Caller, matrix: Matrix, place: Value) -> None:
             fill(frame, memory, sizes[part], math.nan)
 
 
-def _eliminate(caller: Caller, matrix: Matrix, result: Buffer) -> None:
+def _eliminate(caller: LapackCaller, matrix: Matrix, result: Buffer) -> None:
     frame, side = caller.frame, caller.rows
     pivots, exchanges = frame.memory_at(caller.take(side).address(), "int32"), result.shifted(side * side)
     caller.by_columns(matrix, result)
@@ -103,12 +103,12 @@ def _eliminate(caller: Caller, matrix: Matrix, result: Buffer) -> None:
         fill(frame, result, side * side, math.nan)
     with frame.loop(0, side) as row:
         exchanges.store(row, is_good.select(pivots.load(row).cast("int64") - 1, row))
-    write_orders(frame, exchanges, side)
+    write_permutations(frame, exchanges, side)
 
 
-def _eigensystem(caller: Caller, task: Eigensystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _eigensystem(caller: LapackCaller, task: Eigensystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     side, job, (values, vectors) = caller.rows, "V" if has_all else "N", parts
-    triangle, room = "U" if task.is_upper else "L", lapack_room(task, side, side, side)
+    triangle, room = "U" if task.is_upper else "L", lapack_workspace(task, side, side, side)
     work, integers = (caller.take(room), room), (caller.take(10 * side + 3), 10 * side + 3)
     if task.routine == "syevr":
         found = caller.take(1), values, vectors, side, caller.take(2 * side)
@@ -119,16 +119,18 @@ def _eigensystem(caller: Caller, task: Eigensystem, a: Buffer, parts: Sequence[B
         copy_matrix(caller.frame, Matrix(a, side, 1), side, side, Matrix(vectors, side, 1))
 
 
-def _singular_system(caller: Caller, task: SingularSystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _singular_system(
+    caller: LapackCaller, task: SingularSystem, a: Buffer, parts: Sequence[Buffer], has_all: bool
+) -> None:
     rows, columns, rank, (values, left, right) = caller.rows, caller.columns, caller.rank, parts
-    job, room = "N" if not has_all else "A" if task.is_full else "S", lapack_room(task, rows, columns, rank)
+    job, room = "N" if not has_all else "A" if task.is_full else "S", lapack_workspace(task, rows, columns, rank)
     vectors = left, rows, right, columns if task.is_full else rank
     caller.call("gesdd", job, rows, columns, a, rows, values, *vectors, caller.take(room), room, caller.take(8 * rank))
 
 
-def _reflections(caller: Caller, task: Reflections, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _reflections(caller: LapackCaller, task: Reflections, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     rows, columns, rank = caller.rows, caller.columns, caller.rank
-    room = lapack_room(task, rows, columns, rank)
+    room = lapack_workspace(task, rows, columns, rank)
     scales, work = caller.take(rank), (caller.take(room), room)
     caller.call("geqrf", rows, columns, a, rows, scales, *work)
     if has_all:

@@ -1,32 +1,32 @@
-"""Emits Gaussian elimination with row exchanges, for matrices that stay in the innermost caches."""
+"""LU factorization with partial pivoting, for matrices that stay in the innermost caches."""
 
 from typing import Any
 
-from .....compiler.plan.linalg import InColumns
+from .....compiler.plan.linalg import LUCode
 from ..frame import Buffer, Frame, Register, emit_code
 from ..vector import Value
 from .stacks import Matrix, copy_matrix, each_matrix, lanes_for
 
 
-def _exchange(memory: Buffer, first: Value, second: Value) -> None:
+def _swap_rows(memory: Buffer, first: Value, second: Value) -> None:
     ours, theirs = memory.load(first), memory.load(second)
     memory.store(first, theirs)
     memory.store(second, ours)
 
 
-def write_orders(frame: Frame, exchanges: Buffer, side: Any) -> None:
+def write_permutations(frame: Frame, exchanges: Buffer, side: Any) -> None:
     """The two rows after the exchanges."""
     order, inverse = exchanges.shifted(side), exchanges.shifted(2 * side)
     with frame.loop(0, side) as row:
         order.store(row, row)
     with frame.loop(0, side) as row:
-        _exchange(order, row, exchanges.load(row).cast("int64"))
+        _swap_rows(order, row, exchanges.load(row).cast("int64"))
     with frame.loop(0, side) as row:
         inverse.store(order.load(row).cast("int64"), row)
 
 
 @emit_code.register
-def _emit(code: InColumns, frame: Frame) -> None:
+def _emit(code: LUCode, frame: Frame) -> None:
     """The working copy has its columns on whole vectors, so that a load finds what the last store left."""
     side = frame.length(code.rows)
     lanes = lanes_for(frame, code.dtype, side)
@@ -46,7 +46,7 @@ def _emit(code: InColumns, frame: Frame) -> None:
                 largest.set(is_larger.select(size, largest.get()))
             exchanges.store(k, chosen.get())
             with frame.when(chosen.get() != k), frame.loop(0, side) as j:
-                _exchange(work.shifted(j * pitch), k, chosen.get())
+                _swap_rows(work.shifted(j * pitch), k, chosen.get())
             scale = (largest.get() == 0).select(1, 1 / column.load(k))
             with frame.loop(start, side, lanes) as top:
                 is_below = (numbers > (k - top).cast("int32")) & (numbers < (side - top).cast("int32"))
@@ -57,6 +57,6 @@ def _emit(code: InColumns, frame: Frame) -> None:
                 other = work.shifted(j * pitch)
                 multiple = other.load(k)
                 with frame.loop(start, side, lanes) as top:
-                    other.store(top, factors.load(top, lanes).multiply_add(multiple, other.load(top, lanes)))
+                    other.store(top, factors.load(top, lanes).fma(multiple, other.load(top, lanes)))
         copy_matrix(frame, Matrix(work, pitch, 1), side, side, Matrix(result, side, 1))
-        write_orders(frame, exchanges, side)
+        write_permutations(frame, exchanges, side)

@@ -1,4 +1,4 @@
-"""Emits operations on the rows of small matrices in float64, of which reflections and rotations are made."""
+"""Householder reflections and Givens rotations, on the rows of small matrices in float64."""
 
 import operator
 from collections.abc import Callable, Iterator
@@ -30,7 +30,7 @@ def root(x: Value) -> Value:
     return x.intrinsic("sqrt")
 
 
-class RowAlgebra:
+class RowOperations:
     def __init__(self, frame: Frame, memory: Buffer, side: Any) -> None:
         self.frame, self._free = frame, memory
         self.lanes = max(_TERMS, lanes_for(frame, "float64", side))
@@ -53,8 +53,8 @@ class RowAlgebra:
     def dot(self, first: Buffer, second: Buffer, length: Any) -> Value:
         total = self._zeros()
         with self.frame.loop(0, length, self.lanes) as at:
-            total.set(first.load(at, self.lanes).multiply_add(second.load(at, self.lanes), total.get()))
-        return total.get().across(operator.add)
+            total.set(first.load(at, self.lanes).fma(second.load(at, self.lanes), total.get()))
+        return total.get().reduce_lanes(operator.add)
 
     def combine(self, target: Buffer, weights: Buffer, rows: Rows, count: Any, length: Any) -> None:
         """The sum of some rows times their weights, which are followed by zeros."""
@@ -71,14 +71,14 @@ class RowAlgebra:
         with self.frame.loop(0, length, self.lanes) as at:
             total = target.load(at, self.lanes)
             for factor, row in terms:
-                total = row.load(at, self.lanes).multiply_add(factor, total)
+                total = row.load(at, self.lanes).fma(factor, total)
             target.store(at, total)
 
     def rotate(self, first: Buffer, second: Buffer, length: Any, cosine: Value, sine: Value) -> None:
         with self.frame.loop(0, length, self.lanes) as at:
             a, b = first.load(at, self.lanes), second.load(at, self.lanes)
-            first.store(at, a.multiply_add(cosine, b * -sine))
-            second.store(at, a.multiply_add(sine, b * cosine))
+            first.store(at, a.fma(cosine, b * -sine))
+            second.store(at, a.fma(sine, b * cosine))
 
     def normalize(self, rows: Rows, count: Any) -> Value:
         """Divide by a power of two near the largest element, so that no square overflows, and return that.
@@ -89,11 +89,11 @@ class RowAlgebra:
         with self.frame.loop(0, size, self.lanes) as at:
             value = abs(rows.memory.load(at, self.lanes))
             largest.set((value > largest.get()).select(value, largest.get()))
-            zeros.set(value.multiply_add(0, zeros.get()))
-        peak = largest.get().across(lambda a, b: (a > b).select(a, b))
-        scale = (peak.reinterpret("int64") & (0x7FF << 52)).reinterpret("float64")
+            zeros.set(value.fma(0, zeros.get()))
+        peak = largest.get().reduce_lanes(lambda a, b: (a > b).select(a, b))
+        scale = (peak.bitcast("int64") & (0x7FF << 52)).bitcast("float64")
         self.compute(rows.memory, size, lambda value: value * (1 / scale), rows.memory)
-        return scale + zeros.get().across(operator.add)
+        return scale + zeros.get().reduce_lanes(operator.add)
 
     @contextmanager
     def backwards(self, start: Any, stop: Any) -> Iterator[Value]:
@@ -104,17 +104,17 @@ class RowAlgebra:
         with self.frame.loop(0, length, self.lanes) as at:
             target.store(at, source.load(at, self.lanes) * factor, self.frame.mask(length - at, self.lanes))
 
-    def reflection(self, u: Buffer, length: Value) -> Value:
+    def householder(self, u: Buffer, length: Value) -> Value:
         """Makes a vector the ``u`` for which ``1 - outer(u, u)`` leaves only its last element, and returns that."""
         frame, numbers = self.frame, self.frame.number(range(self.lanes))
         last, squares = u.load(length - 1), self._zeros()
         with frame.loop(0, length, self.lanes) as at:
             value = (numbers < length - 1 - at).select(u.load(at, self.lanes), 0)
-            squares.set(value.multiply_add(value, squares.get()))
-        others = squares.get().across(operator.add)
-        square, reflects = last.multiply_add(last, others), others > _LEAST_SQUARE
+            squares.set(value.fma(value, squares.get()))
+        others = squares.get().reduce_lanes(operator.add)
+        square, reflects = last.fma(last, others), others > _LEAST_SQUARE
         norm = root(square).intrinsic("copysign", last)
-        scale = reflects.select(1 / root(last.multiply_add(norm, square)), 0)
+        scale = reflects.select(1 / root(last.fma(norm, square)), 0)
         with frame.loop(0, length, self.lanes) as at:
             value = (numbers == length - 1 - at).select(last + norm, u.load(at, self.lanes))
             u.store(at, (numbers < length - at).select(value * scale, 0))

@@ -1,12 +1,12 @@
-"""What the kernels on stacks of matrices share, and the one for tiny matrices."""
+"""Batched matrices: what their kernels share, and the unrolled kernel for tiny ones."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from .....compiler.ir.elementwise import Fn
-from .....compiler.plan.linalg import InScalars, StackCode
-from .....compiler.plan.small_linalg import ByElements
+from .....compiler.plan.linalg import LinalgCode, UnrolledLinalgCode
+from .....compiler.plan.small_linalg import UnrolledLinalg
 from ..frame import Buffer, Frame, emit_code
 from ..gemm import at_most
 from ..math import elementwise
@@ -36,7 +36,7 @@ def is_one(length: Any) -> bool:
 
 
 @contextmanager
-def each_matrix(code: StackCode, frame: Frame) -> Iterator[tuple[Any, list[Matrix]]]:
+def each_matrix(code: LinalgCode, frame: Frame) -> Iterator[tuple[Any, list[Matrix]]]:
     """The place in the stack, and the arguments there."""
 
     def arguments(place: Any) -> list[Matrix]:
@@ -91,7 +91,7 @@ def fill(frame: Frame, memory: Buffer, count: Any, number: float) -> None:
 
 
 @emit_code.register
-def _emit(code: InScalars, frame: Frame) -> None:
+def _emit(code: UnrolledLinalgCode, frame: Frame) -> None:
     def apply(function: Fn, *args: Value) -> Value:
         return elementwise.apply(frame, function.label, list(args), code.dtype)
 
@@ -99,7 +99,7 @@ def _emit(code: InScalars, frame: Frame) -> None:
     with each_matrix(code, frame) as (place, args):
         widths = [side, columns][-len(args) :]
         given = [[[x.at(i, j) for j in range(width)] for i in range(side)] for x, width in zip(args, widths)]
-        rows = ByElements(apply, lambda number: frame.number(number, code.dtype)).result(code.task, *given)
+        rows = UnrolledLinalg(apply, lambda number: frame.number(number, code.dtype)).result(code.task, *given)
         result = frame.buffer(len(args), code.dtype).shifted(place * (len(rows) * columns))
         for index, value in enumerate(value for row in rows for value in row):
             result.store(index, value)

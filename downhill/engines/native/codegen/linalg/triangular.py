@@ -1,4 +1,4 @@
-"""Emits triangular solves and products, and Cholesky's factorization, which are one sweep.
+"""TRSM, TRMM and Cholesky: blocked triangular solves, products and factorization, which are one sweep.
 
 A panel, a few vectors wide, is copied to working memory. A tile of its rows stays in registers while it takes in the
 rows above it, and then settles its own small triangle. An upper triangle is a lower one with the rows read backwards.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .....compiler.ir.linalg import Triangular, Zeros
-from .....compiler.plan.linalg import PANEL_MARGIN, InPanels
+from .....compiler.plan.linalg import PANEL_MARGIN, BlockedTriangularCode
 from ..frame import Buffer, Frame, Register, emit_code
 from ..gemm import at_most
 from ..vector import Value
@@ -22,8 +22,8 @@ Row = list[Value]
 
 
 @emit_code.register
-def _emit(code: InPanels, frame: Frame) -> None:
-    sweeper = _Sweeper(frame, code)
+def _emit(code: BlockedTriangularCode, frame: Frame) -> None:
+    sweeper = _TriangularEmitter(frame, code)
     with each_matrix(code, frame) as (place, args):
         result = frame.buffer(len(args), code.dtype).shifted(place * sweeper.side * sweeper.columns)
         if isinstance(code.task, Triangular):
@@ -32,8 +32,8 @@ def _emit(code: InPanels, frame: Frame) -> None:
             sweeper.factorize(args[0], result)
 
 
-class _Sweeper:
-    def __init__(self, frame: Frame, code: InPanels) -> None:
+class _TriangularEmitter:
+    def __init__(self, frame: Frame, code: BlockedTriangularCode) -> None:
         self.frame, self.code = frame, code
         self.side, self.columns = frame.length(code.rows), frame.length(code.columns)
         self.lanes, self.vectors = lanes_for(frame, code.dtype, self.columns), _MOST_VECTORS
@@ -82,9 +82,9 @@ class _Sweeper:
         with self.frame.loop(*span) as k:
             values = self._load(panel, k)
             for line, row in zip(lines, sums):
-                factor = line.at(0, k).spread(self.lanes)
+                factor = line.at(0, k).splat(self.lanes)
                 for value, total in zip(values, row):
-                    total.set(value.multiply_add(-factor if subtracts else factor, total.get()))
+                    total.set(value.fma(-factor if subtracts else factor, total.get()))
         return [[total.get() for total in row] for row in sums]
 
     def _substitute(
@@ -97,8 +97,8 @@ class _Sweeper:
             done = settle(i, place, rows[i])
             self._store(panel, top + i, done)
             for below in range(i + 1, self.height):
-                factor = -lines[below].at(0, place).spread(self.lanes)
-                rows[below] = [value.multiply_add(factor, total) for value, total in zip(done, rows[below])]
+                factor = -lines[below].at(0, place).splat(self.lanes)
+                rows[below] = [value.fma(factor, total) for value, total in zip(done, rows[below])]
 
     def apply(self, task: Triangular, triangle: Matrix, other: Matrix, result: Buffer) -> None:
         frame, zero, width = self.frame, self.frame.number(0), self.width
@@ -147,7 +147,7 @@ class _Sweeper:
                         self._store(panel, place, row)
                         root = lines[i].at(0, place).intrinsic("sqrt")
                         scales.store(place, 1 / root)
-                        health.set(root.multiply_add(1 / root, health.get()))  # NaN for zero or infinity too.
+                        health.set(root.fma(1 / root, health.get()))  # NaN for zero or infinity too.
                     return [value * scales.load(place) for value in row]
 
                 self._substitute(lines, panel, 0, top, settle)

@@ -1,1 +1,1 @@
-"""Elementwise functions over vectors."""
+"""SIMD math: elementwise functions over vectors."""

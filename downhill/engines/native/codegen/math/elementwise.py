@@ -1,4 +1,4 @@
-"""Every elementwise function that a kernel can apply, with NumPy's meaning."""
+"""Elementwise functions: every one that a kernel can apply, with NumPy's meaning."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ import numpy as np
 from ..frame import Frame
 from ..vector import Value
 from . import error_function, gamma_function, incomplete_gamma_beta, transcendental
-from .scalar_calls import in_scipy, lane_by_lane, mostly
+from .scalar_calls import scalarized, scipy_symbol, with_scalar_fallback
 from .transcendental import exp, expm1, log, log1p
 
 
@@ -43,7 +43,7 @@ def _divide_whole(a: Value, b: Value) -> tuple[Value, Value]:
 def _remainder(frame: Frame, a: Value, b: Value) -> Value:
     if not a.is_float:
         return _divide_whole(a, b)[1]
-    truncated = lane_by_lane("fmod", frame, a, b)
+    truncated = scalarized("fmod", frame, a, b)
     return _wraps(truncated, b).select(truncated + b, truncated).intrinsic("copysign", b)
 
 
@@ -56,7 +56,7 @@ def _floor_divide(frame: Frame, a: Value, b: Value) -> Value:
     if not a.is_float:
         return _divide_whole(a, b)[0]
     # From the exact remainder, since the quotient may round up to a whole number, as 1.0 / 0.1 does.
-    truncated = lane_by_lane("fmod", frame, a, b)
+    truncated = scalarized("fmod", frame, a, b)
     whole = ((a - truncated) / b).intrinsic("rint")
     whole = _wraps(truncated, b).select(whole - 1, whole)
     return (b == 0).select(a / b, whole.intrinsic("copysign", a / b))
@@ -68,23 +68,23 @@ def _rounding(name: str) -> Callable[[Value], Value]:
 
 def _sine(frame: Frame, x: Value, symbol: str) -> Value:
     fast = transcendental.sine(x, symbol == "cos")
-    return mostly(frame, ~(abs(x) > transcendental.SINE_LIMIT), fast, symbol, x)
+    return with_scalar_fallback(frame, ~(abs(x) > transcendental.SINE_LIMIT), fast, symbol, x)
 
 
 def _logarithm(frame: Frame, x: Value, base: int) -> Value:
     """Exact at the powers of the base, where a floor or a ceiling would make much of the last digit."""
     fast = log(x) * (1 / math.log(base))
     is_near_whole = abs(fast - fast.intrinsic("rint")) < abs(fast) * (8 * float(np.finfo(x.dtype).eps))
-    return mostly(frame, ~is_near_whole, fast, f"log{base}", x)
+    return with_scalar_fallback(frame, ~is_near_whole, fast, f"log{base}", x)
 
 
 def _power(frame: Frame, base: Value, exponent: Value) -> Value:
     if base.dtype == "float64" or not (base.lanes or exponent.lanes):
-        return lane_by_lane("pow", frame, base, exponent)
+        return scalarized("pow", frame, base, exponent)
     base, exponent = base.match(exponent)
     fast = exp(exponent.cast("float64") * log(base.cast("float64"))).cast(base.dtype)
     applies = (base >= 0) & (fast == fast) & ((base > 0) | (exponent > 0))
-    return mostly(frame, applies, fast, "pow", base, exponent)
+    return with_scalar_fallback(frame, applies, fast, "pow", base, exponent)
 
 
 def _log1mexp(x: Value) -> Value:
@@ -143,18 +143,18 @@ PURE: dict[str, Callable[..., Value]] = {
 _FROM_C = ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "exp2", "sinh", "tan")
 # These may branch or call out, so they need the frame.
 FRAMED: dict[str, Callable[..., Value]] = {
-    **{name: functools.partial(lane_by_lane, name) for name in _FROM_C},
+    **{name: functools.partial(scalarized, name) for name in _FROM_C},
     "betainc": incomplete_gamma_beta.betainc,
-    "betainc_slope": incomplete_gamma_beta.betainc_slope,
+    "betainc_slope": incomplete_gamma_beta.betainc_derivative,
     "chi2sf": lambda frame, x, freedom: incomplete_gamma_beta.gammainc(
         frame, freedom / 2, (x < 0).select(0, x / 2), True
     ),
     "cos": functools.partial(_sine, symbol="cos"),
     "floor_divide": _floor_divide,
     "gammainc": incomplete_gamma_beta.gammainc,
-    "gammainc_slope": incomplete_gamma_beta.gammainc_slope,
+    "gammainc_slope": incomplete_gamma_beta.gammainc_derivative,
     "gammaincc": functools.partial(incomplete_gamma_beta.gammainc, is_upper=True),
-    "gammaincc_slope": lambda frame, shape, x: -incomplete_gamma_beta.gammainc_slope(frame, shape, x),
+    "gammaincc_slope": lambda frame, shape, x: -incomplete_gamma_beta.gammainc_derivative(frame, shape, x),
     "gammaln": gamma_function.gammaln,
     "log10": functools.partial(_logarithm, base=10),
     "log2": functools.partial(_logarithm, base=2),
@@ -172,4 +172,4 @@ def apply(frame: Frame, function: str, args: list[Value], dtype: str) -> Value:
         return args[0].cast(dtype)
     if function in PURE:
         return PURE[function](*args)
-    return FRAMED[function](frame, *args) if function in FRAMED else lane_by_lane(in_scipy(function), frame, *args)
+    return FRAMED[function](frame, *args) if function in FRAMED else scalarized(scipy_symbol(function), frame, *args)

@@ -1,4 +1,4 @@
-"""Branch-free error functions for vectors, from polynomials that are fitted when a kernel is written."""
+"""Error functions in SIMD, without branches, from Chebyshev series that are fitted when a kernel is written."""
 
 import functools
 from collections.abc import Callable
@@ -14,7 +14,7 @@ _SMALL_TERMS, _TAIL_TERMS = {"float32": 7, "float64": 13}, {"float32": 12, "floa
 _NODES = 4096  # Far more than the terms, which averages out the rounding in SciPy's values.
 
 
-def _fit(function: Callable[[np.ndarray], np.ndarray], terms: int) -> list[float]:
+def _chebyshev_fit(function: Callable[[np.ndarray], np.ndarray], terms: int) -> list[float]:
     """The coefficients of a function's truncated Chebyshev series on [-1, 1], as powers."""
     angles = (np.arange(_NODES, dtype=np.longdouble) + 0.5) * (np.arccos(np.longdouble(-1)) / _NODES)
     series = np.cos(np.outer(np.arange(terms), angles)) @ function(np.cos(angles)) * 2 / _NODES
@@ -30,7 +30,7 @@ def _small_coefficients(dtype: str) -> list[float]:
         x = np.sqrt((t + 1) / 2).astype("float64")
         return scipy.special.erf(x) / x.astype(np.longdouble) - 1
 
-    return _fit(ratio, _SMALL_TERMS[dtype])
+    return _chebyshev_fit(ratio, _SMALL_TERMS[dtype])
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def _tail_coefficients(dtype: str) -> list[float]:
         x = (_CENTRE * (1 + t) / (1 - t)).astype("float64")
         return scipy.special.erfcx(x) * (1 + 2 * x.astype(np.longdouble)) - 1
 
-    return _fit(flattened, _TAIL_TERMS[dtype])
+    return _chebyshev_fit(flattened, _TAIL_TERMS[dtype])
 
 
 def _excess(size: Value) -> Value:
@@ -55,13 +55,13 @@ def _tail(x: Value) -> Value:
     excess = _excess(size)
     square = size * size
     lost = size.intrinsic("fma", -size, square)  # What rounding added to the square, which exp would magnify.
-    rough = exp(-square) / size.multiply_add(2, 1)
-    return rough.multiply_add(lost.multiply_add(excess + 1, excess), rough)
+    rough = exp(-square) / size.fma(2, 1)
+    return rough.fma(lost.fma(excess + 1, excess), rough)
 
 
 def _small(x: Value) -> Value:
     """``erf(x)``, up to a size of one."""
-    return x.multiply_add(polynomial(x.multiply_add(2 * x, -1), _small_coefficients(x.dtype)), x)
+    return x.fma(polynomial(x.fma(2 * x, -1), _small_coefficients(x.dtype)), x)
 
 
 def erfc(x: Value) -> Value:
@@ -70,10 +70,10 @@ def erfc(x: Value) -> Value:
 
 
 def erfcx(x: Value) -> Value:
-    positive = _excess(clamp(abs(x), None, 1e30)).multiply_add(0.5, 0.5) / (abs(x) + 0.5)
+    positive = _excess(clamp(abs(x), None, 1e30)).fma(0.5, 0.5) / (abs(x) + 0.5)
     size = clamp(abs(x), None, _LARGEST)
     square = size * size
-    growth = exp(square) * size.intrinsic("fma", size, -square).multiply_add(2, 2)
+    growth = exp(square) * size.intrinsic("fma", size, -square).fma(2, 2)
     return (x < 0).select(growth - positive, positive)
 
 

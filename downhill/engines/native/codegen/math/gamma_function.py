@@ -1,4 +1,4 @@
-"""The logarithm of the gamma function and its first two derivatives, for vectors.
+"""Log-gamma, digamma and trigamma in SIMD.
 
 A small argument is shifted by whole numbers to a series about the function's zero, so that the error stays relative
 there. A large one has an asymptotic series. Negative arguments are rare, and take a branch.
@@ -15,7 +15,7 @@ import numpy as np
 
 from ..frame import Frame, Register
 from ..vector import Value
-from .scalar_calls import in_scipy, mostly
+from .scalar_calls import scipy_symbol, with_scalar_fallback
 from .transcendental import log, polynomial, sine
 
 _PSI_ZERO = Fraction("1.46163214496836234126265954232572132846819620400644")
@@ -71,13 +71,13 @@ def gammaln_of_positive(x: Value) -> Value:
     large = _TERMS[x.dtype].large
     is_large, whole = x >= large, x.intrinsic("rint")
     rest = x - whole
-    product = (whole == 0).select(x.multiply_add(x, x), (whole == 1).select(x, 1))
+    product = (whole == 0).select(x.fma(x, x), (whole == 1).select(x, 1))
     for shift in range(1, large - 1):
         product = (whole > shift + 1).select(product * (x - shift), product)
     logarithm, inverse = log(is_large.select(x, product)), 1 / x
-    small = rest.multiply_add(polynomial(rest, _gammaln_about_two(x.dtype)), (whole < 2).select(-logarithm, logarithm))
+    small = rest.fma(polynomial(rest, _gammaln_about_two(x.dtype)), (whole < 2).select(-logarithm, logarithm))
     series = polynomial(inverse * inverse, [float(_bernoulli(n) / (n * (n - 1))) for n in _even_orders(x)])
-    stirling = (x - 0.5).multiply_add(logarithm - 1, inverse.multiply_add(series, (math.log(2 * math.pi) - 1) / 2))
+    stirling = (x - 0.5).fma(logarithm - 1, inverse.fma(series, (math.log(2 * math.pi) - 1) / 2))
     return is_large.select(stirling, small)
 
 
@@ -86,39 +86,39 @@ def psi_of_positive(x: Value) -> Value:
     # The sum of 1 / (x - shift), as one fraction.
     top, bottom = (whole == 0).select(Value.of(x.builder, -1, x.dtype), 0), (whole == 0).select(x, 1)
     for shift in range(1, large - 1):
-        top = (whole > shift).select(top.multiply_add(x - shift, bottom), top)
+        top = (whole > shift).select(top.fma(x - shift, bottom), top)
         bottom = (whole > shift).select(bottom * (x - shift), bottom)
     is_large, leading = x >= large, float(np.dtype(x.dtype).type(_PSI_ZERO - 1))
     ratio = is_large.select(1, top) / is_large.select(x, bottom)
     distance = (x - whole - leading) - float(_PSI_ZERO - 1 - Fraction(leading))
-    small = distance.multiply_add(polynomial(distance, _psi_about_its_zero(x.dtype)), ratio)
+    small = distance.fma(polynomial(distance, _psi_about_its_zero(x.dtype)), ratio)
     series = polynomial(ratio * ratio, [float(_bernoulli(n) / n) for n in _even_orders(x)])
-    return is_large.select(log(x) - ratio * ratio.multiply_add(series, 0.5), small)
+    return is_large.select(log(x) - ratio * ratio.fma(series, 0.5), small)
 
 
 def _trigamma_of_positive(x: Value) -> Value:
     large = _TERMS[x.dtype].large
     inverse = 1 / (x + large)
     series = polynomial(inverse * inverse, [float(_bernoulli(n)) for n in _even_orders(x)])
-    total = (inverse * inverse).multiply_add(inverse.multiply_add(series, 0.5), inverse)
+    total = (inverse * inverse).fma(inverse.fma(series, 0.5), inverse)
     for shift in reversed(range(large)):
         inverse = 1 / (x + shift)
-        total = inverse.multiply_add(inverse, total)
+        total = inverse.fma(inverse, total)
     return total
 
 
 def gammaln(frame: Frame, x: Value) -> Value:
-    return mostly(frame, ~(x < 0), gammaln_of_positive(abs(x)), in_scipy("gammaln"), x)
+    return with_scalar_fallback(frame, ~(x < 0), gammaln_of_positive(abs(x)), scipy_symbol("gammaln"), x)
 
 
 def psi(frame: Frame, x: Value) -> Value:
-    return mostly(frame, ~(x < 0), psi_of_positive(x), in_scipy("psi"), x)
+    return with_scalar_fallback(frame, ~(x < 0), psi_of_positive(x), scipy_symbol("psi"), x)
 
 
 def trigamma(frame: Frame, x: Value) -> Value:
     positive = _trigamma_of_positive((x < 0).select(1 - x, x))
     result = Register(frame, positive)
-    with frame.when((x < 0).across(operator.or_), likely=False):
+    with frame.when((x < 0).reduce_lanes(operator.or_), likely=False):
         whole = x.intrinsic("rint")
         ratio = math.pi / sine((x - whole) * math.pi, 0)
         result.set((x < 0).select((x == whole).select(math.inf, ratio * ratio - positive), positive))

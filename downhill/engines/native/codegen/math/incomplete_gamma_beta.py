@@ -1,4 +1,4 @@
-"""The regularized incomplete gamma and beta functions for vectors, and their slopes in the shape parameters.
+"""Incomplete gamma and beta functions, regularized, in SIMD, with their derivatives in the shape parameters.
 
 Each is a power term over a continued fraction. The slopes come from the same formulas, carried through in dual numbers.
 All arithmetic is in float64.
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from ..frame import Frame, Register
 from ..vector import Value
 from .gamma_function import gammaln_of_positive, psi_of_positive
-from .scalar_calls import in_scipy, mostly
+from .scalar_calls import scipy_symbol, with_scalar_fallback
 from .transcendental import exp, log, log1p
 
 _MOST_TERMS = 100_000
@@ -40,7 +40,7 @@ class _Dual:
 
     def __mul__(self, other: "_Dual | Value") -> "_Dual":
         if isinstance(other, _Dual):
-            return _Dual(self.value * other.value, self.slope.multiply_add(other.value, self.value * other.slope))
+            return _Dual(self.value * other.value, self.slope.fma(other.value, self.value * other.slope))
         return _Dual(self.value * other, self.slope * other)
 
     def inverse(self) -> "_Dual":
@@ -61,7 +61,7 @@ def _either(condition: Value, then: _Dual, otherwise: _Dual) -> _Dual:
 
 class _DualVariable:
     def __init__(self, frame: Frame, initial: _Dual, lanes: int) -> None:
-        self._parts = [Register(frame, part.spread(lanes)) for part in (initial.value, initial.slope)]
+        self._parts = [Register(frame, part.splat(lanes)) for part in (initial.value, initial.slope)]
 
     def get(self) -> _Dual:
         return _Dual(*(part.get() for part in self._parts))
@@ -84,7 +84,7 @@ def _continued_fraction(
     ratio, change, total = (
         _DualVariable(frame, each, wanted.lanes) for each in (inverse, top * inverse, first + top * inverse)
     )
-    with frame.repeat_while(lambda: is_open.get().across(operator.or_) & (n.get() < _MOST_TERMS)):
+    with frame.repeat_while(lambda: is_open.get().reduce_lanes(operator.or_) & (n.get() < _MOST_TERMS)):
         n.set(n.get() + 1)
         top, bottom = terms(n.get())
         carried = top * ratio.get()
@@ -118,10 +118,12 @@ def gammainc(frame: Frame, shape: Value, x: Value, is_upper: bool = False) -> Va
     is_lower, tail = _gamma_tail(frame, a, z, applies & (z > 0), False)
     fast = (~is_lower if is_upper else is_lower).select(tail.value, 1 - tail.value).cast(x.dtype)
     is_padding = (a == 0) & (z == 0)  # As the lanes past the end of an array are. Both forms give NaN.
-    return mostly(frame, applies | is_padding, fast, in_scipy("gammaincc" if is_upper else "gammainc"), shape, x)
+    return with_scalar_fallback(
+        frame, applies | is_padding, fast, scipy_symbol("gammaincc" if is_upper else "gammainc"), shape, x
+    )
 
 
-def gammainc_slope(frame: Frame, shape: Value, x: Value) -> Value:
+def gammainc_derivative(frame: Frame, shape: Value, x: Value) -> Value:
     a, z = shape.cast("float64"), x.cast("float64")
     is_lower, tail = _gamma_tail(frame, a, z, (a >= 0) & (z > 0) & (z < math.inf), True)
     slope = ((z == 0) | (z == math.inf)).select(0, is_lower.select(tail.slope, -tail.slope))
@@ -149,10 +151,10 @@ def betainc(frame: Frame, first: Value, second: Value, x: Value) -> Value:
     p, q, z = (each.cast("float64") for each in (first, second, x))
     applies = _is_usual(p) & _is_usual(q)
     fast = _beta_share(frame, _Dual(p), _Dual(q), z, applies & (z > 0) & (z < 1), False).value.cast(x.dtype)
-    return mostly(frame, applies, fast, in_scipy("betainc"), first, second, x)
+    return with_scalar_fallback(frame, applies, fast, scipy_symbol("betainc"), first, second, x)
 
 
-def betainc_slope(frame: Frame, first: Value, second: Value, x: Value, in_first: Value) -> Value:
+def betainc_derivative(frame: Frame, first: Value, second: Value, x: Value, in_first: Value) -> Value:
     """``in_first`` is one for the slope in the first shape, and zero for that in the second."""
     p, q, z, way = (each.cast("float64") for each in (first, second, x, in_first))
     is_valid = (p > 0) & (q > 0) & (way == way)

@@ -1,4 +1,4 @@
-"""Scalar functions of the C library and of SciPy, applied to each lane of a vector."""
+"""Scalarization: functions of the C library and of SciPy, called for each lane of a vector."""
 
 import operator
 
@@ -7,12 +7,12 @@ from ..frame import Frame, Register
 from ..vector import INT32, Value, declared, llvm_type
 
 
-def in_scipy(name: str) -> str:
+def scipy_symbol(name: str) -> str:
     """The symbol of a function of ``scipy.special``."""
     return externals.PREFIX + name
 
 
-def lane_by_lane(symbol: str, frame: Frame, *args: Value) -> Value:
+def scalarized(symbol: str, frame: Frame, *args: Value) -> Value:
     """The function is called in float64."""
     dtype, builder = args[0].dtype, frame.builder
     wide = [arg.cast("float64") for arg in args[0].match(*args[1:])]
@@ -33,9 +33,9 @@ def lane_by_lane(symbol: str, frame: Frame, *args: Value) -> Value:
     return spilled[0].load(0, lanes).cast(dtype)
 
 
-def mostly(frame: Frame, applies: Value, fast: Value, symbol: str, *args: Value) -> Value:
+def with_scalar_fallback(frame: Frame, applies: Value, fast: Value, symbol: str, *args: Value) -> Value:
     """``fast`` where it ``applies``; the rare vector with other lanes gets those from a scalar function."""
     result = Register(frame, fast)
-    with frame.when((~applies).across(operator.or_), likely=False):
-        result.set(applies.select(fast, lane_by_lane(symbol, frame, *args)))
+    with frame.when((~applies).reduce_lanes(operator.or_), likely=False):
+        result.set(applies.select(fast, scalarized(symbol, frame, *args)))
     return result.get()

@@ -27,7 +27,7 @@ class Precision(NamedTuple):
 _PRECISIONS = {"float32": Precision("int32", 23, 127, 7, 4, 5), "float64": Precision("int64", 52, 1023, 13, 10, 9)}
 
 
-def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
+def _cody_waite_parts(number: Fraction, bits: int, count: int) -> list[float]:
     """Floats that sum to ``number``; all but the last are short enough to multiply without rounding."""
     pieces: list[float] = []
     for piece in range(1, count):
@@ -37,9 +37,10 @@ def _pieces(number: Fraction, bits: int, count: int) -> list[float]:
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
-    result = x.multiply_add(coefficients[-1], coefficients[-2])
+    """Horner's rule; the constant term comes first."""
+    result = x.fma(coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
-        result = result.multiply_add(x, coefficient)
+        result = result.fma(x, coefficient)
     return result
 
 
@@ -47,13 +48,13 @@ def _nearest(x: Value, factor: float) -> tuple[Value, Value]:
     """``x * factor`` rounded, as a float and as an integer. Adding a large number does the rounding."""
     precision = _PRECISIONS[x.dtype]
     large = Value.of(x.builder, 1.5 * 2.0**precision.fraction_bits, x.dtype)
-    shifted = x.multiply_add(factor, large)
-    return shifted - large, shifted.reinterpret(precision.integer) - large.reinterpret(precision.integer)
+    shifted = x.fma(factor, large)
+    return shifted - large, shifted.bitcast(precision.integer) - large.bitcast(precision.integer)
 
 
 def _power_of_two(exponent: Value, dtype: str) -> Value:
     precision = _PRECISIONS[dtype]
-    return ((exponent + precision.bias) << precision.fraction_bits).reinterpret(dtype)
+    return ((exponent + precision.bias) << precision.fraction_bits).bitcast(dtype)
 
 
 def clamp(x: Value, low: float | None, high: float | None) -> Value:
@@ -66,10 +67,10 @@ def _split_exponential(x: Value) -> tuple[Value, Value]:
     """``k`` and ``q`` such that ``exp(x) = 2**k * (1 + q)``."""
     precision = _PRECISIONS[x.dtype]
     whole, k = _nearest(x, 1 / math.log(2))
-    for piece in _pieces(_LN2, precision.fraction_bits - 11, 2):
-        x = whole.multiply_add(-piece, x)
+    for piece in _cody_waite_parts(_LN2, precision.fraction_bits - 11, 2):
+        x = whole.fma(-piece, x)
     series = polynomial(x, [1 / math.factorial(n) for n in range(2, precision.exp_terms + 1)])
-    return k, (x * x).multiply_add(series, x)
+    return k, (x * x).fma(series, x)
 
 
 def _scaled(x: Value, k: Value) -> Value:
@@ -97,7 +98,7 @@ def expm1(x: Value) -> Value:
 def tanh(x: Value) -> Value:
     k, q = _split_exponential(2 * clamp(abs(x), None, 20))
     scale = _power_of_two(k, x.dtype)
-    excess = scale.multiply_add(q, scale - 1)
+    excess = scale.fma(q, scale - 1)
     return (excess / (excess + 2)).intrinsic("copysign", x)
 
 
@@ -109,18 +110,18 @@ def sigmoid(x: Value) -> Value:
 def _log_of_positive(x: Value, halvings: Value | int = 0, correction: Value | None = None) -> Value:
     """The logarithm of a normal, finite ``x / 2**halvings``, plus a small correction."""
     precision = _PRECISIONS[x.dtype]
-    root_half = Value.of(x.builder, math.sqrt(0.5), x.dtype).reinterpret(precision.integer)
-    bits = x.reinterpret(precision.integer)
+    root_half = Value.of(x.builder, math.sqrt(0.5), x.dtype).bitcast(precision.integer)
+    bits = x.bitcast(precision.integer)
     k = (bits - root_half) >> precision.fraction_bits
-    f = (bits - (k << precision.fraction_bits)).reinterpret(x.dtype) - 1
+    f = (bits - (k << precision.fraction_bits)).bitcast(x.dtype) - 1
     # log(1 + f) = 2 atanh(s), arranged so that the rounding of s is scaled down.
     s = f / (f + 2)
     z = s * s
     rest = z * polynomial(z, [2 / (2 * n + 1) for n in range(1, precision.log_terms + 1)])
-    high, low = _pieces(_LN2, precision.fraction_bits - 11, 2)
+    high, low = _cody_waite_parts(_LN2, precision.fraction_bits - 11, 2)
     whole = k.cast("int32").cast(x.dtype) - halvings
-    small = whole * low if correction is None else whole.multiply_add(low, correction)
-    return whole.multiply_add(high, f + s.multiply_add(rest - f, small))
+    small = whole * low if correction is None else whole.fma(low, correction)
+    return whole.fma(high, f + s.fma(rest - f, small))
 
 
 def _with_log_limits(x: Value, logarithm: Value) -> Value:
@@ -153,13 +154,13 @@ def sine(x: Value, quarter_turns: int) -> Value:
     precision = _PRECISIONS[x.dtype]
     rest = x.cast("float64")
     whole, quadrant = _nearest(rest, 2 / math.pi)
-    for piece in _pieces(_HALF_PI, 32, 2 if x.dtype == "float32" else 3):
-        rest = whole.multiply_add(-piece, rest)
+    for piece in _cody_waite_parts(_HALF_PI, 32, 2 if x.dtype == "float32" else 3):
+        rest = whole.fma(-piece, rest)
     rest, quadrant = rest.cast(x.dtype), quadrant.cast(precision.integer) + quarter_turns
     z = rest * rest
     terms = range(1, precision.sine_terms + 1)
-    odd = (rest * z).multiply_add(polynomial(z, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]), rest)
-    even = z.multiply_add(polynomial(z, [(-1) ** n / math.factorial(2 * n) for n in terms]), 1)
+    odd = (rest * z).fma(polynomial(z, [(-1) ** n / math.factorial(2 * n + 1) for n in terms]), rest)
+    even = z.fma(polynomial(z, [(-1) ** n / math.factorial(2 * n) for n in terms]), 1)
     value = ((quadrant & 1) != 0).select(even, odd)
     value = ((quadrant & 2) != 0).select(-value, value)
     return value if quarter_turns else (x == 0).select(x, value)
