@@ -6,7 +6,7 @@ import pytest
 import threadpoolctl
 from scipy.linalg import cython_lapack
 
-from downhill.engines.native.runtime.externals import LAPACK_PREFIX, needed_by
+from downhill.engines.native.codegen.externals import LAPACK_PREFIX, needed_by
 from downhill.helpers.blas import one_blas_thread
 
 new_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p)(

@@ -27,7 +27,7 @@ from ...updates.step import Step
 from ..label_errors import naming_the_row
 from ..protocol import Outcome, misfit
 from ..rollback import Rollback
-from .runtime import layout
+from .codegen import layout
 from .runtime.linking import link
 from .runtime.machine import Machine, flatten, index_dtypes
 from .runtime.memory import address

@@ -6,7 +6,7 @@ from ...compiler.plan.schedule import PatchKind, PatchSite, Schedule
 from ...compiler.program import Form, Found, Program, Shapes
 from ...helpers.interrupts import interruptible
 from ...helpers.waiting import Watch, waits_for
-from .runtime import layout
+from .codegen import layout
 from .runtime.linking import Linked, link
 
 Key = tuple[Shapes, Form]

@@ -12,7 +12,7 @@ from ...data.generators import plain, set_generator
 from ...symbolic.random.streams import draw_keys, is_frozen
 from ...updates.step import Step
 from ..ownership import own, owns
-from .runtime import layout
+from .codegen import layout
 from .runtime.memory import aligned
 from .runtime.pointers import addresses_in, new_words, pointers
 

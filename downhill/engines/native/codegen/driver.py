@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from ....compiler.ir.nodes import OUTPUT_SLOT
-from ..runtime import layout as at
+from . import layout as at
 from .frame import FunctionBuilder, Register
 from .target import Target
 from .vector import INT32, Value, declared, llvm_type

@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from ....compiler.plan.kernels import Code, Length
 from ....compiler.plan.schedule import CACHE_LINE
-from ..runtime import layout
+from . import layout
 from .target import Target
 from .vector import INT32, Value, declared, llvm_type, type_suffix
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ....compiler.ir.callback import Site
-from .layout import WORD
+from ..codegen.layout import WORD
 
 # All memory as one buffer, through which an address becomes an array five times faster than through ctypes.
 _MEMORY = memoryview((ctypes.c_char * 2**62).from_address(WORD))

@@ -12,8 +12,9 @@ import llvmlite.binding as llvm
 from ....compiler.plan.kernels import Code
 from ....helpers.interrupts import uninterrupted
 from ....helpers.locks import building, compile_lock
+from ..codegen import externals, layout
 from ..codegen.target import Target, host_target
-from . import cache, externals, layout
+from . import cache
 from .thread_pool import Driver
 
 _addresses: dict[tuple[Target, str], int] = {}

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....compiler.plan.schedule import Call, Schedule
-from . import jit, layout
+from ..codegen import layout
+from . import jit
 from .memory import address
 
 

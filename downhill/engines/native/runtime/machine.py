@@ -10,7 +10,8 @@ from ....compiler.ir.nodes import MEMORY_SLOT, OUTPUT_SLOT
 from ....compiler.program import Slots
 from ....helpers.blas import one_blas_thread
 from ...protocol import Outcome
-from . import jit, layout
+from ..codegen import layout
+from . import jit
 from .linking import Linked
 from .memory import aligned
 from .pointers import addresses_in, new_words, pointers

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from . import jit, layout
+from ..codegen import layout
+from . import jit
 
 Words = ctypes.Array[ctypes.c_int64]
 # Takes a list of arrays in C order, and says whether any overlaps one of the spans.

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import layout
+from ..codegen import layout
 from .memory import address, aligned
 
 Driver = Callable[[int, int], int]

@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from .....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
 from .....compiler.plan.linalg import LapackCode, LinalgCode, lapack_workspace, result_sizes
-from ...runtime import externals
+from .. import externals
 from ..frame import Buffer, Frame, Register, emit_code
 from ..gemm import at_most
 from ..vector import Value, declared

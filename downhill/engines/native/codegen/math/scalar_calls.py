@@ -2,7 +2,7 @@
 
 import operator
 
-from ...runtime import externals
+from .. import externals
 from ..frame import Frame, Register
 from ..vector import INT32, Value, declared, llvm_type
 
