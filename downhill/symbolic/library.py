@@ -66,6 +66,7 @@ function = root.function
 grad = root.grad
 shared = root.shared
 tensor = module("tensor")
+ifelse = (module("ifelse") if IS_BEFORE_3 else root).ifelse
 sign = tensor.sgn if IS_AESARA else tensor.sign
 
 AnyVariable = module("graph.basic").Variable

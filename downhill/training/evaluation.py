@@ -52,8 +52,9 @@ class Evaluation:
         new = {variable: _stand_in(variable) for variable in dict.fromkeys([*generators, *replaced])}
         self._generators = [(variable, new[variable]) for variable in generators]
         self._stand_ins = [new[variable] for variable in replaced]
-        monitors, count = prepared.monitors, len(prepared.monitors)
-        results = [*monitors, *updates.values()]
+        self.pooling = prepared.pooling
+        outputs = [*prepared.monitors, *self.pooling.statistics]
+        results, count = [*outputs, *updates.values()], len(outputs)
         results = traversal.rebuild(results, new) if new else results
         updates = {new.get(state, state): value for state, value in zip(updates, results[count:])}
         self.runner = engines.runner(Step(inputs, results[:count], updates, (), results))

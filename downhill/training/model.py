@@ -19,8 +19,6 @@ from ..helpers.locks import cached_property
 from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import filled
 from ..symbolic.library import Apply, Variable, is_random
-from ..symbolic.random import streams
-from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective, Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
@@ -28,6 +26,7 @@ from .best_copies import TableCopies
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
 from .snapshot import Snapshot
+from .update_step import update_step
 
 
 @dataclass
@@ -48,7 +47,7 @@ class Model:
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
-        self._step = self._step_for(trace.prepared, rule)
+        self._step, self.pooling = self._step_for(trace.prepared, rule), trace.prepared.pooling
         self.watchers = self._tagged("on_validation")
         self.optimizer_state = [each for each in rule if each not in params] + self.watchers
         engines.keep_private(self.optimizer_state)
@@ -57,15 +56,7 @@ class Model:
         self.can_restart = bool(self._tagged("step_of")) and not self.generators
 
     def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
-        # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
-        with quick_building():
-            pairs = zip(self.objective.params, prepared.gradients)
-            watched = [gradient + rule[param] if param in rule else gradient for param, gradient in pairs]
-        updates = {**prepared.updates, **rule}
-        updates |= streams.implicit_updates(list(rule.values()), updates)
-        derived = self._trace.derive(prepared)
-        model_values = [*prepared.monitors, *prepared.gradients, *prepared.updates.values(), *derived]
-        return Step(self.objective.inputs, prepared.monitors, updates, [prepared.loss, *watched], model_values)
+        return update_step(self.objective, prepared, rule, self._trace.derive(prepared))
 
     def serve(self, objective: Objective) -> None:
         """Start another run, for an objective with the same graphs."""
@@ -151,7 +142,11 @@ class Model:
         """The mean monitors of one pass."""
         self.evaluation.seed()
         try:
-            return EvaluationPasses(self.evaluation.runner, feed, InterruptGuard()).one_pass().tolist()
+            return (
+                EvaluationPasses(self.evaluation.runner, self.evaluation.pooling, feed, InterruptGuard())
+                .one_pass()
+                .tolist()
+            )
         finally:
             self.engines.publish()
 
@@ -167,7 +162,7 @@ class Model:
         self.engines.publish()
         if error is not None:
             raise error
-        return values[0, :-1].tolist()
+        return values[0, : self.pooling.width].tolist()
 
     def save_best(self, best: Best) -> None:
         done = self.table_copies.overwrite(best.params, best.own, self.trainer)

@@ -44,11 +44,9 @@ class Judge:
                 raise
             self._latest = self._unknown()
             return error
-        if is_first and seen.fault is not None:
-            loss = self._model.objective.loss if self._options.valid_loss is None else self._options.valid_loss
-            cause, is_data = non_finite.cause_of(seen.fault, self._model, loss)
-            advice = "; ".join(filter(None, [cause, None if is_data else "check the starting parameters"]))
-            raise ValueError(f"the loss is {seen.monitors[0]} on the validation data before any training; {advice}")
+        if is_first and not math.isfinite(seen.monitors[0]):
+            cause = non_finite.cause_at_start(seen.fault, self._model, self._options.valid_loss)
+            raise ValueError(f"the loss is {seen.monitors[0]} on the validation data before any training; {cause}")
         if (not has_failed or math.isfinite(seen.monitors[0])) and self._note(seen, len(self.history)):
             self._model.save_best(self.best)
         return None

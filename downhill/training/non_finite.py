@@ -6,6 +6,8 @@ from ..symbolic.library import Variable
 from .model import Model
 from .passes import Fault
 
+EMPTY = "it divides by a total that is zero in every batch, as when a mask selects nothing; check that data"
+
 
 @waits_for("looking for the cause of a value that is not finite")
 def cause_of(fault: Fault, model: Model, loss: Variable = None) -> tuple[str | None, bool]:
@@ -23,6 +25,14 @@ def cause_of(fault: Fault, model: Model, loss: Variable = None) -> tuple[str | N
     if place is not None and (operation is None or " holds " in operation):
         return f"the input {model.ports[place[0]].name!r} is NaN or infinite in row {place[1]}", True
     return operation, operation is not None and " holds " in operation
+
+
+def cause_at_start(fault: Fault | None, model: Model, valid_loss: Variable) -> str:
+    """Why the first validation is not finite, with advice."""
+    if fault is None:
+        return EMPTY
+    cause, is_data = cause_of(fault, model, model.objective.loss if valid_loss is None else valid_loss)
+    return "; ".join(filter(None, [cause, None if is_data else "check the starting parameters"]))
 
 
 def subject_of(fault: Fault, model: Model) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .passes import weighted_means
+from ..updates.pooling import Pooling
 
 _FEWEST_BATCHES = 4
 _CHANCE_OF_ERROR = 1e-3
@@ -29,8 +29,8 @@ class Comparison:
 class Samples:
     """The outputs of two models for each batch of some whole passes."""
 
-    def __init__(self, has_fixed_data: bool) -> None:
-        self._has_fixed_data = has_fixed_data
+    def __init__(self, pooling: Pooling, has_fixed_data: bool) -> None:
+        self._pooling, self._has_fixed_data = pooling, has_fixed_data
         self._parts: list[tuple[np.ndarray, ...]] = []
         self.passes = self.count = 0
 
@@ -46,13 +46,20 @@ class Samples:
     def means(self) -> list[list[float]]:
         """The monitors of each model."""
         *both, weights = self._joined()
-        return [weighted_means(values, weights)[0].tolist() for values in both]
+        return [self._pooling.means(values, weights)[0].tolist() for values in both]
+
+    def _losses(self, model: int) -> np.ndarray:
+        joined = self._joined()
+        return self._pooling.shares_of_loss(joined[model], joined[2])
 
     def is_finite(self) -> bool:
-        return all(np.isfinite(values[:, 0]).all() for values in self._joined()[:2])
+        return all(np.isfinite(self._losses(model)).all() for model in (0, 1))
+
+    def is_empty(self) -> bool:
+        return bool(self._pooling.is_empty(self._joined()[1]).all()) and not self.is_finite()
 
     def varies(self) -> bool:
-        return bool(np.ptp(self._joined()[1][:, 0]))
+        return bool(np.ptp(self._losses(1)))
 
     def _standard_error(self, losses: np.ndarray) -> tuple[float, int]:
         """Of the mean, with its degrees of freedom. What sets fixed batches apart is no noise."""
@@ -64,14 +71,13 @@ class Samples:
         return math.hypot(*errors.ravel()) * math.sqrt(self.count / freedom), freedom
 
     def deviation_of_a_pass(self) -> float:
-        return self._standard_error(self._joined()[1][:, 0])[0] * math.sqrt(self.passes)
+        return self._standard_error(self._losses(1))[0] * math.sqrt(self.passes)
 
     def _gap_and_margin(self) -> tuple[float, float]:
         """Student's paired test."""
         from scipy.special import stdtrit  # Slow to import, and most runs have no noise.
 
-        ours, theirs, weights = self._joined()
-        differences = ours[:, 0] - theirs[:, 0]
+        differences, weights = self._losses(0) - self._losses(1), self._joined()[2]
         error, freedom = self._standard_error(differences)
         return abs(np.average(differences, weights=weights)), error * stdtrit(freedom, 1 - _CHANCE_OF_ERROR)
 

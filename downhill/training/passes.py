@@ -13,6 +13,7 @@ from ..engines import Runner
 from ..engines.protocol import Outcome
 from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import waits_for
+from ..updates.pooling import Pooling
 from ..updates.step import HEALTHY
 from .snapshot import Snapshot
 
@@ -45,11 +46,13 @@ Redo = Callable[[Batches | FullBatch, int, np.ndarray], tuple[Runner, Outcome] |
 class Passes:
     """Collects the outputs of updates, with the rows behind each, until they make whole epochs."""
 
-    def __init__(self, runner: Runner, feed: Feed, guard: InterruptGuard, redo: Redo | None = None) -> None:
-        self.runner, self.feed, self._guard, self._redo = runner, feed, guard, redo
+    def __init__(
+        self, runner: Runner, pooling: Pooling, feed: Feed, guard: InterruptGuard, redo: Redo | None = None
+    ) -> None:
+        self.runner, self.pooling, self.feed, self._guard, self._redo = runner, pooling, feed, guard, redo
         self._width = len(runner.step.outputs)
         self._pace, self._row = 1, np.empty((1, self._width))
-        self._monitors = self._row[:, :-1]
+        self._monitors = self._row[:, : pooling.width]
         self._is_one_batch = redo is not None and feed.length == 1 and not feed.may_wait
         # Once training is under way, batches that were taken and not trained on would be missing from a resumed run.
         self._is_firm, self._has_place = False, redo is not None and getattr(feed, "batch_count", 1) > 1
@@ -151,11 +154,17 @@ class Passes:
 
     def saved(self) -> Snapshot:
         values, weights = self.unfinished()
-        return {"unfinished": {"values": values, "weights": weights}, "train_order": self.feed.saved()}
+        statistics = slice(self.pooling.width, -1)
+        parts = {"values": np.delete(values, statistics, 1), "statistics": values[:, statistics], "weights": weights}
+        return {"unfinished": parts, "train_order": self.feed.saved()}
 
     def restore(self, saved: Snapshot) -> None:
-        self.values, self.weights = saved["unfinished"]["values"].copy(), saved["unfinished"]["weights"].copy()
-        self.filled = len(self.weights)
+        parts, width = saved["unfinished"], self.pooling.width
+        self.weights, self.filled = parts["weights"].copy(), len(parts["weights"])
+        self.values = np.full((self.filled, self._width), np.nan)
+        self.values[:, :width], self.values[:, -1] = parts["values"][:, :width], HEALTHY
+        if parts["statistics"].shape[1] == self._width - width - 1:  # The loss may have changed.
+            self.values[:, width:-1] = parts["statistics"]
         self.feed.skip(self.filled)
         self.feed.restore(saved["train_order"])
 
@@ -166,7 +175,7 @@ class Passes:
     def _close(self, length: int, epochs: int) -> np.ndarray:
         end = length * epochs
         values, weights = self.values, self.weights
-        means = weighted_means(values[:end], weights[:end], epochs)
+        means = self.pooling.means(values[:end], weights[:end], epochs)
         self.last_epoch = values[end - length : end]
         self.filled = left = self.filled - end
         self.values = np.empty_like(values)  # The old array is still seen through last_epoch.
@@ -176,12 +185,13 @@ class Passes:
 
 
 class EvaluationPasses(Passes):
-    """Carries on past a loss that is not finite, and notes the first batch with one."""
+    """Carries on past a loss that is not finite, and notes the first batch with one that is not empty."""
 
     def _inspect(self, batches: Batches | FullBatch, done: int) -> None:
-        finite = np.isfinite(self.values[self.filled - done : self.filled, 0])
-        if self.fault is None and not finite.all():
-            index = int(finite.argmin())
+        values = self.values[self.filled - done : self.filled]
+        finite = np.isfinite(values[:, 0])
+        if self.fault is None and not finite.all() and not (sound := finite | self.pooling.is_empty(values)).all():
+            index = int(sound.argmin())
             self.fault = Fault(self.filled - done + index, 0, batches, index)
 
     def _note_fault(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> None:
@@ -197,11 +207,3 @@ class EvaluationPasses(Passes):
         while (means := self.advance(1)) is None:
             self._guard.release()
         return means[0]
-
-
-def weighted_means(values: np.ndarray, weights: np.ndarray, groups: int = 1) -> np.ndarray:
-    if len(weights) == groups:
-        return values[:, :-1]
-    # The last column is all ones, so its sum is the total weight.
-    sums = np.einsum("gb,gbm->gm", weights.reshape(groups, -1), values.reshape(groups, -1, values.shape[1]))
-    return sums[:, :-1] / sums[:, -1:]

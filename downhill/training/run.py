@@ -21,7 +21,7 @@ from .console import Console
 from .migration import without_former_params
 from .model import Best, Model
 from .model_selection import Judge
-from .passes import Fault, Passes, weighted_means
+from .passes import Fault, Passes
 from .snapshot import PastRun, Snapshot, check_fit
 from .validation import Validator
 
@@ -42,7 +42,7 @@ class Run:
         self._names = model.objective.monitor_names
         self._console = Console(options.verbose, model.algorithm, model.objective, max_epochs)
         self.guard = InterruptGuard(self._save_unless_over if self._file else None)
-        self.passes = Passes(model.trainer, train, self.guard, model.redo_carefully)
+        self.passes = Passes(model.trainer, model.pooling, train, self.guard, model.redo_carefully)
         self.judge = Judge(model, options, best, Validator(model, valid, self.guard), self._console, train.length)
         self.history = self.judge.history
         self.stop_reason: str | None = None
@@ -259,14 +259,20 @@ class Run:
         self.guard.holding = True
         if self.stop_reason != "non-finite":
             self.judge.conclude(self._is_validated(), False)
+            self._warn_if_fruitless()
         judge, self.best.own = self.judge, []
         self._console.summary(str(self.stop_reason), len(self.history), judge.kept_epoch(), judge.kept_monitors())
+
+    def _warn_if_fruitless(self) -> None:
+        losses = self.history.train["loss"] if self.model.pooling.counts_of_loss else ()
+        if len(losses) and not np.isfinite(losses).any():
+            self.warn(f"the loss has trained nothing, as {non_finite.EMPTY}")
 
     def result(self) -> tuple[Monitors, Monitors]:
         """The last epoch's training monitors, and the validation of the parameters that were kept."""
         train: Any = self.history.last_epoch()
         if train is None and self.passes.filled:
-            train = weighted_means(*self.passes.unfinished())[0]
+            train = self.model.pooling.means(*self.passes.unfinished())[0]
         elif train is None:
             train = self.model.evaluate(self.passes.feed.for_evaluation())
         return dict(zip(self._names, map(float, train))), dict(zip(self._names, self.judge.kept_monitors()))

@@ -18,6 +18,7 @@ from .passes import EvaluationPasses, Fault
 
 _SAMPLES_FOR_SPREAD = 32
 _DEVIATIONS = 6
+_MOST_EMPTY_PASSES = 128  # Over a sample of batches, in search of one in which a mask selects something.
 
 
 @dataclass
@@ -59,7 +60,7 @@ class _SampledPasses(EvaluationPasses):
 class Validator:
     def __init__(self, model: Model, feed: Feed, guard: InterruptGuard) -> None:
         self._model, self.feed, self._guard = model, feed, guard
-        self._passes = _SampledPasses(model.evaluation.runner, feed, guard)
+        self._passes = _SampledPasses(model.evaluation.runner, model.evaluation.pooling, feed, guard)
         self._has_fixed_data = feed.is_fixed
         self.is_noisy = model.evaluation.is_random or not self._has_fixed_data
         self._order_before: SavedOrder = None
@@ -89,10 +90,21 @@ class Validator:
         """One pass."""
         self._model.evaluation.seed()
         with self._reading(self._model.evaluation.runner) as passes:
-            seen = Validation(passes.one_pass().tolist(), passes.fault)
+            for _ in range(_MOST_EMPTY_PASSES if self.is_noisy else 1):
+                seen = Validation(passes.one_pass().tolist(), passes.fault)
+                if seen.fault is not None or math.isfinite(seen.monitors[0]):
+                    break
         if best is not None and not math.isfinite(seen.monitors[0]):
             seen.is_void = not math.isfinite(self.measure_other(best)[0][0])
         return seen
+
+    def _first_samples(self) -> Samples:
+        passes = self._passes
+        passes.samples = samples = Samples(passes.pooling, self._has_fixed_data)
+        passes.sample(1)
+        while self.is_noisy and samples.passes < _MOST_EMPTY_PASSES and samples.is_empty():
+            passes.sample(2 * samples.passes)
+        return samples
 
     def compare(self, best: Best, known_loss: float, effort: Effort) -> Validation:
         """As many passes as it takes to tell the model from ``best``, within the ``effort``."""
@@ -100,8 +112,7 @@ class Validator:
         ours.seed(effort.branch)
         theirs.seed(effort.branch)
         with self._reading(ours.runner, theirs.runner) as passes:
-            passes.samples = samples = Samples(self._has_fixed_data)
-            passes.sample(1)
+            samples = self._first_samples()
             # Batches that differ and yet give the same mean as before are all of the data, with no noise.
             is_exact = not ours.is_random and samples.varies() and self.agree(samples.means()[1][0], known_loss)
             while not is_exact and samples.is_finite() and not samples.suffice(effort):
@@ -116,8 +127,7 @@ class Validator:
         evaluation = self._model.evaluation_of(best)
         evaluation.seed(0)
         with self._reading(evaluation.runner, moves_on=False) as passes:
-            passes.samples = samples = Samples(self._has_fixed_data)
-            passes.sample(1)
+            samples = self._first_samples()
             if self.is_noisy:
                 passes.sample(max(1 + self._has_fixed_data, -(-_SAMPLES_FOR_SPREAD // samples.count)))
         is_spread = self.is_noisy and samples.is_finite()

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..helpers.locks import cached_property
 from ..helpers.warning import warn
 from ..interop import conventions_of
 from ..interop.conventions import Conventions
@@ -35,6 +36,7 @@ from ..symbolic.rewrite.library_rewrites import quick_building
 from ..symbolic.rewrite.sign_invariance import with_free_signs
 from ..symbolic.rewrite.stabilize import stabilize
 from ..util import find_inputs_and_params
+from .pooling import Pooling
 
 
 class Objective:
@@ -178,7 +180,7 @@ class Prepared:
         with_gradients: bool,
         careful: bool,
     ) -> None:
-        self.is_careful = careful
+        self.is_careful, self._params = careful, objective.params
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
         results = [*outputs, *updates.values()]
@@ -202,6 +204,11 @@ class Prepared:
             ]
         if objective.monitor_gradients:
             self.monitors += [tensor.square(gradient).sum() for gradient in self.gradients]
+
+    @cached_property
+    def pooling(self) -> Pooling:
+        with quick_building():
+            return Pooling(self.outputs, len(self.monitors), self._params)
 
     def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
         """The gradients of an expression that is built on this loss, as careful as its own."""
