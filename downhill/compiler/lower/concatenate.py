@@ -1,15 +1,12 @@
 """Making, joining and splitting arrays."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from ...symbolic.library import Apply
 from ...symbolic.ops import op_name
-from ..ir.builder import Builder
+from ..ir.concatenate import concatenate
 from ..ir.elementwise import Fn
-from ..ir.nodes import Node
-from ..ir.sizes import Dim, fixed, total
+from ..ir.sizes import fixed, total
 from .indexing.selection import range_length, read
 from .lowering import Array, Lowered, Lowering, are_sizes, rule, sizes
 
@@ -28,24 +25,6 @@ def _eye(low: Lowering, node: Apply, rows: Array, columns: Array, diagonal: Arra
     test = Fn.EQUAL if op_name(node.op) == "Eye" else Fn.LESS_EQUAL
     offset = build.cast(low.tensor(diagonal, node.inputs[2]), "int64")
     return build.cast(build.compare(test, above, offset), node.op.dtype)
-
-
-def concatenate(build: Builder, pieces: Sequence[Node], axis: int, dtype: str) -> Node:
-    shape = list(pieces[0].shape)
-    for piece in pieces:
-        shape = [a if i == axis else build.same(a, b, "a join") for i, (a, b) in enumerate(zip(shape, piece.shape))]
-    if len(pieces) > 4:  # Each element tests every piece that is pasted over it, so many are joined as a tree.
-        quarter = -(-len(pieces) // 4)
-        groups = [pieces[start : start + quarter] for start in range(0, len(pieces), quarter)]
-        pieces = [concatenate(build, group, axis, dtype) for group in groups]
-    shape[axis] = total(piece.shape[axis] for piece in pieces)
-    result = build.full(0, shape, dtype)
-    starts: list[Dim] = [0] * len(shape)
-    for piece in pieces:
-        fitted = build.broadcast(piece, [*shape[:axis], piece.shape[axis], *shape[axis + 1 :]])
-        result = build.paste(build.cast(fitted, dtype), starts, result)
-        starts[axis] += piece.shape[axis]
-    return result
 
 
 @rule("MakeVector")

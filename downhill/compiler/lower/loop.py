@@ -7,12 +7,12 @@ from ...symbolic.graph.scan_parts import Tapped, parts_of, running_sums
 from ...symbolic.library import Apply, Variable
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
+from ..ir.concatenate import concatenate
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
 from ..transforms.hoisting import Recurrence, is_costly
 from ..transforms.vmap import entries
-from .concatenate import concatenate
 from .indexing.selection import read
 from .lowering import Lowered, Lowering, Result, rule
 

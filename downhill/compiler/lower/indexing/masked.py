@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...ir.builder import Builder
+from ...ir.concatenate import concatenate
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
-from ..concatenate import concatenate
 from ..lowering import Array, Deferred, Result, sizes
 from .nonzero import count_of, true_places
 from .selection import read
