@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...symbolic.library import Apply
-from ...symbolic.ops import op_name
+from ...symbolic.ops import op_name, operands
 from ..ir.concatenate import concatenate
 from ..ir.elementwise import Fn
 from ..ir.sizes import fixed, total
@@ -37,8 +37,7 @@ def _make_vector(low: Lowering, node: Apply, *items: Array) -> Lowered:
 
 @rule("Join")
 def _join(low: Lowering, node: Apply, *args: Array) -> Lowered:
-    first, result = int(not hasattr(node.op, "axis")), node.outputs[0]  # An input, in Aesara and older PyTensor.
-    axis = low.axis(args[0], result.ndim) if first else node.op.axis
+    first, axis, result = len(args) - len(operands(node)), low.axis(node, args), node.outputs[0]
     if are_sizes(*args[first:]):
         return np.concatenate([np.asarray(each) for each in args[first:]], axis)
     return concatenate(low.build, low.tensors(node, args[first:], first), axis, result.dtype)
@@ -47,7 +46,7 @@ def _join(low: Lowering, node: Apply, *args: Array) -> Lowered:
 @rule("Split")
 def _split(low: Lowering, node: Apply, x: Array, *args: Array) -> Lowered:
     x, lengths = low.tensor(x, node.inputs[0]), [low.build.length(each) for each in low.dims(args[-1])]
-    axis = node.op.axis if hasattr(node.op, "axis") else low.axis(args[0], len(x.shape))
+    axis = low.axis(node, [x, *args])
     low.build.same(total(lengths), x.shape[axis], "a split")
     spans = [slice(total(lengths[:i]), total(lengths[: i + 1])) for i in range(len(lengths))]
     return [read(low.build, x, [*[slice(None)] * axis, span]) for span in spans]

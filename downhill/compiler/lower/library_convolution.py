@@ -7,6 +7,7 @@ import numpy as np
 
 from ...symbolic.library import Apply, Variable, tensor
 from ...symbolic.nn.windows import Sliding
+from ...symbolic.ops import core_op
 from ...symbolic.rewrite.convolution import FORMS, restated
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.sizes import Size
@@ -34,7 +35,7 @@ def _in_our_ops(low: Lowering, node: Apply, *args: Array) -> Lowered:
 @rule("Convolve1d", "Convolve2d")
 def convolve_signals(low: Lowering, node: Apply, *args: Array) -> Lowered:
     """PyTensor's, with any axes of batches before those of the signals."""
-    build, ndim = low.build, getattr(node.op, "core_op", node.op).ndim
+    build, ndim = low.build, core_op(node.op).ndim
     mode = low.tensor(args[2], node.inputs[2])  # Every batch must get the same shape, so the first serves.
     is_full = build.sizes.holds(operator.ne, size_at(build.sizes, mode, (0,) * len(mode.shape)), 0)
     signals = [in_memory(build, build.cast(each, node.outputs[0].dtype)) for each in low.tensors(node, args[:2])]

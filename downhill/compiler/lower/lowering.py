@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...symbolic.library import Apply, Constant, Variable
-from ...symbolic.ops import Rules, Trait, has_trait, kind_of, reads_only_shapes
+from ...symbolic.ops import Rules, Trait, axis_of, has_trait, kind_of, reads_only_shapes
 from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node
@@ -217,8 +217,9 @@ class Lowering:
     def dim(self, value: Result) -> Dim:
         return self.dims(value)[0]
 
-    def axis(self, value: Result, ndim: int) -> int:
-        return fixed(self.dim(value)) % ndim
+    def axis(self, node: Apply, args: Sequence[Result]) -> int:
+        """That of a join, a split or a sort, which may be among its arguments."""
+        return axis_of(node, lambda given: fixed(self.dim(args[node.inputs.index(given)])))
 
     def shape(self, values: Sequence[Array]) -> list[Dim]:
         return [self.build.length(self.dim(value)) for value in values]

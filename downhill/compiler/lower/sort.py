@@ -36,7 +36,7 @@ def _sort(low: Lowering, node: Apply, x: Array, *axis: Array) -> Lowered:
     if getattr(node.op, "order", None) is not None:
         raise Unsupported("a sort by fields")
     x = low.tensor(x, node.inputs[0])
-    along = low.axis(axis[0], len(x.shape)) if axis else node.op.axis  # An input in Aesara.
+    along = low.axis(node, [x, *axis])
     return sort(low.build, x, along, Sorted.VALUES if op_name(node.op) == "SortOp" else Sorted.ORDER)
 
 

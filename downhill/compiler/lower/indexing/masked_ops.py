@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ....symbolic.library import Apply
-from ....symbolic.ops import axes_of, core_op, kind_of, op_name
+from ....symbolic.ops import axes_of, core_op, kind_of, op_name, operands
 from ...ir.elementwise import OF_SCALAR_OP, Fn
 from ...ir.nodes import Node
 from ...ir.sizes import count, now
@@ -83,7 +83,7 @@ def _along_axes(low: Lowering, node: Apply, *args: Result) -> Lowered:
 def _sort(low: Lowering, node: Apply, x: Result, *axis: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
-    along = low.axis(axis[0], len(x.values.shape)) if axis else node.op.axis
+    along = low.axis(node, [x, *axis])
     return None if along == x.axis else x.like(_dense(low, node, [x, *axis])[0])
 
 
@@ -141,8 +141,7 @@ def _make_vector(low: Lowering, node: Apply, *args: Result) -> Lowered:
 
 @shortcut("Join")
 def _join(low: Lowering, node: Apply, *args: Result) -> Lowered:
-    first = int(not hasattr(node.op, "axis"))
-    axis = (low.axis(args[0], node.outputs[0].ndim) if first else node.op.axis) % node.outputs[0].ndim
+    first, axis = len(args) - len(operands(node)), low.axis(node, args)
     if (items := items_of(args[first:])) and node.outputs[0].ndim == 1:
         return counts(np.concatenate(items))
     x = common(args)
@@ -155,7 +154,7 @@ def _join(low: Lowering, node: Apply, *args: Result) -> Lowered:
 def _split(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
-    axis = node.op.axis if hasattr(node.op, "axis") else low.axis(args[0], len(x.values.shape))
+    axis = low.axis(node, [x, *args])
     return None if axis == x.axis else [x.like(each) for each in _dense(low, node, [x, *args])]
 
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ....symbolic.library import IS_AESARA, Apply
-from ....symbolic.ops import op_name
+from ....symbolic.ops import core_op, is_lower, op_name
 from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
@@ -35,7 +35,7 @@ def _matrix_rule(*names: str) -> Callable[[MatrixRule], MatrixRule]:
             dtypes = [each.dtype for each in node.outputs]
             dtype = "float32" if "float32" in dtypes else "float64"
             given = [low.build.cast(each, dtype) for each in low.tensors(node, args)]
-            results = function(low.build, getattr(node.op, "core_op", node.op), *given)
+            results = function(low.build, core_op(node.op), *given)
             return [low.build.cast(*pair) for pair in zip(results, dtypes)]
 
         rule(*names)(lower)
@@ -45,13 +45,9 @@ def _matrix_rule(*names: str) -> Callable[[MatrixRule], MatrixRule]:
     return register
 
 
-def _reads_lower(op: Any) -> bool:
-    return op.lower if hasattr(op, "lower") else op.UPLO == "L"
-
-
 def _as_lower(build: Builder, op: Any, a: Node) -> Node:
     """``a`` or its transpose, whichever has the triangle that the op reads as its lower one."""
-    return a if _reads_lower(op) else swapped(build, a)
+    return a if is_lower(op) else swapped(build, a)
 
 
 @_matrix_rule("Cholesky")
@@ -155,14 +151,14 @@ def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     """The routine is the library's own, since the signs of the vectors depend on it."""
     usual = "evr" if op_name(op) == "Eigvalsh" and hasattr(op, "overwrite_a") and len(matrices) == 1 else "evd"
     return eigen_svd_qr.eigensystem(
-        build, Eigensystem("sy" + getattr(op, "driver", usual), not _reads_lower(op)), *matrices
+        build, Eigensystem("sy" + getattr(op, "driver", usual), not is_lower(op)), *matrices
     )
 
 
 @_matrix_rule("downhill.AnyEigh")
 def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
     return eigen_svd_qr.eigensystem(
-        build, Eigensystem("syevd", not _reads_lower(op), eigen_svd_qr.suits_rotations(build, a)), a
+        build, Eigensystem("syevd", not is_lower(op), eigen_svd_qr.suits_rotations(build, a)), a
     )
 
 

@@ -53,7 +53,7 @@ def _elementwise(flow: Flow, node: Apply) -> Axes:
         return broadcast((FREE,) * ndim_of(first), rows, flow[node.inputs[1]])
     if kind == "Cast" and first in flow.places and node.outputs[0].dtype != "bool":
         flow.places[node.outputs[0]] = flow.places[first]
-    return _matched(flow, node)
+    return broadcast(*(flow[each] for each in node.inputs))
 
 
 @rule(Trait.ELEMENTWISE)
