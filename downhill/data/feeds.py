@@ -31,6 +31,7 @@ class Feed:
     may_wait = False  # For the user's code or for a full batch of stored data, which Ctrl-C must cut short.
     runs_user_code = False
     is_fixed = True  # Whether every epoch has the same batches in the same order.
+    is_training_data = False  # Of a feed for validation.
     description: str | None = None  # For the console.
 
     def __init__(self, length: int = 1) -> None:

@@ -32,6 +32,7 @@ def open_for_run(
             if survey(objective, validated, *train_feed.layout).monitors_ordered_by:
                 valid_feed = feeds.open_feed(data, ports, "valid")  # With the rows as they were given.
         valid_feed = valid_feed.for_evaluation(options.valid_batches)
+        valid_feed.is_training_data = True
     else:
         rng = None if options.rng is None else draw_seed()
         valid_feed = _open(valid, "valid", rng, objective, options, default_size)

@@ -38,6 +38,7 @@ def read_checkpoint(path: Path, name: str) -> dict[str, Any]:
             kind, version = header["format"], int(header["version"])
             if kind == FORMAT and 1 <= version <= VERSION:
                 saved = json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
+                saved.setdefault("previous_params", [])
                 saved["unfinished"].setdefault("statistics", saved["unfinished"]["values"][:, :0])
                 return _from_version_1(saved) if version == 1 else saved
     except Exception as error:  # Damage surfaces as nearly any error, from zipfile, NumPy or json.

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from ..updates.options import RunOptions
 from .history import History
 from .paired_test import Effort
@@ -20,6 +22,7 @@ REASONS = {
 # Progress that noise hides from one validation gets this many updates to show.
 _UPDATES_FOR_TIES = 1000
 _LONG_RUN, _CREEPING = 100_000, 1e-4  # Epochs; a fraction of the loss.
+_NOISE_OF_A_FALL = 5  # Typical rises, each about one standard deviation.
 _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
@@ -71,6 +74,17 @@ def least_improvement(record: StoppingState, history: History, options: RunOptio
     # A constant in the loss must not make its progress look small.
     fall = min(1, abs(history.valid["loss"][0] / record.lowest_loss - 1))
     return max(options.min_improvement, _CREEPING * fall * options.validate_every / epoch)
+
+
+def clear_fall(losses: np.ndarray, epsilon: float) -> tuple[float, float] | None:
+    """The first and the last of some losses, if they have fallen by more than rounding and their noise explain."""
+    losses = losses[np.isfinite(losses)]
+    if len(losses) < 2:
+        return None
+    changes = np.diff(losses)
+    noise = np.median(changes[changes > 0]) if changes.max() > 0 else 0
+    margin = _NOISE_OF_A_FALL * noise + epsilon ** (2 / 3) * abs(losses[0])
+    return (losses[0], losses[-1]) if losses[0] - losses[-1] > margin else None
 
 
 def weight_of_a_tie(patience: float, updates_between: int) -> float:

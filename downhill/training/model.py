@@ -22,6 +22,7 @@ from ..symbolic.library import Apply, Variable, is_random
 from ..updates.objective import Objective, Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
+from .backtracking import PreviousParams
 from .best_copies import TableCopies
 from .evaluation import Evaluation
 from .passes import EvaluationPasses
@@ -47,16 +48,18 @@ class Model:
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
+        self.previous = PreviousParams([each for each in objective.params if each in rule], trace.prepared)
         self._step, self.pooling = self._step_for(trace.prepared, rule), trace.prepared.pooling
         self.watchers = self._tagged("on_validation")
         self.optimizer_state = [each for each in rule if each not in params] + self.watchers
-        engines.keep_private(self.optimizer_state)
-        self.carried = [each for each in self._step.updates if each not in rule and not is_random(each)]
-        self.generators = [each for each in self._step.updates if each not in rule and is_random(each)]
+        engines.keep_private([*self.optimizer_state, *self.previous.updates])
+        others = [each for each in self._step.updates if each not in rule and each not in self.previous.updates]
+        self.carried = [each for each in others if not is_random(each)]
+        self.generators = [each for each in others if is_random(each)]
         self.can_restart = bool(self._tagged("step_of")) and not self.generators
 
     def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
-        return update_step(self.objective, prepared, rule, self._trace.derive(prepared))
+        return update_step(self.objective, prepared, {**rule, **self.previous.updates}, self._trace.derive(prepared))
 
     def serve(self, objective: Objective) -> None:
         """Start another run, for an objective with the same graphs."""
@@ -68,6 +71,10 @@ class Model:
         for name in ("trainer", "evaluation", "_other_evaluation"):
             if (built := vars(self).get(name)) is not None:
                 getattr(built, "runner", built).start_afresh()
+
+    @property
+    def validates_training_loss(self) -> bool:
+        return self.objective.prepared_for_validation(self._valid_loss) is self._trace.prepared
 
     def nodes(self) -> list[Apply]:
         return [*self._step.nodes, *self.evaluation.runner.step.nodes]
@@ -183,6 +190,7 @@ class Model:
             "param_names": self.objective.param_names,
             "monitor_names": self.objective.monitor_names,
             "params": _plain_values(self.objective.params),
+            "previous_params": _plain_values(list(self.previous.updates)),
             "optimizer_state": _plain_values(self.optimizer_state),
             "carried": _plain_values(self.carried),
             "generators": _plain_values(self.generators),
@@ -192,6 +200,7 @@ class Model:
     def restore(self, saved: Snapshot, with_params: bool) -> None:
         if with_params:
             _assign_plain([*self.objective.params, *self.carried], [*saved["params"], *saved["carried"]])
+        self.previous.restore(saved["previous_params"] if with_params else [])
         _assign_plain(self.optimizer_state, saved["optimizer_state"] or ())
         _assign_plain(self.generators, saved["generators"])
         if saved["is_careful"]:

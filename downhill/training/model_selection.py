@@ -1,6 +1,7 @@
 """Validates a run, keeps its record, and chooses the parameters that it ends with."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -9,10 +10,11 @@ from ..helpers.waiting import waits_for
 from ..helpers.warning import warn
 from ..updates.options import RunOptions
 from . import early_stopping, non_finite
+from .backtracking import points_between
 from .console import Console
 from .early_stopping import StoppingState
 from .history import History
-from .model import Best, Model
+from .model import Best, Model, lasting_value
 from .passes import is_parameter_check
 from .snapshot import Snapshot
 from .validation import Validation, Validator
@@ -89,18 +91,40 @@ class Judge:
         self._console.validation(epoch, seen.monitors, is_best)
         return is_best
 
-    def consider(self, candidate: Best, epoch: int) -> None:
-        """Take parameters from an epoch after the last validation for the best, if they are."""
-        if epoch <= (self.record.validated_epoch or 0):
-            return
-        try:
-            monitors, margin = self.validator.measure_other(candidate)
-        except Exception as error:
-            if not is_parameter_check(error):
-                raise
-            return
-        if monitors[0] + margin < self.record.lowest_loss and self._note(Validation(monitors), epoch):
-            self.best.params, self.best.carried = candidate.params, candidate.carried
+    def consider(self, candidates: Iterable[Best], epoch: int) -> bool:
+        """Take the lowest of some other parameters for the best, if it clearly is; and say whether it was."""
+        lowest, chosen = self.record.lowest_loss, None
+        for candidate in candidates:
+            try:
+                monitors, margin = self.validator.measure_other(candidate)
+            except Exception as error:
+                if not is_parameter_check(error):
+                    raise
+                continue
+            if -math.inf < monitors[0] + margin < lowest:
+                lowest, chosen = monitors[0] + margin, (candidate, Validation(monitors))
+        if chosen is None or not self._note(chosen[1], epoch):
+            return False
+        self.best.params, self.best.carried = chosen[0].params, chosen[0].carried
+        return True
+
+    def is_undefined(self) -> bool:
+        """Whether the latest validation has found no finite loss, and the parameters are to blame."""
+        seen = self._latest
+        return seen is not None and not (math.isfinite(seen.monitors[0]) or seen.is_void)
+
+    def step_back(self) -> None:
+        """Take back the last update, if it can be, and validate there."""
+        if self._model.previous.step_back():
+            self.validate(is_closing=True, has_failed=True)
+
+    def backtrack(self) -> bool:
+        """Look for a new best on the line from the best to the present parameters, and say whether there is one."""
+        if self.record.best_monitors is None:
+            return False
+        present = [lasting_value(each) for each in self._model.carried]
+        line = points_between(self.best.params, [each.get_value() for each in self._model.objective.params])
+        return self.consider((Best(point, present) for point in line), len(self.history))
 
     @waits_for("validating")
     def check_resumed_record(self) -> None:

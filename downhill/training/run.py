@@ -15,7 +15,7 @@ from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
 from ..updates.options import RunOptions
-from . import non_finite, restarts
+from . import early_stopping, non_finite, restarts
 from .checkpoint import CheckpointFile
 from .console import Console
 from .migration import without_former_params
@@ -27,6 +27,8 @@ from .validation import Validator
 
 Monitors = dict[str, float]
 Stride = Literal["update", "epoch", "run"]
+
+_FEWEST_BATCHES_FOR_A_TREND = 8
 
 
 class Run:
@@ -163,12 +165,15 @@ class Run:
             self._plan_next_save(started, perf_counter())
             self.guard.release()
 
+    def _may_restart(self) -> bool:
+        feed = self.passes.feed
+        is_full_batch = feed.length == getattr(feed, "batch_count", 1) == 1 and not feed.runs_user_code
+        return self.model.can_restart and is_full_batch and self.options.keep == "best"
+
     def _restart(self) -> bool:
         """Go on from the best with other steps, if this is a run that can and it has overshot."""
-        model, feed = self.model, self.passes.feed
-        is_full_batch = feed.length == getattr(feed, "batch_count", 1) == 1 and not feed.runs_user_code
-        is_allowed = self.options.keep == "best" and not self.judge.record.is_from_version_1
-        if not (model.can_restart and is_full_batch and is_allowed and restarts.has_overshot(self.history)):
+        model = self.model
+        if not (self._may_restart() and restarts.has_overshot(self.history)):
             return False
         if (fraction := restarts.next_fraction(self.judge.record)) is None:
             return False
@@ -185,32 +190,43 @@ class Run:
     # Ending.
 
     def _meet_fault(self, fault: Fault, ended_epoch: bool) -> None:
-        """The update that failed has changed nothing, so the parameters are the last finite ones."""
-        self.passes.fault = None
-        cause, is_data = non_finite.cause_of(fault, self.model)
+        """The update that failed has changed nothing, but the one before may have left the loss's domain."""
+        self.passes.fault, model, judge, epoch = None, self.model, self.judge, len(self.history)
+        cause, is_data = non_finite.cause_of(fault, model)
         self.stop_reason, self._has_sound_state = "non-finite", False
         try:
-            if saved := self._file and self._file.read_own():  # It is not to be overwritten with anything worse.
-                self.judge.consider(Best(saved["params"], saved["carried"]), len(saved["history"]["epochs"]))
-            self.judge.validate(is_closing=True, has_failed=True)
+            saved = self._file and self._file.read_own()  # It is not to be overwritten with anything worse.
+            if saved and (saved_epoch := len(saved["history"]["epochs"])) > (judge.record.validated_epoch or 0):
+                judge.consider([Best(saved["params"], saved["carried"])], saved_epoch)
+            if not (is_data or fault.watched or self._may_restart()):
+                model.previous.step_back()
+            judge.validate(is_closing=True, has_failed=True)
+            if not is_data and self._restart():
+                self.stop_reason, self._has_sound_state = None, True
+                return
+            is_between = self._leave_undefined_point()
         except KeyboardInterrupt:
-            self.judge.conclude(False, True)
+            judge.conclude(False, True)
             raise
         self.guard.holding = True
-        if not is_data and self._restart():
-            self.stop_reason, self._has_sound_state = None, True
-            return
-        is_last, epoch = self.judge.conclude(True, True), len(self.history)
+        is_last = judge.conclude(True, True)
         self._has_sound_state = is_data and is_last
         where = f"in batch {fault.batch} of epoch {epoch}" if ended_epoch else f"after epoch {epoch}"
-        what = ": ".join(filter(None, [f"{non_finite.subject_of(fault, self.model)} {where}", cause]))
+        what = ": ".join(filter(None, [f"{non_finite.subject_of(fault, model)} {where}", cause]))
         kept = "the last finite parameters are kept" if is_last else "the best parameters are restored"
+        kept = "parameters between the best and the last are kept" if is_between else kept
         has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
-        self.warn(f"{what}, so {kept}; {non_finite.advice_for(is_data, has_moved, self.model)}")
+        self.warn(f"{what}, so {kept}; {non_finite.advice_for(is_data, has_moved, model)}")
 
-    def warn(self, message: str) -> None:
+    def _leave_undefined_point(self) -> bool:
+        """Save what the epochs since the best have gained. Say whether that took a point that no update reached."""
+        if self.judge.is_undefined():
+            self.judge.step_back()
+        return self.judge.is_undefined() and self.judge.backtrack()
+
+    def warn(self, message: str, category: type[Warning] = RuntimeWarning) -> None:
         self._console.clear()
-        warn(message, RuntimeWarning)
+        warn(message, category)
 
     def _is_validated(self) -> bool:
         return self.judge.record.validated_epoch == len(self.history) and not self.passes.filled
@@ -227,6 +243,8 @@ class Run:
             self.model.trainer.prepare()
             self.model.evaluation.runner.prepare()
             try:
+                if not len(self.history) + self.passes.filled:
+                    self.model.previous.restore([])
                 if self.judge.record.best_monitors is not None:
                     self.judge.check_resumed_record()
                     self.guard.release()
@@ -254,6 +272,8 @@ class Run:
             self.guard.release()
             if not self._is_validated() and self.stop_reason != "non-finite":
                 self._validate(is_closing=True)
+            if self.stop_reason != "non-finite" and self.options.keep == "best":
+                self._leave_undefined_point()
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
         self.guard.holding = True
@@ -264,9 +284,22 @@ class Run:
         self._console.summary(str(self.stop_reason), len(self.history), judge.kept_epoch(), judge.kept_monitors())
 
     def _warn_if_fruitless(self) -> None:
-        losses = self.history.train["loss"] if self.model.pooling.counts_of_loss else ()
-        if len(losses) and not np.isfinite(losses).any():
+        history = self.history
+        if len(history) and self.model.pooling.counts_of_loss and not np.isfinite(history.train["loss"]).any():
             self.warn(f"the loss has trained nothing, as {non_finite.EMPTY}")
+        elif len(history) and self.judge.kept_epoch() == 0:
+            losses = history.train["loss"]
+            if len(losses) == 1 and len(self.last_epoch) >= _FEWEST_BATCHES_FOR_A_TREND:
+                losses = self.last_epoch[:, 0]
+            if self.judge.validator.feed.is_training_data and self.model.validates_training_loss:
+                losses = np.r_[history.valid["loss"][0], losses]
+            if fall := early_stopping.clear_fall(losses, float(self.model.precision.eps)):
+                self.warn(
+                    f"the training loss fell from {fall[0]:.6g} to {fall[1]:.6g}, but no validation improved on "
+                    "the starting parameters, so those are restored; check the validation data and loss, or pass "
+                    "keep='last' to keep what was trained",
+                    UserWarning,
+                )
 
     def result(self) -> tuple[Monitors, Monitors]:
         """The last epoch's training monitors, and the validation of the parameters that were kept."""

@@ -11,6 +11,7 @@ from ..helpers.locks import cached_property
 from ..helpers.warning import warn
 from ..interop import conventions_of
 from ..interop.conventions import Conventions
+from ..symbolic.analysis.domain import has_bounded_domain
 from ..symbolic.autodiff.strong_zeros import careful_gradients
 from ..symbolic.diagnostics import non_finite, pitfalls
 from ..symbolic.diagnostics.linalg_errors import without_raising
@@ -209,6 +210,10 @@ class Prepared:
     def pooling(self) -> Pooling:
         with quick_building():
             return Pooling(self.outputs, len(self.monitors), self._params)
+
+    @cached_property
+    def has_bounded_domain(self) -> bool:
+        return has_bounded_domain([self.loss], self._params)
 
     def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
         """The gradients of an expression that is built on this loss, as careful as its own."""
