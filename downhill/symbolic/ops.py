@@ -37,6 +37,7 @@ class Trait(Enum):
     MATMUL = auto()  # It contracts them as NumPy's `matmul` does.
     SOLVES = auto()  # Its first input gives a matrix, and its second the right-hand sides.
     HOLDS_GRAPH = auto()  # It computes what its inner graph does, once or in a loop.
+    MONOTONE = auto()  # An elementwise function of one input that only rises, or only falls.
     CHECKS = auto()  # It is there to raise an error.
     ALTERS_GRADIENT = auto()  # Its gradient is not the derivative of its value.
 
@@ -98,6 +99,7 @@ TABLE: dict[str, Entry] = {
     "Sign": entry(Trait.FINITE, aliases="Sgn"),
     **dict.fromkeys("Abs ArcTan Clip Cos Erf Erfc Sigmoid Sin Softplus Sqr Tanh".split(), entry(Trait.FINITE)),
     "Cast": entry(linear=lambda node: FIRST if node.outputs[0].dtype.startswith(("float", "complex")) else NONE),
+    **dict.fromkeys("ArcSinh ArcTan Erf Exp Exp2 Expm1 Log Log10 Log1p Log2 Sinh Tanh".split(), entry(Trait.MONOTONE)),
     "Second": entry(linear=SECOND, shape_only=FIRST),
     "Switch": entry(linear=LATER),
     "IfElse": entry(linear=LATER),
