@@ -8,6 +8,6 @@ too. It also needs no rewriting, and sees into loops and convolutions.
 """
 
 from . import indexing, inner_graphs, op_rules  # noqa: F401 (they register their rules)
-from .axes import Flow, follow_rows
+from .axes import Flow, RowAxis, follow_rows
 
-__all__ = ["Flow", "follow_rows"]
+__all__ = ["Flow", "RowAxis", "follow_rows"]
