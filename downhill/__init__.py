@@ -28,6 +28,7 @@ from .fitting.fit import fit
 from .fitting.result import Fit
 from .lbfgs import LBFGS
 from .solvers.levenberg import LM
+from .solvers.newton import Newton
 from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors
@@ -49,6 +50,7 @@ __all__ = [
     "Fit",
     "IRPropMinus",
     "IRPropPlus",
+    "Newton",
     "Optimizer",
     "RAdam",
     "RMSProp",
@@ -100,7 +102,7 @@ def minimize(
     algo
         The name of an algorithm.
     batch_size
-        Rows in a batch: by default 32, or all for ``lbfgs``, ``lm`` and the four named RProp variants.
+        Rows in a batch: by default 32, or all for ``lbfgs``, ``lm``, ``newton`` and the four named RProp variants.
     train_batches, valid_batches
         Batches in an epoch and in a validation; all by default.
     options

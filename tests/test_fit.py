@@ -9,13 +9,14 @@ import scipy.special
 from support import GRAPH, only_pytensor, param, values_of
 
 import downhill
-from downhill.solvers.problem import Terrain
+from downhill.solvers.solver import Solver
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 
 TIMES = np.linspace(0, 4, 40)
 SEEN = 2.5 * np.exp(-1.3 * TIMES) + 0.5 + np.random.default_rng(1).normal(0, 0.05, 40)
+DRAWN = np.random.default_rng(2).normal(1, 0.3, 40)
 x, y = T.dvector("x"), T.dvector("y")
 
 
@@ -185,9 +186,9 @@ NORMAL = {
 @pytest.mark.parametrize(("form", "unit"), [*((form, 1) for form in NORMAL), ("sum", 1e-9), ("sum", 1e12)])
 def test_a_likelihood_gets_its_inverse_hessian(form, unit):
     mean, scale = param(0, "mean"), param(unit, "scale")
-    fit = downhill.fit(NORMAL[form](y - mean, scale), SEEN * unit)
-    np.testing.assert_allclose(flat(fit.params) / unit, [SEEN.mean(), SEEN.std()], rtol=1e-11)
-    np.testing.assert_allclose(flat(fit.stderr) / unit, SEEN.std() / np.sqrt([40, 80]), rtol=1e-8)
+    fit = downhill.fit(NORMAL[form](y - mean, scale), DRAWN * unit)
+    np.testing.assert_allclose(flat(fit.params) / unit, [DRAWN.mean(), DRAWN.std()], rtol=1e-11)
+    np.testing.assert_allclose(flat(fit.stderr) / unit, DRAWN.std() / np.sqrt([40, 80]), rtol=1e-8)
     assert "log-likelihood" in fit.assumption
     assert ("mean by 40" in fit.assumption) == (form not in ("sum", "mean times rows"))
 
@@ -207,7 +208,7 @@ def test_a_weighted_mean_is_scaled_up_by_its_weights(form):
     counts = np.arange(40) % 4
     loss = WEIGHTED[form](normal_terms(y - param(0, "mean"), param(1, "scale")), x)
     repeated = SEEN.repeat(counts)
-    errors = flat(downhill.fit(loss, [counts, SEEN]).stderr)
+    errors = flat(downhill.fit(loss, [counts, SEEN], likelihood=True).stderr)
     np.testing.assert_allclose(errors, repeated.std() / np.sqrt([60, 120]), rtol=1e-8)
 
 
@@ -232,13 +233,13 @@ def test_logistic_regression_on_years():
     np.testing.assert_allclose(fit.covariance, inverse @ inverse.T, rtol=1e-6)
 
 
-@pytest.mark.filterwarnings("ignore:lbfgs stalled")
+@pytest.mark.filterwarnings("ignore:newton stalled")
 def test_separated_classes_have_no_errors():
     assert np.isnan(downhill.fit(logistic(np.c_[np.ones(40), TIMES], TIMES > 1)).covariance).all()
 
 
 def test_a_fit_that_stalls_or_is_cut_short_has_no_errors():
-    with pytest.warns(RuntimeWarning, match="lbfgs stalled"):
+    with pytest.warns(RuntimeWarning, match="newton stalled"):
         kinked = downhill.fit(abs(decay()[1]).sum(), [TIMES, SEEN])
     short = downhill.fit((decay()[1] ** 2).sum(), [TIMES, SEEN], max_updates=1)
     for fit, reason in ((kinked, "stalled"), (short, "max_updates")):
@@ -254,13 +255,13 @@ def test_a_likelihood_leaves_a_saddle():
 
 def test_subtracted_squares_are_no_least_squares():
     w = param(3, "w")
-    fit = downhill.fit(3 * (w - 1) ** 2 - w**2)
-    assert (fit.algo, fit.params["w"], fit.stderr["w"]) == ("lbfgs", pytest.approx(1.5), pytest.approx(0.5))
+    fit = downhill.fit(3 * (w - 1) ** 2 - w**2, likelihood=True)
+    assert (fit.algo, fit.params["w"], fit.stderr["w"]) == ("newton", pytest.approx(1.5), pytest.approx(0.5))
 
 
 def test_many_parameters_get_a_covariance_only_when_asked():
-    groups, means = np.arange(1002) // 2, param(np.zeros(501), "means")
-    seen = np.random.default_rng(0).normal(size=1002)
+    groups, means = np.arange(2002) // 2, param(np.zeros(1001), "means")
+    seen = np.random.default_rng(0).normal(size=2002)
     loss = ((means[groups] - seen) ** 2).sum()
     fit = downhill.fit(loss)
     assert (fit.algo, fit.covariance) == ("lbfgs", None) and "covariance=True" in repr(fit) and len(repr(fit)) < 2000
@@ -269,15 +270,16 @@ def test_many_parameters_get_a_covariance_only_when_asked():
 
 
 def test_ctrl_c_leaves_the_lowest_point_so_far(monkeypatch):
-    (params, residuals), accept, path = decay(), Terrain.accept, []
+    (params, residuals), step, path = decay(), Solver.step, []
 
-    def interrupted(terrain, point):
-        accept(terrain, point)
-        path.append(point.x)
+    def interrupted(solver):
+        step(solver)
+        path.append(solver.point.x)
         if len(path) == 2:
             raise KeyboardInterrupt
+        return True
 
-    monkeypatch.setattr(Terrain, "accept", interrupted)
+    monkeypatch.setattr(Solver, "step", interrupted)
     with pytest.raises(KeyboardInterrupt):
         downhill.fit((residuals**2).sum(), [TIMES, SEEN])
     np.testing.assert_array_equal(values_of(params), path[1])
@@ -323,7 +325,7 @@ def test_starts_find_the_lowest_minimum():
         ({"data": downhill.Dataset([TIMES, SEEN])}, "full batch"),
         ({"data": [TIMES, np.where(TIMES > 1, np.nan, SEEN)]}, "'y'.* row 10"),
         ({"data": [TIMES, SEEN[1:]]}, "equally long"),
-        ({"algo": "newton"}, "unknown"),
+        ({"algo": "simplex"}, "unknown"),
     ],
 )
 def test_bad_input_names_its_cause(options, cause):

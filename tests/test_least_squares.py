@@ -89,7 +89,7 @@ SQUARES = {
 def test_squares_add_up_to_the_loss(name):
     w = T.dvector("w")
     loss = SQUARES[name](T.dot(X, w) - 1, w)
-    total = sum((weight * residual**2).sum() for weight, residual in squares_in(loss, [w]))
+    total = sum((weight * residual**2).sum() for weight, residual, _ in squares_in(loss, [w]).terms)
     rests = [by_library([loss - total], {w: RNG.normal(size=3)}, False)[0] for _ in range(2)]
     np.testing.assert_allclose(rests, {"mean": 7, "negated twice": -15}.get(name, 0), atol=1e-12)
 
@@ -98,9 +98,10 @@ def test_squares_add_up_to_the_loss(name):
     ("other", "named"),
     [
         (lambda r, b: (r**2).sum() + abs(b).sum(), r"term abs\('b'\) is no square"),
-        (lambda r, b: T.sqrt((r**2).mean()), r"term sqrt\("),
+        (lambda r, b: T.sqrt(r**2 + 1).mean(), r"term sqrt\("),
+        (lambda r, b: -T.log((r**2).sum()), "40 of its squares are subtracted"),
         (lambda r, b: (r**3).sum(), r"term pow\(.*3\)"),
-        (lambda r, b: (r**2 / b[0]).sum(), "term true_?div"),
+        (lambda r, b: (r**2 / (1 + r**4)).sum(), "term true_?div"),
         (lambda r, b: (r**2).sum() - (b**2).sum(), "3 of its squares are subtracted"),
     ],
 )

@@ -3,7 +3,11 @@
 import sys
 from typing import Any
 
+from .assumptions import Request
+from .fit_problem import lock_of
+from .fitter import Fitter
 from .result import Fit
+from .scores import cluster_numbers
 
 
 def fit(
@@ -13,12 +17,14 @@ def fit(
     starts: Any = None,
     covariance: bool | None = None,
     likelihood: bool = False,
+    robust: bool = False,
+    clusters: Any = None,
     **options: Any,
 ) -> Fit:
     """Minimize ``loss`` on all of ``data``, leave its parameters there, and give them with their standard errors.
 
-    A sum or mean of squares is fitted by ``lm`` and gets the classical errors. Any other loss is fitted by ``lbfgs``
-    and taken as a negative log-likelihood.
+    Squares are fitted by ``lm`` and get the classical errors. Any other loss is fitted by ``newton``. Its errors are
+    those of a likelihood if its rows bear that out, the sandwich if they do not, and NaN if its rows are not known.
 
     Parameters
     ----------
@@ -30,16 +36,21 @@ def fit(
         A number of starts to try: the present values, and others within the bounds or around them. Or a list of
         starts, each a dict by name or a list with a value for each parameter. The lowest result is kept.
     covariance
-        Whether to compute it and the standard errors. By default, if the parameters have up to 500 values.
+        Whether to compute it and the standard errors. By default, if the parameters have up to 1,000 values.
     likelihood
-        Take squares as a negative log-likelihood too, as when they are halved and divided by known variances.
+        Declare that the loss is a negative log-likelihood, or the mean of one. The errors then come from its Hessian.
+    robust
+        Ask for the sandwich, which holds for independent rows whatever their variances.
+    clusters
+        A label for each row. It asks for the sandwich in which only rows with different labels are independent.
     options
         The keywords of :func:`minimize`, such as ``params``, ``bounds`` and ``callback``. ``verbose`` is 0 by default.
     """
+    numbers = None if clusters is None else cluster_numbers(clusters)
+    request = Request(covariance, likelihood, robust or clusters is not None, numbers)
     if "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model):
         from .pymc_models import fit_model
 
-        return fit_model(loss, data, starts, covariance, options)
-    from .fitter import Fitter  # Imports scipy.linalg, which is slow.
-
-    return Fitter(loss, data, options).fit(starts, covariance, likelihood)
+        return fit_model(loss, data, starts, request, options)
+    with lock_of(loss):
+        return Fitter(loss, data, options).fit(starts, request)

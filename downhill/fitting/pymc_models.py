@@ -11,12 +11,14 @@ from ..solvers.weights import Weights
 from ..symbolic.autodiff.jvp import moved_by
 from ..symbolic.library import Mode, Variable, function, is_float
 from ..symbolic.rewrite.library_rewrites import quick_building
+from .assumptions import Request
 from .covariance import Spread, marked
-from .fitter import BadStart, Fitter
+from .fitter import Fitter
 from .result import Fit, by_label
+from .search import BadStart
 
 
-def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, options: dict[str, Any]) -> Fit:
+def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dict[str, Any]) -> Fit:
     if misplaced := sorted({"params", "inputs", "bounds", "train"} & options.keys()) + ["data"] * (data is not None):
         raise ValueError(f"a PyMC model holds its own variables, their bounds and its data; leave out {misplaced}")
     if discrete := [each.name for each in model.free_RVs if not is_float(each)]:
@@ -30,11 +32,10 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
         if isinstance(starts, (list, tuple)):
             starts = [initial_point(model, each) for each in starts]
         params, density, outputs = posterior_graph(model)
-    for param in params:  # The search then sets out as find_MAP does, and so towards the same mode.
-        param.tag.has_natural_units = True
-    fitter = Fitter(-density, None, options | {"params": params}, is_total=True)
+    # In natural units the search sets out as find_MAP does, and so towards the same mode.
+    fitter = Fitter(-density, None, {"natural_units": True, **options, "params": params})
     try:
-        found = fitter.fit(starts, covariance, likelihood=True)
+        found = fitter.fit(starts, request._replace(likelihood=True, is_posterior=True))
     except BadStart:
         raise ValueError(
             "the model's log density or its gradient is not finite at the start; "
@@ -47,7 +48,8 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
     if found.covariance is not None:
         suspects = moved_by([each for each in params if np.isnan(found.stderr[each.name]).any()], outputs)
         is_suspect = np.repeat([each in suspects for each in outputs], sizes)
-        errors, matrix = _carried_over(read, x, fitter.spread, is_suspect, sum(sizes[: len(params)]))
+        probe = 0.1 if any(each.dtype == "float32" for each in params) else 1e-3  # Of a standard error.
+        errors, matrix = _carried_over(read, x, fitter.spread, probe, is_suspect, sum(sizes[: len(params)]))
         reasons = marked(np.isnan(errors), next(iter(found.reasons.values()), "it is not finite near the mode"))
         is_discrete = np.repeat([not is_float(each) for each in outputs], sizes)
         errors[is_discrete], reasons = np.nan, reasons | marked(is_discrete, "it is discrete")
@@ -58,7 +60,6 @@ def fit_model(model: Any, data: Any, starts: Any, covariance: bool | None, optio
         stderr={name: piece.reshape(estimate.shape) for (name, estimate), piece in pieces},
         covariance=matrix,
         reasons=by_label(reasons, estimates),
-        assumption=found.assumption.replace("a negative log-likelihood", "a normal posterior around its mode"),
     )
 
 
@@ -74,7 +75,12 @@ def _reader(outputs: Sequence[Variable], weights: Weights) -> Callable[[np.ndarr
 
 
 def _carried_over(
-    read: Callable[[np.ndarray], list[np.ndarray]], x: np.ndarray, spread: Spread, is_suspect: np.ndarray, kept: int
+    read: Callable[[np.ndarray], list[np.ndarray]],
+    x: np.ndarray,
+    spread: Spread,
+    probe: float,
+    is_suspect: np.ndarray,
+    kept: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The delta method: the errors of all values, and the covariance of the first ``kept``.
 
@@ -82,9 +88,9 @@ def _carried_over(
     """
 
     def slope(direction: np.ndarray) -> np.ndarray:
-        move = spread.probe * direction
+        move = probe * direction
         ahead, behind = (np.concatenate(read(each), axis=None, dtype="float64") for each in (x + move, x - move))
-        return (ahead - behind) / (2 * spread.probe)
+        return (ahead - behind) / (2 * probe)
 
     root, variances = np.empty((kept, spread.root.shape[1])), np.zeros(len(is_suspect))
     with np.errstate(all="ignore"):

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..data.order import as_rng
-from ..solvers.landscape import Landscape
+from ..solvers.evaluator import Evaluator
 from ..solvers.weights import Weights
 from ..updates.options import count
 
 
 def starting_points(
-    starts: Any, weights: Weights, names: list[str], landscape: Landscape, rng: Any
+    starts: Any, weights: Weights, names: list[str], evaluator: Evaluator, rng: Any
 ) -> list[np.ndarray]:
     given = weights.read()
     if starts is None:
         return [given]
     if isinstance(starts, numbers.Real):
         others = count("starts", starts, 1) - 1
-        return [given, *_spread_out(given, landscape.low, landscape.high, others, as_rng(0 if rng is None else rng))]
+        return [given, *_spread_out(given, evaluator.low, evaluator.high, others, as_rng(0 if rng is None else rng))]
     if not isinstance(starts, (list, tuple, np.ndarray)) or not len(starts):
         raise ValueError(f"starts must be a number or a list of starting points, not {starts!r}")
     return [_listed(start, weights, names, given) for start in starts]

@@ -1,1 +1,1 @@
-"""Searches of the full batch, by L-BFGS and by least squares, and the fits that are built on them."""
+"""Searches of the full batch. Each is a ``Solver`` that reads the loss through an ``Evaluator``."""

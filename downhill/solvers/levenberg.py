@@ -1,22 +1,69 @@
-"""Least squares as an optimizer."""
+"""Levenberg-Marquardt: the trust region on the Gauss-Newton model of a sum of squares."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ..symbolic.library import Variable, shared, tensor
-from ..training.run import Monitors, Run
-from ..updates import transforms
-from ..updates.trace import Derive, Rule
-from .landscape import Point
-from .normal_equations import new_basis, refuse_negatives, sums_of_squares, turned
-from .searching import RunLandscape, Searcher
-from .weights import Weights
+from .evaluator import Point
+from .lbfgs import LBFGSSolver
+from .linear.gauss_newton import gauss_newton_model
+from .linear.model import QuadraticModel
+from .optimizer import SolverOptimizer
+from .solver import Steps, Verdict
+from .trust_region import Descent, TrustRegion
+
+_NUDGE = 0.01  # Of the weights' sizes.
 
 
-class LM(Searcher):
+class LMSolver(TrustRegion):
+    name, needs_squares = "lm", True
+
+    def search(self) -> Steps:
+        is_stationary = yield from self._descend(self.point)
+        if self.is_singular and self.point.loss > self._error_at(self.point):
+            is_stationary = yield from self._descend_from_nearby(is_stationary)
+        if not self.point.hessian.any():  # Nothing has any effect here.
+            is_stationary = self.point.loss == 0
+        elif not is_stationary:
+            # The model leaves out the curvature of the residuals, which may be all that there is at a minimum.
+            verdict = yield from LBFGSSolver(self.evaluator, self.point).search()
+            is_stationary = (yield from self._descend(self.point)) or verdict is Verdict.CONVERGED
+        return Verdict.CONVERGED if is_stationary else Verdict.STALLED
+
+    def _descend_from_nearby(self, is_stationary: bool) -> Descent:
+        """Steps keep the symmetry of a start, such as two equal terms or a product of zeros, and end on a saddle."""
+        before, noise = self.point, np.random.default_rng(0).normal(size=len(self.point.x))
+        if (nudged := self.evaluator.at(before.x + _NUDGE * np.where(before.x, before.x, 1) * noise)) is None:
+            return is_stationary
+        descent, to_beat = self._descend(nudged), before.loss - self._error_at(before)
+        while True:
+            try:
+                point = next(descent)
+            except StopIteration as end:
+                return is_stationary if self.point is before else end.value
+            if point.loss < to_beat:
+                yield point
+
+    def _model_at(self, point: Point) -> QuadraticModel:
+        return gauss_newton_model(self.evaluator, point)
+
+    def _scales_at(self, point: Point) -> np.ndarray:
+        return point.hessian.diagonal()
+
+    def _first_radius(self, point: Point, model: QuadraticModel) -> float:
+        size, misfit = math.sqrt(self._scales.dot(point.x * point.x)), math.sqrt(point.loss)
+        return max(size, misfit / 10) if size else 10 * misfit  # Linear models start from zeros.
+
+    def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
+        """A straight step runs up the side of a curved valley, and a shorter one from there leads back down."""
+        if ratio >= 0.75:
+            return trial
+        step, _, _ = self._step(trial, self._model_at(trial), length / 2)
+        other = self.evaluator.at(trial.x - step)
+        return other if other is not None and other.loss < trial.loss else trial
+
+
+class LM(SolverOptimizer):
     r"""Levenberg-Marquardt with a trust region, for a loss that is a sum or a mean of squares.
 
     It finds the residuals :math:`r` in the loss, which may have weights and squared penalties, and refuses any other
@@ -31,50 +78,4 @@ class LM(Searcher):
     Reference: J. Moré, "The Levenberg-Marquardt Algorithm: Implementation and Theory", 1978.
     """
 
-    _name = "lm"
-
-    def _prepare(self, **kwargs: Any) -> None:
-        self._basis: Variable = None
-        self._sums: Sequence[Variable] = ()
-        super()._prepare(**kwargs)
-
-    def _derivation(self) -> Derive:
-        weights = Weights(self._params)
-        self._basis = basis = new_basis(weights)
-        self._sums = [shared(np.zeros(shape), borrow=True) for shape in ((weights.count,) * 2, weights.count, 2)]
-        return lambda prepared: sums_of_squares(prepared.loss, weights, basis)
-
-    def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        if param is self._params[0]:
-            hessian, gradient, total, _, negatives = self._derived
-            yield from zip(self._sums, [hessian, gradient, tensor.stack([total, negatives])])
-
-    def minimize(
-        self, train: Any = None, valid: Any = None, max_updates: float | None = None, **options: Any
-    ) -> tuple[Monitors, Monitors]:
-        if (valid is None or valid is train) and options.get("valid_loss") is None:
-            options.setdefault("keep", "last")  # The last steps gain digits that the rounded loss cannot show.
-        return super().minimize(train, valid, max_updates, **options)
-
-    def _landscape(self, run: Run) -> RunLandscape:
-        return _Residuals(run, self._limits, self._basis, list(self._sums))
-
-    def _converges(self, landscape: Any, start: Point) -> bool:
-        from .trust_region import TrustRegion  # Imports scipy.linalg, which is slow.
-
-        return TrustRegion(landscape, start).converges()
-
-
-class _Residuals(RunLandscape):
-    def __init__(self, run: Run, limits: transforms.Bounds, basis: Variable, sums: list[Variable]) -> None:
-        super().__init__(run, limits)
-        self._basis, self._sums = basis, sums
-
-    def _point(self, x: np.ndarray, monitors: np.ndarray) -> Point | None:
-        hessian, gradient, (total, negatives) = (np.array(each.get_value(borrow=True)) for each in self._sums)
-        refuse_negatives(negatives)
-        return Point(x, float(total), gradient, monitors, hessian) if math.isfinite(total + hessian.trace()) else None
-
-    def along(self, x: np.ndarray, basis: np.ndarray) -> Point | None:
-        with turned(self._basis, basis):
-            return self.at(x)
+    solver = LMSolver

@@ -1,73 +1,62 @@
-"""The sums over rows that a least-squares step needs, as expressions for an engine."""
+"""The normal equations: the sums over rows that a least-squares step needs, as expressions for an engine."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from ..symbolic.analysis.squares import NotSquares, squares_in
-from ..symbolic.autodiff.jvp import push_forward
-from ..symbolic.library import Variable, shared, tensor
-from ..symbolic.rewrite.library_rewrites import quick_building
-from .weights import Weights
+from ..symbolic.analysis.squares import Role, Squares
+from ..symbolic.library import Variable, tensor
 
-_MOST_WEIGHTS = 5000  # A matrix then has 200 MB, and a step takes several.
+_NEGLIGIBLE = 1e-8  # Of the mean square of the observations.
 
 
-class Sums(NamedTuple):
-    """Of the weighted squares. The derivatives are along the columns of a basis."""
-
+class NormalEquations(NamedTuple):
     hessian: Variable
     gradient: Variable
     total: Variable
-    count: Variable  # Of those that have a weight.
-    negatives: Variable  # Those whose weight is below zero.
+    count: Variable  # Of the residuals that show the scatter. Zero if the classical errors do not hold.
+    weighted: Variable  # The squares whose weight is above zero.
+    negatives: Variable  # Those whose weight is below.
 
 
-def require_room_for_matrix(weights: Weights) -> None:
-    if weights.count > _MOST_WEIGHTS:
-        raise ValueError(
-            f"lm and the covariance take up to {_MOST_WEIGHTS:,} values in the parameters, and these have "
-            f"{weights.count:,}; use algo='lbfgs', with no covariance"
-        )
+def normal_equations(squares: Squares, tangents: Sequence[Variable], width: int) -> NormalEquations:
+    """From the derivatives of each array of residuals along ``width`` directions."""
+    parts, zero = [], np.float64(0)
+    for (weight, residual, _), tangent in zip(squares.terms, tangents):
+        # What has no weight is left out even if it is NaN, as for a missing value.
+        is_absent, root = tensor.eq(weight, 0), tensor.sqrt(abs(weight).astype("float64"))
+        residuals = tensor.switch(is_absent, zero, root * residual).flatten()
+        jacobian = tensor.switch(is_absent[..., None], zero, root[..., None] * tangent)
+        if residual.ndim != 1:
+            jacobian = jacobian.reshape((residual.size, width))
+        products = 2 * tensor.dot(jacobian.T, jacobian), 2 * tensor.dot(residuals, jacobian)
+        counts = (each.sum().astype("float64") for each in (weight > 0, weight < 0))
+        parts.append([*products, tensor.square(residuals).sum(), *counts])
+    hessians, gradients, totals, weighted, negatives = zip(*parts)
+    count = _observations([each.role for each in squares.terms], totals, weighted, width)
+    if squares.slope is not None:  # A function of the total that falls is as good as a negative weight.
+        negatives += (_sum(weighted) * (squares.slope < 0),)
+    return NormalEquations(_sum(hessians), _sum(gradients), _sum(totals), count, _sum(weighted), _sum(negatives))
 
 
-def new_basis(weights: Weights) -> Variable:
-    require_room_for_matrix(weights)
-    return shared(np.eye(weights.count), name="basis", borrow=True, shape=(weights.count,) * 2)
+def _sum(terms: Sequence[Variable]) -> Variable:
+    return sum(terms[1:], terms[0]) if terms else tensor.constant(np.float64(0))
 
 
-def sums_of_squares(loss: Variable, weights: Weights, basis: Variable) -> Sums:
-    with quick_building():
-        squares, zero = squares_in(loss, weights.params), np.float64(0)
-        seeds = dict(zip(weights.params, weights.pieces(basis)))
-        tangents = push_forward([square.residual for square in squares], seeds, weights.count)
-        parts: list[Sequence[Variable]] = []
-        for (weight, residual), tangent in zip(squares, tangents):
-            # What has no weight is left out even if it is NaN, as for a missing value.
-            is_absent, root = tensor.eq(weight, 0), tensor.sqrt(abs(weight).astype("float64"))
-            residuals = tensor.switch(is_absent, zero, root * residual).flatten()
-            tangent = tensor.second(residual[..., None], tensor.zeros_like(basis[0])) if tangent is None else tangent
-            jacobian = tensor.switch(is_absent[..., None], zero, root[..., None] * tangent)
-            if residual.ndim != 1:
-                jacobian = jacobian.reshape((residual.size, weights.count))
-            products = 2 * tensor.dot(jacobian.T, jacobian), 2 * tensor.dot(residuals, jacobian)
-            counts = (each.sum().astype("float64") for each in (weight > 0, weight < 0))
-            parts.append([*products, tensor.square(residuals).sum(), *counts])
-        return Sums(*(sum(column[1:], column[0]) for column in zip(*parts)))
-
-
-def refuse_negatives(count: float) -> None:
-    if count:
-        raise NotSquares(f"{count:,.0f} of its squares are subtracted or have negative weights")
-
-
-@contextmanager
-def turned(basis: Variable, directions: np.ndarray) -> Iterator[None]:
-    """Take derivatives along ``directions`` for a while, instead of along the weights."""
-    basis.get_value(borrow=True)[:] = directions
-    try:
-        yield
-    finally:
-        basis.get_value(borrow=True)[:] = np.eye(len(directions))
+def _observations(
+    roles: Sequence[Role], totals: Sequence[Variable], counts: Sequence[Variable], width: int
+) -> Variable:
+    """A penalty counts for what its size shows it to be worth, and at least as much as it can say of the weights."""
+    plain = Role.OBSERVATION if Role.OBSERVATION in roles else Role.PENALTY
+    total, count = (_sum([each for each, role in zip(column, roles) if role is plain]) for column in (totals, counts))
+    found, scatter = count, total / tensor.maximum(count, 1)
+    for role, own_total, own_count in zip(roles, totals, counts):
+        if role is Role.PENALTY and role is not plain:
+            worth = tensor.clip(tensor.round(4 * own_total / scatter), tensor.minimum(own_count, width), own_count)
+            found += tensor.switch(own_total > _NEGLIGIBLE * scatter, worth, 0)
+        elif role is plain and roles.count(plain) > 1:  # More zeros than the weights can make are no noise.
+            found -= own_count * ((own_total < _NEGLIGIBLE * scatter) & (own_count > width))
+    if reshaped := [each for each, role in zip(totals, roles) if role is Role.RESHAPED]:
+        return tensor.switch(_sum(reshaped) <= _NEGLIGIBLE * scatter, found, 0)
+    return found

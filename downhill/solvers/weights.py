@@ -17,7 +17,6 @@ class Weights:
         self.lengths = [math.prod(shape) for shape in self.shapes]
         self.count = sum(self.lengths)
         self.spans = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(self.lengths)])]
-        self.have_natural_units = all(hasattr(param.tag, "has_natural_units") for param in params)
         self._is_single = np.repeat([param.dtype == "float32" for param in params], self.lengths)
         self._has_singles = self._is_single.any()
 

@@ -45,6 +45,7 @@ class Model:
         self._trace, self._valid_loss = trace, valid_loss
         self.ports = ports_for(objective.inputs, objective.column_names)
         self.is_careful = False
+        self.problem: Any = None  # What a solver has compiled, for another run that takes over this model.
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)

@@ -1,11 +1,11 @@
-"""Measures the curvature of the loss by differences of its gradient. That gives each weight its natural unit."""
+"""Finite differences of the gradient measure the curvature of the loss, and so give each weight its natural unit."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
+import scipy
 
-from .landscape import Landscape, Point, is_free
+from .evaluator import Evaluator, Point
 
 _MOST_FOR_A_MATRIX, _MOST_FOR_A_FIRST_MATRIX = 32, 10  # Weights; each costs two gradients or more.
 _SWEEPS = 12
@@ -44,38 +44,38 @@ def loss_scale(point: Point) -> float:
     return abs(point.loss) or float(abs(point.gradient * point.x).sum() or abs(point.gradient).sum() or 1)
 
 
-def sizes_of(landscape: Landscape, point: Point) -> np.ndarray:
+def sizes_of(evaluator: Evaluator, point: Point) -> np.ndarray:
     """Among many weights, one that is near zero is so by chance, and its array tells more of its size."""
-    return abs(point.x) if len(point.x) <= _MOST_FOR_A_MATRIX else _by_array(landscape, abs(point.x))
+    return abs(point.x) if len(point.x) <= _MOST_FOR_A_MATRIX else _by_array(evaluator, abs(point.x))
 
 
-def _by_array(landscape: Landscape, values: np.ndarray) -> np.ndarray:
+def _by_array(evaluator: Evaluator, values: np.ndarray) -> np.ndarray:
     """The mean of each array's values, in the place of each of them."""
-    pieces = np.split(values, np.cumsum(landscape.lengths)[:-1])
-    return np.repeat([piece.sum() / max(1, len(piece)) for piece in pieces], landscape.lengths)
+    pieces = np.split(values, np.cumsum(evaluator.weights.lengths)[:-1])
+    return np.repeat([piece.sum() / max(1, len(piece)) for piece in pieces], evaluator.weights.lengths)
 
 
-def first_guess(landscape: Landscape, point: Point) -> Curvature:
+def first_guess(evaluator: Evaluator, point: Point) -> Curvature:
     """Units in proportion to the weights' sizes; or if some have none, roughly measured ones."""
-    sizes = sizes_of(landscape, point)
+    sizes = sizes_of(evaluator, point)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1  # Only where probing starts.
     guess = Curvature(np.where(sizes > 0, sizes, typical) / np.sqrt(loss_scale(point)))
     if sizes.all():
         return guess
     if len(sizes) <= _MOST_FOR_A_FIRST_MATRIX:
-        return measure_matrix(landscape, point, guess)
-    return _equilibrate(landscape, point, guess, len(sizes) > _MOST_FOR_A_MATRIX)
+        return measure_matrix(evaluator, point, guess)
+    return _equilibrate(evaluator, point, guess, len(sizes) > _MOST_FOR_A_MATRIX)
 
 
-def measure(landscape: Landscape, point: Point, guess: Curvature) -> Curvature:
+def measure(evaluator: Evaluator, point: Point, guess: Curvature) -> Curvature:
     if len(point.x) <= _MOST_FOR_A_MATRIX:
-        return measure_matrix(landscape, point, guess)
-    found = _equilibrate(landscape, point, guess, False)
-    slope = point.gradient * found.units * is_free(landscape, point)
+        return measure_matrix(evaluator, point, guess)
+    found = _equilibrate(evaluator, point, guess, False)
+    slope = point.gradient * found.units * evaluator.is_free(point)
     direction = slope / scipy.linalg.norm(slope, check_finite=False)
-    move = _probe_length(landscape, point, found) * found.units * direction
-    probe = _probe(landscape, point, move)
-    found.is_basin = probe is not None and probe.turns(point.gradient, move, _is_cut(landscape, point, move))
+    move = _probe_length(evaluator, point, found) * found.units * direction
+    probe = _probe(evaluator, point, move)
+    found.is_basin = probe is not None and probe.turns(point.gradient, move, _is_cut(evaluator, point, move))
     return found
 
 
@@ -103,20 +103,20 @@ class _Probe:
         return bool(abs(gradient @ direction) <= (max if is_cut else min)(changes) / 2)
 
 
-def _probe(landscape: Landscape, point: Point, move: np.ndarray) -> _Probe | None:
-    if (ahead := landscape.at(point.x + move)) is None or (behind := landscape.at(point.x - move)) is None:
+def _probe(evaluator: Evaluator, point: Point, move: np.ndarray) -> _Probe | None:
+    if (ahead := evaluator.at(point.x + move)) is None or (behind := evaluator.at(point.x - move)) is None:
         return None
     rise = (ahead.loss - point.loss) + (behind.loss - point.loss)
     return _Probe(ahead.gradient - point.gradient, behind.gradient - point.gradient, ahead.x - behind.x, rise)
 
 
-def _is_cut(landscape: Landscape, point: Point, move: np.ndarray) -> bool:
-    return bool((abs(move) > np.minimum(point.x - landscape.low, landscape.high - point.x)).any())
+def _is_cut(evaluator: Evaluator, point: Point, move: np.ndarray) -> bool:
+    return bool((abs(move) > np.minimum(point.x - evaluator.low, evaluator.high - point.x)).any())
 
 
-def _probe_length(landscape: Landscape, point: Point, curvature: Curvature) -> float:
+def _probe_length(evaluator: Evaluator, point: Point, curvature: Curvature) -> float:
     """In units. It changes the loss by far more than rounding does, and by far less than its size."""
-    epsilon = float(landscape.precision.eps)
+    epsilon = evaluator.epsilon
     rise = max(epsilon ** (1 / 3) * loss_scale(point), 1e3 * epsilon * curvature.stiffness(point.x), _TINY)
     return float(np.sqrt(rise))
 
@@ -143,50 +143,63 @@ def _is_rough(gradient: np.ndarray, change: np.ndarray, bend: np.ndarray) -> np.
     return abs(bend) >= np.maximum(abs(change), abs(gradient)) / 4
 
 
-def measure_matrix(landscape: Landscape, point: Point, guess: Curvature) -> Curvature:
+def measure_matrix(evaluator: Evaluator, point: Point, guess: Curvature) -> Curvature:
     """Probe each weight, and again until the probe has about the length that its own result asks for."""
     count, gradient = len(point.x), point.gradient
     found, hessian = Curvature(guess.units.copy()), np.zeros((count, count))
     steps, turns = np.full(count, np.nan), np.zeros(count, bool)
     for _ in range(_SWEEPS):
-        length = _probe_length(landscape, point, found)
+        length = _probe_length(evaluator, point, found)
         due = np.flatnonzero(~(abs(np.log10(length * found.units / steps)) < 0.5))
         for i in due:
             unit, axis = found.units[i], np.eye(count)[i]
             steps[i] = step = length * unit
-            if (probe := _probe(landscape, point, step * axis)) is None:
+            if (probe := _probe(evaluator, point, step * axis)) is None:
                 found.units[i], turns[i] = unit / 100, False
                 continue
-            hessian[:, i], is_cut = probe.change / (probe.span[i] or np.inf), _is_cut(landscape, point, step * axis)
+            hessian[:, i], is_cut = probe.change / (probe.span[i] or np.inf), _is_cut(evaluator, point, step * axis)
             is_rough = _is_rough(gradient, probe.change, probe.bend)[i]
             curvature = abs(hessian[i, i]) * unit**2
             if is_rough and not is_cut:  # Both ends may lie beyond the basin, where there is no slope at all.
                 curvature = max(curvature, probe.rise / length**2)
             found.units[i] = _refitted(point, gradient[i], unit, curvature, is_rough)
             effect = max(abs(gradient[i]), abs(probe.change[i])) * max(abs(point.x[i]), step)
-            turns[i] = effect <= 100 * float(landscape.precision.eps) * abs(point.loss) or probe.turns(
-                gradient, axis, is_cut
-            )
+            turns[i] = effect <= 100 * evaluator.epsilon * abs(point.loss) or probe.turns(gradient, axis, is_cut)
         if not len(due):
             break
     found.matrix = np.nan_to_num(found.units[:, None] * hessian * found.units, nan=0, posinf=0, neginf=0)
-    found.is_basin = bool(turns[is_free(landscape, point)].all())
+    found.is_basin = bool(turns[evaluator.is_free(point)].all())
     return found
 
 
-def _equilibrate(landscape: Landscape, point: Point, guess: Curvature, is_by_array: bool) -> Curvature:
+def _equilibrate(evaluator: Evaluator, point: Point, guess: Curvature, is_by_array: bool) -> Curvature:
     """Ruiz's scaling of the Hessian's rows to a length of one, which products with random vectors estimate."""
-    found, free, rng = Curvature(guess.units), is_free(landscape, point), np.random.default_rng(0)
+    found, free, rng = Curvature(guess.units), evaluator.is_free(point), np.random.default_rng(0)
     for _ in range(_SWEEPS):
-        length, units = _probe_length(landscape, point, found) / np.sqrt(len(free)), found.units
+        length, units = _probe_length(evaluator, point, found) / np.sqrt(len(free)), found.units
         moves = (length * units * free * rng.choice([-1, 1], len(units)) for _ in range(_PROBES_IN_A_SWEEP))
-        if not (probes := [probe for move in moves if (probe := _probe(landscape, point, move))]):
+        if not (probes := [probe for move in moves if (probe := _probe(evaluator, point, move))]):
             found.units = units / 100
             continue
         sizes = [abs(point.gradient), *np.mean([(abs(probe.change), abs(probe.bend)) for probe in probes], axis=0)]
-        slope, change, bend = (_by_array(landscape, each) for each in sizes) if is_by_array else sizes
+        slope, change, bend = (_by_array(evaluator, each) for each in sizes) if is_by_array else sizes
         refitted = _refitted(point, slope, units, change * units / (2 * length), _is_rough(slope, change, bend), 1e-12)
         found.units = np.where(free | is_by_array, refitted, units)
         if (abs(np.log10(found.units / units)) < 1).all():
             break
     return found
+
+
+def hessian_products(evaluator: Evaluator, point: Point, directions: np.ndarray) -> np.ndarray | None:
+    """By Richardson's extrapolation, for directions along which the curvature is about one or less."""
+    stiffness = abs(point.hessian.diagonal()).dot(point.x * point.x)
+    noise = evaluator.epsilon * np.sqrt(stiffness + abs(point.loss))
+    length, columns = (noise * loss_scale(point)) ** (1 / 3), []
+    for direction in directions.T:
+        probes = [
+            evaluator.gradient(evaluator.weights.rounded(point.x + k * length * direction)) for k in (1, -1, 2, -2)
+        ]
+        if len(gradients := [probe.gradient for probe in probes if probe is not None]) < len(probes):
+            return None
+        columns.append(np.dot([8, -8, -1, 1], gradients) / (12 * length))
+    return np.transpose(columns)

@@ -1,0 +1,110 @@
+"""What a standard error may assume: that which the graph proves, the user declares, or the data bear out."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..helpers.warning import warn
+from ..solvers.evaluator import Evaluator, Point
+from ..symbolic.analysis.row_terms import NoRows
+from . import covariance
+from .covariance import Spread
+from .sandwich import Sandwich
+from .scores import Scores
+
+_NONE = "There are no standard errors."
+_DECLARE = "if the loss is a negative log-likelihood, pass likelihood=True"
+_SERIAL = f"the gradients of neighbouring rows are correlated; pass clusters=, or {_DECLARE}"
+_TWO_MEANS = "the loss adds up means over different lengths; write it as a total, or pass its data as data"
+
+
+class Request(NamedTuple):
+    """What the user has asked for and declared."""
+
+    covariance: bool | None
+    likelihood: bool
+    robust: bool
+    clusters: np.ndarray | None  # Numbered from zero.
+    is_posterior: bool = False  # The loss is a whole negative log density, whatever it looks like.
+
+
+class Errors(NamedTuple):
+    spread: Spread
+    assumption: str
+
+
+ScoresOf = Callable[[bool], Scores]  # Of the squares, or of the loss.
+
+
+def withheld(count: int, reason: str) -> Errors:
+    return Errors(covariance.unknown(count, reason), _NONE)
+
+
+def errors_of_squares(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
+    """For a point of an evaluator of squares, whose residuals are observations."""
+    bread = covariance.inverse_gauss_newton(evaluator, point)
+    if request.robust:
+        return _from_the_rows(bread, point, request, lambda: scores_of(True))
+    residuals = int(point.count)
+    if (freedom := residuals - bread.root.shape[1]) <= 0:
+        return withheld(len(point.x), covariance.NO_FREEDOM)
+    assumption = f"least squares, with the scatter of the {residuals:,} residuals ({freedom:,} degrees of freedom)"
+    return Errors(bread.scaled(2 * point.loss / freedom), f"Errors assume {assumption}.")
+
+
+def errors_of_any_loss(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
+    bread = covariance.inverse_hessian(evaluator, point)
+    if request.likelihood and not request.robust:
+        return _as_declared(bread, point, request, lambda: scores_of(False))
+    return _from_the_rows(bread, point, request, lambda: scores_of(False))
+
+
+def _likelihood(scale: float) -> str:
+    return "a negative log-likelihood" + (f", scaled up from a mean by {scale:,.10g}" if scale != 1 else "")
+
+
+def _as_declared(bread: Spread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
+    if math.isnan(scale := 1 if request.is_posterior else point.count):
+        return withheld(len(point.x), _TWO_MEANS)
+    with contextlib.suppress(NoRows):  # Then nothing is there to check the user's word against.
+        _warn_if_contradicted(Sandwich(scores(), point.x, bread), scale, request.is_posterior)
+    assumed = "a normal posterior around its mode" if request.is_posterior else f"{_likelihood(scale)}, as declared"
+    return Errors(bread.scaled(1 / scale), f"Errors assume {assumed}.")
+
+
+def _warn_if_contradicted(sandwich: Sandwich, scale: float, is_posterior: bool) -> None:
+    ratios, advice = sandwich.contradictions(scale), "robust=True gives errors that do not rely on it"
+    if len(ratios) and scale == 1 and not is_posterior and sandwich.bears_out(sandwich.rows):
+        advice = f"it looks like a mean over the {sandwich.rows:,} rows, so write it with sum() or mean()"
+    elif sandwich.terms.has_other_terms:  # A prior makes the estimates scatter less than their errors.
+        ratios = ratios[ratios > 1]
+    if len(ratios):
+        factor = math.sqrt(ratios.max() if ratios.max() > 1 else ratios.min())
+        subject = "the model's likelihood" if is_posterior else "that the loss is a negative log-likelihood"
+        warn(f"the data contradict {subject}: they show a scatter of {factor:.2g} times a standard error; {advice}")
+
+
+def _from_the_rows(bread: Spread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
+    if len(bread.reasons) == len(point.x):
+        return Errors(bread, _NONE)
+    try:
+        sandwich = Sandwich(scores(), point.x, bread)
+    except NoRows as reason:
+        remedy = "" if request.robust else f"; {_DECLARE}"
+        errors = withheld(len(point.x), f"the rows of the loss are not known, as {reason}{remedy}")
+        errors.spread.reasons |= bread.reasons
+        return errors
+    if sandwich.is_serially_correlated():
+        return withheld(len(point.x), _SERIAL)
+    rows = f"{sandwich.rows:,} rows"
+    if request.clusters is not None:
+        return Errors(sandwich.spread(), f"Errors are the sandwich, for {sandwich.units:,} clusters of {rows}.")
+    if request.robust:
+        return Errors(sandwich.spread(), f"Errors are the sandwich, for {rows}.")
+    for scale in dict.fromkeys([point.count, 1, sandwich.rows]):
+        if scale >= 1 and sandwich.bears_out(scale):
+            return Errors(bread.scaled(1 / scale), f"Errors assume {_likelihood(scale)}, which the {rows} bear out.")
+    return Errors(sandwich.spread(), f"Errors are the sandwich, since the {rows} do not bear out a likelihood.")

@@ -1,0 +1,81 @@
+"""What lasts from one fit of a loss to the next. It is kept with the loss."""
+
+from collections.abc import Hashable, Mapping, ValuesView
+from typing import Any
+
+import numpy as np
+
+from ..data import feeds, opening
+from ..data.batches import Batches, FullBatch
+from ..data.convert import ports_for
+from ..engines import Engines, check_choice
+from ..helpers.locks import Mutex, cache_lock
+from ..solvers.problem import Problem
+from ..symbolic.graph import traversal
+from ..symbolic.graph.cache import kept_with
+from ..symbolic.graph.constants import ConstantArrays
+from ..symbolic.library import AnyVariable, Mode, Variable
+from ..updates.objective import Objective, check_loss
+from ..updates.options import DEFAULTS, Options
+
+PROBLEM_OPTIONS = ("params", "inputs", "engine", "mode", "threads", "device", "precision")
+
+
+class FitProblem(Problem):
+    def __init__(self, objective: Objective, engines: Engines) -> None:
+        super().__init__(objective, engines)
+        self._ports, self._known_shapes = ports_for(objective.inputs), None
+        self._constants = ConstantArrays(traversal.walk([objective.loss])[1])
+        self.scores: dict[Hashable, Any] = {}  # What scores.py has compiled.
+        self.first_start: np.ndarray | None = None  # The last that the user has chosen.
+        self.last_end: list[float] = []
+
+    def is_current(self) -> bool:
+        """The user may have resized a parameter, or refilled an array that the loss holds as a constant."""
+        weights = self.weights
+        shapes = [param.get_value(True).shape for param in weights.params]
+        return shapes == weights.shapes and self._constants.are_unchanged()
+
+    def open(self, data: Any) -> Batches | FullBatch:
+        is_plain = type(data) in (list, tuple) and all(type(each) is np.ndarray for each in data)
+        shapes: Any = [each.shape for each in data] if is_plain and len(data) == len(self._ports) else None
+        if shapes and shapes == self._known_shapes:  # They have been checked against the loss.
+            return Batches([port.convert_batch(each) for port, each in zip(self._ports, data)], shapes[0][0])
+        feed, _ = opening.open_for_run(data, None, self.objective, Options(), 0, int)
+        if feed.length != 1 or getattr(feed, "batch_count", 1) != 1 or (batch := feed.take(1)) is None:
+            raise ValueError("fit needs the full batch; pass arrays, or give the Dataset batch_size=0")
+        self._known_shapes = shapes if isinstance(feed, feeds.ArrayFeed) else None
+        return batch
+
+
+def lock_of(loss: Any) -> Any:
+    """Fits of one loss take turns, as they share its parameters."""
+    if not isinstance(loss, AnyVariable):
+        check_loss(loss, "loss")
+    with cache_lock:
+        kept = kept_with(loss, "downhill_lock")
+        return (kept.get("fit") or kept.setdefault("fit", Mutex())).lock
+
+
+def problem_for(loss: Variable, options: Mapping[str, Any]) -> FitProblem:
+    is_plain = "updates" not in options and "monitors" not in options
+    key = loss, *((name, _frozen(options[name])) for name in PROBLEM_OPTIONS if name in options)
+    problem = kept_with(loss).get(key) if is_plain else None
+    if problem is None or not problem.is_current():
+        params, inputs, engine, mode, threads, device, precision = (
+            options.get(name, DEFAULTS.get(name)) for name in PROBLEM_OPTIONS
+        )
+        Options().take({name: options[name] for name in PROBLEM_OPTIONS if name in options})
+        check_choice(engine, device, precision)
+        objective = Objective(loss, params, inputs, options.get("updates", ()), options.get("monitors", ()), False)
+        problem = FitProblem(objective, Engines(engine, mode, threads, device, precision))
+        if is_plain:
+            kept_with(loss)[key] = problem
+    return problem
+
+
+def _frozen(option: Any) -> Hashable:
+    """Variables compare by identity, as does anything that will be refused."""
+    if isinstance(option, (Mapping, list, tuple, set, ValuesView)):
+        return tuple(map(id, option.values() if isinstance(option, Mapping) else option))
+    return option if isinstance(option, (str, int, AnyVariable, Mode, type(None))) else object()

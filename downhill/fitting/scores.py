@@ -1,0 +1,142 @@
+"""The moments of the rows' scores, which are their gradients. An engine sums them, so no row is kept."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data.batches import Batches, FullBatch
+from ..data.columns import Column
+from ..data.convert import ports_for
+from ..solvers.weight_function import WeightFunction, argument
+from ..symbolic.analysis.row_terms import NoRows, RowTerms, held_arrays, row_terms
+from ..symbolic.autodiff.jvp import NoJacobian
+from ..symbolic.library import Variable, tensor
+from ..symbolic.rewrite.library_rewrites import quick_building
+from .fit_problem import FitProblem
+
+_MOST_KEPT = 8
+
+
+class Moments(NamedTuple):
+    """Of the scores along some directions, around their mean. A unit is a row that has a score, or a cluster."""
+
+    units: int
+    products: np.ndarray  # Summed over the units, for each pair of directions.
+    fourth: np.ndarray  # The sum of their fourth powers, for each direction.
+    support: np.ndarray  # The units whose score is not zero.
+    neighbours: np.ndarray | None  # The products of each row's score with the next one's, if the rows have an order.
+
+
+class Scores:
+    """Of the loss, or with ``of_squares`` of its total of squares. It raises ``NoRows`` if they cannot be found."""
+
+    def __init__(
+        self, problem: FitProblem, batch: Batches | FullBatch, of_squares: bool, clusters: np.ndarray | None
+    ) -> None:
+        self._problem, self._batch, count = problem, batch, None if clusters is None else int(clusters.max()) + 1
+        shapes, axes = _layout(batch)
+        if (lengths := problem.scores.get("lengths")) is None:
+            held = held_arrays(problem.prepared.loss, problem.weights.params).values()
+            lengths = problem.scores["lengths"] = {1, *(length for each in held for length in each.shape)}
+        # The number of rows matters only where something else has it too.
+        rows = batch.weights if batch.weights in lengths else None
+        key = of_squares, count, rows, *((axis, *shape[:axis], *shape[axis + 1 :]) for shape, axis in zip(shapes, axes))
+        if (found := problem.scores.get(key)) is None:
+            if len(problem.scores) > _MOST_KEPT:
+                problem.scores.clear()
+            found = problem.scores[key] = self._compile(of_squares, shapes, axes, count)
+        if isinstance(found, str):
+            raise NoRows(found)
+        self.terms: RowTerms = found[0]
+        self._function: WeightFunction = found[1]
+        if clusters is not None:
+            self._batch = _with_column(batch, clusters, self.terms.held_rows or batch.weights)
+
+    def _compile(
+        self, of_squares: bool, shapes: list[tuple[int, ...]], axes: tuple[int, ...], clusters: int | None
+    ) -> tuple[RowTerms, WeightFunction] | str:
+        problem, count = self._problem, self._problem.weights.count
+        loss = problem.squares.total if of_squares else problem.prepared.loss
+        with quick_building():
+            try:
+                terms = row_terms(loss, problem.weights.params, dict(zip(problem.objective.inputs, shapes)), axes)
+                (scores,) = problem.tangents([terms.values], basis := argument("basis", count, count))
+            except NoRows as reason:
+                return str(reason)
+            except NoJacobian:
+                return "one of its operations has no forward derivative"
+            has_score = tensor.neq(scores, 0).any(axis=1).astype("float64")
+            if clusters is None:
+                arrays = [(each, (count,) * each.ndim) for each in _row_sums(scores, terms.is_ordered)]
+                return terms, problem.compile([has_score.sum()], arrays, [basis])
+            if not terms.is_aligned:
+                return "its terms cannot be matched with the clusters"
+            ids = tensor.lvector("clusters")
+            totals = tensor.inc_subtensor(tensor.zeros((clusters, count), "float64")[ids], scores)
+            sizes = tensor.inc_subtensor(tensor.zeros((clusters,), "float64")[ids], has_score)
+        arrays = [(totals, (clusters, count)), (sizes, (clusters,))]
+        return terms, problem.compile([sizes.sum()], arrays, [basis], [ids])
+
+    def along(self, x: np.ndarray, directions: np.ndarray) -> tuple[int, Moments]:
+        """The rows that have a score, and the moments along each column of a square matrix."""
+        found = self._function(self._batch, x, directions)
+        if found is None or not np.isfinite(found[1]).all():
+            raise NoRows("the gradients of its rows are not finite")
+        rows, first, second, *rest = found
+        if not rest:
+            totals = (first - second[:, None] * first.sum(axis=0) / max(1, rows))[second > 0]
+            support = np.count_nonzero(first, axis=0)
+            return int(rows), Moments(len(totals), totals.T @ totals, (totals**4).sum(axis=0), support, None)
+        third, fourth, support, *lagged = rest
+        mean = first / max(1, rows)
+        fourth = fourth - 4 * mean * third + 6 * mean**2 * second.diagonal() - 3 * rows * mean**4
+        neighbours = lagged[0] - (rows - 1) * mean**2 if lagged else None
+        return int(rows), Moments(int(rows), second - np.outer(first, mean), fourth, support, neighbours)
+
+
+def _row_sums(scores: Variable, is_ordered: bool) -> list[Variable]:
+    squares = scores * scores
+    arrays = [squares * scores, squares * squares, tensor.neq(scores, 0).astype("float64")]
+    arrays += [scores[1:] * scores[:-1]] if is_ordered else []
+    return [scores.sum(axis=0), tensor.dot(scores.T, scores), *(each.sum(axis=0) for each in arrays)]
+
+
+def _layout(batch: Batches | FullBatch) -> tuple[list[tuple[int, ...]], tuple[int, ...]]:
+    """The shape of each input, and the axis of its rows."""
+    if isinstance(batch, FullBatch):
+        shapes = [column.batch_shape for column in batch.columns]
+    else:
+        shapes = [array.shape for array in batch.batch(0)]
+    return shapes, batch.axes or (0,) * len(shapes)
+
+
+def check_length(clusters: np.ndarray, rows: int) -> None:
+    if len(clusters) != rows:
+        raise ValueError(f"clusters needs a label for each of the {rows:,} rows, and has {len(clusters):,}")
+
+
+def _with_column(batch: Batches | FullBatch, clusters: np.ndarray, rows: int) -> Batches | FullBatch:
+    check_length(clusters, rows)
+    axes = batch.axes and (*batch.axes, 0)
+    if isinstance(batch, FullBatch):
+        (port,) = ports_for([tensor.lvector("clusters")])
+        return FullBatch([*batch.columns, Column(clusters, 0, port, rows)], axes)
+    return Batches([*batch.rows_first(0), clusters], rows, axes=axes)
+
+
+def cluster_numbers(labels: Any) -> np.ndarray:
+    """From zero, for labels of any kind."""
+    if (labels := np.asarray(labels)).ndim != 1:
+        raise ValueError(f"clusters must be a vector with a label for each row, but has the shape {labels.shape}")
+    if labels.dtype == object:
+        numbers: dict[Any, int] = {}
+        found = np.array([numbers.setdefault(each, len(numbers)) for each in labels.tolist()], "int64")
+        is_missing = [each is None or str(each) in ("nan", "<NA>", "NaT") for each in numbers]
+    else:
+        distinct, found = np.unique(labels, return_inverse=True)
+        is_missing = (distinct != distinct).tolist()
+    if any(is_missing):
+        raise ValueError(f"clusters has no label in row {np.argmax(found == is_missing.index(True))}")
+    if len(is_missing) < 2:
+        raise ValueError("clusters must have at least two different labels")
+    return found.astype("int64")

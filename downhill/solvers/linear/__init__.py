@@ -1,0 +1,1 @@
+"""Linear solvers: each turns the curvature at a point into a ``QuadraticModel`` for the trust region."""

@@ -1,0 +1,92 @@
+"""The model of the dense Hessian, whose small eigenvalues a second pass recovers."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import finite_differences
+from ..evaluator import ROUNDING, Evaluator, Point
+from .dense import LEAST_PIVOT, DenseModel, by_cholesky
+
+
+class Eigensystem(NamedTuple):
+    """Directions that the Hessian makes orthogonal, each with the length one when multiplied by ``scales``."""
+
+    scales: np.ndarray
+    directions: np.ndarray  # One in each column, over the free weights.
+    curvatures: np.ndarray  # Zero for those that are rounding noise.
+
+
+def dense_hessian(evaluator: Evaluator, point: Point) -> np.ndarray | None:
+    """Exact, unless an op has no second derivative. None if it is not finite."""
+    if evaluator.problem.has_exact_hessian:
+        matrix = evaluator.hessian_products(point.x, evaluator.problem.identity)
+    else:
+        found = finite_differences.measure_matrix(evaluator, point, finite_differences.first_guess(evaluator, point))
+        matrix = found.matrix / found.units / found.units[:, None]
+    return None if matrix is None else (matrix + matrix.T) / 2
+
+
+def products_along(evaluator: Evaluator, point: Point, directions: np.ndarray) -> np.ndarray | None:
+    """Of the Hessian with directions along which the curvature is about one or less."""
+    if evaluator.problem.has_exact_hessian:
+        return evaluator.hessian_products(point.x, directions)
+    return finite_differences.hessian_products(evaluator, point, directions)
+
+
+def squared_scales(point: Point) -> np.ndarray:
+    """The curvature along each weight; or for one that has little, what its slope or its neighbours suggest."""
+    hessian = abs(point.hessian)
+    scales = np.maximum(hessian.diagonal(), 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
+    if not (is_known := scales > 0).all():
+        coupled = np.where(is_known, hessian**2 / np.where(is_known, scales, 1), hessian).max(axis=1)
+        scales = np.where(is_known, scales, coupled)
+    return scales
+
+
+def least_curvature(evaluator: Evaluator) -> float:
+    """That rounding cannot account for, in a scaled Hessian. Differences have fewer digits."""
+    return evaluator.epsilon**1.5 if evaluator.problem.has_exact_hessian else ROUNDING * evaluator.epsilon
+
+
+def eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> Eigensystem:
+    scales = np.sqrt(squared_scales(point)[free])
+    scales[scales == 0] = 1
+    values, vectors = np.linalg.eigh(point.hessian[np.ix_(free, free)] / scales / scales[:, None])
+    floor = ROUNDING * evaluator.epsilon
+    if len(values) and (abs(values).min() < max(LEAST_PIVOT, floor) or not evaluator.problem.has_exact_hessian):
+        vectors = vectors / np.sqrt(np.maximum(abs(values), floor))
+        basis = np.zeros((len(free), len(values)))
+        basis[free] = vectors / scales[:, None]
+        if (products := products_along(evaluator, point, basis)) is None:
+            values = np.sign(values) * (abs(values) > floor)
+        else:
+            values, turn = np.linalg.eigh((basis.T @ products + products.T @ basis) / 2)
+            vectors = vectors @ turn
+            values = values * (abs(values) > np.maximum(floor, least_curvature(evaluator) * (vectors**2).sum(axis=0)))
+        lengths = np.linalg.norm(vectors, axis=0)
+        vectors, values = vectors / lengths, values / lengths**2
+    return Eigensystem(scales, vectors / scales[:, None], values)
+
+
+def hessian_model(evaluator: Evaluator, point: Point) -> DenseModel:
+    # A weight without any slope may leave its bound along negative curvature.
+    free = evaluator.is_free(point) | ((point.gradient == 0) & (evaluator.low < evaluator.high))
+    if free.all():
+        return by_cholesky(point.hessian, point.gradient) or _by_eigensystem(evaluator, point, free)
+    found = by_cholesky(point.hessian[np.ix_(free, free)], point.gradient[free])
+    return (found or _by_eigensystem(evaluator, point, free)).among_all(free)
+
+
+def _by_eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> DenseModel:
+    scales, directions, curvatures = eigensystem(evaluator, point, free)
+    least, slopes = least_curvature(evaluator), point.gradient[free] @ directions
+    size = math.sqrt(abs(point.loss)) + np.linalg.norm(scales * point.x[free])
+    slopes[(curvatures == 0) & (abs(slopes) <= math.sqrt(least) * size)] = 0  # Along a ridge it is rounding noise.
+    bends = np.maximum(abs(curvatures), least)
+    root = np.sqrt(bends)[:, None] * np.linalg.inv(directions * scales[:, None]) * scales
+    lowest = curvatures.argmin()
+    way_down = directions[:, lowest] / math.sqrt(bends[lowest]) if curvatures[lowest] < 0 else None
+    newton = directions @ (slopes / bends)
+    return DenseModel(root, newton, float(slopes @ (slopes / bends)) / 2, not curvatures.all(), way_down)

@@ -1,0 +1,97 @@
+"""Newton's method: the trust region on the exact Hessian."""
+
+import math
+
+import numpy as np
+
+from .evaluator import ROUNDING, Point
+from .lbfgs import LBFGSSolver
+from .linear.hessian import dense_hessian, hessian_model, squared_scales
+from .linear.model import QuadraticModel
+from .optimizer import SolverOptimizer
+from .solver import Steps, Verdict
+from .trust_region import TrustRegion
+
+_MOST_DOUBLINGS = 60
+_RESOLUTION = 1e-8  # Of the loss or its fall: what rounding the weights may change at a minimum.
+
+
+class NewtonSolver(TrustRegion):
+    name = "newton"
+
+    def search(self) -> Steps:
+        self._first_loss = self.point.loss
+        if (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told():
+            return Verdict.CONVERGED
+        # At a kink the Hessian says nothing, and at the edge of the domain it is not finite.
+        verdict = yield from LBFGSSolver(self.evaluator, self.point).search()
+        if self._model_at(self.point) is None:
+            return verdict
+        is_stationary = (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told()
+        return Verdict.CONVERGED if is_stationary else Verdict.STALLED
+
+    def _model_at(self, point: Point) -> QuadraticModel | None:
+        if point.hessian is None:
+            point.hessian = dense_hessian(self.evaluator, point)
+        return None if point.hessian is None else hessian_model(self.evaluator, point)
+
+    def _nearby_model(self, point: Point, neighbour: Point) -> QuadraticModel | None:
+        point.hessian = neighbour.hessian
+        return self._model_at(point)
+
+    def _scales_at(self, point: Point) -> np.ndarray:
+        scales = squared_scales(point)
+        return np.maximum(scales, abs(point.gradient)) if self.evaluator.has_natural_units else scales
+
+    def _first_radius(self, point: Point, model: QuadraticModel) -> float:
+        """Newton's own step if the loss is convex here, and else about as far as each weight would go alone."""
+        alone = math.sqrt((point.gradient**2).dot(1 / np.where(self._scales, self._scales, np.inf)))
+        is_trusted = model.way_down is None and not (model.is_singular or self.evaluator.has_natural_units)
+        return max(alone, math.sqrt(self._scales.dot(model.newton**2))) if is_trusted else alone
+
+    def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
+        """Where the curvature fades, as on an exponential, the step falls short: double it while that pays."""
+        for _ in range(_MOST_DOUBLINGS if ratio > 1.2 else 0):
+            further = self.evaluator.at(2 * trial.x - point.x)
+            if further is None or not trial.loss - further.loss > 0.05 * (point.loss - trial.loss):
+                break
+            trial = further
+        return trial
+
+    def _is_stationary(self, point: Point, model: QuadraticModel, error: float) -> bool:
+        """A scale that collapses makes any gain look like rounding, so each slope must be small on its own too."""
+        if not model.gain <= error:
+            return False
+        epsilon, hessian, loss = self.evaluator.epsilon, abs(point.hessian), abs(point.loss)
+        fall, stiffness = self._first_loss - point.loss, hessian.diagonal().dot(point.x * point.x)
+        if epsilon**2 * stiffness > max(_RESOLUTION, epsilon) * max(fall, loss) and (fall > 0 or loss > error):
+            return False
+        allowed = np.sqrt(2 * min(error, math.sqrt(epsilon) * max(loss, fall)) * hessian.diagonal())
+        allowed += ROUNDING * epsilon * hessian.dot(abs(point.x))
+        return bool((abs(point.gradient) <= allowed)[self.evaluator.is_free(point)].all())
+
+    def _is_as_low_as_can_be_told(self) -> bool:
+        """No step gains anything. That is a minimum if the loss is itself the difference of large terms."""
+        point = self.point
+        if (model := self._model_at(point)) is None:
+            return False
+        worst = 10 * self.evaluator.epsilon * abs(point.hessian.diagonal()).dot(point.x * point.x)
+        # A minimum of zero at zero has no scale to compare with, and is approached until the loss underflows.
+        has_underflowed = max(model.gain, abs(point.loss)) <= ROUNDING * float(self.evaluator.precision.tiny)
+        return has_underflowed or (model.way_down is None and self._is_stationary(point, model, worst))
+
+
+class Newton(SolverOptimizer):
+    r"""Newton's method with a trust region, for smooth losses on the full batch.
+
+    Each iteration, which counts as an epoch, subtracts the :math:`\delta` that minimizes
+    :math:`\delta^T |H| \delta / 2 - g^T \delta` within the region and the bounds. The Hessian :math:`H` is exact, and
+    :math:`|H|` has the sizes of its eigenvalues. Lengths are scaled by its diagonal, so your own units do not matter.
+
+    It has ``'converged'`` where a full step would gain less than the rounding error of the loss, and no direction of
+    negative curvature leads further down. It has no options, and only :meth:`minimize` is available.
+
+    Reference: J. Moré and D. Sorensen, "Computing a Trust Region Step", 1983.
+    """
+
+    solver = NewtonSolver
