@@ -2,11 +2,10 @@
 
 import copy
 import functools
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ...helpers.locks import compile_lock, register_at_fork
+from ...helpers.locks import Mutex, compile_lock
 from ..library import IS_AESARA, Apply, Constant, Mode, Variable, config, module, tensor
 from ..ops import core_op, infer_shape, op_name
 from .traversal import walk
@@ -14,8 +13,7 @@ from .traversal import walk
 Performer = Callable[[Sequence[Any]], list[Any]]
 
 # An op that holds a graph keeps the function that it links, with its storage, and copies share the ops inside.
-_inner_graphs = [threading.RLock()]
-register_at_fork(after_in_child=lambda: _inner_graphs.__setitem__(0, threading.RLock()))
+_inner_graphs = Mutex()
 
 
 def detached(node: Apply, op: Any = None) -> Apply:
@@ -149,7 +147,7 @@ def new_performer(node: Apply) -> Performer:
                 cell[0] = None
 
     def call_alone(values: Sequence[Any]) -> list[Any]:
-        with _inner_graphs[0]:
+        with _inner_graphs.lock:
             return call(values)
 
     return call_alone if holds_graph else call
