@@ -31,16 +31,22 @@ class InterruptGuard:
 
     def __enter__(self) -> "InterruptGuard":
         self._is_open = True
-        if self._can_install():
-            if callable(signal.getsignal(signal.SIGINT)):
-                self._previous[signal.SIGINT] = signal.signal(signal.SIGINT, self)
-            for number in _TERMINATIONS if self._before_termination else ():
-                if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._previous[number] = signal.signal(number, self)
+        self._install()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.holding = self._is_open = False
+        self._uninstall()
+
+    def _install(self) -> None:
+        if self._can_install():
+            for number in [signal.SIGINT, *(_TERMINATIONS if self._before_termination else ())]:
+                previous = signal.getsignal(number)
+                if callable(previous) or (number in _TERMINATIONS and previous is signal.SIG_DFL):
+                    self._previous[number] = previous  # First, as the signal may come at once.
+                    signal.signal(number, self)
+
+    def _uninstall(self) -> None:
         for number in self._previous:
             is_installed = signal.getsignal(number) is self
             if is_installed and self._can_install():

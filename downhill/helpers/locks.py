@@ -48,6 +48,9 @@ def building() -> Iterator[None]:
     """Holds ``compile_lock``, and seldom collects garbage: a graph has little, and the search is slow."""
     with compile_lock:
         young, middle, old = gc.get_threshold()
+        if old == _SELDOM:  # Within another such block. If Ctrl-C delays the end of this one, it must restore nothing.
+            yield
+            return
         try:
             gc.set_threshold(young and max(young, _SELDOM), middle, _SELDOM)
             yield
