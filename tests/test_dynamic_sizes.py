@@ -4,8 +4,10 @@ import itertools
 
 import numpy as np
 import pytest
+from support import NATIVE, param
 
 import downhill
+from downhill.compiler import program
 from downhill.symbolic import tensor as T
 
 
@@ -24,3 +26,61 @@ def test_empty_slices_share_a_plan(compilations):
     total = downhill.function([x, begin, end], x[begin:end].sum() + 0.125)
     assert [total(np.ones(40), place, place) for place in range(1, 40)] == [0.125] * 39
     assert len(compilations) <= 3
+
+
+def grouped(groups, rows, seed=0):
+    rng = np.random.default_rng(seed)
+    return [rng.normal(size=(rows, 3)), rng.normal(size=rows), rng.integers(groups, size=rows)]
+
+
+def worst_two(groups):
+    x, y, ids, w = T.dmatrix(), T.dvector(), T.lvector(), param([0.1, 0.2, 0.3])
+    errors = (x @ w - y) ** 2
+    return w, sum(T.sort(errors[T.eq(ids, group)])[-2:].sum() for group in range(groups))
+
+
+def descend_by_hand(w, batches, rate):
+    for x, y, ids in batches:
+        r = x @ w - y
+        worst = [
+            row for group in set(ids) for row in sorted(np.flatnonzero(ids == group), key=lambda i: abs(r[i]))[-2:]
+        ]
+        w = w - rate * 2 * r[worst] @ x[worst]
+    return w
+
+
+@pytest.mark.parametrize(
+    ("groups", "rows", "most_lowerings"), [(12, 32, 12), (12, 540, 4), (30, 600, 4)], ids=["short", "hovering", "many"]
+)
+def test_the_worst_two_of_each_group_are_lowered_a_few_times(groups, rows, most_lowerings, compilations, monkeypatch):
+    scheduled, schedule = [], program.schedule
+    monkeypatch.setattr(program, "schedule", lambda *args: scheduled.append(1) or schedule(*args))
+    batches, (w, loss) = [grouped(groups, rows, seed) for seed in range(30)], worst_two(groups)
+    expected = descend_by_hand(w.get_value(), batches, 1e-3)
+    downhill.SGD(loss).minimize(batches, learning_rate=1e-3, max_updates=1, keep="last", **NATIVE)
+    np.testing.assert_allclose(w.get_value(), expected, rtol=1e-10)
+    assert len(compilations) <= most_lowerings and len(scheduled) <= 12
+
+
+KINDS = {
+    "selections": lambda xp, x, bounds, k: x[x > bounds[k]][::2],
+    "masks": lambda xp, x, bounds, k: x[x > bounds[k]],
+    "slices": lambda xp, x, bounds, k: x[bounds[k] : bounds[k - 1]] * 2,
+    "called ops": lambda xp, x, bounds, k: (np.unique if xp is np else T.extra_ops.Unique())(x[: bounds[k]] // 2),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_many_results_of_changing_lengths(kind, compilations):
+    x, bounds, total = T.dvector(), T.lvector(), param(np.zeros(0))
+    results = [KINDS[kind](T, x, bounds, k) for k in range(14)]
+    compiled, rng = (
+        downhill.function([x, bounds], results, updates={total: T.concatenate(results)}),
+        np.random.default_rng(0),
+    )
+    for _ in range(25):
+        given = rng.permutation(np.arange(-2.0, rng.integers(4, 7))), rng.integers(-3, 8, 14)
+        expected = [KINDS[kind](np, *given, k) for k in range(14)]
+        assert [each.tolist() for each in compiled(*given)] == [each.tolist() for each in expected]
+        assert total.get_value().tolist() == np.concatenate(expected).tolist()
+    assert len(compilations) <= 20

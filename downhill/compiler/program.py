@@ -13,12 +13,13 @@ from ..symbolic.library import Variable, is_random, is_sparse
 from ..symbolic.random import streams
 from ..updates.step import Step
 from .ir.algebra import Algebra
-from .ir.callback import Outside, Site, Unmeasured, without_idle_calls
+from .ir.callback import NOT_MEASURED, Outside, Site, Unmeasured, is_measure, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
 from .ir.printer import primitives
-from .ir.sizes import Binding, Dim, Pin, Sizes, symbols_of
+from .ir.sizes import Binding, Dim, Pin, Sizes, now, symbols_of
 from .lower import opaque
 from .lower.callback import hand_over
+from .lower.dynamic_rounds import lower_in_rounds
 from .lower.lowering import Lowering, Result, SparseRows
 from .lower.opaque import is_native
 from .plan import dynamic_sizes
@@ -30,6 +31,11 @@ from .plan.stages import form_stages
 from .transforms.sparse_rows import by_rows
 
 _MOST_PLANS_KEPT = 64
+_MOST_SCHEDULES_KEPT = 128
+# Each call that measures takes a lowering of its own, and lengths can be empty or short in exponentially many ways.
+# Beyond these limits, arrays whose shapes depend on values stay in Python. The second is for one length.
+_MOST_MEASURING_CALLS, _MOST_VARIANTS, _FEWEST_VARIANTS = 12, 256, 3
+_IN_PYTHON = (NOT_MEASURED + 1,)  # Then this comes first among the lengths, which tells them from earlier ones.
 
 Shapes = tuple[tuple[int, ...], ...]
 Found = tuple[int, ...]  # Lengths that depend on values, in the order in which an update measures them.
@@ -110,7 +116,8 @@ class Program:
         reported = set(self._results).intersection(self._model_values)
         self._reported = set(traversal.walk(reported, set(self._model_values) - reported)[1])
         self._plans: list[tuple[Form, Shapes, Plan]] = []
-        self._schedules = LRUCache(1024)
+        self._schedules = LRUCache(_MOST_SCHEDULES_KEPT)
+        self._may_measure = True
 
     def _slots_for(self, step: Step) -> Slots:
         inputs = range(FIRST_FREE_SLOT, FIRST_FREE_SLOT + sum(map(slot_count, step.inputs)))
@@ -131,7 +138,7 @@ class Program:
         if sure < len(found) and self._known_plan(shapes, form, found) is None:
             found = found[:sure]
         plan, value = self.plan(shapes, form, found)
-        found = found[: len(plan.measured)]
+        found = tuple(map(value, plan.measured))
         tops = dynamic_sizes.tops(plan.measured, found)
         if any(map(symbols_of, plan.measured)) and (at_tops := plan.bind(shapes, tops)):
             wide = self._schedules.get(
@@ -152,11 +159,25 @@ class Program:
         with building():
             if known := self._known_plan(shapes, form, found):
                 return known
+            if self._may_measure and self._has_too_many_variants(shapes, form):
+                self._may_measure, self._plans = False, []
+            if not self._may_measure and found[:1] != _IN_PYTHON:
+                return self.plan(shapes, form, _IN_PYTHON)
             plan = self._new_plan(shapes, form, found)
             self._plans = [*self._plans[1 - _MOST_PLANS_KEPT :], (form, shapes, plan)]
         value = plan.bind(shapes, found)
         assert value is not None
         return plan, value
+
+    def _has_too_many_variants(self, shapes: Shapes, form: Form) -> bool:
+        """Among the plans for these shapes, which differ only in the lengths that they have measured."""
+        plans = [plan for known, _, plan in self._plans if known == form]
+        plans = [plan for plan in plans if plan.bind(shapes, tuple(map(now, plan.measured)))]
+        if any(sum(map(is_measure, plan.checks)) > _MOST_MEASURING_CALLS for plan in plans):
+            return True
+        lengths = [len(plan.measured) for plan in plans if plan.is_complete]
+        most = min(_MOST_PLANS_KEPT // 2, _MOST_VARIANTS // max([1, *lengths]) ** 2)
+        return len(lengths) >= max(_FEWEST_VARIANTS, most)
 
     def _known_plan(self, shapes: Shapes, form: Form, found: Found) -> tuple[Plan, Binding] | None:
         for known_form, _, plan in self._plans:
@@ -173,7 +194,8 @@ class Program:
         pinned = {0}
         while True:
             build = Algebra()
-            build.outside = outside = Outside(found, pinned)
+            build.outside = outside = Outside(found, pinned, self._may_measure)
+            outside.lengths += () if self._may_measure else _IN_PYTHON
             try:
                 known, pattern = self._leaves(build, shapes, form, varying, pinned)
                 stores, outlets = self._lower(Lowering(build, known, self._reported))
@@ -229,10 +251,9 @@ class Program:
     def _lower(self, low: Lowering) -> tuple[list[Store], list[tuple[int, Node]]]:
         build = low.build
         assert isinstance(build, Algebra)
-        low.graph(self._model_values)
+        lower_in_rounds(low, self._model_values, settles=False)
         with build.exactly():
-            pairs = zip(low.graph(self._results), self._results)
-            results = [low.tensor(value, each) if is_native(each) else value for value, each in pairs]
+            results = lower_in_rounds(low, self._results, settles=True)
         first_result, first_update = self.slots.outputs, len(results) - len(self._targets)
         outputs = Slot((), (first_result,), "float64", OUTPUT_SLOT)
         stores = [

@@ -18,6 +18,10 @@ class Unmeasured(Exception):
     """Lowering has come to a length that no update has measured yet."""
 
 
+class MeasureLater(Exception):
+    """Lowering needs a new length, and goes on elsewhere first, so that one call measures all that can be."""
+
+
 class Argument(NamedTuple):
     """``make`` gets the objects that calls have left, and views of this many arrays, and gives a value of its own."""
 
@@ -36,7 +40,7 @@ class Site:
     # The same for each result. One that stays an object is None, and its array is its key among the objects.
     results: Sequence[tuple[str, int] | None] = ()
     first_measure: int | None = None  # Its place among the measured lengths.
-    measured: Sequence[tuple[int, int]] = ()  # Results and axes. Without a function, the argument itself is measured.
+    measured: Sequence[tuple[int, int]] = ()  # Results and axes. Without a function, its argument is the lengths.
     target: int | None = None  # The shared variable that gets the argument, once the update has succeeded.
 
     def __repr__(self) -> str:
@@ -49,7 +53,7 @@ class Perform(KernelOp):
 
     site: Site
     shapes: tuple[Shape, ...]
-    unless: Dim | None = None  # The call is left out if its one argument has this value.
+    unless: tuple[Dim, ...] = ()  # The call is left out if its arguments have these values.
 
 
 @dataclass
@@ -58,6 +62,9 @@ class Outside:
 
     found: Sequence[int] = ()
     pinned: Container[int] = (0,)
+    may_measure: bool = True  # Otherwise an array whose shape depends on values stays in Python.
+    may_postpone: bool = False
+    waiting: dict[Node, None] = field(default_factory=dict)  # The integers that the next call is to measure.
     lengths: list[Dim] = field(default_factory=list)
     measures: dict[Node, None] = field(default_factory=dict)  # The calls that check those, in their order.
     sites: list[Site] = field(default_factory=list)

@@ -106,18 +106,23 @@ def _new_call(low: Lowering, node: Apply, args: Sequence[Result]) -> tuple[Node,
     given = [opaque.expendable(each) if place in destroyed else each for place, each in enumerate(given)]
     parts = [part for each in given for part in each.parts]
     known = _known_lengths(low, node, args)
-    is_array = list(map(is_native, node.outputs))
+    if any(is_native(each) and None in (shape or ()) for each, shape in zip(node.outputs, known)):
+        _require_settled_shapes(low, parts)
+    is_array = [
+        is_native(each) and (outside.may_measure or None not in (shape or ()))
+        for each, shape in zip(node.outputs, known)
+    ]
     site = Site(title_of(node.op), [Argument(len(each.parts), each.make) for each in given])
     site.new_function = functools.partial(new_performer, node)
     site.results = [
-        (each.type.dtype, len(shape or ())) if is_native(each) else None for each, shape in zip(node.outputs, known)
+        (each.type.dtype, len(shape or ())) if wanted else None
+        for each, shape, wanted in zip(node.outputs, known, is_array)
     ]
     site.measured = [
         (place, axis) for place, shape in enumerate(known) if is_array[place]
         for axis, length in enumerate(shape or ()) if length is None
     ]  # fmt: skip
     if site.measured:
-        require_outside_loops(build, [part for part, _ in parts])
         site.first_measure = len(outside.lengths)
     shapes: list[Shape] = [
         tuple(outside.next_length() if each is None else each for each in shape or ()) if wanted else ()
@@ -132,6 +137,12 @@ def _new_call(low: Lowering, node: Apply, args: Sequence[Result]) -> tuple[Node,
             build.reshape(array, shape) if is_array[place] else opaque.left_by_call(array, _whole(known[place]))
         )
     return call, results
+
+
+def _require_settled_shapes(low: Lowering, parts: Sequence[tuple[Node, Shape]]) -> None:
+    """Only a value that stays in Python can have another shape in a branch, and none at each step of a loop."""
+    if low.build.outside.may_measure or "Scan" in low.build.outside.within:
+        require_outside_loops(low.build, [part for part, _ in parts])
 
 
 def _whole(shape: Sequence[Dim | None] | None) -> Shape | None:

@@ -42,6 +42,10 @@ class Deferred:
     def settled(self, build: Builder) -> "Array":
         raise NotImplementedError
 
+    def unmeasured(self, build: Builder) -> "Array | Opaque":
+        """The same, but in Python if it has a length that would have to be measured."""
+        return self.settled(build)
+
 
 # An array is a node, or for arithmetic on shapes a NumPy array of sizes.
 Array: TypeAlias = Node | np.ndarray
@@ -134,7 +138,7 @@ class Lowering:
             except Unsupported:
                 if kind in LAZY:  # A call would need all of its inputs, so whatever holds it is called instead.
                     raise
-        args = list(map(self.settled, args))
+        args = list(map(self.for_call, args))
         if _may_fold(node) and (folded := performed(node, args)):
             return list(map(self._known, folded))
         return RULES[ANY_OTHER](self, node, *args)
@@ -175,6 +179,10 @@ class Lowering:
 
     def settled(self, value: Result) -> Any:
         return value.settled(self.build) if isinstance(value, Deferred) else value
+
+    def for_call(self, value: Result) -> Any:
+        is_kept = isinstance(value, Deferred) and not self.build.outside.may_measure
+        return value.unmeasured(self.build) if is_kept else self.settled(value)  # type: ignore[union-attr]
 
     def tensor(self, value: Result, variable: Variable) -> Node:
         """A value as a node of the variable's dtype."""

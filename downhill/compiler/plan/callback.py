@@ -30,11 +30,12 @@ class CallbackCode(Code):
 
     site: Length
     arrays: tuple[CallbackArgument, ...]
-    unless: Length | None
+    unless: tuple[Length, ...]
 
     def lines(self) -> Iterator[str]:
         arrays = ", ".join("None" if each.buffer is None else f"b{each.buffer}" for each in self.arrays)
-        yield f"call_python({arrays})" + ("" if self.unless is None else f" if b1[0] != {self.unless} else None")
+        changes = " or ".join(f"b{each.buffer}[0] != {known}" for each, known in zip(self.arrays, self.unless))
+        yield f"call_python({arrays})" + (changes and f" if {changes} else None")
 
 
 @describe_kernel_op.register(Perform)
@@ -53,7 +54,7 @@ def _describe(call: Perform, outputs: Sequence[Output]) -> Kernel:
 
     arrays = [passed(arg, shape, False) for arg, shape in zip(args, call.shapes)]
     arrays += [passed(results.get(place), shape, True) for place, shape in enumerate(call.shapes[len(args) :])]
-    unless = None if call.unless is None else parameters.variable(call.unless)
+    unless = tuple(map(parameters.variable, call.unless))
     code = CallbackCode(parameters.variable(id(call.site)), tuple(arrays), unless)
     errors: list[tuple[type[Exception], str]] = [(CallStopped, call.site.title)]
     return Kernel(

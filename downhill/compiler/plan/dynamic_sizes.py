@@ -1,8 +1,8 @@
 """Dynamic shapes: one schedule is patched for a range of measured lengths, as making another is far slower.
 
 The schedule is made for the top of the range. Its stages, tasks and memory stay, and a few of its numbers follow the
-lengths, for as long as all that was assumed in making it still holds. The range depends on the length alone, so a
-result never depends on the lengths that came before.
+lengths, for as long as all that was assumed in making it still holds. The ranges depend on the present lengths
+alone, so a result never depends on those that came before.
 """
 
 import bisect
@@ -18,6 +18,7 @@ from .stages import Stage, TiledKernel
 
 # The tops of the ranges keep clear of powers of two, around which a half or a quarter of a batch would hover.
 _TOPS = [-1, *(45 << shift for shift in range(7)), *(int(2 ** (12.125 + step / 4)) for step in range(120))]
+_FEWEST_SHARING, _SHORT = 3, 360
 _SIGNS: dict[object, str] = {
     operator.lt: "<",
     operator.le: "<=",
@@ -33,8 +34,33 @@ def _range_of(length: int) -> tuple[int, int]:
     return (_TOPS[place - 1] + 1, _TOPS[place]) if 0 < place < len(_TOPS) else (length, length)
 
 
+def _least_sharing(top: int, count: int) -> int:
+    """Of several lengths, those from here on share the largest one's top, or each would hover between two schedules."""
+    return top + 1 if count < _FEWEST_SHARING else 0 if top <= _SHORT else top // 3
+
+
 def tops(measured: Sequence[Dim], found: Sequence[int]) -> tuple[int, ...]:
-    return tuple(_range_of(value)[1] if isinstance(dim, Size) else value for dim, value in zip(measured, found))
+    own = {place: _range_of(found[place])[1] for place, dim in enumerate(measured) if isinstance(dim, Size)}
+    least = _least_sharing(top := max(own.values(), default=0), len(own))
+    return tuple(
+        value if place not in own else top if value >= least else own[place] for place, value in enumerate(found)
+    )
+
+
+def _range_conditions(names: Sequence[str], measured: Sequence[Dim], value: Binding) -> Iterator[str]:
+    """That some lengths have the same tops as those that ``value`` gives."""
+    own = {name: value(dim) for name, dim in zip(names, measured) if isinstance(dim, Size)}
+    least = _least_sharing(top := max(own.values()), len(own))
+    sharing = [name for name in own if own[name] == top >= least]
+    if sharing:
+        listed = f"[{', '.join(sharing)}]"
+        yield f"{least} <= min({listed}) and {_range_of(top)[0]} <= max({listed}) <= {top}"
+    for name, dim in zip(names, measured):
+        if name not in own:
+            yield f"{name} == {dim}"
+        elif name not in sharing:
+            low, high = _range_of(own[name])
+            yield f"{low} <= {name} <= {min(high, least - 1)}"
 
 
 class _PatchWriter:
@@ -125,9 +151,7 @@ def stretch(
     """For a schedule that was made from ``stages``, with ``value`` giving the tops of the ranges."""
     writer = _PatchWriter(measured, value)
     names = [formula(dim) if isinstance(dim, Size) else f"pinned{place}" for place, dim in enumerate(measured)]
-    for name, dim in zip(names, measured):
-        low, high = _range_of(value(dim)) if isinstance(dim, Size) else (dim, dim)
-        writer.conditions[f"{low} <= {name} <= {high}"] = None
+    writer.conditions |= dict.fromkeys(_range_conditions(names, measured, value))
     for (compare, dim), answer in sizes.guards.items():
         if writer.moves(dim):
             writer.conditions[f"({writer.text(dim)} {_SIGNS[compare]} 0) == {answer}"] = None

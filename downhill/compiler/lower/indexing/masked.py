@@ -9,10 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...ir.builder import Builder
+from ...ir.callback import Objects
 from ...ir.concatenate import concatenate
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
 from ..lowering import Array, Deferred, Result, sizes
+from ..opaque import Opaque
 from .nonzero import count_of, true_places
 from .selection import read
 
@@ -32,6 +34,14 @@ class Selected(Deferred):
         if self.is_counting:
             return build.cast(build.position(places.shape, 0), self.values.dtype)
         return read(build, self.values, [*[slice(None)] * self.axis, places])
+
+    def unmeasured(self, build: Builder) -> Opaque:
+        axis, is_counting = self.axis, self.is_counting
+
+        def make(objects: Objects, values: np.ndarray, mask: np.ndarray) -> np.ndarray:
+            return np.arange(mask.sum(), dtype=values.dtype) if is_counting else values.compress(mask, axis)
+
+        return Opaque(make, tuple((build.dense(each), each.shape) for each in (self.values, self.mask)))
 
     def over(self, build: Builder, others: Node | float) -> Node:
         """The values, with ``others`` in the place of those that are left out."""

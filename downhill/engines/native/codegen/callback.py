@@ -1,6 +1,8 @@
 """Host callbacks: emits a call back to Python."""
 
 import contextlib
+import functools
+import operator
 
 from llvmlite import ir
 
@@ -18,8 +20,8 @@ def _emit(code: CallbackCode, frame: Frame) -> None:
         None if each.buffer is None else frame.buffer(each.buffer, each.dtype).shifted(frame.length(each.offset))
         for each in code.arrays
     ]
-    differs = None if code.unless is None or starts[0] is None else starts[0].load(0) != frame.length(code.unless)
-    with contextlib.nullcontext() if differs is None else frame.when(differs, likely=False):
+    changes = [start.load(0) != frame.length(known) for start, known in zip(starts, code.unless) if start is not None]
+    with frame.when(functools.reduce(operator.or_, changes), likely=False) if changes else contextlib.nullcontext():
         words = [frame.length(code.site)]
         for start, each in zip(starts, code.arrays):
             words += [0 if start is None else start.address(), *map(frame.length, each.shape)]

@@ -113,7 +113,7 @@ class Callbacks:
             (self.handed[site.target],) = values
             return True
         if not answer.function:
-            return self._goes_on_with(site, [int(values[0])])
+            return self._goes_on_with(site, values[0])
         if site.first_measure is None:
             results = answer.function(values)
         else:
