@@ -12,6 +12,8 @@ import threadpoolctl
 from support import GRAPH, NATIVE, param
 
 import downhill
+from downhill.helpers.blas import one_blas_thread
+from downhill.helpers.interrupts import uninterrupted
 from downhill.symbolic import random_stream
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -203,11 +205,23 @@ def process_is_left_as_it_was(as_in_a_terminal):
 
     import scipy.linalg  # noqa: F401  # It brings a BLAS of its own.
 
-    before = blas_threads()
-    yield
-    assert blas_threads()[: len(before)] == before
+    with threadpoolctl.threadpool_limits(2):
+        before = blas_threads()
+        yield
+        assert blas_threads()[: len(before)] == before
     with pytest.raises(KeyboardInterrupt):
         signal.raise_signal(signal.SIGINT)
+
+
+@pytest.mark.parametrize("context", [one_blas_thread, uninterrupted])
+@pytest.mark.usefixtures("process_is_left_as_it_was")
+def test_a_setting_of_the_process_is_put_back_after_an_exception_at_any_point(context):
+    def work():
+        with context():
+            pass
+
+    work()
+    assert next(point for point in itertools.count() if not cut_short(work, point)) > 10
 
 
 def masked_line():

@@ -31,6 +31,6 @@ def test_blas_is_found_and_kept_to_one_thread():
         return {each["num_threads"] for each in threadpoolctl.threadpool_info() if each["user_api"] == "blas"}
 
     with threadpoolctl.threadpool_limits(2, "blas"):
-        with one_blas_thread:
+        with one_blas_thread():
             assert counts() == {1}
         assert counts() == {2}

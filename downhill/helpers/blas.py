@@ -1,11 +1,17 @@
 """Keeps BLAS to one thread. On small arrays its others only cost time, and they spin on the cores that ours need."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import threadpoolctl
 
 from .locks import Mutex
+
+_mutex = Mutex()
+_users: set[object] = set()
+_before: dict[Any, int] = {}  # The threads of each library that has been limited.
 
 
 @functools.cache
@@ -15,26 +21,30 @@ def _libraries() -> list[Any]:
     return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
-class _OneThread:
-    """A context that any number of threads may be in. The last to leave puts the settings back."""
-
-    def __init__(self) -> None:
-        self._mutex, self._users = Mutex(), 0
-        self._before: list[tuple[Any, int]] = []
-
-    def __enter__(self) -> None:
-        with self._mutex.lock:
-            if not self._users:
-                self._before = [(each, count) for each in _libraries() if (count := each.num_threads or 1) > 1]
-                for library, _ in self._before:
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Any number of threads may be in it. The last to leave puts the settings back, wherever an exception comes."""
+    user = object()
+    try:
+        with _mutex.lock:
+            _users.add(user)
+            for library in _libraries() if len(_users) == 1 else ():
+                if (count := library.num_threads or 1) > 1:
+                    _before[library] = count
                     library.set_num_threads(1)
-            self._users += 1
+        yield
+    finally:
+        try:
+            _leave(user)
+        except BaseException:
+            _leave(user)
+            raise
 
-    def __exit__(self, *error: object) -> None:
-        with self._mutex.lock:
-            self._users -= 1
-            for library, count in () if self._users else self._before:
+
+def _leave(user: object) -> None:
+    with _mutex.lock:
+        _users.discard(user)
+        if not _users:
+            for library, count in _before.items():
                 library.set_num_threads(count)
-
-
-one_blas_thread = _OneThread()
+            _before.clear()

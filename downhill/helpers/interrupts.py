@@ -29,14 +29,16 @@ class InterruptGuard:
         self._is_open = False
         self._process = os.getpid()
 
-    def __enter__(self) -> "InterruptGuard":
-        self._is_open = True
-        self._install()
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.holding = self._is_open = False
-        self._uninstall()
+    @contextmanager
+    def installed(self) -> Iterator["InterruptGuard"]:
+        """As a generator it also ends if an exception keeps ``__exit__`` from running, once that is let go."""
+        try:
+            self._is_open = True
+            self._install()
+            yield self
+        finally:
+            self.holding = self._is_open = False
+            self._uninstall()
 
     def _install(self) -> None:
         if self._can_install():
@@ -115,7 +117,7 @@ def interruptible() -> Iterator[None]:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """For a moment's work that must be finished: Ctrl-C comes after it."""
-    with InterruptGuard() as guard:
+    with InterruptGuard().installed() as guard:
         guard.holding = True
         yield
         guard.release()

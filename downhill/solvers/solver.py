@@ -77,4 +77,4 @@ def stall_message(algorithm: str, iterations: int, is_noisy: bool, has_met_wall:
 
 def blas_threads_for(weights: int, engine: str) -> contextlib.AbstractContextManager:
     is_small = weights <= _MOST_FOR_ONE_THREAD.get(engine, _MOST_FOR_ONE_THREAD_OTHERWISE)
-    return one_blas_thread if is_small else contextlib.nullcontext()
+    return one_blas_thread() if is_small else contextlib.nullcontext()

@@ -235,7 +235,11 @@ class Run:
     def active(self) -> Iterator[None]:
         """The lifetime of the run: however the block ends, what was learned is kept."""
         self._console.start(self.model.trainer, self.passes.feed.description, len(self.history))
-        with Watch(self.options.verbose, self._console.note, self._position), self.guard, ExitStack() as closing:
+        with (
+            Watch(self.options.verbose, self._console.note, self._position),
+            self.guard.installed(),
+            ExitStack() as closing,
+        ):
             self.is_live = True
             closing.callback(setattr, self, "is_live", False)
             closing.callback(self.model.engines.release)

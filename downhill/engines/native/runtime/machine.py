@@ -101,7 +101,7 @@ class Machine:
             self._point_at_rows([values] if starts is None else [values, starts])
             self._updates, self._starts, self._values = updates, starts, values
         if self._calls_lapack:
-            with one_blas_thread:
+            with one_blas_thread():
                 done = self._pool.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
         else:
             done = self._pool.run(self._job_address, self._tasks) if self._tasks > 1 else self._drive(*self._alone)
