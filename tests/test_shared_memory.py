@@ -160,6 +160,15 @@ def test_threads_evaluate_one_optimizer_on_their_own_data(on):
     assert in_threads(work) == [{0}, {20_000}, {60_000}]
 
 
+def test_threads_that_step_one_optimizer_lose_no_update(on):
+    w = param(np.zeros(20_000))
+    optimizer = downhill.SGD(-w.sum() * x[0])
+    optimizer.minimize(np.ones(1), max_updates=0, learning_rate=1, **on)
+    losses = in_threads(lambda _: [optimizer.f_step(np.ones(1))[0] for _ in range(50)])
+    assert sorted(np.ravel(losses) / -20_000) == list(range(150))
+    assert set(w.get_value()) == {150}
+
+
 def test_threads_evaluate_one_optimizer_on_their_own_dask_arrays():
     dask, optimizer = pytest.importorskip("dask.array"), downhill.SGD((param(2) * x).sum())
 

@@ -160,14 +160,15 @@ class Model:
 
     def call(self, batch: Sequence[Any], trains: bool) -> list[float]:
         """The monitors of one batch."""
-        if not trains:
-            self.evaluation.seed()
-        runner = self.trainer if trains else self.evaluation.runner
-        batches, values = single_batch(batch, self.ports), np.empty((1, len(runner.step.outputs)))
-        _, error = runner.run(batches, values)
-        if error is None and (redone := self.redo_carefully(batches, 1, values)):
-            _, (_, error) = redone
-        self.engines.publish()
+        batches = single_batch(batch, self.ports)
+        with self.engines.mutex.lock:  # Threads lose no update.
+            if not trains:
+                self.evaluation.seed()
+            runner = self.trainer if trains else self.evaluation.runner
+            _, error = runner.run(batches, values := np.empty((1, len(runner.step.outputs))))
+            if error is None and (redone := self.redo_carefully(batches, 1, values)):
+                _, (_, error) = redone
+            self.engines.publish()
         if error is not None:
             raise error
         return values[0, : self.pooling.width].tolist()
