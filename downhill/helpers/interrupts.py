@@ -43,7 +43,7 @@ class InterruptGuard:
     def _install(self) -> None:
         if self._can_install():
             for number in [signal.SIGINT, *(_TERMINATIONS if self._before_termination else ())]:
-                previous = signal.getsignal(number)
+                previous = _still_wanted(signal.getsignal(number), number)
                 if callable(previous) or (number in _TERMINATIONS and previous is signal.SIG_DFL):
                     self._previous[number] = previous  # First, as the signal may come at once.
                     signal.signal(number, self)
@@ -52,16 +52,10 @@ class InterruptGuard:
         for number in self._previous:
             is_installed = signal.getsignal(number) is self
             if is_installed and self._can_install():
-                signal.signal(number, self._successor(number))
+                signal.signal(number, _still_wanted(self, number))
         for number in _TERMINATIONS:
             if number in self.pending:
                 self._deliver(number, None)
-
-    def _successor(self, number: int) -> Any:
-        """The nearest earlier handler that is still wanted, as runs may end in any order."""
-        previous = self._previous[number]
-        is_over = isinstance(previous, InterruptGuard) and not previous._is_open
-        return previous._successor(number) if is_over else previous
 
     @staticmethod
     def _can_install() -> bool:
@@ -95,6 +89,13 @@ class InterruptGuard:
         self.holding = False
         while self.pending:
             self._deliver(self.pending.pop(0), None)
+
+
+def _still_wanted(handler: Any, number: int) -> Any:
+    """The handler, or the nearest before it whose run is not over, as runs may end in any order."""
+    while isinstance(handler, InterruptGuard) and not handler._is_open:
+        handler = handler._previous[number]
+    return handler
 
 
 @contextmanager
