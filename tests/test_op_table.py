@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from own_ops import Apply, Op
-from support import assert_engines_agree
+from support import NATIVE, assert_engines_agree, only_pytensor, param
 
 import downhill
 from downhill.compiler.ir.elementwise import Fn
@@ -93,6 +93,18 @@ def test_a_new_op_lets_signs_cancel(enter):
     assert is_freed(0) and not is_freed(1)
 
 
+def test_a_new_op_has_its_squares_found(enter):
+    def minimum():
+        level = param(0)
+        downhill.minimize(Trapezoid(1)((x - level) ** 2).sum(), X, algo="lm", **NATIVE)
+        return level.get_value()
+
+    with pytest.raises(ValueError, match="sum of squares"):
+        minimum()
+    enter()
+    assert minimum() == pytest.approx((X @ WEIGHTS).sum() / 15, rel=1e-10)
+
+
 # The traits are true of the ops.
 
 
@@ -145,3 +157,10 @@ def test_accessors_agree_across_libraries():
     assert [ops.producer(each) for each in (x / x, x // x, T.maximum(x, x), downhill.symbolic.sign(x))] == [
         "TrueDiv", "IntDiv", "Maximum", "Sign",
     ]  # fmt: skip
+
+
+@only_pytensor
+def test_squares_are_found_through_split_and_joined_axes():
+    level = param(0)
+    downhill.minimize(T.join_dims(T.split_dims((x - level) ** 2, (2, 2), axis=1)).sum(), X, algo="lm", **NATIVE)
+    assert level.get_value() == pytest.approx(X.mean(), rel=1e-10)

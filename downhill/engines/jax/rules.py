@@ -47,8 +47,8 @@ def _elementwise(translation: Translation, node: Apply, *inputs: JaxValue) -> Ja
     name, result = op_name(node.op.scalar_op), node.outputs[0]
     if name == "Second":
         zeros = np.zeros if np.size(inputs[0]) <= MOST_KNOWN else jnp.zeros
-        inputs = (zeros(np.shape(inputs[0]), node.inputs[0].dtype), inputs[1])
-    if is_known(*inputs) or name in ("Cast", "Composite", "Second"):
+        return translation.by_library(node, zeros(np.shape(inputs[0]), node.inputs[0].dtype), inputs[1])
+    if is_known(*inputs) or name in ("Cast", "Composite"):
         return translation.by_library(node, *inputs)
     if name == "Switch":
         inputs = (cast(inputs[0], "bool"), *(cast(each, result.dtype) for each in inputs[1:]))
