@@ -12,6 +12,7 @@ from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random, is_sparse
 from ..symbolic.random import streams
 from ..updates.step import Step
+from ..updates.step_cache import StepCache
 from .ir.algebra import Algebra
 from .ir.callback import NOT_MEASURED, Outside, Site, Unmeasured, is_measure, without_idle_calls
 from .ir.nodes import FIRST_FREE_SLOT, OUTPUT_SLOT, Node, Slot, Store
@@ -286,8 +287,8 @@ class Program:
         return stores, outlets
 
 
-_programs = LRUCache(32)
+_programs = StepCache(32)
 
 
 def program_for(step: Step) -> Program:
-    return _programs.get(step.signature, lambda: Program(step))
+    return _programs.get(step, lambda: Program(step))

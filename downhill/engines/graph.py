@@ -10,19 +10,19 @@ from ..compiler.errors import Unsupported
 from ..data.batches import Batches, FullBatch
 from ..helpers.interrupts import interruptible
 from ..helpers.locks import Mutex, cached_property, compile_lock
-from ..helpers.lru_cache import LRUCache
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.compile import compile_function
 from ..symbolic.diagnostics.shape_errors import is_bad_matrix, is_misfit
 from ..symbolic.library import debugprint, get_mode, in_declared_formats, is_random, is_sparse
 from ..updates.step import HEALTHY, Step
+from ..updates.step_cache import StepCache
 from .label_errors import naming_the_row
 from .protocol import Blocks, Outcome, misfit
 from .rollback import Rollback, UserCode
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
 
-_compiled = LRUCache(16)
+_compiled = StepCache(16)
 _value_in = operator.itemgetter(0)
 
 
@@ -65,7 +65,7 @@ class GraphEngine:
         step, mode = self._step, self._mode
         self._compiled_for = self._vector_lengths()
         with interruptible():
-            return _compiled.get((step.signature, self._compiled_for, mode), lambda: _Compiled(step, mode))
+            return _compiled.get(step, lambda: _Compiled(step, mode), self._compiled_for, mode)
 
     @cached_property
     def _cells(self) -> list[tuple[list, list]]:

@@ -50,6 +50,10 @@ class Step:
         return [*self.outputs, *self.results, *self.model_values, *self.watched, *self.updates.values(), *self.updates]
 
     @property
+    def constants(self) -> list[Variable]:
+        return [*(leaf for leaf in self._leaves if isinstance(leaf, Constant)), *traversal.inner_constants(self.nodes)]
+
+    @property
     def signature(self) -> Hashable:
         """Equal for steps that differ only in the values of their shared variables."""
         numbers = {variable: i for i, variable in enumerate(dict.fromkeys([*self.inputs, *self._leaves]))}

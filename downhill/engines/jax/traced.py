@@ -14,6 +14,7 @@ from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.random import streams
 from ...symbolic.rewrite.library_rewrites import simplify
 from ...updates.step import HEALTHY, Step
+from ...updates.step_cache import StepCache
 from . import convolution, indexing, inner_graphs, loop, rules  # noqa: F401  They register their rules.
 from .translation import Context, JaxValue, Translation, cast, is_known
 
@@ -130,8 +131,8 @@ def _is_large_constant(leaf: Variable) -> bool:
     return is_array and leaf.data.size > _MOST_EMBEDDED and leaf.dtype != "bool"
 
 
-_programs = LRUCache(16)
+_programs = StepCache(16)
 
 
 def program_for(step: Step) -> TracedStep:
-    return _programs.get(step.signature, lambda: TracedStep(step))
+    return _programs.get(step, lambda: TracedStep(step))
