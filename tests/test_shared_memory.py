@@ -1,5 +1,7 @@
 """Arrays that shared variables borrow, lend and share: with arguments, with each other, and between functions."""
 
+import itertools
+import pickle
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -8,11 +10,13 @@ import numpy as np
 import pytest
 import scipy.sparse
 from numpy.lib.stride_tricks import as_strided
-from support import NATIVE, param
+from support import GRAPH, NATIVE, param
 
 import downhill
+from downhill.engines import rollback
 from downhill.engines.native import workspace
 from downhill.engines.native.executable import Executable
+from downhill.engines.native.training import TrainingWorkspace
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
@@ -102,27 +106,63 @@ def test_a_later_update_in_place_does_not_reach_what_a_run_resumes_from():
     assert w.get_value().tolist() == [0.5**4]
 
 
-def edit_and_set(variable, change):
-    change(array := variable.get_value(borrow=True))
-    variable.set_value(array, borrow=True)
+def fill_silently(variable):
+    return lambda number: variable.get_value(borrow=True).fill(number)
 
 
-def edit_silently(variable, change):
-    change(variable.get_value(borrow=True))
+def fill_what_was_kept(variable):
+    array = variable.get_value(borrow=True)
+    return array.fill
+
+
+def fill_what_was_kept_and_set(variable):
+    array = variable.get_value(borrow=True)
+    return lambda number: (array.fill(number), variable.set_value(array, borrow=True))
+
+
+def fill_by_function(variable):
+    return downhill.function([number := T.dscalar()], updates={variable: T.ones_like(variable) * number})
+
+
+def fill_by_optimizer(variable):
+    optimizer = downhill.SGD(((variable - x) ** 2).sum() / 2, inputs=[x])
+    optimizer.minimize(np.ones(20_000), max_updates=0, learning_rate=1, batch_size=0, **NATIVE)
+    optimizer.f_step(variable.get_value())
+    return lambda number: optimizer.f_step(np.full(20_000, number))
+
+
+EDITS = [
+    ("callback", fill_what_was_kept, False),
+    ("loop", fill_what_was_kept, False),
+    ("data", fill_what_was_kept, False),
+    ("loop", fill_silently, False),
+    ("callback", fill_silently, True),
+    ("data", fill_what_was_kept_and_set, True),
+    ("loop", fill_by_function, True),
+    ("loop", fill_by_optimizer, True),
+]
 
 
 @pytest.mark.parametrize(
-    ("place", "edit"), [("callback", edit_and_set), ("loop", edit_and_set), ("data", edit_silently)]
+    ("on", "target", "place", "filler", "is_large"),
+    [
+        pytest.param(on, target, *edit, id=f"{on['engine']}-{target}-{edit[0]}-{edit[1].__name__}")
+        for on, target, edit in itertools.product([NATIVE, GRAPH], ["parameter", "data"], EDITS)
+        # The library's Python mode gives a parameter a new array at each update, so none can be kept.
+        if not (on is GRAPH and target == "parameter" and "kept" in edit[1].__name__)
+    ],
 )
-@pytest.mark.parametrize("target", ["parameter", "data"])
-def test_a_rollback_keeps_an_edit_in_place(on, edit, place, target):
-    w, slopes, count, data = param(np.zeros(20_000)), param(np.ones(20_000)), param(0), [np.ones(1)]
+def test_a_rollback_keeps_an_edit_in_place(on, target, place, filler, is_large, monkeypatch):
+    monkeypatch.setattr(rollback, "_LARGE_STATE_BYTES", 2**17 if is_large else 2**24)
+    w, slopes, count, data, fills = param(np.zeros(20_000)), param(np.ones(20_000)), param(0), [np.ones(1)], []
     loss = (w * slopes).sum() * x[0] + T.log(4 + x[0] - count)  # The sixth update fails.
     optimizer = downhill.SGD(loss, params=[w], updates={count: count + 1})
 
     def visit(*_):
-        if optimizer.epoch == 3:
-            edit(w if target == "parameter" else slopes, lambda array: array.fill(-10 if target == "parameter" else 5))
+        if optimizer.epoch == 1:
+            fills.append(filler(w if target == "parameter" else slopes))
+        if optimizer.epoch == 4:
+            fills[0](-10.0 if target == "parameter" else 5.0)
         return data
 
     options = {"learning_rate": 1, "keep": "last", "validate_every": 100, "train_batches": 1, **on}
@@ -131,7 +171,19 @@ def test_a_rollback_keeps_an_edit_in_place(on, edit, place, target):
         for _ in optimizer.iterate(visit if place == "data" else [data], [[np.full(1, 2.0)]], 9, **options):
             if place == "loop":
                 visit()
-    assert set(w.get_value()) == {-12 if target == "parameter" else -13}
+    assert set(w.get_value()) == {-11 if target == "parameter" else -9}
+
+
+def test_a_large_state_is_not_saved_for_a_loop_that_leaves_it_alone(monkeypatch):
+    monkeypatch.setattr(rollback, "_LARGE_STATE_BYTES", 2**17)
+    saves, advance, w = [], TrainingWorkspace.advance, param(np.ones(20_000))
+    monkeypatch.setattr(TrainingWorkspace, "advance", lambda *given: saves.append(given[-1]) or advance(*given))
+    for _ in downhill.SGD((w**2).sum()).iterate(max_updates=20, validate_every=100, **NATIVE):
+        pass
+    assert (len(saves), sum(saves)) == (20, 1)
+    pickled = pickle.dumps(w.container)
+    assert b"downhill" not in pickled
+    np.testing.assert_array_equal(pickle.loads(pickled).value, w.get_value())
 
 
 def test_an_edit_in_a_loop_reaches_the_best_copy_of_a_table():
@@ -139,7 +191,7 @@ def test_an_edit_in_a_loop_reaches_the_best_copy_of_a_table():
     optimizer = downhill.SGD(((table[i].sum(1) - y) ** 2).sum())
     train, valid = ([[np.arange(600), np.full(600, target)]] for target in (2.0, 1.0))
     for _ in optimizer.iterate(train, valid, 12, learning_rate=0.016, validate_every=1, **NATIVE):
-        edit_and_set(table, lambda array: array[-1].fill(optimizer.epoch))
+        table.get_value(borrow=True)[-1] = optimizer.epoch
     assert table.get_value()[-1, 0] == optimizer.history.best_epoch == 5
 
 

@@ -13,6 +13,7 @@ from ..helpers.interrupts import interruptible
 from ..helpers.locks import Mutex, building, compile_lock
 from ..helpers.waiting import waits_for
 from ..symbolic.backends.theano_settings import settings
+from ..symbolic.graph.accesses import accesses
 from ..symbolic.library import Variable
 from ..updates.step import Step
 from .choice import check_choice, jax_device, parse_device
@@ -74,6 +75,7 @@ class Engines:
     def publish(self) -> None:
         """Call this before the user's code runs: it may read and change shared variables as NumPy arrays."""
         self.user_code.runs += 1
+        accesses.count += 1
         if self.memory is not None:
             with self.mutex.lock:
                 self.memory.publish()
@@ -81,7 +83,7 @@ class Engines:
     def release(self) -> None:
         """Publish, and free the copies of the data. The run's last snapshot keeps the arrays that were updated."""
         disown(self._updated)
-        self.user_code.runs += 1
+        self.publish()
         if self.memory is not None:
             with self.mutex.lock:
                 self.memory.release()

@@ -2,8 +2,8 @@
 
 Its health is known only once it is written, and checking first would pass over all state twice. So the engine
 saves its state now and then, and a bad update is taken back by making the good ones since then again.
-That needs shared variables that nothing else has changed. An edit in place leaves no trace, so the state is always
-saved after the user's code has run.
+That needs shared variables that nothing else has changed. An edit in place leaves no trace, so the state is saved
+after the user's code has run. Where that would cost much, it is saved only if the code has asked for a variable.
 """
 
 from typing import Any, Protocol
@@ -13,6 +13,7 @@ import numpy as np
 from ..data.batches import Batches
 from ..data.generators import plain, set_generator
 from ..data.sources import bytes_in
+from ..symbolic.graph.accesses import accesses, watch
 from ..symbolic.library import is_random
 from ..updates.step import HEALTHY, Step
 from .protocol import Outcome
@@ -20,14 +21,16 @@ from .protocol import Outcome
 # Less state than this is saved at every call. More is saved once in so many updates, and their batches are kept.
 _SMALL_STATE_BYTES = 2**17
 _MOST_UPDATES_KEPT = 100
+_LARGE_STATE_BYTES = 2**24  # More than this is not saved merely because the user's code has run.
 
 GeneratorStates = list[tuple[list, Any, Any]]  # Each generator's cell, the generator, and its state.
 
 
 class UserCode:
-    """Counts the times that the user's code has run between updates."""
+    """Counts the times that the user's code has run between the updates of one model."""
 
-    runs = 0
+    def __init__(self) -> None:
+        self.runs = 0
 
 
 class Reversible(Protocol):
@@ -44,7 +47,7 @@ class Rollback:
     """What one engine needs in order to go back. Random generators are seen to here."""
 
     def __init__(self, step: Step, user_code: UserCode) -> None:
-        self._user_code, self._runs_seen = user_code, user_code.runs
+        self._shared, self._user_code, self._disturbances = step.shared, user_code, 0
         self._generators = [each.container.storage for each in step.updates if is_random(each)]
         self._state = [each.container.storage for each in step.updates if not is_random(each)]
         self._journal: list[tuple[Batches, GeneratorStates]] = []
@@ -54,12 +57,20 @@ class Rollback:
         """Call this when a shared variable has been given a value from outside."""
         self._journal.clear()
         self._state_bytes = sum(getattr(cell[0], "nbytes", 0) for cell in self._state)
+        self._disturbances = self._count_disturbances()
+
+    def _count_disturbances(self) -> int:
+        """Each run of the user's code counts as an access, as this model's updates are edits to any other."""
+        runs = self._user_code.runs
+        return accesses.count - runs if self._state_bytes > _LARGE_STATE_BYTES else runs
 
     def run(self, engine: Reversible, batches: Batches, values: np.ndarray) -> Outcome:
         noise = [(cell, cell[0], plain(cell[0])) for cell in self._generators] if self._generators else []
-        is_undisturbed, self._runs_seen = self._runs_seen == self._user_code.runs, self._user_code.runs
-        if not is_undisturbed:
+        before, self._disturbances = self._disturbances, self._count_disturbances()
+        if not (is_undisturbed := before == self._disturbances):
             self._journal.clear()
+        if self._state_bytes > _LARGE_STATE_BYTES and not self._journal:
+            watch(self._shared)
         outcome = done, error = engine.advance(batches, values, not self._journal)
         if error is None and values[done - 1, -1] == HEALTHY:
             if is_undisturbed and self._state_bytes > _SMALL_STATE_BYTES:  # Or the next call is likely to save too.

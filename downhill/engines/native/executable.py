@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from ...compiler.errors import ShapeMismatch
 from ...compiler.program import program_for
 from ...helpers.locks import Mutex
+from ...symbolic.graph.accesses import accesses
 from ...symbolic.graph.traversal import label
 from ...symbolic.library import Variable
 from ...updates.step import Step
@@ -51,6 +52,7 @@ class Executable:
         if self._mutex is None:
             return self._call(arrays)
         with self._mutex.lock:
+            accesses.count += 1
             return self._call(arrays)
 
     def _call(self, arrays: Sequence[Any]) -> list[Any]:
