@@ -79,7 +79,7 @@ def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_r
     _require_positive(factor=factor)
 
     def schedule(count: Variable) -> Variable:
-        # The rate, a place that checkpoints of version 1 used, and the validations since the last low.
+        # The rate, a place that checkpoints have and nothing reads, and the validations since the last low.
         state = shared(np.array([rate, 0, 0], "float64"), name="plateau")
         state.tag.on_validation = functools.partial(_watch_for_plateau, state, factor, patience, min_rate)
         return state[0]

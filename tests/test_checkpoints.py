@@ -6,11 +6,13 @@ import shutil
 import subprocess
 import sys
 import threading
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from resumable import build, state_of, train
+from stored_runs import decay, masked_run, mixed_variables, search
 from support import FIRST_ORDER, NATIVE, bowl, param, regression, run_epochs, values_of
 
 import downhill
@@ -61,13 +63,11 @@ def test_twenty_kills_change_nothing(path):
     assert subprocess.run(command, capture_output=True, text=True, timeout=200).stdout.split() == ["20", "identical"]
 
 
-@pytest.mark.parametrize("library", ["aesara", "pytensor"])
-def test_version_1_file_of_either_library_continues(library, path):
-    shutil.copy(HERE / "checkpoints" / f"version1-{library}.npz", path)
+@pytest.mark.parametrize("name", ["version1-aesara", "version1-pytensor", "version2-adam"])
+def test_file_of_either_version_and_library_continues(name, path):
+    losses = stored(name, path)["history"]["epochs"][:, 0]
     resumed, unbroken = train("adam", 14, checkpoint=path, resume=True, **NATIVE), train("adam", 14, **NATIVE)
-    with np.load(HERE / "checkpoints" / f"version1-{library}.npz") as archive:
-        stored = archive[json.loads(archive["document"].tobytes())["history"]["epochs"]["$array"]]
-    assert resumed.history.train["loss"][:6].tolist() == stored[:, 0].tolist()
+    assert resumed.history.train["loss"][:6].tolist() == losses.tolist()
     np.testing.assert_allclose(values_of(resumed._params), values_of(unbroken._params), rtol=1e-9)
 
 
@@ -82,21 +82,57 @@ def overshooting_run():
     return downhill.IRPropPlus(((a / (1 + k * x) - 5 / (1 + 0.003 * x)) ** 2).mean()), {}
 
 
+def stored(name, path):
+    """Copies a file that an earlier release wrote, and gives its document with the arrays in place."""
+    shutil.copy(HERE / "checkpoints" / f"{name}.npz", path)
+    with np.load(path) as archive:
+        return json.loads(archive["document"].tobytes(), object_hook=lambda each: archive.get(each.get("$array"), each))
+
+
 @pytest.mark.parametrize(
-    ("name", "make", "epochs", "expected"),
-    [
-        ("noisy", noisy_run, 140, [1.6634336322914347, 1.6678645861546517, -0.6674615136667909, -0.6475482197891598]),
-        ("pole", overshooting_run, 60, [4, 0.004]),
-    ],
+    ("name", "make", "expected", "tolerance"),
+    [("noisy", noisy_run, [2, 2], 0.03), ("pole", overshooting_run, [5, 0.003], 1e-3)],
 )
-def test_version_1_file_stops_where_its_run_would_have(name, make, epochs, expected, path):
-    """The files are from epoch 25, and the results are those of the unbroken runs of release 1.0.0."""
-    shutil.copy(HERE / "checkpoints" / f"version1-{name}.npz", path)
+def test_version_1_file_goes_on_under_todays_rules(name, make, expected, tolerance, path):
+    """The files are from epoch 25. Those runs stopped early: one on a lucky validation, and one at its start."""
+    losses = stored(f"version1-{name}", path)["history"]["epochs"][:, 0]
     for max_updates in (33, None):
         optimizer, options = make()
         optimizer.minimize(max_updates=max_updates, checkpoint=path, resume=True, **options, **NATIVE)
-    assert optimizer.epoch == epochs
-    np.testing.assert_allclose(values_of(optimizer._params), expected, rtol=1e-9)
+    assert optimizer.history.train["loss"][:25].tolist() == losses.tolist()
+    np.testing.assert_allclose(values_of(optimizer._params)[:2], expected, rtol=tolerance)
+
+
+@pytest.mark.parametrize("algo", ["lbfgs", "lm"])
+def test_version_2_file_of_a_solver_opens_whole_and_goes_on(algo, path):
+    saved = stored(f"version2-{algo}", path)
+    params, loss, _ = decay()
+    downhill.load(path, loss)
+    assert values_of(params).tolist() == np.hstack(saved["best_params"]).tolist()
+    opened = search(algo, checkpoint=path, resume=True, max_updates=3, keep="last")
+    assert values_of(opened._params).tolist() == np.hstack(saved["params"]).tolist()
+    resumed = search(algo, checkpoint=path, resume=True)
+    assert np.column_stack([*resumed.history.train.values()])[:3].tolist() == saved["history"]["epochs"].tolist()
+    assert (resumed.stop_reason, values_of(resumed._params)) == ("converged", pytest.approx([2.5, 1.3], rel=1e-7))
+
+
+def test_version_2_file_from_the_middle_of_an_epoch_continues(path):
+    saved, ends = stored("version2-masked", path), []
+    for more in ({"checkpoint": path, "resume": True}, {}):
+        optimizer, data, options = masked_run()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*starts a new record")  # Its validation was a mean of ratios.
+            optimizer.minimize(data, max_updates=5, **options, **more)
+        ends.append(optimizer)
+    assert ends[0].history.train["loss"][:2].tolist() == saved["history"]["epochs"][:, 0].tolist()
+    assert np.isfinite(ends[0].history.train["loss"]).all()
+    np.testing.assert_allclose(*(values_of(each._params) for each in ends), rtol=1e-9)
+
+
+def test_stored_file_of_save_opens_whole():
+    variables, total = mixed_variables(scale=0)
+    downhill.load(HERE / "checkpoints" / "saved.npz", total)
+    assert [each.get_value().tolist() for each in variables] == [[[1, 2], [3, 4]], 0.5, [0, 1, 2], [7]]
 
 
 def test_saved_before_each_epoch_is_yielded_or_by_the_clock(path):

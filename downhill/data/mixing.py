@@ -70,4 +70,4 @@ class MixedOrder(Order):
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        self._remix(saved.get("mix"))  # Version 1 of the checkpoint has none.
+        self._remix(saved["mix"])

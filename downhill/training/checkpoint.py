@@ -12,18 +12,12 @@ import numpy as np
 from ..engines.on_device import OnDevice
 from ..helpers.warning import warn
 from .archive import write_archive
+from .upgrade import upgraded
 
 FORMAT = "downhill checkpoint"
 VERSION = 2
 _DOCUMENT = "document"
 _ARRAY = "$array"
-
-
-def _from_version_1(saved: dict[str, Any]) -> dict[str, Any]:
-    losses = saved["history"]["validations"][:, 1]
-    saved["history"]["best"] = int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
-    saved["record"]["is_from_version_1"] = True
-    return saved | {"is_careful": False}
 
 
 def is_checkpoint(arrays: Mapping[str, np.ndarray]) -> bool:
@@ -38,9 +32,7 @@ def read_checkpoint(path: Path, name: str) -> dict[str, Any]:
             kind, version = header["format"], int(header["version"])
             if kind == FORMAT and 1 <= version <= VERSION:
                 saved = json.loads(text, object_hook=lambda item: archive[item[_ARRAY]] if _ARRAY in item else item)
-                saved.setdefault("previous_params", [])
-                saved["unfinished"].setdefault("statistics", saved["unfinished"]["values"][:, :0])
-                return _from_version_1(saved) if version == 1 else saved
+                return upgraded(saved)
     except Exception as error:  # Damage surfaces as nearly any error, from zipfile, NumPy or json.
         raise ValueError(f"the checkpoint {name!r} is damaged or is no checkpoint: {error}") from error
     raise ValueError(

@@ -38,7 +38,6 @@ class StoppingState:
     restarts: int = 0
     fruitless_restarts: int = 0
     loss_at_restart: float = math.inf
-    is_from_version_1: bool = False  # Such a run takes each validation at its word, and never restarts.
 
     def add(self, seen: Validation, epoch: int, min_improvement: float, weight_of_a_tie: float = 1) -> bool:
         """Note a validation, and say whether it is the best so far."""
@@ -69,7 +68,7 @@ class StoppingState:
 def least_improvement(record: StoppingState, history: History, options: RunOptions) -> float:
     """In a long run, progress does not count if as many epochs again would hardly change the loss."""
     epoch = len(history)
-    if epoch < _LONG_RUN or record.is_from_version_1 or not 0 < abs(record.lowest_loss) < math.inf:
+    if epoch < _LONG_RUN or not 0 < abs(record.lowest_loss) < math.inf:
         return options.min_improvement
     # A constant in the loss must not make its progress look small.
     fall = min(1, abs(history.valid["loss"][0] / record.lowest_loss - 1))

@@ -1,7 +1,4 @@
-"""Opens a version 1 checkpoint of a model whose library marks some variables as no parameters.
-
-That version took them for parameters, as with the running statistics of pytensor-ml.
-"""
+"""Migration of a checkpoint to a model that keeps other state than the one that wrote it did."""
 
 from typing import Any
 
@@ -11,8 +8,15 @@ from ..interop import conventions_of
 from .model import Model
 
 
-def without_former_params(saved: dict[str, Any], model: Model) -> dict[str, Any]:
+def migrated(saved: dict[str, Any], model: Model) -> dict[str, Any]:
     """The checkpoint as this model would have written it; one of another model is left to be refused."""
+    if not model.has_rule:  # A solver, whose scratch arrays were once saved.
+        saved = saved | {"optimizer_state": []}
+    return _without_former_params(saved, model) if saved["version"] == 1 else saved
+
+
+def _without_former_params(saved: dict[str, Any], model: Model) -> dict[str, Any]:
+    """Version 1 trained the variables that a model's library marks as no parameters, such as running statistics."""
     objective, names = model.objective, saved["param_names"]
     marked = conventions_of([objective.loss]).untrainable(objective.loss)
     former = {each.name for each in marked}.intersection(names).difference(objective.param_names)

@@ -49,6 +49,7 @@ class Model:
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
+        self.has_rule = bool(rule)  # A solver has none.
         self.previous = PreviousParams([each for each in objective.params if each in rule], trace.prepared)
         self._step, self.pooling = self._step_for(trace.prepared, rule), trace.prepared.pooling
         self.watchers = self._tagged("on_validation")

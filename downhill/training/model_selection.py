@@ -60,7 +60,7 @@ class Judge:
         record, validator = self.record, self.validator
         if record.validated_epoch is None:
             return validator.measure(None)
-        if not validator.is_noisy or record.is_from_version_1:
+        if not validator.is_noisy:
             return validator.measure(self.best)
         epoch = len(self.history)
         if not is_closing:

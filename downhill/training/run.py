@@ -18,7 +18,7 @@ from ..updates.options import RunOptions
 from . import early_stopping, non_finite, restarts
 from .checkpoint import CheckpointFile
 from .console import Console
-from .migration import without_former_params
+from .migration import migrated
 from .model import Best, Model
 from .model_selection import Judge
 from .passes import Fault, Passes
@@ -48,7 +48,6 @@ class Run:
         self.judge = Judge(model, options, best, Validator(model, valid, self.guard), self._console, train.length)
         self.history = self.judge.history
         self.stop_reason: str | None = None
-        self.accepted_params: list[np.ndarray] | None = None  # What to save while a search tries others.
         self._final: Snapshot | None = None
         self.deadline = self._next_save = self._next_save_within_epoch = math.inf
         self._has_trained, self._has_sound_state = False, True
@@ -59,9 +58,7 @@ class Run:
         """Continue the checkpoint if there is one, or ``previous`` if no file is named."""
         if self._file is not None:
             if (saved := self._file.read()) is not None:
-                if saved["record"]["is_from_version_1"]:
-                    saved = without_former_params(saved, self.model)
-                self._restore(saved, f"the checkpoint {self._file.name!r}", with_params=True)
+                self._restore(migrated(saved, self.model), f"the checkpoint {self._file.name!r}", with_params=True)
         elif previous is not None:
             # Parameters that the user has set since are the ones to go on from.
             pairs = zip(self.model.objective.params, previous.best_params)
@@ -318,8 +315,7 @@ class Run:
 
     def _state(self) -> Snapshot:
         """Arrays are not copied, so it must be used before the next update."""
-        state = self.model.saved() | self.judge.saved() | self.passes.saved()
-        return state if self.accepted_params is None else state | {"params": self.accepted_params}
+        return self.model.saved() | self.judge.saved() | self.passes.saved()
 
     def _snapshot(self) -> Snapshot:
         saved = self._state()
