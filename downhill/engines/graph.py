@@ -17,7 +17,7 @@ from ..symbolic.library import debugprint, get_mode, in_declared_formats, is_ran
 from ..updates.step import HEALTHY, Step
 from ..updates.step_cache import StepCache
 from .label_errors import naming_the_row
-from .protocol import Blocks, Outcome, misfit
+from .protocol import Blocks, Outcome, shape_error
 from .rollback import Rollback, UserCode
 
 _COMPILING = "compiling with the library's own back end, which can take a minute"
@@ -147,7 +147,7 @@ class GraphEngine:
     def _explained(self, error: Exception, batch: Any) -> Exception:
         if not is_misfit(error, self._step.nodes, dict(zip(self._step.inputs, batch))):
             return error
-        explained = misfit(self._step.inputs, [each.shape for each in batch], error)
+        explained = shape_error(self._step.inputs, [each.shape for each in batch], error)
         explained.__cause__ = error
         return explained
 

@@ -63,7 +63,7 @@ class Residence(Protocol):
         """Publish, and free the copies of the data."""
 
 
-def misfit(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:
+def shape_error(inputs: Sequence[Variable], shapes: Sequence[tuple[int, ...]], cause: object) -> ValueError:
     """The error for a batch whose shapes the loss cannot use."""
     listed = ", ".join(f"{label(each, i)!r} {shape}" for i, (each, shape) in enumerate(zip(inputs, shapes)))
     reason = str(cause).strip().partition("\n")[0]

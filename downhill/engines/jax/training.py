@@ -13,7 +13,7 @@ from ...data.batches import Batches, FullBatch
 from ...helpers.interrupts import interruptible
 from ...helpers.waiting import waits_for
 from ...updates.step import HEALTHY, Step
-from ..protocol import Outcome, misfit
+from ..protocol import Outcome, shape_error
 from . import devices, epochs
 from .device_memory import DeviceMemory
 from .feeding import Feeder, Load
@@ -49,7 +49,7 @@ class JaxEngine:
                 done, error = self._run(batches, values)
             return done, self._state.explained(error, [(batches, done)])
         except ShapeMismatch as cause:
-            return self._done, misfit(
+            return self._done, shape_error(
                 self._state.step.inputs, [each.shape for each in batches.batch(self._done)], cause
             )
         except Unsupported:
@@ -104,7 +104,7 @@ class JaxEngine:
         try:
             blocks.plan()
         except ShapeMismatch as cause:
-            raise misfit(self._state.step.inputs, [column.shape for column in batch.columns], cause) from None
+            raise shape_error(self._state.step.inputs, [column.shape for column in batch.columns], cause) from None
         return blocks
 
     def _blocks_if_too_large(self, batches: Batches) -> RowPasses | None:

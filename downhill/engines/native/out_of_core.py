@@ -25,7 +25,7 @@ from ...helpers.waiting import waits_for
 from ...symbolic.random.streams import draw_keys
 from ...updates.step import Step
 from ..label_errors import naming_the_row
-from ..protocol import Outcome, misfit
+from ..protocol import Outcome, shape_error
 from ..rollback import Rollback
 from .codegen import layout
 from .runtime.linking import link
@@ -127,7 +127,7 @@ class OutOfCoreWorkspace(TrainingWorkspace):
         try:
             plan, value = self._program.plan(self._shapes + self._shared.shapes, self._form)
         except ShapeMismatch as cause:
-            raise misfit(self._step.inputs, self._shapes, cause) from None
+            raise shape_error(self._step.inputs, self._shapes, cause) from None
         _refuse_calls_for_rows(plan)
         parts = split_at_reductions(plan.kernels, plan.pattern[0], value)
         totals, threads = list(parts.totals), self._threads

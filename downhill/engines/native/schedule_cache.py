@@ -27,7 +27,7 @@ def _position(linked: Linked, spot: PatchSite) -> int:
     return start + (layout.CALL_STEPS if spot.word is PatchKind.STEPS else in_buffer)
 
 
-class Fitted:
+class PatchedSchedule:
     """A schedule, linked. One that stretches has a table of its own, which follows the measured lengths."""
 
     def __init__(self, schedule: Schedule) -> None:
@@ -39,7 +39,7 @@ class Fitted:
             spots = [each for each in schedule.stretch.spots if each.word is not PatchKind.OUTLET]
             self._positions = np.array([_position(self.linked, each) for each in spots], "intp")
 
-    def fit(self, found: Found) -> bool:
+    def patch(self, found: Found) -> bool:
         """It may be running: only what comes after the call that has measured a length depends on that."""
         numbers = self.schedule.stretch.numbers(*found) if self.schedule.stretch else None
         if numbers is None:
@@ -56,13 +56,13 @@ class Fitted:
 class ScheduleCache:
     def __init__(self, program: Program, threads: int, verbose: int) -> None:
         self._program, self._threads, self._verbose = program, threads, verbose
-        self._current: dict[Key, Fitted] = {}
-        self._revisions: dict[tuple[Key, Found], Fitted] = {}
-        self._fitted: dict[Schedule, Fitted] = {}
+        self._current: dict[Key, PatchedSchedule] = {}
+        self._revisions: dict[tuple[Key, Found], PatchedSchedule] = {}
+        self._patched: dict[Schedule, PatchedSchedule] = {}
         self._found: Found = ()
         self._changing: set[int] = set()
 
-    def __getitem__(self, key: Key) -> Fitted:
+    def __getitem__(self, key: Key) -> PatchedSchedule:
         if key not in self._current:
             self._current[key] = self._compile(key, self._found, 0)
         return self._current[key]
@@ -76,13 +76,13 @@ class ScheduleCache:
 
     def _forget_revisions(self) -> None:
         self._revisions.clear()
-        self._fitted.clear()
+        self._patched.clear()
 
     def stretch(self, key: Key, place: int, values: list[int]) -> bool:
         """Take in measured lengths if the schedule that is running can go on with them."""
-        fitted = self._current[key]
-        old, end = fitted.found, place + len(values)
-        return end <= len(old) and fitted.fit((*old[:place], *values, *old[end:]))
+        patched = self._current[key]
+        old, end = patched.found, place + len(values)
+        return end <= len(old) and patched.patch((*old[:place], *values, *old[end:]))
 
     def revise(self, key: Key, place: int, values: list[int]) -> None:
         """Take in measured lengths. Later ones are expected to stay, unless they have changed before."""
@@ -91,20 +91,20 @@ class ScheduleCache:
             self._changing.add(place)
         stop = min((each for each in self._changing if each >= sure), default=len(old))
         self._found = found = (*old[:place], *values, *old[sure:stop])
-        fitted = self._revisions.get((key, found))
-        if fitted is None or len(fitted.found) < sure:  # It was made when some of these lengths were only a guess.
+        patched = self._revisions.get((key, found))
+        if patched is None or len(patched.found) < sure:  # It was made when some of these lengths were only a guess.
             if len(self._revisions) >= _MOST_REVISIONS_KEPT:
                 self._forget_revisions()
-            fitted = self._revisions[key, found] = self._compile(key, found, sure)
-        fitted.fit(found[: len(fitted.found)])
-        self._current[key] = fitted
+            patched = self._revisions[key, found] = self._compile(key, found, sure)
+        patched.patch(found[: len(patched.found)])
+        self._current[key] = patched
 
     @waits_for("compiling kernels")
-    def _compile(self, key: Key, found: Found, sure: int) -> Fitted:
+    def _compile(self, key: Key, found: Found, sure: int) -> PatchedSchedule:
         with Watch(self._verbose), interruptible():
             schedule = self._program.schedule(*key, self._threads, found, sure)
-            fitted = self._fitted.get(schedule) or Fitted(schedule)
+            patched = self._patched.get(schedule) or PatchedSchedule(schedule)
         if schedule.stretch:
-            self._fitted[schedule] = fitted
-            fitted.fit(found[: len(fitted.found)])
-        return fitted
+            self._patched[schedule] = patched
+            patched.patch(found[: len(patched.found)])
+        return patched

@@ -12,7 +12,7 @@ from ...data.batches import Batches
 from ...symbolic.library import Variable
 from ...updates.step import Step
 from ..label_errors import naming_the_row
-from ..protocol import Outcome, misfit
+from ..protocol import Outcome, shape_error
 from ..rollback import Rollback
 from .shared_values import SavedState
 from .sparse_rows import RowMarks
@@ -82,7 +82,7 @@ class TrainingWorkspace(Workspace):
 
     def _explained(self, error: Exception, batches: Batches, index: int) -> Exception:
         if isinstance(error, ShapeMismatch):
-            return misfit(self._step.inputs, [each.shape for each in batches.batch(index)], error)
+            return shape_error(self._step.inputs, [each.shape for each in batches.batch(index)], error)
         return naming_the_row(error, self._step, self._suspects(batches, index))
 
     def _suspects(self, batches: Batches, index: int) -> Iterator[tuple[Batches, int]]:

@@ -52,7 +52,7 @@ class Machine:
         def bases(moving: Sequence[int]) -> list[int]:
             return addresses_in(self._job, [movers[slot] + layout.MOVER_BASE for slot in moving])
 
-        written = addresses_in(self.slots, slots.written)
+        written: list[Any] = addresses_in(self.slots, slots.written)
         self._spans = spans = new_words(layout.SPAN_WORDS * len(written) + 1)
         spans[layout.SPAN_SLOT : -1 : layout.SPAN_WORDS] = written
         self._point_at_written = pointers(written)
