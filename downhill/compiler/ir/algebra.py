@@ -2,7 +2,7 @@
 
 Each rule looks only a few nodes back, so the time grows with the graph. No rule knows who else reads a node, so none
 may repeat more than a little arithmetic. Forms that must be stable before the gradient is taken are in
-``symbolic/stabilize.py``.
+``symbolic/rewrite/stabilize.py``.
 """
 
 import hashlib
@@ -68,6 +68,14 @@ def _merged_constant(group: Fn, first: _Member, second: _Member) -> float | None
     return a * b if first.sign == second.sign == 1 and 1e-30 < abs(a * b) < 1e30 else None
 
 
+def _over_own_magnitude(*members: _Member) -> tuple[_Member, _Member] | None:
+    """The two of ``x / abs(x)``, in that order."""
+    for top, bottom in (members, members[::-1]):
+        if top.sign > 0 > bottom.sign and is_map(bottom.node, Fn.ABSOLUTE) and bottom.node.args[0] is top.node:
+            return top, bottom
+    return None
+
+
 def _mask_of(x: Node) -> tuple[Node, Node, int] | None:
     """For a choice between a value and zero: the condition, the value, and the place of the value."""
     if is_map(x, Fn.SWITCH):
@@ -131,13 +139,14 @@ class Algebra(Builder):
         if not node.shape and (folded := self._folded(node)):
             return folded
         if function is Fn.CAST:
-            return self._cast(node)
+            is_of_floats = node.dtype.startswith("float") and first.dtype.startswith("float")
+            return self._cast(node) or (self._under_mask(node) if is_of_floats else None)
         if function is Fn.SWITCH:
             return self._choice(node)
         if not node.dtype.startswith("float"):
             return None
         if function in (Fn.ADD, Fn.SUBTRACT):
-            return self._sum(node) or self._cancelled(node, Fn.ADD) or add_pastes(self, node)
+            return self._sum(node) or self._cancelled(node, Fn.ADD) or self._of_one_mask(node) or add_pastes(self, node)
         if function in (Fn.MULTIPLY, Fn.DIVIDE):
             return self._product(node) or self._cancelled(node, Fn.MULTIPLY) or self._under_mask(node)
         if function in (Fn.NEGATIVE, Fn.RECIPROCAL) and is_map(first, function):
@@ -188,9 +197,19 @@ class Algebra(Builder):
         for place, arg in enumerate(node.args[: 1 if node.function is Fn.DIVIDE else 2]):
             if mask := _mask_of(arg):
                 condition, value, side = mask
-                result = self.map(node.function, *node.args[:place], value, *node.args[place + 1 :])
-                return self.map(Fn.SWITCH, condition, *[result, self.scalar(0, node.dtype)][:: 1 if side == 1 else -1])
+                args = *node.args[:place], value, *node.args[place + 1 :]
+                return self._masked(condition, self.map(node.function, *args, dtype=node.dtype), side)
         return None
+
+    def _of_one_mask(self, node: Map) -> Node | None:
+        """The slopes of a value that a branch reads twice stay under its mask."""
+        first, second = map(_mask_of, node.args)
+        if not (first and second and first[0] is second[0] and first[2] == second[2]):
+            return None
+        return self._masked(first[0], self.map(node.function, first[1], second[1]), first[2])
+
+    def _masked(self, condition: Node, value: Node, side: int) -> Node:
+        return self.map(Fn.SWITCH, condition, *[value, self.scalar(0, value.dtype)][:: 1 if side == 1 else -1])
 
     def _sum(self, node: Map) -> Node | None:
         (a, b), sign = node.args, 1 if node.function is Fn.ADD else -1
@@ -238,6 +257,11 @@ class Algebra(Builder):
         for second in (each for each in members if each.path[0] == 1):
             is_constant = second.node.number is not None
             for first in left:
+                if group is Fn.MULTIPLY and (pair := _over_own_magnitude(first, second)):
+                    top, bottom = pair
+                    return self._replaced(
+                        node, {top.path: self.map(Fn.SIGN, top.node), bottom.path: self._like(node, 1)}
+                    )
                 if first.node is second.node and first.sign != second.sign:
                     merged = group.traits.identity
                 elif not is_constant or (merged := _merged_constant(group, first, second)) is None:
