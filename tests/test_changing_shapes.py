@@ -11,9 +11,8 @@ from downhill.data.batches import Batches
 from downhill.engines import Engines
 from downhill.symbolic import grad, random_stream
 from downhill.symbolic import tensor as T
-from downhill.symbolic.graph.traversal import rebuild
 from downhill.symbolic.library import module
-from downhill.symbolic.rewrite.stabilize import stabilize
+from downhill.symbolic.rewrite.stabilize import stabilized
 from downhill.updates.step import Step
 
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_SEEDS", 30)) // 3)
@@ -75,7 +74,7 @@ def test_random_graph_with_its_gradient(seed):
         return summary(xp, x)
 
     x = T.dmatrix()
-    (value,) = rebuild([formula(T, x)], {}, stabilize)
+    (value,) = stabilized([formula(T, x)], {})
     outputs = [value, summary(T, grad(value, x))]
     runner = Engines("native", threads=1).runner(Step([x], outputs, {}, [], outputs))
     for shape in SHAPES:

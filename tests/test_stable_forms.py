@@ -6,7 +6,7 @@ from scipy import special
 from support import NATIVE, by_native_engine, only_pytensor, param
 
 import downhill
-from downhill.symbolic import scan, softmax
+from downhill.symbolic import NAME, grad, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 from downhill.symbolic.ops import OpFromGraph
@@ -94,6 +94,13 @@ FORMS = {
     "softmax of a matrix": (lambda w: (square_of(w) / square_of(w).sum())[0, 0], 800, 1 / 2, 1 / 4),
     "softmax by reshape": (lambda w: (square_of(w) / square_of(w).sum(0).reshape((1, 2)))[0, 0], 800, 1 / 2, 1 / 4),
     "log(sum(sum(exp)))": (lambda w: T.log(square_of(w).T.sum(0).sum()), 800, 800 + np.log(2), 1 / 2),
+    "log(-expm1)": (lambda w: T.log(-T.expm1(w)), -40, -np.exp(-40), -np.exp(-40)),
+    "log1p(erf)": (lambda w: T.log1p(T.erf(w)), TINY, SLOPE * TINY, SLOPE),
+    "log1p(tanh)": (lambda w: T.log1p(T.tanh(w)), TINY, TINY, 1),
+    "log(cosh)": (lambda w: T.log(T.cosh(w)), TINY, TINY**2 / 2, TINY),
+    "log(1 + c exp)": (lambda w: T.log(1 + TINY * w * T.exp(w)), 1, TINY * np.e, 2 * TINY * np.e),
+    "x / abs(x)": (lambda w: 3 * w / abs(w) + w, -2, -5, 1),
+    "log(y x ** 2)": (lambda w: T.log(T.cos(w) * w**2), -1e-200, 2 * np.log(1e-200), -2e200),
     "inside an op": (inside_an_op, -800, -800, 1),
 }
 
@@ -164,3 +171,91 @@ def test_pymc_density_far_from_the_mode(family):
         ),
     }[family]
     np.testing.assert_allclose(value_and_slope(formula, point), expected, rtol=1e-7)
+
+
+def with_own_gradient(w):
+    v, name = T.dvector(), "pullback" if NAME == "pytensor" else "lop_overrides"
+    return OpFromGraph([v], [T.log(1 - T.sigmoid(v))], **{name: lambda inputs, outputs, slopes: [7 * slopes[0]]})(w)
+
+
+def whole_of_an_op(w):
+    v = T.dvector()
+    return OpFromGraph([v], [2 * T.log(T.erfc(v))])(w)
+
+
+def weibull(w):
+    times = np.array([2.0, 0])
+    return T.switch(times > 0, (w[0] - 1) * T.log(times / w[1]), 0)
+
+
+def crossentropy(w):
+    chance = T.sigmoid(w)
+    return (0.25 * T.log(chance) + 0.75 * T.log(1 - chance)).mean()
+
+
+FAR, FAR_SLOPE = np.log(special.erfcx(30)) - 900, -SLOPE / special.erfcx(30)
+LAST, LOG2 = np.array([1, 1]), np.log(2)
+# The same for a vector, whose formula is summed.
+OF_VECTORS = {
+    "constant mask": (lambda w: T.switch([True, False], T.log(w), 0), [1, 0], 0, [1, 0]),
+    "constant mask, read twice": (
+        lambda w: T.switch([0, 1], 0, T.log(r := T.sqrt(w)) + r).mean(),
+        [1, 0],
+        0.5,
+        [0.5, 0],
+    ),
+    "constant mask, cast": (lambda w: T.switch([1, 0], T.log(w.astype("float32")), 0), [1, 0], 0, [1, 0]),
+    "mask, read twice": (lambda w: T.switch(w > 0, T.log(r := T.sqrt(w)) * r, 0), [1, 0], 0, [0.5, 0]),
+    "censored Weibull": (weibull, [1.5, 2], 0, [0, -0.25]),
+    "constant zeros": (lambda w: np.zeros(2) * T.log(w), [1, 0], 0, [0, 0]),
+    "exp - exp(-inf)": (lambda w: T.log(T.exp(w[0]) - T.exp(w[1])), [800, -np.inf], 800, [1, 0]),
+    "weighted total": (lambda w: T.log((T.exp(w) * [0, 2]).sum()), [800, -800], LOG2 - 800, [0, 1]),
+    "total of a slice": (lambda w: T.log(T.exp(w)[1:].sum()), [800, -800], -800, [0, 1]),
+    "total of nothing": (lambda w: T.switch(w[0] > 0, 0, T.log(T.exp(w)[w < 0].sum())), [1, 2], 0, [0, 0]),
+    "c exp / total": (lambda w: (3 * T.exp(w) / T.exp(w).sum())[0], [800, 800], 1.5, [0.75, -0.75]),
+    "labels": (lambda w: T.log(2 * softmax(w[None])[0 * LAST, LAST]), [800, 0], 2 * LOG2 - 1600, [-2, 2]),
+    "one-hot total": (lambda w: T.log((softmax(w) * [0, 1]).sum()), [800, 0], -800, [-1, 1]),
+    "cross-entropy": (crossentropy, [-800, 800], -400, [0.125, -0.375]),
+    "broadcast chance": (lambda w: T.log(T.sigmoid(w[0]) * [1, 2]), [-800, 0], LOG2 - 1600, [2, 0]),
+    "chosen chance": (lambda w: T.log(T.switch([1, 0], T.sigmoid(w), 1 - T.sigmoid(w))), [-800, 800], -1600, [1, -1]),
+    "log(abs(prod))": (lambda w: T.log(abs(w.prod())), [1e-200, -1e-200], 2 * np.log(1e-200), [1e200, -1e200]),
+    "powers of one base": (lambda w: w[0] ** w[1] * w[0] ** w[2], [10, 400, -399], 10, [1, *[10 * np.log(10)] * 2]),
+    "erfc far out": (
+        lambda w: T.exp(w[0]) * T.log(T.erfc(w[1])),
+        [1.1, 1e9],
+        -np.exp(1.1) * 1e18,
+        -np.exp(1.1) * np.array([1e18, 2e9]),
+    ),
+    "a whole op": (whole_of_an_op, [30], 2 * FAR, [2 * FAR_SLOPE]),
+    "an op with its own gradient": (with_own_gradient, [800], -800, [7]),
+    "a loop": (
+        lambda w: scan(lambda x, h: h + T.log(T.erfc(x)), [w], [0 * w[0]])[0][-1],
+        [30, 30],
+        2 * FAR,
+        [FAR_SLOPE] * 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", OF_VECTORS)
+def test_gradient_that_the_user_took(name):
+    formula, point, value, slopes = OF_VECTORS[name]
+    w = T.dvector()
+    found = downhill.function([w], [loss := formula(w).sum(), grad(loss, w)])(point)
+    np.testing.assert_allclose(np.hstack(found), [value, *slopes], rtol=1e-12, equal_nan=False)
+
+
+def test_op_keeps_its_own_gradient_over_a_stable_value():
+    np.testing.assert_allclose(value_and_slope(with_own_gradient, 800), [-800, 7])
+
+
+def test_difference_of_two_zeros():
+    x, y = T.dscalars("x", "y")
+    outputs = [T.log(T.exp(x) - T.exp(y)), T.log(3 * abs(T.exp(y) - T.exp(x)))]
+    assert downhill.function([x, y], outputs)(-np.inf, -np.inf) == [-np.inf, -np.inf]
+
+
+def test_masked_weights_do_not_overflow():
+    w = T.fvector()
+    weights = T.exp(w) * np.float32([0, 1, 1])
+    assert downhill.function([w], weights / weights.sum())([60, -60, -60]).tolist() == [0, 0.5, 0.5]

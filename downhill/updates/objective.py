@@ -12,6 +12,7 @@ from ..helpers.warning import warn
 from ..interop import conventions_of
 from ..interop.conventions import Conventions
 from ..symbolic.analysis.domain import has_bounded_domain
+from ..symbolic.autodiff.scan_gradient import with_scan_gradients_mended
 from ..symbolic.autodiff.strong_zeros import careful_gradients
 from ..symbolic.diagnostics import non_finite, pitfalls
 from ..symbolic.diagnostics.linalg_errors import without_raising
@@ -35,7 +36,7 @@ from ..symbolic.library import (
 from ..symbolic.random import streams
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..symbolic.rewrite.sign_invariance import with_free_signs
-from ..symbolic.rewrite.stabilize import stabilize
+from ..symbolic.rewrite.stabilize import stabilized
 from ..util import find_inputs_and_params
 from .pooling import Pooling
 
@@ -187,9 +188,7 @@ class Prepared:
         results = [*outputs, *updates.values()]
         # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
         self.numbers = ConstantArrays(traversal.walk(results)[1], only_uniform=True)
-        rebuilt = deeply(
-            results, lambda: with_free_signs(without_raising(traversal.rebuild(results, shaped, stabilize)))
-        )
+        rebuilt = deeply(results, lambda: with_free_signs(without_raising(stabilized(results, shaped))))
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)
@@ -218,6 +217,7 @@ class Prepared:
     def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
         """The gradients of an expression that is built on this loss, as careful as its own."""
         gradients = deeply([cost], lambda: grad(cost, list(params), disconnected_inputs="ignore", **options))
+        gradients = with_scan_gradients_mended(gradients)
         return careful_gradients(gradients, cost) if self.is_careful else gradients
 
 

@@ -19,15 +19,10 @@ from ..library import (
     tensor,
     undeprecated,
 )
-from ..ops import producer
 from ..random import streams
-from ..rewrite.library_rewrites import quick_building, simplify
+from ..rewrite.library_rewrites import quick_building
 from ..rewrite.named_axes import values_of
-from ..rewrite.stabilize import stabilize
-
-_SATURATING = {"Exp", "Sigmoid", "Softmax"}
-_DIVISIONS = {"Reciprocal", "TrueDiv"}
-_KEEPING_ZEROS = {"Add", "AdvancedSubtensor", "Cast", "DimShuffle", "Neg", "Sub", "Subtensor"}
+from ..rewrite.stabilize import stabilized
 
 
 class FunctionParts(NamedTuple):
@@ -63,8 +58,7 @@ def function_parts(
         results = traversal.rebuild(list(map(values_of, [*outputs, *map(updated.get, targets)])), cut, stop=cut)
         inputs = [cut.get(each, each) for each in inputs]
         _check_use(inputs, traversal.free_inputs(traversal.walk(results)[0]), on_unused or config.on_unused_input)
-        results = simplify(results) if _divides_by_what_saturates(results) else results
-        results = deeply(results, lambda: traversal.rebuild(results, {}, stabilize))
+        results = deeply(results, lambda: stabilized(results, {}, is_final=True))
     return FunctionParts(inputs, results[: len(outputs)], dict(zip(targets, results[len(outputs) :])))
 
 
@@ -94,15 +88,3 @@ def _check_use(inputs: Sequence[Variable], needed: Sequence[Variable], on_unused
         if on_unused == "raise":
             raise module("compile.function.types" if IS_BEFORE_3 else "compile.maker").UnusedInputError(message)
         warn(message)
-
-
-def _divides_by_what_saturates(results: Sequence[Variable]) -> bool:
-    """A gradient that the user took of ``log(1 - sigmoid(z))`` and its kin is 0/0 until the library rewrites it."""
-    saturating: set[Variable] = set()
-    for node in traversal.walk(results)[1]:
-        kind = producer(node.outputs[0])
-        if kind in _DIVISIONS and node.inputs[-1] in saturating:
-            return True
-        if kind in _SATURATING or (kind in _KEEPING_ZEROS and not saturating.isdisjoint(node.inputs)):
-            saturating.add(node.outputs[0])
-    return False

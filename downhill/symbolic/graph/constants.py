@@ -16,15 +16,16 @@ def is_dense_or_sparse(value: object) -> bool:
     return isinstance(value, np.ndarray) or scipy.sparse.issparse(value)
 
 
-def is_all_ones(array: object) -> bool:
-    return isinstance(array, np.ndarray) and array.size > 0 and array.flat[0] == 1 and bool((array == 1).all())
+def is_uniform(array: object, number: int) -> bool:
+    return isinstance(array, np.ndarray) and array.size > 0 and array.flat[0] == number and (array == number).all()
 
 
 class ConstantArrays:
     def __init__(self, nodes: Sequence[Apply], only_uniform: bool = False) -> None:
         leaves = dict.fromkeys([*(each for node in nodes for each in node.inputs), *inner_constants(nodes)])
         self._held = [each.data for each in leaves if isinstance(each, Constant) and is_dense_or_sparse(each.data)]
-        self._held = [each for each in self._held if not only_uniform or each.size == 1 or is_all_ones(each)]
+        if only_uniform:
+            self._held = [each for each in self._held if each.size == 1 or is_uniform(each, 0) or is_uniform(each, 1)]
         self._seen = self._contents()
 
     def _contents(self) -> list[bytes]:

@@ -1,13 +1,15 @@
-"""Recognizes small formulas in a graph."""
+"""Pattern matching: recognizes small formulas in a graph."""
 
-from collections.abc import Callable
+import operator
 
-from ..library import Constant, Variable, module
-from ..ops import Trait, has_trait, producer, rearranges, value_inputs
-from .constants import is_all_ones
+import numpy as np
+
+from ..library import Constant, Variable, is_float, module
+from ..ops import Trait, has_trait, producer, selects, value_inputs
+from .constants import is_uniform
 from .traversal import constant_scalar
 
-_DEEPEST_FACTOR = 3
+_ON_NUMBERS = {"Add": operator.add, "Cast": operator.pos, "Neg": operator.neg, "Sub": operator.sub}
 
 
 def is_same(first: Variable | None, second: Variable | None) -> bool:
@@ -17,54 +19,89 @@ def is_same(first: Variable | None, second: Variable | None) -> bool:
     return first is second or bool(module("graph.basic").equal_computations([first], [second]))
 
 
-def factor_of(
-    product: Variable, is_wanted: Callable[[Variable], bool], depth: int = _DEEPEST_FACTOR
-) -> tuple[Variable, list[Variable]] | None:
-    """A wanted factor of ``product``, which may be all of it, and the other factors."""
-    if is_wanted(product):
-        return product, []
-    factors = product.owner.inputs if depth and producer(product) == "Mul" else []
-    for place, factor in enumerate(factors):
-        if factor.dtype == product.dtype and (found := factor_of(factor, is_wanted, depth - 1)):
-            return found[0], [*found[1], *factors[:place], *factors[place + 1 :]]
-    return None
+class Equality:
+    """``is_same`` for many questions about one graph, in which no pair is compared twice."""
+
+    def __init__(self) -> None:
+        self._known: dict[tuple[Variable, Variable], bool] = {}
+
+    def __call__(self, first: Variable | None, second: Variable | None) -> bool:
+        if first is second or first is None or second is None:
+            return first is second and first is not None
+        if (first, second) not in self._known:
+            self._known[first, second] = self._compare(first, second)
+        return self._known[first, second]
+
+    def _compare(self, first: Variable, second: Variable) -> bool:
+        ours, theirs = first.owner, second.owner
+        if ours is None or theirs is None:
+            return isinstance(first, Constant) and isinstance(second, Constant) and bool(first.equals(second))
+        if producer(first) != producer(second) or (first.index, ours.nin) != (second.index, theirs.nin):
+            return False
+        return all(map(self, ours.inputs, theirs.inputs)) and ours.op == theirs.op
 
 
 def argument_of(variable: Variable | None, name: str) -> Variable | None:
     return variable.owner.inputs[0] if variable is not None and producer(variable) == name else None
 
 
-def broadcast_argument_of(variable: Variable | None, name: str) -> Variable | None:
-    """The argument of an elementwise function, in the dtype of its result, which may have been given new axes."""
-    if (source := argument_of(variable, "DimShuffle")) is not None and variable is not None:
-        inner = broadcast_argument_of(source, name)
-        return None if inner is None else inner.dimshuffle(variable.owner.op.new_order)
-    inner = argument_of(variable, name)
-    return None if inner is None or variable is None else inner.astype(variable.dtype)
+def argument(variable: Variable) -> Variable:
+    """That of an elementwise function, in the dtype of its result."""
+    return variable.owner.inputs[0].astype(variable.dtype)
 
 
-def _is_one(term: Variable, other: Variable) -> bool:
-    """The number, or an array of ones that adds nothing to the shape of the ``other`` term."""
-    if constant_scalar(term) == 1:
-        return True
-    if any(theirs and not ours for ours, theirs in zip(term.broadcastable, other.broadcastable)):
-        return False
-    while (rearranges(term.owner) and not has_trait(term.owner, Trait.CHECKS)) or producer(term) in ("Alloc", "Second"):
-        term = value_inputs(term.owner)[0]
-    return isinstance(term, Constant) and is_all_ones(term.data)
+def negated(variable: Variable) -> Variable:
+    inner = argument_of(variable, "Neg")
+    return -variable if inner is None else inner
 
 
-def added_to_one(variable: Variable) -> Variable | None:
-    if producer(variable) == "Add" and len(variable.owner.inputs) == 2:
-        first, second = variable.owner.inputs
-        return second if _is_one(first, second) else first if _is_one(second, first) else None
-    return None
+def number_in(variable: Variable, depth: int = 2) -> float | None:
+    """A real number that is a constant, or is plain arithmetic on those, as the ``2 - 1`` in the slope of a square."""
+    if variable.owner is None or producer(variable) == "DimShuffle":
+        number = constant_scalar(variable)
+        return float(number) if isinstance(number, (int, float)) else None
+    if not depth or (function := _ON_NUMBERS.get(producer(variable) or "")) is None or variable.owner.nin > 2:
+        return None
+    numbers = [number_in(each, depth - 1) for each in variable.owner.inputs]
+    if None in numbers or not (is_float(variable) or 0 <= function(*numbers) < 128):
+        return None
+    return float(np.array(function(*numbers)).astype(variable.dtype))
+
+
+def is_filled_with(variable: Variable, number: int) -> bool:
+    """Whether it is an array of only zeros, or of only ones."""
+    while (selects(variable.owner) and not has_trait(variable.owner, Trait.CHECKS)) or producer(variable) == "Second":
+        variable = value_inputs(variable.owner)[0]
+    return isinstance(variable, Constant) and is_uniform(variable.data, number)
 
 
 def taken_from_one(variable: Variable) -> Variable | None:
-    return variable.owner.inputs[1] if producer(variable) == "Sub" and _is_one(*variable.owner.inputs) else None
+    return (
+        variable.owner.inputs[1] if producer(variable) == "Sub" and number_in(variable.owner.inputs[0]) == 1 else None
+    )
 
 
 def squared_in(variable: Variable) -> Variable | None:
     is_square = producer(variable) == "Pow" and constant_scalar(variable.owner.inputs[1]) == 2
     return variable.owner.inputs[0] if is_square else argument_of(variable, "Sqr")
+
+
+def ancestors(variable: Variable, depth: int) -> set[Variable]:
+    """It and the arrays that it is computed from, by so many ops besides those that only select."""
+    found, stack = set(), [(variable, depth, depth + 4)]
+    while stack:
+        each, ops_left, steps_left = stack.pop()
+        if number_in(each) is not None:
+            continue
+        found.add(each)
+        node = each.owner
+        if steps_left and (selects(node) or producer(each) == "Second"):
+            stack.append((value_inputs(node)[0], ops_left, steps_left - 1))
+        elif steps_left and ops_left and has_trait(node, Trait.ELEMENTWISE, Trait.SYMMETRIC):
+            stack += [(operand, ops_left - 1, steps_left - 1) for operand in node.inputs]
+    return found
+
+
+def are_related(first: Variable, second: Variable) -> bool:
+    """Whether they are short formulas with an array in common, and so may grow and shrink together."""
+    return not ancestors(first, 4).isdisjoint(ancestors(second, 4))

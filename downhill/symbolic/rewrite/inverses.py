@@ -1,19 +1,10 @@
-"""Cancels functions against their inverses, and joins exponentials, where a step between may overflow or round."""
+"""Inverse pairs: cancels a function against its inverse, where the step between may overflow or round."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
-from ..graph.patterns import (
-    added_to_one,
-    argument_of,
-    broadcast_argument_of,
-    factor_of,
-    is_same,
-    squared_in,
-    taken_from_one,
-)
+from ..graph.patterns import Equality, argument_of, is_filled_with, number_in, squared_in, taken_from_one
 from ..graph.traversal import constant_scalar
 from ..library import Variable, is_float, tensor
 from ..nn.activations import log_softmax, softmax
@@ -56,16 +47,14 @@ def _kind(variable: Variable) -> str:
     return "Sqr" if squared_in(variable) is not None else producer(variable) or ""
 
 
-def without_detour(variable: Variable) -> Variable | None:
-    """A shorter way to the last operation behind ``variable``, if there is one."""
+def without_detour(variable: Variable, is_same: Equality) -> Variable | None:
+    """A shorter way to the last operation behind a floating-point ``variable``, if there is one."""
     kind, inputs = _kind(variable), variable.owner.inputs
-    if not is_float(variable):
-        return None
     if (operand := _unchanged_operand(kind, inputs)) is not None:
         return operand
     if kind in _OUTER and (direct := _COMPOSED.get((kind, _kind(inputs[0])))):
         return direct(inputs[0].owner.inputs[0].astype(variable.dtype))
-    return _RULES[kind](*inputs) if kind in _RULES else None
+    return _RULES[kind](is_same, *inputs) if kind in _RULES else None
 
 
 def _unchanged_operand(kind: str, inputs: list[Variable]) -> Variable | None:
@@ -78,67 +67,19 @@ def _unchanged_operand(kind: str, inputs: list[Variable]) -> Variable | None:
     return None
 
 
-def _exponential(x: Variable) -> Variable | None:
+def _exponential(is_same: Equality, x: Variable) -> Variable | None:
     logits = argument_of(x, "LogSoftmax")
     return None if logits is None else softmax(logits, x.owner.op.axis)
 
 
-def _is_negation(first: Variable, second: Variable) -> bool:
-    return is_same(argument_of(first, "Neg"), second) or is_same(argument_of(second, "Neg"), first)
-
-
-def _is_exponential(x: Variable) -> bool:
-    return broadcast_argument_of(x, "Exp") is not None
-
-
-def _times(first: Variable, others: list[Variable]) -> Variable:
-    return math.prod(others, start=first)
-
-
-def _product(*factors: Variable) -> Variable | None:
-    if len(factors) != 2:
-        return None
-    for first, second in (factors, factors[::-1]):
+def _product(is_same: Equality, *factors: Variable) -> Variable | None:
+    for first, second in (factors, factors[::-1]) if len(factors) == 2 else ():
         if producer(first) == "TrueDiv" and first.owner.inputs[1] is second:
             return tensor.second(second, first.owner.inputs[0])
-        if (exponent := broadcast_argument_of(first, "Exp")) is None:
-            continue
-        found = factor_of(second, _is_exponential)
-        if found and not is_same(first, second):  # `lm` looks for squares.
-            return _times(tensor.exp(exponent + broadcast_argument_of(found[0], "Exp")), found[1])
-        if (logit := argument_of(second, "Sigmoid")) is not None and _is_negation(exponent, logit):
-            return tensor.sigmoid(exponent)
-    return _of_one_base(*factors, tensor.add)
-
-
-def _of_one_base(first: Variable, second: Variable, join: Callable[..., Variable]) -> Variable | None:
-    """Powers of one positive number."""
-    if producer(first) == producer(second) == "Pow" and is_float(first) and first.dtype == second.dtype:
-        (base, a), (other, b) = first.owner.inputs, second.owner.inputs
-        ours, theirs = (
-            constant_scalar(each.owner.inputs[0] if producer(each) == "Cast" else each) for each in (base, other)
-        )
-        if (ours or 0) > 0 and ours == theirs:
-            return base ** join(a.astype(first.dtype), b.astype(first.dtype))
+        if is_filled_with(first, 0) and number_in(first) is None and is_float(second):
+            # The engines do this for a number. The factor stays in the graph, so that its parameters do.
+            return tensor.switch(first, second, first)
     return None
-
-
-def _times_logistic(top: Variable, exponent: Variable) -> Variable:
-    """``top / (1 + exp(exponent))``."""
-    if constant_scalar(top) == 1:
-        return tensor.sigmoid(-exponent)
-    if found := factor_of(top, lambda factor: is_same(argument_of(factor, "Exp"), exponent)):
-        return _times(tensor.sigmoid(exponent), found[1])
-    return top * tensor.sigmoid(-exponent)
-
-
-def _inverse_square(x: Variable) -> Variable | None:
-    """For the square of an exponential, as a variance often is. The gradient of a quotient would square it again."""
-    if (source := argument_of(x, "DimShuffle")) is not None:
-        inverse = _inverse_square(source)
-        return None if inverse is None else inverse.dimshuffle(x.owner.op.new_order)
-    exponent = broadcast_argument_of(squared_in(x), "Exp")
-    return None if exponent is None else tensor.square(tensor.exp(-exponent.astype(x.dtype)))
 
 
 def _normalized_axis(logits: Variable, total: Variable, reduction: Variable) -> int | None:
@@ -152,35 +93,17 @@ def _normalized_axis(logits: Variable, total: Variable, reduction: Variable) -> 
     return axes[0] if len(axes) == 1 and is_undone and kept == sorted(kept) else None
 
 
-def _quotient(top: Variable, bottom: Variable) -> Variable | None:
+def _quotient(is_same: Equality, top: Variable, bottom: Variable) -> Variable | None:
     factors = list(top.owner.inputs) if producer(top) == "Mul" else [top, tensor.constant(np.int8(1))]
     if len(factors) == 2 and bottom in factors:
         return tensor.second(bottom, factors[1 - factors.index(bottom)])
-    exponent = argument_of(added_to_one(bottom), "Exp")
-    if exponent is not None and is_float(exponent):
-        return _times_logistic(top, exponent)
     logits, total = argument_of(top, "Exp"), argument_of(bottom, "DimShuffle")
-    is_own_total = is_same(argument_of(argument_of(total, "Sum"), "Exp"), logits)
-    if is_own_total and (axis := _normalized_axis(logits, bottom, total)) is not None:
-        return softmax(logits, axis)
-    if (exponent := broadcast_argument_of(bottom, "Exp")) is not None:
-        if found := factor_of(top, _is_exponential):
-            return _times(tensor.exp(broadcast_argument_of(found[0], "Exp") - exponent), found[1])
-        return top * tensor.exp(-exponent)
-    if (inverse := _inverse_square(bottom)) is not None:
-        return top * inverse
-    for chance, rest, sign in ((top, bottom, 1), (bottom, top, -1)):
-        logit = argument_of(chance, "Sigmoid")
-        if is_same(argument_of(taken_from_one(rest), "Sigmoid"), logit):
-            return tensor.exp(logit if sign > 0 else tensor.neg(logit))
-    return _of_one_base(top, bottom, tensor.sub)
+    is_own_total = is_same(argument_of(argument_of(total, "Sum"), "Exp"), logits) and is_float(logits)
+    axis = _normalized_axis(logits, bottom, total) if is_own_total else None
+    return None if axis is None else softmax(logits, axis)
 
 
-def _reciprocal(x: Variable) -> Variable | None:
-    return _quotient(tensor.constant(np.int8(1)), x)
-
-
-def _difference(x: Variable, total: Variable) -> Variable | None:
+def _difference(is_same: Equality, x: Variable, total: Variable) -> Variable | None:
     if constant_scalar(x) == 1 and (chance := taken_from_one(total)) is not None and chance.owner is not None:
         return chance
     reduction = argument_of(total, "DimShuffle")
@@ -188,16 +111,16 @@ def _difference(x: Variable, total: Variable) -> Variable | None:
     return None if axis is None else log_softmax(x, axis)
 
 
-def _logistic(x: Variable) -> Variable | None:
+def _logistic(is_same: Equality, x: Variable) -> Variable | None:
     odds = argument_of(x, "Log")
     if odds is None or producer(odds) != "TrueDiv":
         return None
     chance, rest = odds.owner.inputs
-    inside = (chance >= 0) & (chance <= 1)
-    return _where(inside, chance) if is_same(taken_from_one(rest), chance) and is_float(chance) else None
+    is_logit = is_same(taken_from_one(rest), chance) and is_float(chance)
+    return _where((chance >= 0) & (chance <= 1), chance) if is_logit else None
 
 
-def _root(base: Variable, exponent: Variable) -> Variable | None:
+def _root(is_same: Equality, base: Variable, exponent: Variable) -> Variable | None:
     inner = squared_in(base) if constant_scalar(exponent) == 0.5 else None
     return None if inner is None else abs(inner.astype(base.dtype))
 
@@ -206,7 +129,6 @@ _RULES: dict[str, Callable[..., Variable | None]] = {
     "Exp": _exponential,
     "Mul": _product,
     "Pow": _root,
-    "Reciprocal": _reciprocal,
     "Sigmoid": _logistic,
     "Sub": _difference,
     "TrueDiv": _quotient,

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..library import IS_AESARA, Apply, Variable, is_float, is_sparse, linalg, tensor
 from ..ops import core_producer, producer
-from .log_determinant import signed_logarithm
 
 _linalg = linalg("slinalg")
 
@@ -119,11 +118,6 @@ def _pseudoinverse(node: Apply, op: Any) -> Variable | None:
     return type(node)(op, node.inputs, [node.inputs[0].T.type()]).outputs[0] if IS_AESARA else None
 
 
-def _sign(node: Apply, op: Any) -> Variable | None:
-    found = signed_logarithm(node.inputs[0])
-    return None if found is None else found[0]
-
-
 _RULES: dict[str, Callable[[Apply, Any], Variable | None]] = {
     "BlockDiagonal": _block_diagonal,
     "CholeskySolve": _solve_with_factor,
@@ -131,6 +125,5 @@ _RULES: dict[str, Callable[[Apply, Any], Variable | None]] = {
     "MatrixPinv": _pseudoinverse,
     "Dot": _product,
     "MatrixInverse": lambda node, op: _inverted(node.inputs[0]),
-    "Sign": _sign,
     **dict.fromkeys(["Solve", "SolveTriangular"], _solve),
 }

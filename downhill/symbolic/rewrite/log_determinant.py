@@ -5,12 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..library import IS_AESARA, Apply, Variable, is_float, linalg, module, sign, tensor
-from ..ops import core_producer, producer
+from ..library import IS_AESARA, Apply, Variable, linalg, module, tensor
 
 _linalg = linalg("nlinalg", "summary")
 _inverse = linalg("nlinalg").matrix_inverse
-_MOST_DEPTH = 4
 
 
 # PyTensor's own op has no gradient, but its back ends know it.
@@ -35,28 +33,8 @@ class LogDeterminant(_linalg.Det if IS_AESARA else _linalg.SLogDet):  # type: ig
     L_op = pullback
 
 
-def signed_logarithm(x: Variable, depth: int = _MOST_DEPTH) -> tuple[Variable, Variable] | None:
-    """The sign and the logarithm of the magnitude, for a determinant or a product that has one as a factor."""
-    kind = core_producer(x)
-    if kind == "Det":
-        op = LogDeterminant() if IS_AESARA else module("tensor.blockwise").Blockwise(LogDeterminant())
-        its_sign, logarithm = op(x.owner.inputs[0].astype(x.dtype if is_float(x) else "float64"))
-        return module("gradient").disconnected_grad(its_sign), logarithm
-    if kind not in ("Abs", "DimShuffle", "Mul", "TrueDiv") or not depth or not is_float(x):
-        return None
-    found = [signed_logarithm(each, depth - 1) for each in x.owner.inputs]
-    if not any(found):
-        return None
-    others = (each.astype(x.dtype) for each in x.owner.inputs)
-    signs, logarithms = zip(*(pair or (sign(each), tensor.log(abs(each))) for pair, each in zip(found, others)))
-    if kind == "DimShuffle":
-        return signs[0].dimshuffle(x.owner.op.new_order), logarithms[0].dimshuffle(x.owner.op.new_order)
-    if kind == "Abs":
-        return abs(signs[0]), logarithms[0]
-    return tensor.mul(*signs), tensor.add(*logarithms) if producer(x) == "Mul" else tensor.sub(*logarithms)
-
-
-def log_of_determinant(x: Variable) -> Variable | None:
-    if (found := signed_logarithm(x)) is None:
-        return None
-    return found[1] if producer(x) == "Abs" else found[1] + tensor.log(module("gradient").disconnected_grad(found[0]))
+def signed_logarithm(determinant: Variable) -> tuple[Variable, Variable]:
+    """The sign, and the logarithm of the magnitude."""
+    op = LogDeterminant() if IS_AESARA else module("tensor.blockwise").Blockwise(LogDeterminant())
+    its_sign, logarithm = op(determinant.owner.inputs[0].astype(determinant.dtype))
+    return module("gradient").disconnected_grad(its_sign), logarithm

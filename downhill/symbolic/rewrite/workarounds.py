@@ -4,7 +4,7 @@ This comes before the gradient, which then has the same safe forms, and so it se
 """
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,13 +31,13 @@ def mend(variable: Variable, is_in_loop: bool = False) -> Variable:
     return variable if mended is None else mended
 
 
-def opened(variable: Variable, improve: Callable[[Variable], Variable] | None = None) -> Variable:
+def opened(variable: Variable) -> Variable:
     """The graph inside an ``OpFromGraph`` in its place. Aesara's crash on static shapes and on shared variables."""
     if producer(variable) != "OpFromGraph":
         return variable
     op, inputs = variable.owner.op, variable.owner.inputs
     graph = graph_of(op)
-    return rebuild([graph.outputs[variable.index]], dict(zip(graph.inputs, inputs)), improve or opened)[0]
+    return rebuild([graph.outputs[variable.index]], dict(zip(graph.inputs, inputs)), opened)[0]
 
 
 def has_own_gradient(op: Any) -> bool:
@@ -45,6 +45,20 @@ def has_own_gradient(op: Any) -> bool:
     if not IS_AESARA:
         return op.pullback_overrides is not None or op.pushforward_overrides is not None
     return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default",) * 3
+
+
+def with_same_gradient(node: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Variable]:
+    """The outputs of an ``OpFromGraph`` like that of ``node``, over another graph."""
+    op = node.op
+    if IS_AESARA:
+        names = ("lop_overrides", "grad_overrides", "rop_overrides")
+        overrides = {name: getattr(op, name) for name in names}
+    else:
+        overrides = {"pullback": op.pullback_overrides, "pushforward": op.pushforward_overrides}
+    new = type(op)(
+        list(inputs), list(results), **overrides, connection_pattern=op._connection_pattern, on_unused_input="ignore"
+    )
+    return new(*node.inputs, return_list=True)
 
 
 def _indexing(node: Apply) -> Variable:
