@@ -10,6 +10,8 @@ from ..solvers.evaluator import Evaluator, Point
 from ..solvers.linear.dense import by_cholesky
 from ..solvers.linear.gauss_newton import least_singular_value, spectrum
 from ..solvers.linear.hessian import dense_hessian, eigensystem
+from ..solvers.rounding import without_effect
+from ..solvers.run_off import run_off
 
 ON_BOUND = "it rests on a bound"
 RUN_OFF = "it has run off to the end of its range"
@@ -92,9 +94,11 @@ def inverse_hessian(evaluator: Evaluator, point: Point) -> Spread:
     if point.hessian is None:
         return unknown(len(point.x), NO_HESSIAN)
     spread = _inverse_over(evaluator, point, ~is_held)
-    if (is_gone := run_off(evaluator, point, list(spread.reasons))).any():
-        spread = _inverse_over(evaluator, point, ~is_held & ~is_gone)
-    spread.reasons |= marked(is_gone, RUN_OFF) | marked(is_held, ON_BOUND)
+    is_gone = run_off(evaluator, point, spread.reasons)
+    is_idle = without_effect(evaluator, point) if spread.reasons else is_gone
+    if (is_gone | is_idle).any():
+        spread = _inverse_over(evaluator, point, ~(is_held | is_gone | is_idle))
+    spread.reasons |= marked(is_idle, NO_EFFECT) | marked(is_gone, RUN_OFF) | marked(is_held, ON_BOUND)
     return spread
 
 
@@ -125,19 +129,3 @@ def _are_quadratic(evaluator: Evaluator, point: Point, directions: np.ndarray) -
     if not length or agrees(directions):
         return np.full(directions.shape[1], True)
     return np.array([agrees(column[:, None]) for column in directions.T], bool)
-
-
-def run_off(evaluator: Evaluator, point: Point, suspects: list[int]) -> np.ndarray:
-    """Which weights have gone so far downhill that further is no different, as the logarithm of a zero has."""
-
-    def rise(weight: int, factor: float) -> float:
-        x = point.x.copy()
-        x[weight] *= factor
-        return math.inf if (trial := evaluator.at(x)) is None else trial.loss - point.loss
-
-    error, found = 10 * evaluator.rounding_error(point.loss, 0), np.zeros(len(point.x), bool)
-    for weight in suspects:
-        if abs(rise(weight, 2)) <= error:
-            rises = [rise(weight, factor) for factor in (1 / 2, 1 / 4, 1 / 64)]
-            found[weight] = min(rises) >= -error and max(rises) > 1000 * error
-    return found

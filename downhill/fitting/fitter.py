@@ -59,7 +59,8 @@ class Fitter:
             matrix = self.spread.covariance() if wants_errors else None
         problem.last_end = end.point.x.tolist()
         if end.stop_reason == Verdict.STALLED.value:
-            warn(stall_message(search.algo, end.iterations, bool(problem.prepared.updates), False), RuntimeWarning)
+            is_noisy = bool(problem.prepared.updates)
+            warn(stall_message(search.algo, end.iterations, is_noisy, False, end.advice), RuntimeWarning)
         errors = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
         params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(errors)))
         reasons = by_label(self.spread.reasons, params)
@@ -71,9 +72,8 @@ class Fitter:
             return Scores(self._problem, self._batch, of_squares, request.clusters)
 
         search, count = self._search, self.weights.count
-        is_rough = end.stop_reason == Verdict.STALLED.value and search.algo == "lbfgs" and search.squares is None
-        if end.stop_reason != Verdict.CONVERGED.value and not is_rough:
-            return end, withheld(count, covariance.NOT_CONVERGED)
+        if end.stop_reason != Verdict.CONVERGED.value:
+            return end, withheld(count, ": ".join(filter(None, [covariance.NOT_CONVERGED, end.advice])))
         if search.lack and not request.likelihood:
             return end, withheld(count, search.lack)
         if search.squares is not None and not request.likelihood:

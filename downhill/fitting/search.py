@@ -33,6 +33,7 @@ class End(NamedTuple):
     stop_reason: str
     iterations: int
     is_singular: bool = False
+    advice: str = ""
 
 
 class Search:
@@ -71,7 +72,9 @@ class Search:
 
     def polished(self, end: End) -> End:
         """Newton's method gives another solver's end its last digits, and leaves it if it is a saddle."""
-        if self.algo == NewtonSolver.name or (start := self._any_loss.at(end.point.x)) is None:
+        if end.point.hessian is not None and self.algo != "lm":
+            return end
+        if (start := self._any_loss.at(end.point.x)) is None:
             return end
         solver = NewtonSolver(self._any_loss, start)
         verdict = solve(solver, lambda _: True) or Verdict.STALLED
@@ -107,7 +110,7 @@ class Search:
         verdict = solve(solver, lambda solver: solver.iterations < most) if most else None
         evaluator.deadline = math.inf
         reason = verdict.value if verdict else "max_updates" if solver.iterations >= most else "max_seconds"
-        return End(solver.point, reason, solver.iterations, solver.is_singular)
+        return End(solver.point, reason, solver.iterations, solver.is_singular, solver.advice)
 
     def _from_the_first_start(self, ends: list[End]) -> End | None:
         """A fit to bad data may have ended where no later fit can get away from. Only a lower end is returned."""

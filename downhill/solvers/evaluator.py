@@ -49,6 +49,7 @@ class Evaluator:
         self.low, self.high = problem.weights.sides(limits) if limits else problem.no_bounds
         self.has_natural_units = has_natural_units  # As logarithms and log-odds have, whose sizes say nothing.
         self.deadline = math.inf
+        self.noise = 0.0  # Of the loss where a solver last measured it.
         self.has_met_wall = False  # Whether a point has not been finite.
         self.is_of_squares = False
         self._weighted = 0.0  # The squares that have had a weight.
@@ -76,7 +77,8 @@ class Evaluator:
         x = self.weights.rounded(x.clip(self.low, self.high) if self.is_bounded else x)
         point = self.gauss_newton(x, self.problem.identity) if self.is_of_squares else self.gradient(x)
         if point is None:
-            self.has_met_wall = True
+            self.noise = 0.0  # Of the loss where a solver last measured it.
+        self.has_met_wall = True
         return point
 
     def gradient(self, x: np.ndarray) -> Point | None:
@@ -127,4 +129,4 @@ class Evaluator:
     def rounding_error(self, loss: float, stiffness: float) -> float:
         """Of a sum of squared differences. ``stiffness`` is what changing each weight by its whole size would add."""
         share, loss = ROUNDING * self.epsilon, abs(loss)
-        return share * (loss + math.sqrt(loss) * math.sqrt(stiffness) + share * stiffness)
+        return max(share * (loss + math.sqrt(loss) * math.sqrt(stiffness) + share * stiffness), ROUNDING * self.noise)

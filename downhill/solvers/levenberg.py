@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from .evaluator import Point
-from .lbfgs import LBFGSSolver
+from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.gauss_newton import gauss_newton_model
 from .linear.model import QuadraticModel
 from .optimizer import SolverOptimizer
@@ -19,14 +19,16 @@ class LMSolver(TrustRegion):
     name, needs_squares = "lm", True
 
     def search(self) -> Steps:
-        is_stationary = yield from self._descend(self.point)
+        is_stationary = yield from self._descend(start := self.point)
+        if self.is_singular or not is_stationary:
+            is_stationary = yield from self._descend_otherwise(start, is_stationary)
         if self.is_singular and self.point.loss > self._error_at(self.point):
             is_stationary = yield from self._descend_from_nearby(is_stationary)
         if not self.point.hessian.any():  # Nothing has any effect here.
             is_stationary = self.point.loss == 0
-        elif not is_stationary:
+        elif not (is_stationary or self._is_creeping):
             # The model leaves out the curvature of the residuals, which may be all that there is at a minimum.
-            verdict = yield from LBFGSSolver(self.evaluator, self.point).search()
+            verdict = yield from self.hand_over(LBFGSRounds(self.evaluator, self.point, FALLBACK))
             is_stationary = (yield from self._descend(self.point)) or verdict is Verdict.CONVERGED
         return Verdict.CONVERGED if is_stationary else Verdict.STALLED
 
@@ -35,14 +37,7 @@ class LMSolver(TrustRegion):
         before, noise = self.point, np.random.default_rng(0).normal(size=len(self.point.x))
         if (nudged := self.evaluator.at(before.x + _NUDGE * np.where(before.x, before.x, 1) * noise)) is None:
             return is_stationary
-        descent, to_beat = self._descend(nudged), before.loss - self._error_at(before)
-        while True:
-            try:
-                point = next(descent)
-            except StopIteration as end:
-                return is_stationary if self.point is before else end.value
-            if point.loss < to_beat:
-                yield point
+        return (yield from self._descend_again(nudged, is_stationary))
 
     def _model_at(self, point: Point) -> QuadraticModel:
         return gauss_newton_model(self.evaluator, point)

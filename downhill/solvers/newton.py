@@ -5,26 +5,47 @@ import math
 import numpy as np
 
 from .evaluator import ROUNDING, Point
-from .lbfgs import LBFGSSolver
+from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.hessian import dense_hessian, hessian_model, squared_scales
 from .linear.model import QuadraticModel
 from .optimizer import SolverOptimizer
+from .rounding import measure_noise, without_effect
+from .run_off import run_off
 from .solver import Steps, Verdict
 from .trust_region import TrustRegion
 
+COLLAPSE = (
+    "the loss falls without end while a scale shrinks to zero, as in a centred hierarchy; "
+    "integrate its effects out with random=[...], or bound the scale"
+)
+
 _MOST_DOUBLINGS = 60
+_TOO_GOOD = 3  # Times the model's promise.
+_LATE = 1e-3  # Of the loss or its fall: what is left to gain.
 _RESOLUTION = 1e-8  # Of the loss or its fall: what rounding the weights may change at a minimum.
 
 
 class NewtonSolver(TrustRegion):
     name = "newton"
+    _last_fall = math.inf
 
     def search(self) -> Steps:
-        self._first_loss = self.point.loss
-        if (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told():
+        start, self._first_loss, self.evaluator.noise = self.point, self.point.loss, 0.0
+        is_convex = (model := self._model_at(start)) is None or not (model.is_singular or model.way_down is not None)
+        if not is_convex and (is_idle := without_effect(self.evaluator, start)).any():
+            self.evaluator = self.evaluator.holding(is_idle, start.x)
+        if (yield from self._descend(start)) or self._is_as_low_as_can_be_told():
             return Verdict.CONVERGED
+        if self._has_collapsed(start):
+            self.advice = COLLAPSE
+            return Verdict.STALLED
+        if self.point.hessian is not None and (is_gone := run_off(self.evaluator, self.point)).any():
+            rest = NewtonSolver(self.evaluator.holding(is_gone, self.point.x), self.point)
+            return (yield from self.hand_over(rest))
+        if self._is_creeping:
+            return Verdict.STALLED
         # At a kink the Hessian says nothing, and at the edge of the domain it is not finite.
-        verdict = yield from LBFGSSolver(self.evaluator, self.point).search()
+        verdict = yield from self.hand_over(LBFGSRounds(self.evaluator, self.point, FALLBACK))
         if self._model_at(self.point) is None:
             return verdict
         is_stationary = (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told()
@@ -51,22 +72,37 @@ class NewtonSolver(TrustRegion):
 
     def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
         """Where the curvature fades, as on an exponential, the step falls short: double it while that pays."""
-        for _ in range(_MOST_DOUBLINGS if ratio > 1.2 else 0):
-            further = self.evaluator.at(2 * trial.x - point.x)
-            if further is None or not trial.loss - further.loss > 0.05 * (point.loss - trial.loss):
+        whole, fall = max(abs(point.loss), self._first_loss - point.loss), point.loss - trial.loss
+        is_late = min(self._last_fall, abs(fall / (ratio or 1))) < _LATE * whole
+        if is_late and not 0 < fall < self._last_fall / 50:
+            # Newton's method ends faster than this. It may be on a tail, where the loss cancels ever more.
+            self.evaluator.noise = min(measure_noise(self.evaluator, point), _LATE**2 * whole)
+            if fall > 0 and measure_noise(self.evaluator, trial) > min(fall / 10, _LATE**2 * whole):
+                return point
+        for _ in range(_MOST_DOUBLINGS if 1.2 < ratio < _TOO_GOOD else 0):
+            further, slope = self.evaluator.at(2 * trial.x - point.x), trial.gradient.dot(point.x - trial.x)
+            if further is None or not 0.05 * (point.loss - trial.loss) < trial.loss - further.loss < 2 * slope:
                 break
             trial = further
+        self._last_fall = point.loss - trial.loss if fall > 0 else self._last_fall
         return trial
+
+    def _has_collapsed(self, start: Point) -> bool:
+        """Whether the curvature has grown without bound, as it does while a scale shrinks onto what it measures."""
+        if start.hessian is None or self.point is start:
+            return False
+        return bool(self._scales.max() > abs(start.hessian.diagonal()).max() / self.evaluator.epsilon**1.5)
 
     def _is_stationary(self, point: Point, model: QuadraticModel, error: float) -> bool:
         """A scale that collapses makes any gain look like rounding, so each slope must be small on its own too."""
         if not model.gain <= error:
             return False
+        noise = 10 * ROUNDING * self.evaluator.noise
         epsilon, hessian, loss = self.evaluator.epsilon, abs(point.hessian), abs(point.loss)
         fall, stiffness = self._first_loss - point.loss, hessian.diagonal().dot(point.x * point.x)
         if epsilon**2 * stiffness > max(_RESOLUTION, epsilon) * max(fall, loss) and (fall > 0 or loss > error):
             return False
-        allowed = np.sqrt(2 * min(error, math.sqrt(epsilon) * max(loss, fall)) * hessian.diagonal())
+        allowed = np.sqrt(2 * min(error, max(math.sqrt(epsilon) * max(loss, fall), noise)) * hessian.diagonal())
         allowed += ROUNDING * epsilon * hessian.dot(abs(point.x))
         return bool((abs(point.gradient) <= allowed)[self.evaluator.is_free(point)].all())
 
@@ -76,9 +112,10 @@ class NewtonSolver(TrustRegion):
         if (model := self._model_at(point)) is None:
             return False
         worst = 10 * self.evaluator.epsilon * abs(point.hessian.diagonal()).dot(point.x * point.x)
+        worst = max(worst, 10 * ROUNDING * self.evaluator.noise)
         # A minimum of zero at zero has no scale to compare with, and is approached until the loss underflows.
         has_underflowed = max(model.gain, abs(point.loss)) <= ROUNDING * float(self.evaluator.precision.tiny)
-        return has_underflowed or (model.way_down is None and self._is_stationary(point, model, worst))
+        return has_underflowed or self._is_stationary(point, model, worst)
 
 
 class Newton(SolverOptimizer):

@@ -38,6 +38,7 @@ class Solver:
         self.evaluator, self.point, self.iterations = evaluator, start, 0
         self.verdict: Verdict | None = None
         self.is_singular = False  # Whether some direction was found to have no effect at its end.
+        self.advice = ""  # What it can say of a stall.
         self._steps: Steps | None = None
 
     def search(self) -> Steps:
@@ -55,6 +56,13 @@ class Solver:
         self.evaluator.has_met_wall = False
         return True
 
+    def hand_over(self, other: "Solver") -> Steps:
+        """The steps and the verdict of another solver, as part of this one's search."""
+        while other.step():
+            yield other.point
+        self.is_singular, self.advice = other.is_singular, other.advice
+        return other.verdict or Verdict.STALLED
+
 
 def solve(solver: Solver, may_continue: Callable[[Solver], bool]) -> Verdict | None:
     """Step until there is a verdict. ``may_continue`` hears of each iteration, and may end the search without one."""
@@ -63,10 +71,10 @@ def solve(solver: Solver, may_continue: Callable[[Solver], bool]) -> Verdict | N
     return solver.verdict
 
 
-def stall_message(algorithm: str, iterations: int, is_noisy: bool, has_met_wall: bool) -> str:
+def stall_message(algorithm: str, iterations: int, is_noisy: bool, has_met_wall: bool, advice: str = "") -> str:
     if is_noisy:
         advice = "it needs the same loss at every call, so for one with noise try algo='adam'"
-    else:
+    elif not advice:
         advice = (
             "if the loss has kinks (abs, maximum, relu), try algo='irprop+'; if it has flat regions or no minimum, "
             "try other starting parameters, bounds or a penalty"

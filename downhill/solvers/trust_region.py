@@ -3,11 +3,14 @@
 import math
 import operator
 from collections.abc import Generator, Iterator
+from enum import Enum, auto
 
 import numpy as np
 
 from .evaluator import Point
+from .linear.dense import DenseModel
 from .linear.model import QuadraticModel
+from .rounding import lower_along_flats, measure_noise
 from .solver import Solver
 
 _MOST_ITERATIONS = 2000
@@ -18,12 +21,21 @@ _NEAR = 0.01  # Of the loss: what a move onto a bound may change.
 Descent = Generator[Point, None, bool]  # It says whether it has ended at a minimum of its model.
 
 
+class Manner(Enum):
+    """How a descent sets out."""
+
+    USUAL = auto()
+    CAUTIOUS = auto()  # No weight moves by more than its own size, lest it leap to where it has no effect.
+    BOLD = auto()  # With the whole step, which a shortened one may not point along.
+
+
 class TrustRegion(Solver):
     """Lengths are measured by the curvature along each weight, so units do not matter. A subclass gives the model."""
 
     polishes = True
     _scales: np.ndarray  # The squares of the units.
     _radius: float
+    _is_creeping, _manner = False, Manner.USUAL
 
     def _model_at(self, point: Point) -> QuadraticModel | None:
         """None if the curvature is not finite."""
@@ -53,22 +65,57 @@ class TrustRegion(Solver):
         for iteration in range(_MOST_ITERATIONS):
             if (model := self._model_at(point)) is None:
                 return False
-            if iteration:  # A weight whose effect fades is let loose slowly, or it would run off to where it has none.
-                self._scales = np.maximum(self._scales * _FADING, self._scales_at(point))
-            else:
-                self._scales = self._scales_at(point)
-                self._radius = self._first_radius(point, model)
+            self._rescale(point, model, not iteration)
             self.is_singular, error = model.is_singular, self._error_at(point)
             is_stationary = self._is_stationary(point, model, error)
             found = None if is_stationary else self._lower_point(point, model, error)
             if found is None and model.way_down is not None:
                 found = self._off_the_saddle(point, model.way_down, error)
+            if found is None and model.is_singular and isinstance(model, DenseModel):
+                found = lower_along_flats(self.evaluator, point, model.root, self._scales_at(point))
             if found is None:
                 if is_stationary:
                     yield from self._polish(point, model, error)
                 return is_stationary
             yield (point := found)
+        self._is_creeping = True
         return False
+
+    def _descend_again(self, start: Point, is_stationary: bool) -> Descent:
+        """From elsewhere. Only points below the present one count, and without any its verdict stands."""
+        before, state = self.point, (self.is_singular, self._is_creeping)
+        to_beat = before.loss - (self._error_at(before) if is_stationary else 0)
+        descent, self._is_creeping = self._descend(start), False
+        while True:
+            try:
+                point = next(descent)
+            except StopIteration as end:
+                if self.point is not before:
+                    return end.value
+                self.is_singular, self._is_creeping = state
+                return is_stationary
+            if point.loss < to_beat:
+                yield point
+
+    def _descend_otherwise(self, start: Point, is_stationary: bool) -> Descent:
+        """After a bad end, set out in the other two ways. The first few steps decide which valley is reached."""
+        for self._manner in (Manner.CAUTIOUS, Manner.BOLD):
+            if (self.is_singular or not is_stationary) and abs(self.point.loss) > self._error_at(self.point):
+                is_stationary = yield from self._descend_again(start, is_stationary)
+        self._manner = Manner.USUAL
+        return is_stationary
+
+    def _rescale(self, point: Point, model: QuadraticModel, is_first: bool) -> None:
+        scales = self._scales_at(point)
+        if self._manner is Manner.CAUTIOUS:
+            scales = np.maximum(scales, abs(point.loss) / np.where(point.x, point.x * point.x, np.inf))
+        # A weight whose effect fades is let loose slowly, or it would run off to where it has none.
+        self._scales = scales if is_first else np.maximum(self._scales * _FADING, scales)
+        if is_first:
+            self._radius = self._first_radius(point, model)
+            if self._manner is not Manner.USUAL:
+                whole_step = math.sqrt(scales.dot(model.newton * model.newton))
+                self._radius = whole_step if self._manner is Manner.BOLD else math.sqrt(abs(point.loss)) / 4
 
     def _lower_point(self, point: Point, model: QuadraticModel, error: float) -> Point | None:
         """Shrink the region until a step lowers the loss."""
@@ -94,6 +141,8 @@ class TrustRegion(Solver):
             trials = filter(None, (self.evaluator.at(point.x + side * way_down) for side in (length, -length)))
             trial = min(trials, key=lambda each: each.loss, default=point)
             if point.loss - trial.loss > max(error, length * length / 20):
+                if measure_noise(self.evaluator, trial) > (point.loss - trial.loss) / 1000:
+                    return None
                 self._radius = max(self._radius, math.sqrt(self._scales.dot((trial.x - point.x) ** 2)))
                 return trial
             length /= 4
@@ -101,7 +150,7 @@ class TrustRegion(Solver):
 
     def _polish(self, point: Point, model: QuadraticModel, error: float) -> Iterator[Point]:
         """The loss can no longer tell a better point, but the gradient can: take full steps while they shrink."""
-        best, least, highest, failures, stretch = None, model.gain, point.loss + error, 0, 1.0
+        best, least, level, failures, stretch = None, model.gain, point.loss, 0, 1.0
         enough = (_ENOUGH * abs(point.x)).tolist()
         while failures < 3 and model.gain > 0 and any(map(operator.gt, map(abs, model.newton.tolist()), enough)):
             trial = self.evaluator.at(point.x - stretch * model.newton)
@@ -111,7 +160,7 @@ class TrustRegion(Solver):
             used = 1 - trial.gradient.dot(model.newton) / (2 * model.gain)
             stretch = stretch / used if stretch / 10 < used < stretch * 10 else 1
             point, model, failures = trial, nearby, failures + 1
-            if model.gain < 0.9 * least and point.loss <= highest:
+            if model.gain < 0.9 * least and -3 * error <= point.loss - level <= error:
                 best, least, failures = point, model.gain, 0
         if best is not None:
             yield best
