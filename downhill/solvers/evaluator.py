@@ -77,8 +77,7 @@ class Evaluator:
         x = self.weights.rounded(x.clip(self.low, self.high) if self.is_bounded else x)
         point = self.gauss_newton(x, self.problem.identity) if self.is_of_squares else self.gradient(x)
         if point is None:
-            self.noise = 0.0  # Of the loss where a solver last measured it.
-        self.has_met_wall = True
+            self.has_met_wall = True
         return point
 
     def gradient(self, x: np.ndarray) -> Point | None:
