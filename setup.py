@@ -32,6 +32,7 @@ setup(
         "test": [
             "downhill[examples,dask,jax]",
             "h5py",
+            "keras==2.2.4",  # A program for Theano's names.
             "netCDF4",
             "pandas",
             "pymc; python_version >= '3.12'",

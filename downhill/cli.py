@@ -1,5 +1,6 @@
 """The ``downhill`` command."""
 
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -21,6 +22,7 @@ def main() -> None:
 def run(script: str, args: tuple[str, ...]) -> None:
     """Run an unmodified Theano SCRIPT, with `import theano` served by Aesara or PyTensor."""
     use_theano_names()
+    os.environ.setdefault("KERAS_BACKEND", "theano")  # Its own default is TensorFlow.
     sys.argv = [script, *args]
     sys.path.insert(0, str(Path(script).resolve().parent))
     runpy.run_path(script, run_name="__main__")

@@ -71,10 +71,14 @@ def compilations(monkeypatch):
     return seen
 
 
-@pytest.fixture(scope="session")
-def theano():
+@pytest.fixture
+def theano(monkeypatch):
+    """What its import patches in the library lasts only for one test."""
     import downhill
+    from downhill.theano.patches import PATCHES
 
+    for patch in PATCHES:
+        monkeypatch.setattr(*patch, raising=False)
     downhill.use_theano_names()
     import theano
 

@@ -1,5 +1,9 @@
 """Theano's names for tensors, graphs and settings."""
 
+import collections
+import functools
+import importlib
+import inspect
 import os
 import sys
 
@@ -19,6 +23,15 @@ R = np.random.default_rng(0)
 B, C, TALL, SQUARE = (R.normal(size=shape) for shape in [(2, 3, 4, 5), (2, 6, 5, 3), (5, 2), (3, 3)])
 pytestmark = pytest.mark.filterwarnings("error")
 
+COUNTERPARTS = """Apply FunctionGraph Mode scan_checkpoints compile.function_module.Function compile.io.Out
+compile.mode.get_default_mode compile.monitormode.MonitorMode compile.nanguardmode.NanGuardMode compile.ops.Shape_i
+compile.debugmode.DebugMode compile.profiling.ProfileStats gof.MissingInputError gof.local_optimizer
+gof.fg.FunctionGraph gof.op.PureOp gof.opt.TopoOptimizer gof.toolbox.ReplaceValidate gof.type.Generic
+gof.utils.MethodNotDefined gof.null_type.NullType ifelse.IfElse misc.ordered_set.OrderedSet scalar.basic.Scalar
+scalar.basic.TrueDiv scalar.basic_scipy.Erf scan_module.scan_op.Scan scan_module.scan_utils.until sparse.SparseType
+sparse.basic.MulSD sparse.basic.AddSS tensor.Sum tensor.elemwise.All tensor.fft.rfft tensor.opt.register_canonicalize
+tensor.sort.SortOp tensor.subtensor.IncSubtensor tensor.type_other.MakeSlice tensor.xlogx.xlogy0
+typed_list.TypedListType"""
 MEANINGS = {
     "softmax": (lambda T, a: T.nnet.softmax(a), P),
     "softmax of a vector": (lambda T, a: T.nnet.softmax(a[0]), P[:1]),
@@ -223,9 +236,109 @@ def test_change_flags(theano):
 
 @pytest.mark.parametrize("name", MODULES)
 def test_module_imports_whole(name, theano):
+    if not (MODULES[name].own or NAME == "aesara"):
+        pytest.importorskip(name)
     names = {}
     exec(f"from {name} import *", names)
-    assert set(MODULES[name][1]) - {"__version__"} <= set(names)
+    assert {each for each in MODULES[name].own if not each.startswith("_")} <= set(names)
+
+
+@pytest.mark.parametrize("path", COUNTERPARTS.split())
+def test_name_with_a_counterpart_is_served(path, theano):
+    home, _, name = f"theano.{path}".rpartition(".")
+    assert callable(getattr(importlib.import_module(home), name))
+
+
+def test_function_outlives_the_import_of_its_namesake(theano):
+    for name in ("tensor.var", "tensor.sort", "compile.function", "compile.pfunc", "scan_module.scan"):
+        importlib.import_module(f"theano.{name}")
+        assert callable(functools.reduce(getattr, name.split("."), theano))
+
+
+def test_inputs_with_defaults(theano):
+    a, b, c = theano.tensor.dscalars(*"abc")
+    inputs = [a, theano.In(b, value=1.0), theano.Param(c, default=2, name="last")]
+    f = theano.function(inputs, theano.Out(100 * a + 10 * b + c, borrow=True))
+    assert [f(3), f(3, 4), f(3, last=5), f(b=6, a=7), f(3)] == [312, 342, 315, 762, 312]
+    f[b] = 9
+    assert f(1) == 192
+    for args, named in [((), {}), ((1, 2, 3, 4), {}), ((1,), {"a": 1}), ((1,), {"c": 1})]:
+        with pytest.raises(TypeError):
+            f(*args, **named)
+    with pytest.raises(TypeError):
+        theano.function([theano.In(a, strict=True)], a)(1)
+
+
+def test_input_that_is_updated_and_shared(theano):
+    step, total = theano.tensor.dvectors("step", "total")
+    add = theano.function([step, theano.In(total, value=[1, 1], update=total + step)], total)
+    subtract = theano.function([step, theano.In(total, value=add.container[total], update=total - step)], [])
+    assert [add([1, 2]).tolist(), add([1, 2]).tolist(), subtract([0, 5])] == [[1, 1], [2, 3], []]
+    assert add.value["total"].tolist() == [3, 0]
+    add([1, 1], [7, 7])
+    assert subtract[total].tolist() == [8, 8]
+
+
+def test_eval_is_native(theano, monkeypatch):
+    a = theano.tensor.dmatrix()
+    monkeypatch.setattr(type(INTERPRETED), "get_linker_optimizer", lambda *args: pytest.fail("it compiles"))
+    doubled, noise = 2 * a, theano.tensor.shared_randomstreams.RandomStreams(0).uniform((2,))
+    assert [doubled.eval({a: each}).tolist() for each in (A, P)] == [(2 * A).tolist(), (2 * P).tolist()]
+    assert len({*noise.eval(), *noise.eval()}) == 4
+
+
+def test_downhill_and_the_library_keep_their_own_indexing(theano):
+    column = theano.tensor.dcol()
+    assert column[:, None].ndim == 2
+    for package in ("downhill.symbolic", f"{NAME}.tensor", "pymc"):
+        assert eval("column[:, None]", {"__name__": package, "column": column}).ndim == 3
+
+
+def test_pixels_are_centred_in_float32_training(theano):
+    with theano.change_flags(floatX="float32"):
+        pixels, w = theano.tensor.vector("pixels", "uint8"), theano.shared(np.float32(0))
+        target = ((pixels - 128) / 128.0).mean()
+        theano.function([pixels], updates={w: w + target / theano.tensor.sqrt(9)})(np.zeros(2, "uint8"))
+    assert w.get_value() == np.float32(-1 / 3)
+
+
+def test_subclasses_of_ops(theano):
+    T = theano.tensor
+
+    class Cube(theano.gof.op.Op):
+        __props__ = ()
+
+        def make_node(self, x):
+            return theano.Apply(self, [x], [x.type()])
+
+        def perform(self, node, inputs, outputs):
+            outputs[0][0] = inputs[0] ** 3
+
+        def infer_shape(self, node, shapes):
+            return shapes
+
+        def grad(self, inputs, gradients):
+            return [3 * inputs[0] ** 2 * gradients[0]]
+
+    class StraightThrough(theano.scalar.basic.UnaryScalarOp):
+        def impl(self, x):
+            return np.round(x)
+
+        def grad(self, inputs, gradients):
+            return gradients
+
+    a = T.dmatrix()
+    rounded = T.Elemwise(StraightThrough(theano.scalar.basic.same_out_nocomplex, name="round"))(a / 3)
+    outputs = [Cube()(a), T.grad(Cube()(a).sum(), a), rounded, T.grad(rounded.sum(), a)]
+    expected = [A**3, 3 * A**2, np.round(A / 3), np.full_like(A, 1 / 3)]
+    np.testing.assert_allclose(theano.function([a], outputs)(A), expected, rtol=1e-12)
+    assert theano.function([a], Cube()(a).shape, mode=INTERPRETED.including("ShapeOpt"))(A).tolist() == [2, 3]
+    assert isinstance(T.exp, theano.Op) and issubclass(T.Elemwise, theano.Op) and not isinstance(T.exp, Cube)
+
+
+def test_removed_aliases_are_back(theano):
+    assert isinstance([], collections.Iterable) and inspect.getargspec(lambda a, b=2: 0).defaults == (2,)
+    assert np.zeros(1, np.float).dtype == "float64" and np.cast["float32"](0.1) == np.float32(0.1)
 
 
 def test_scan_clone_ifelse_and_sparse(theano):
@@ -239,7 +352,7 @@ def test_scan_clone_ifelse_and_sparse(theano):
     assert isinstance(theano.sparse.csr_matrix("x"), theano.sparse.SparseVariable)
 
 
-def test_library_is_unchanged(theano):
+def test_names_of_the_library_are_unchanged(theano):
     assert theano.tensor.stack is not tensor.stack
     assert "abs_" not in vars(tensor) and not hasattr(sys.modules[NAME], "clone")
 

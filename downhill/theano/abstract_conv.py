@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -114,14 +115,14 @@ def _bilinear_kernel_2d(ratio: Any, normalize: bool = True) -> Variable:
 
 def _bilinear_upsampling(
     input: Any,
-    ratio: int,
+    ratio: Any = None,
     frac_ratio: Any = None,
     batch_size: Any = None,
     num_input_channels: Any = None,
     use_1D_kernel: bool = True,
 ) -> Variable:
     """Element ``i`` lands at ``ratio * i + (ratio - 1) // 2``, and the edges hold their values."""
-    if frac_ratio is not None:
+    if ratio is None or frac_ratio is not None:
         raise NotImplementedError("frac_ratio is not served; give a whole ratio")
     x = tensor.as_tensor_variable(input)
     for axis in (2, 3):
@@ -146,6 +147,14 @@ def _length_before(kernel_shape: Any, top_shape: Any, border_mode: Any, subsampl
     """None with a stride, since several lengths then give the same result."""
     gain = _length_after(0, kernel_shape, border_mode, subsample, dilation)
     return None if gain is None or top_shape is None or subsample != 1 else top_shape - gain
+
+
+def _length_of_filters(image_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any) -> Any:
+    """None with a stride or half padding, since several lengths then give the same result."""
+    unfiltered = _length_after(image_shape, 1, border_mode, 1, dilation)
+    if unfiltered is None or top_shape is None or subsample != 1 or border_mode == "half":
+        return None
+    return (top_shape - unfiltered if border_mode == "full" else unfiltered - top_shape) // dilation + 1
 
 
 def _padding(border_mode: Any) -> Any:
@@ -182,7 +191,36 @@ def _gradinputs_shape(
     return top_shape[0], None if kernel_shape[1] is None else kernel_shape[1] * num_groups, *lengths
 
 
+def _gradweights_shape(
+    image_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None, num_groups: int = 1
+) -> tuple:
+    lengths = _on_each_axis(_length_of_filters, image_shape, top_shape, border_mode, subsample, filter_dilation)
+    return top_shape[1], None if image_shape[1] is None else image_shape[1] // num_groups, *lengths
+
+
+def _may_be_output_shape(
+    image_shape: Any,
+    kernel_shape: Any,
+    output_shape: Any,
+    border_mode: Any,
+    subsample: Any,
+    filter_dilation: Any = None,
+) -> bool:
+    """False only if some lengths are numbers, and contradict each other."""
+    expected = _output_shape(image_shape, kernel_shape, border_mode, subsample, filter_dilation)
+    known = [pair for pair in zip(expected, output_shape) if all(isinstance(each, Integral) for each in pair)]
+    return len(image_shape) == len(kernel_shape) == len(output_shape) and all(a == b for a, b in known)
+
+
+def _conv2d(
+    input: Any, filters: Any, input_shape: Any = None, filter_shape: Any = None, *args: Any, **kwargs: Any
+) -> Variable:
+    """Here the dilation follows ``filter_flip``, where ``nnet.conv2d`` has ``image_shape``."""
+    return AbstractConv(2, input_shape, filter_shape, *args, **kwargs)(input, filters)
+
+
 CONVOLUTION = {
+    "abstract_conv2d": _conv2d,
     "conv2d": convolution.conv2d,
     "conv2d_grad_wrt_inputs": partial(_grad_wrt_inputs, 2),
     "conv2d_transpose": convolution.conv2d_transpose,
@@ -200,15 +238,15 @@ ABSTRACT_CONV = {
     "bilinear_kernel_2D": _bilinear_kernel_2d,
     "bilinear_upsampling": _bilinear_upsampling,
     "causal_conv1d": _causal_conv1d,
-    # Here the dilation follows `filter_flip`, where `nnet.conv2d` has `image_shape`.
-    "conv2d": lambda input, filters, input_shape=None, filter_shape=None, *args, **kwargs: AbstractConv(
-        2, input_shape, filter_shape, *args, **kwargs
-    )(input, filters),
+    "check_conv_gradinputs_shape": _may_be_output_shape,
+    "conv2d": _conv2d,
     "conv2d_grad_wrt_weights": partial(_grad_wrt_weights, 2),
     "conv3d_grad_wrt_inputs": partial(_grad_wrt_inputs, 3),
     "conv3d_grad_wrt_weights": partial(_grad_wrt_weights, 3),
     "get_conv_gradinputs_shape": _gradinputs_shape,
     "get_conv_gradinputs_shape_1axis": _length_before,
+    "get_conv_gradweights_shape": _gradweights_shape,
+    "get_conv_gradweights_shape_1axis": _length_of_filters,
     "get_conv_output_shape": _output_shape,
     "get_conv_shape_1axis": _length_after,
     "separable_conv3d": partial(_separable, 3),

@@ -1,72 +1,106 @@
-"""Serves ``import theano`` from the installed library, through one table of modules."""
+"""An import hook that serves ``theano`` from the installed library, through one table of modules."""
 
-import configparser
+import contextlib
+import functools
 import importlib.machinery
-import os
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Iterator, Mapping
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..symbolic.backends.theano_settings import settings
-from ..symbolic.library import config
-from .truth import make_variables_true
+from ..symbolic.library import NAME, module, root
+from .configuration import read_flags
+from .old_python import restore_removed_aliases
+
+if TYPE_CHECKING:
+    from .modules import Served
 
 
 def use_theano_names() -> None:
     """Make ``import theano`` work, with each name in its Theano meaning.
 
-    Importing ``theano`` changes two things inside the library: it sets ``floatX`` if ``THEANO_FLAGS`` or
-    ``~/.theanorc`` names it, and it gives PyTensor's variables a truth value. Their ``device`` chooses a GPU for
-    downhill's runs, if there is one.
+    Importing ``theano`` then gives the library Theano's casting rules, and its variables Theano's methods. It takes
+    ``floatX`` from ``THEANO_FLAGS`` or ``~/.theanorc``, whose ``device`` chooses a GPU for downhill's runs, if there
+    is one. Aliases that Python and NumPy have removed, such as ``collections.Iterable`` and ``np.float``, come back.
     """
-    if not any(isinstance(finder, _Importer) for finder in sys.meta_path):
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
         if "theano" in sys.modules:
             raise RuntimeError("another theano is already imported; call use_theano_names() before importing it")
         from .modules import MODULES
+        from .patches import PATCHES
+        from .renamed import RENAMED
 
-        sys.meta_path.insert(0, _Importer(MODULES))
-
-
-def _honour_settings() -> None:
-    files = configparser.ConfigParser(strict=False, interpolation=None)
-    paths = os.environ.get("THEANORC", "~/.theanorc").split(os.pathsep)
-    files.read([Path(path).expanduser() for path in paths], encoding="utf-8-sig")
-    flags = dict(flag.partition("=")[::2] for flag in "".join(os.environ.get("THEANO_FLAGS", "").split()).split(","))
-    for owner, name in ((config, "floatX"), (settings, "device")):
-        if value := flags.get(name) or files.get("global", name, fallback=None):
-            setattr(owner, name, value.strip("'\""))
+        restore_removed_aliases()
+        sys.meta_path.insert(0, _Finder(MODULES, RENAMED, PATCHES))
 
 
-class _Importer:
-    """Makes each module from its own names, and looks up any other in the library's modules behind it."""
+@functools.cache
+def _library_module(path: str) -> ModuleType | None:
+    with contextlib.suppress(ModuleNotFoundError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Aesara has deprecated many of them.
+        return root if path == "." else module(path)
+    return None
 
-    def __init__(self, modules: Mapping[str, tuple[Sequence[ModuleType], Mapping[str, Any]]]) -> None:
-        self._modules = modules
+
+class _Module(ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing a submodule binds its name, but `tensor.var` and `tensor.sort` must stay functions.
+        if not (isinstance(value, _Module) and name in vars(self)):
+            super().__setattr__(name, value)
+
+
+class _Finder:
+    def __init__(
+        self, modules: Mapping[str, "Served"], renamed: Mapping[str, str], patches: list[tuple[Any, str, Any]]
+    ) -> None:
+        self._modules, self._renamed, self._patches = modules, renamed, patches
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
         loader: Any = self
-        return importlib.machinery.ModuleSpec(name, loader, is_package=True) if name in self._modules else None
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True) if self._is_served(name) else None
 
-    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
-        return None
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType:
+        return _Module(spec.name)
 
-    def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        sources, own = self._modules[name]
+    def exec_module(self, served: ModuleType) -> None:
+        name = served.__name__
         if name == "theano":  # Now and no sooner: scripts set THEANO_FLAGS just before this import.
-            _honour_settings()
-            make_variables_true()
+            for patch in self._patches:
+                setattr(*patch)
+            read_flags()
+        vars(served).update(self._modules[name].own, __getattr__=functools.partial(self._look_up, name))
 
-        def look_up(attribute: str) -> Any:
-            if f"{name}.{attribute}" in self._modules:
-                return importlib.import_module(f"{name}.{attribute}")
-            for source in () if attribute.startswith("__") else sources:
-                if hasattr(source, attribute):
-                    return getattr(source, attribute)
-            raise AttributeError(f"{name}.{attribute} is not among the Theano names that downhill serves")
+    def _sources(self, name: str) -> Iterator[ModuleType]:
+        return filter(None, map(_library_module, self._modules[name].sources.split()))
 
-        public = {each for source in sources for each in vars(source) if not each.startswith("_")}
-        public |= {each.rpartition(".")[2] for each in self._modules if each.rpartition(".")[0] == name}
-        vars(module).update(own, __getattr__=look_up, __all__=sorted({*public, *own} - {"__version__"}))
+    def _is_served(self, name: str) -> bool:
+        """Unless it needs a module that this library lacks."""
+        if name not in self._modules:
+            return False
+        sources, own = self._modules[name]
+        return bool(own) or not sources or any(self._sources(name))
+
+    def _look_up(self, name: str, attribute: str) -> Any:
+        if attribute == "__all__":
+            return self._public_names(name)
+        if self._is_served(f"{name}.{attribute}"):
+            return importlib.import_module(f"{name}.{attribute}")
+        if attribute == "config":
+            return sys.modules["theano"].config
+        for source in () if attribute.startswith("__") else self._sources(name):
+            for spelling in (attribute, *self._renamed.get(attribute, "").split()):
+                if spelling in vars(source):
+                    return vars(source)[spelling]
+        raise AttributeError(f"{name}.{attribute} is not among the Theano names that downhill serves")
+
+    def _public_names(self, name: str) -> list[str]:
+        names = {
+            key
+            for source in self._sources(name)
+            for key, value in vars(source).items()
+            if not isinstance(value, ModuleType) and str(getattr(value, "__module__", NAME)).startswith(NAME)
+        }
+        children = (each for each in self._modules if each.rpartition(".")[0] == name and self._is_served(each))
+        names |= {*self._modules[name].own, *(each.rpartition(".")[2] for each in children)}
+        return sorted(each for each in names if not each.startswith("_"))

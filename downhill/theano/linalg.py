@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..symbolic.library import IS_AESARA, IS_BEFORE_3, Variable, linalg, module, tensor, undeprecated
+from ..symbolic.library import IS_AESARA, IS_BEFORE_3, Constant, Variable, linalg, module, tensor, undeprecated
+from .tensor import DIAGONALS
 
 _numpy_like, _scipy_like = linalg("nlinalg"), linalg("slinalg")
 _STRUCTURES = ("general", "symmetric", "hermitian", "banded", "diagonal", "toeplitz")
@@ -34,24 +35,42 @@ def _eigh(a: Any, UPLO: str = "L") -> list[Variable]:
     return _numpy_like.eigh(a, UPLO) if IS_BEFORE_3 else _numpy_like.eigh(a, lower=UPLO == "L")
 
 
+def _eigvalsh(a: Any, b: Any, lower: bool = True) -> Variable:
+    if isinstance(b, Constant) and b.data is None:
+        return _eigh(a, "L" if lower else "U")[0]
+    return undeprecated(_scipy_like.eigvalsh)(a, b, lower=lower)
+
+
+def _eig(x: Any) -> list[Variable]:
+    """Theano's results have the dtype of the matrix."""
+    x = tensor.as_tensor_variable(x)
+    return [each if each.dtype == x.dtype else tensor.real(each) for each in _numpy_like.eig(x)]
+
+
 def _qr(a: Any, mode: str = "reduced") -> Any:
     """The modes are NumPy's, whose ``'r'`` is the reduced factor; PyTensor's is SciPy's full one."""
     return _numpy_like.qr(a, "reduced")[1] if mode == "r" else _numpy_like.qr(a, mode)
 
 
-SOURCES = [_numpy_like, _scipy_like]
 NLINALG = {
+    **DIAGONALS,
     "alloc_diag": tensor.diag,
-    "diag": tensor.diag,
+    "diag": lambda x: tensor.diag(x),
+    "eig": _eig,
+    "Eigh": lambda UPLO="L": partial(_eigh, UPLO=UPLO),
     "eigh": _eigh,
     "extract_diag": tensor.diagonal,
+    "lstsq": lambda: _numpy_like.lstsq,
     "matrix_inverse": module("tensor.linalg").inv,
+    "MatrixPinv": lambda: _numpy_like.pinv,
     "qr": _qr,
-    "trace": lambda x: tensor.diagonal(x).sum(),
+    **dict.fromkeys(["QRFull", "QRIncomplete"], lambda mode: partial(_qr, mode=mode)),
+    "trace": lambda X: tensor.diagonal(X).sum(),
 }
 SLINALG = {
     "Cholesky": _factorizer,
     "cholesky": _factorizer(),
+    "eigvalsh": _eigvalsh,
     "Solve": _solver,
     **{f"solve_{structure}": _solver(structure) for structure in ("symmetric", *_TRIANGLES)},
 }

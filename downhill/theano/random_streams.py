@@ -38,9 +38,18 @@ class RandomStreams:
         self.seed, self.updates = self._stream.seed, self._stream.updates
         self.state_updates = self._stream.state_updates
 
+    def __getitem__(self, state: Variable) -> Any:
+        return state.get_value(borrow=True)
+
+    def __setitem__(self, state: Variable, generator: Any) -> None:
+        state.set_value(generator, borrow=True)
+
     def _draw(self, kind: str, parameters: tuple, size: Any, ndim: int | None, dtype: str | None) -> Variable:
         draw = undeprecated(getattr(self._stream, kind))
-        return draw(*parameters, size=_shape(size, ndim)).astype(dtype or config.floatX)
+        result = draw(*parameters, size=_shape(size, ndim)).astype(dtype or config.floatX)
+        result.update = self.state_updates[-1]
+        result.rng = result.update[0]
+        return result
 
     def uniform(
         self,
@@ -77,9 +86,17 @@ class RandomStreams:
         return self.normal(size, avg, std / _CENTRAL_DEVIATION, *args, **{**kwargs, "truncate": True})
 
     def binomial(
-        self, size: Any = None, n: Any = 1, p: Any = 0.5, ndim: Any = None, dtype: Any = "int64", nstreams: Any = None
+        self,
+        size: Any = None,
+        n: Any = 1,
+        p: Any = 0.5,
+        ndim: Any = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+        prob: Any = None,
     ) -> Variable:
-        return self._draw("binomial", (n, p), size, ndim, dtype)
+        """``prob`` is the older name of ``p``."""
+        return self._draw("binomial", (n, p if prob is None else prob), size, ndim, dtype)
 
     def poisson(self, size: Any = None, lam: Any = 1.0, ndim: Any = None, dtype: Any = "int64") -> Variable:
         return self._draw("poisson", (lam,), size, ndim, dtype)
@@ -90,7 +107,13 @@ class RandomStreams:
         return self._draw("integers", (low, high + 1), size, ndim, dtype)
 
     def multinomial(
-        self, size: Any = None, n: Any = 1, pvals: Any = (0.5, 0.5), ndim: Any = None, dtype: Any = "int64"
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = (0.5, 0.5),
+        ndim: Any = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
     ) -> Variable:
         """The last outcome takes whatever chance the others leave."""
         sums = tensor.cumsum(tensor.as_tensor_variable(pvals).astype("float64"), axis=-1)
@@ -134,10 +157,28 @@ class MRGRandomStreams(RandomStreams):
         super().__init__(seed)
 
     def choice(
-        self, size: Any = 1, a: Any = None, replace: bool = True, p: Any = None, ndim: Any = None, dtype: Any = "int64"
+        self,
+        size: Any = 1,
+        a: Any = None,
+        replace: bool = True,
+        p: Any = None,
+        ndim: Any = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
     ) -> Variable:
         """``size`` different columns for each row of ``p``, which is all that Theano offers here."""
         if replace or a is not None or np.ndim(p) != 2:
             raise NotImplementedError("MRG_RandomStreams.choice needs replace=False, a matrix p and no a")
         order = self._by_chance(p)
         return order[:, :size].reshape([order.shape[0], size]).astype(dtype)
+
+    def multinomial_wo_replacement(
+        self,
+        size: Any = None,
+        n: Any = 1,
+        pvals: Any = None,
+        ndim: Any = None,
+        dtype: Any = "int64",
+        nstreams: Any = None,
+    ) -> Variable:
+        return self.choice(n, replace=False, p=pvals, dtype=dtype)

@@ -30,6 +30,17 @@ def _signal_conv2d(input: Any, filters: Any, *args: Any, **kwargs: Any) -> Varia
     return _older_conv2d(images, bank, *args, **kwargs)[tuple(slice(None) if each.ndim == 3 else 0 for each in arrays)]
 
 
+def _conv3d2d(
+    signals: Any, filters: Any, signals_shape: Any = None, filters_shape: Any = None, border_mode: Any = "valid"
+) -> Variable:
+    """``conv3d`` with time before the channels, and a mode for each axis."""
+    modes = {border_mode} if isinstance(border_mode, str) else set(border_mode)
+    if len(modes) > 1:
+        raise NotImplementedError("conv3d2d.conv3d is served with one mode for all axes; nnet.conv3d takes any padding")
+    volumes, bank = (tensor.swapaxes(each, 1, 2) for each in (signals, filters))
+    return convolution.conv3d(volumes, bank, border_mode=modes.pop()).swapaxes(1, 2)
+
+
 def _max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
     """The maximum of each patch in its place, and zeros elsewhere."""
     x = tensor.as_tensor_variable(input)
@@ -52,7 +63,16 @@ class Pool:
         pool = pooling.pool_2d if self.ndim == 2 else pooling.pool_3d
         return pool(x, ws, self.ignore_border, stride, pad or (0,) * self.ndim, self.mode)
 
+    @staticmethod
+    def out_shape(
+        imgshape: Any, ws: Any, ignore_border: bool = False, stride: Any = None, pad: Any = None, ndim: int = 2
+    ) -> list[Any]:
+        sliding, window = pooling.pooling_windows(ndim, ws, ignore_border, stride, pad or (0,) * ndim)
+        lengths = list(imgshape)
+        return [*lengths[:-ndim], *sliding.counts(lengths[-ndim:], window)]
 
+
+CONV3D2D = {"conv3d": _conv3d2d}
 OLDER_CONVOLUTION = {"conv2d": _older_conv2d}
 SIGNAL_CONVOLUTION = {"conv2d": _signal_conv2d}
 POOLING = {

@@ -49,27 +49,31 @@ class Fold(ArrayOp):
         return [Unfold(self.sliding, self.window)(gradient)]
 
 
-def pool(ndim: int, x: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str) -> Variable:
-    x = tensor.as_tensor_variable(x)
+def pooling_windows(ndim: int, ws: Any, ignore_border: Any, stride: Any, pad: Any) -> tuple[Sliding, tuple[int, ...]]:
     window = whole_numbers("ws", ws, ndim, 1)
     strides = window if stride is None else whole_numbers("stride", stride, ndim, 1)
     margins = whole_numbers("pad", pad, ndim, 0)
-    if mode not in MODES:
-        raise ValueError(f"mode must be one of {MODES}, not {mode!r}")
-    if x.ndim < ndim:
-        raise TypeError(f"input must have at least {ndim} dimensions, not {x.ndim}")
     if any(margins) and not (ignore_border and all(np.less(margins, window))):
         raise ValueError(f"pad={margins} needs ignore_border=True, and must be less than ws={window}")
     # A last window counts if it starts inside and holds something that the one before it lacks.
     overhangs = [0 if ignore_border else min(size, step) - 1 for size, step in zip(window, strides)]
-    sliding = Sliding(strides, (1,) * ndim, tuple((side, side + more) for side, more in zip(margins, overhangs)))
+    return Sliding(strides, (1,) * ndim, tuple((side, side + more) for side, more in zip(margins, overhangs))), window
+
+
+def pool(ndim: int, x: Any, ws: Any, ignore_border: Any, stride: Any, pad: Any, mode: str) -> Variable:
+    x = tensor.as_tensor_variable(x)
+    sliding, window = pooling_windows(ndim, ws, ignore_border, stride, pad)
+    if mode not in MODES:
+        raise ValueError(f"mode must be one of {MODES}, not {mode!r}")
+    if x.ndim < ndim:
+        raise TypeError(f"input must have at least {ndim} dimensions, not {x.ndim}")
     inside = tuple(range(x.ndim, x.ndim + ndim))
     if mode == "max":
         return Unfold(sliding, window, -math.inf if is_float(x) else np.iinfo(x.dtype).min)(x).max(axis=inside)
     sums = Unfold(sliding, window)(x).sum(axis=inside)
     if mode == "sum":
         return sums
-    if not any(overhangs) and (mode == "average_inc_pad" or not any(margins)):
+    if all(after == (before if mode == "average_inc_pad" else 0) for before, after in sliding.padding):
         return sums / tensor.cast(math.prod(window), sums.dtype)
     ones = tensor.ones(last_lengths(x, ndim), sums.dtype)
     return sums / Unfold(sliding, window)(ones).sum(axis=tuple(range(ndim, 2 * ndim)))
