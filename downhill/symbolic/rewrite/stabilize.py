@@ -14,6 +14,7 @@ from ..graph.traversal import rebuild
 from ..library import Apply, Variable
 from ..nn.activations import categorical_crossentropy
 from ..ops import producer
+from .complex_numbers import over_real_parts
 from .inverses import without_detour
 from .linalg import better_matrix_form
 from .logarithms import Logarithms
@@ -32,6 +33,7 @@ def stabilized(
 
     A graph that ``is_final`` will not be differentiated, and so has no careful gradient to fall back on either.
     """
+    outputs = outputs if is_final else over_real_parts(outputs)
     return rebuild(with_scan_gradients_mended(outputs), replacements, _Stabilizer(is_final, False))
 
 
