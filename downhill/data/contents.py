@@ -10,7 +10,7 @@ import scipy.sparse
 from ..symbolic.library import AnyVariable, SharedVariable
 from ..updates.options import count
 from . import labels, sources
-from .convert import as_array
+from .convert import as_array, is_convertible
 from .generators import as_rng
 from .order import Order
 
@@ -71,7 +71,8 @@ class Contents:
         return batch if array is given else batch.asformat(given.format)
 
     def _from_list(self, array: Any) -> Any:
-        return as_array(array, f"a list in {self._name}") if isinstance(array, (list, tuple, range)) else array
+        is_list = isinstance(array, (list, tuple, range)) or is_convertible(array)
+        return as_array(array, f"a list in {self._name}") if is_list else array
 
     def _sliceable(self, array: Any) -> Any:
         if scipy.sparse.issparse(array):

@@ -128,10 +128,16 @@ def ports_for(
     return [Port(variable, position, names[position], is_training) for position, variable in enumerate(inputs)]
 
 
+def is_convertible(value: Any) -> bool:
+    """Whether it is no array itself, but NumPy can make one of it, as of a column of Arrow's."""
+    return hasattr(value, "__array__") and not hasattr(value, "shape")
+
+
 def depth(value: Any) -> int:
     """The number of dimensions that an array or a nested list has."""
     if isinstance(value, (list, tuple, range, dict)):
         return 1 + depth(next(iter(value.values() if isinstance(value, dict) else value), None))
+    value = np.asarray(value) if is_convertible(value) else value
     return value.ndim if hasattr(value, "ndim") else len(getattr(value, "shape", ()))
 
 

@@ -12,7 +12,7 @@ from . import labels, sources
 from .batches import BLOCK_BYTES, Batches, FullBatch, Source
 from .columns import Column
 from .contents import DEFAULT_BATCH_SIZE
-from .convert import Port, depth, in_port_order, is_one_array
+from .convert import Port, depth, in_port_order, is_convertible, is_one_array
 from .dataset import Dataset
 from .mixing import Mix, MixedOrder
 from .order import FixedOrder, Order, SavedOrder
@@ -315,12 +315,12 @@ def single_batch(batch: Any, ports: Sequence[Port], axis: int = 0) -> Batches:
 def is_raw(data: Any, ports: Sequence[Port]) -> bool:
     """Whether data is arrays or a callable, to be wrapped in a data set, and not a sequence of batches."""
     if isinstance(data, (list, tuple)):
-        are_arrays = bool(data) and all(hasattr(each, "shape") for each in data)
+        are_arrays = bool(data) and all(hasattr(each, "shape") or is_convertible(each) for each in data)
         if are_arrays and (len(ports) != 1 or len(data) == 1):  # A bare array is a batch for one input.
             return True
         # A batch is a list of arrays, so it is nested one level deeper than an array that is given as a list.
         return is_one_array(data, ports) or (bool(data) and [*map(depth, data)] == [port.ndim or -1 for port in ports])
-    return hasattr(data, "shape") or isinstance(data, Mapping) or callable(data)
+    return hasattr(data, "shape") or is_convertible(data) or isinstance(data, Mapping) or callable(data)
 
 
 def open_feed(data: Any, ports: Sequence[Port], argument: str) -> Feed:
