@@ -10,7 +10,6 @@ from ..solvers.evaluator import Evaluator, Point
 from ..solvers.linear.dense import by_cholesky
 from ..solvers.linear.gauss_newton import least_singular_value, spectrum
 from ..solvers.linear.hessian import dense_hessian, eigensystem
-from ..solvers.rounding import without_effect
 from ..solvers.run_off import run_off
 
 ON_BOUND = "it rests on a bound"
@@ -95,11 +94,20 @@ def inverse_hessian(evaluator: Evaluator, point: Point) -> Spread:
         return unknown(len(point.x), NO_HESSIAN)
     spread = _inverse_over(evaluator, point, ~is_held)
     is_gone = run_off(evaluator, point, spread.reasons)
-    is_idle = without_effect(evaluator, point) if spread.reasons else is_gone
+    is_idle = np.isin(range(len(is_held)), [each for each in spread.reasons if _is_idle(evaluator, point, each)])
     if (is_gone | is_idle).any():
         spread = _inverse_over(evaluator, point, ~(is_held | is_gone | is_idle))
     spread.reasons |= marked(is_idle, NO_EFFECT) | marked(is_gone, RUN_OFF) | marked(is_held, ON_BOUND)
     return spread
+
+
+def _is_idle(evaluator: Evaluator, point: Point, weight: int) -> bool:
+    """Whether the loss shows next to nothing of the curvature along a weight, which then is mere rounding."""
+    curvature, rise = abs(point.hessian[weight, weight]), 1e4 * evaluator.rounding_error(point.loss, 0)
+    move = np.zeros(len(point.x))
+    move[weight] = math.sqrt(2 * rise / curvature) if curvature else max(1, abs(point.x[weight]))
+    ends = evaluator.at(point.x + move), evaluator.at(point.x - move)
+    return all(end is not None and abs(end.loss - point.loss) <= rise / 100 for end in ends)
 
 
 def _inverse_over(evaluator: Evaluator, point: Point, free: np.ndarray) -> Spread:
