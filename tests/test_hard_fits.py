@@ -129,3 +129,50 @@ def test_a_limit_needs_no_run(limit, monkeypatch):
     w = param([-1.2, 1])
     fit = downhill.fit(100 * (w[1] - w[0] ** 2) ** 2 + (1 - w[0]) ** 2, **limit)
     assert [fit.stop_reason] == list(limit) and fit.iterations == limit.get("max_updates", 0)
+
+
+@pytest.mark.parametrize("is_squares", [True, False])
+def test_two_data_sets_share_a_parameter(is_squares):
+    (first, second), level = T.dvectors("first", "second"), param(0, "level")
+    data = [np.random.default_rng(1).normal(3, 1, rows) for rows in (40, 15)]
+    terms = [(each - level) ** 2 / 2 if is_squares else level**2 / 2 - each * level for each in (first, second)]
+    fit, joined = downhill.fit(terms[0].sum() + terms[1].sum(), data), np.concatenate(data)
+    assert fit.params["level"] == pytest.approx(joined.mean()) and " 55 r" in fit.assumption
+    assert fit.stderr["level"] == pytest.approx((joined.std(ddof=1) if is_squares else 1) / np.sqrt(55))
+
+
+class Convertible:
+    def __init__(self, values):
+        self._values = values
+
+    def __array__(self, dtype=None, copy=None):
+        return self._values
+
+
+@pytest.mark.parametrize("wrap", [lambda each: each, lambda each: [each], lambda each: {"y": each}])
+def test_a_column_that_numpy_can_convert(wrap):
+    fit = downhill.fit(((T.dvector("y") - param(0, "mean")) ** 2).sum(), wrap(Convertible(np.arange(9.0))))
+    assert fit.params["mean"] == pytest.approx(4)
+
+
+COMPLEX = {
+    "impedance": lambda m, b, w: b[0] + b[1] / (1 + 1j * w * b[2]),
+    "constant phase": lambda m, b, w: b[0] + b[1] / (1 + (1j * w) ** b[2]),
+    "line": lambda m, b, w: b[0] * m.tanh(m.sqrt(1j * w * b[1])) + m.exp(-1j * w * b[2] / 9).conj() ** 2,
+    "waves": lambda m, b, w: (
+        m.dot(np.exp(1j * np.outer(np.arange(30), [1, 2, 3])), b)[::-1] + m.sin(b[0] + 1j) - m.cos(1j * b[1])
+    ),
+}
+
+
+@pytest.mark.parametrize("name", COMPLEX)
+def test_complex_data_has_two_residuals_for_each_point(name):
+    rates, b, z = np.geomspace(0.1, 10, 30), param([0.8, 1.7, 0.6], "b"), T.zvector("z")
+    seen = COMPLEX[name](np, np.array([1, 2, 0.5]), rates) + RNG.normal(0, 0.01, (30, 2)) @ [1, 1j]
+    fit = downhill.fit((abs(COMPLEX[name](T, b, rates) - z) ** 2).sum(), seen)
+    both = scipy.optimize.curve_fit(
+        lambda _, *b: COMPLEX[name](np, np.array(b), rates).view(float), 0, seen.view(float), [1, 2, 0.5]
+    )
+    assert fit.algo == "lm" and "60 residuals" in fit.assumption
+    np.testing.assert_allclose(fit.params["b"], both[0], rtol=1e-6)
+    np.testing.assert_allclose(fit.covariance.diagonal(), both[1].diagonal(), rtol=1e-4)

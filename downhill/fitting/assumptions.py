@@ -18,6 +18,7 @@ from .scores import Scores
 _NONE = "There are no standard errors."
 _DECLARE = "if the loss is a negative log-likelihood, pass likelihood=True"
 _SERIAL = f"the gradients of neighbouring rows are correlated; pass clusters=, or {_DECLARE}"
+_SEVERAL_SETS = f"if each of the inputs is a sample and none a grid, pass robust=True; or {_DECLARE}"
 _TWO_MEANS = "the loss adds up means over different lengths; write it as a total, or pass its data as data"
 
 
@@ -107,4 +108,6 @@ def _from_the_rows(bread: Spread, point: Point, request: Request, scores: Callab
     for scale in dict.fromkeys([point.count, 1, sandwich.rows]):
         if scale >= 1 and sandwich.bears_out(scale):
             return Errors(bread.scaled(1 / scale), f"Errors assume {_likelihood(scale)}, which the {rows} bear out.")
+    if sandwich.terms.has_several_sets:
+        return withheld(len(point.x), _SEVERAL_SETS)
     return Errors(sandwich.spread(), f"Errors are the sandwich, since the {rows} do not bear out a likelihood.")

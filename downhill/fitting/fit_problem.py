@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from ..data import feeds, opening
+from ..data import feeds, opening, sources
 from ..data.batches import Batches, FullBatch
-from ..data.convert import ports_for
+from ..data.convert import in_port_order, ports_for
 from ..engines import Engines, check_choice
 from ..helpers.locks import Mutex, cache_lock
 from ..solvers.problem import Problem
+from ..symbolic.analysis.shapes import Lengths
 from ..symbolic.graph import traversal
 from ..symbolic.graph.cache import kept_with
 from ..symbolic.graph.constants import ConstantArrays
@@ -41,11 +42,29 @@ class FitProblem(Problem):
         shapes: Any = [each.shape for each in data] if is_plain and len(data) == len(self._ports) else None
         if shapes and shapes == self._known_shapes:  # They have been checked against the loss.
             return Batches([port.convert_batch(each) for port, each in zip(self._ports, data)], shapes[0][0])
+        if (apart := self._as_several_sets(data)) is not None:
+            return apart
         feed, _ = opening.open_for_run(data, None, self.objective, Options(), 0, int)
         if feed.length != 1 or getattr(feed, "batch_count", 1) != 1 or (batch := feed.take(1)) is None:
             raise ValueError("fit needs the full batch; pass arrays, or give the Dataset batch_size=0")
         self._known_shapes = shapes if isinstance(feed, feeds.ArrayFeed) else None
         return batch
+
+    def _as_several_sets(self, data: Any) -> Batches | None:
+        """Arrays of different lengths, if the loss never matches their rows with each other."""
+        if not isinstance(data, (list, tuple, Mapping)) or len(self._ports) < 2 or not feeds.is_raw(data, self._ports):
+            return None
+        given = in_port_order(data, self._ports)
+        if not all(hasattr(each, "__len__") and not sources.is_external(each) for each in given):
+            return None
+        lengths = [each.shape[0] if getattr(each, "shape", ()) else len(each) for each in given if np.iterable(each)]
+        if len(set(lengths)) < 2:
+            return None
+        arrays = [port.convert_batch(each) for port, each in zip(self._ports, given)]
+        shapes = {each: array.shape for each, array in zip(self.objective.inputs, arrays)}
+        if Lengths(shapes.__getitem__).clash_in(self.objective.loss):
+            return None
+        return Batches(arrays, max(lengths))
 
 
 def lock_of(loss: Any) -> Any:

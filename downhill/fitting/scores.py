@@ -40,7 +40,14 @@ class Scores:
             lengths = problem.scores["lengths"] = {1, *(length for each in held for length in each.shape)}
         # The number of rows matters only where something else has it too.
         rows = batch.weights if batch.weights in lengths else None
-        key = of_squares, count, rows, *((axis, *shape[:axis], *shape[axis + 1 :]) for shape, axis in zip(shapes, axes))
+        given = [shape[axis] for shape, axis in zip(shapes, axes) if shape]
+        key = (
+            of_squares,
+            count,
+            rows,
+            tuple(map(given.index, given)),
+            *((axis, *shape[:axis], *shape[axis + 1 :]) for shape, axis in zip(shapes, axes)),
+        )
         if (found := problem.scores.get(key)) is None:
             if len(problem.scores) > _MOST_KEPT:
                 problem.scores.clear()

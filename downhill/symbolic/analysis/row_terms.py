@@ -35,6 +35,7 @@ class RowTerms(NamedTuple):
     is_ordered: bool  # Whether a term may read other rows too, as in a time series.
     is_aligned: bool  # Whether each term is known to be that of the row in its place.
     has_other_terms: bool  # Whether the parameters also act outside those sums, as in a prior.
+    has_several_sets: bool = False  # Inputs of different lengths, of which one may be a grid and no sample.
 
 
 def held_arrays(loss: Variable, params: Sequence[Variable]) -> dict[Variable, Any]:
@@ -65,18 +66,28 @@ def row_terms(
 ) -> RowTerms:
     """``shapes`` are those of the inputs, whose rows lie along ``axes``. Without any, the loss holds its data."""
     held = held_arrays(loss, params)
-    given = {each: axis for each, axis in zip(shapes, axes) if shapes[each]}
-    lengths = {shapes[each][axis] for each, axis in given.items()}
-    lengths = lengths or {length for value in held.values() for length in value.shape}
-    reasons = []
-    for rows in sorted(lengths, reverse=True):
+    sets: dict[int, dict[Variable, int]] = {}
+    for each, axis in zip(shapes, axes):
+        if shapes[each]:
+            sets.setdefault(shapes[each][axis], {})[each] = axis
+
+    def over(rows: int, given: dict[Variable, int]) -> RowTerms:
         own = {leaf: value.shape.index(rows) for leaf, value in held.items() if rows in value.shape}
         known = {**{leaf: held[leaf].shape for leaf in own}, **shapes}
         along = own | given
-        flow = follow_rows({each: known[each] for each in along}, list(along.values())).follow([loss])
+        flow = follow_rows({each: known[each] for each in along}, list(along.values()), shapes).follow([loss])
         count = next((each.shape[axis] for each, axis in given.items()), rows)
+        return _Sharing(loss, params, flow, held, list(given), count).terms()
+
+    if len(sets) > 1:
+        values, _, are_ordered, _, _, _ = zip(*(over(*each) for each in sets.items()))
+        return RowTerms(tensor.concatenate(values), None, any(are_ordered), False, True, True)
+    if sets:
+        return over(*sets.popitem())
+    reasons = []
+    for rows in sorted({length for value in held.values() for length in value.shape}, reverse=True):
         try:
-            return _Sharing(loss, params, flow, held, list(given), count).terms()
+            return over(rows, {})
         except NoRows as reason:
             reasons.append(reason)
     raise reasons[0] if reasons else NoRows("it has no data")

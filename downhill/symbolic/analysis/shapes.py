@@ -1,5 +1,6 @@
 """Shape inference: the shapes in a graph for one batch, worked out on demand and without computing the arrays."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -42,6 +43,17 @@ class Lengths:
         if (shape := self._shapes[variable]) is None:
             raise Unknown
         return shape
+
+    def clash_in(self, variable: Variable) -> bool:
+        """Whether an elementwise op behind it is known to meet lengths that differ."""
+        with contextlib.suppress(Unknown):
+            self.shape(variable)
+        for node in walk([variable])[1]:
+            known = [(each, self._shapes[each] or ()) for each in node.inputs if has_trait(node, Trait.ELEMENTWISE)]
+            lengths = {pair for each, shape in known for pair in enumerate(shape) if not each.broadcastable[pair[0]]}
+            if len(lengths) > len(dict(lengths)):
+                return True
+        return False
 
     def value(self, variable: Variable) -> Any:
         """The value of arithmetic on lengths."""

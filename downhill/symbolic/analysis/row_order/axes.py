@@ -161,11 +161,13 @@ def _of_leaf(leaf: Variable) -> Axes:
     return tuple(FREE if length == 1 else FIXED for length in getattr(held, "shape", leaf.type.shape))
 
 
-def follow_rows(shapes: Mapping[Variable, KnownShape], axes: Sequence[int]) -> Flow:
-    """A flow from inputs of these shapes, whose rows lie along ``axes``."""
+def follow_rows(
+    shapes: Mapping[Variable, KnownShape], axes: Sequence[int], others: Mapping[Variable, KnownShape] | None = None
+) -> Flow:
+    """A flow from inputs of these shapes, whose rows lie along ``axes``, and from ``others`` that have none."""
     known: dict[Variable, Axes | str] = {}
     rows = 0
     for (variable, shape), axis in zip(shapes.items(), axes):
         rows = shape[axis]
         known[variable] = tuple(RowAxis() if i == axis else FREE if n == 1 else FIXED for i, n in enumerate(shape))
-    return Flow(known, Lengths(shapes.__getitem__), rows)
+    return Flow(known, Lengths({**(others or {}), **shapes}.__getitem__), rows)
