@@ -1,13 +1,16 @@
 """Keyed draws against SciPy's distributions."""
 
+import itertools
+
 import numpy as np
 import pytest
 import scipy.stats as st
 from support import by_native_engine, only_pytensor
 
-from downhill.symbolic import shared
+from downhill.symbolic import function, random_stream, shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module, undeprecated
+from downhill.symbolic.library import Mode, module, undeprecated
+from downhill.symbolic.random.constraints import checked_parameters
 
 COUNT = 40_000
 LEAST_P = 1e-4
@@ -141,3 +144,79 @@ def test_multinomial():
 def test_impossible_parameter_is_refused(name, parameters, message):
     with pytest.raises(ValueError, match=message):
         drawn(getattr(KINDS, name)(), list(map(np.array, parameters)), (2,))
+
+
+VALID = {name: cases[0] for name, (cases, _) in (CONTINUOUS | DISCRETE).items() if hasattr(KINDS, name)}
+VALID |= {"BernoulliRV": (0.5,), "BinomialRV": (3, 0.5), "NormalRV": (0, 1), "UniformRV": (0.25, 1), "GammaRV": (2, 1)}
+VALID |= {"DirichletRV": ([1, 2],), "MultinomialRV": (3, [0.5, 0.25, 0.25])}
+
+
+def error_of(call, *arguments):
+    try:
+        with np.errstate(all="ignore"):
+            call(*arguments)
+    except (ValueError, OverflowError) as error:
+        return type(error)
+    return None
+
+
+@pytest.mark.parametrize("name", VALID)
+def test_parameters_are_refused_as_the_library_refuses_them(name):
+    op = getattr(KINDS, name)()
+    is_count = [name == "IntegersRV" or (place == 0 and "omial" in name and "Neg" not in name) for place in range(3)]
+    valid = [np.array(each, "int64" if is_count[place] else "float64") for place, each in enumerate(VALID[name])]
+    inputs = [T.TensorType(each.dtype.name, [None] * each.ndim)() for each in valid]
+    node = undeprecated(module("tensor.random.op").RandomVariable.__call__)(
+        op, *inputs, rng=shared(np.random.default_rng(0))
+    ).owner
+    check = function(inputs, checked_parameters(node), mode=Mode("py", None))
+    for place, value in itertools.product(range(len(valid)), [np.nan, -np.inf, -1, 0, 1.5, 7]):
+        if is_count[place] and not np.isfinite(value):
+            continue
+        arguments = [each.copy() for each in valid]
+        arguments[place].flat[0] = value
+        assert error_of(check, *arguments) is error_of(op.rng_fn, np.random.default_rng(0), *arguments, (2,)), arguments
+
+
+ENGINES = ["native", pytest.param("jax", marks=only_pytensor)]
+INVALID = {
+    "bernoulli": (lambda stream, x: stream.bernoulli(x), np.nan, ValueError),
+    "binomial": (lambda stream, x: stream.binomial(3, x), 1.5, ValueError),
+    "multinomial": (lambda stream, x: stream.multinomial(2, T.concatenate([x, x]))[:2], 0.6, ValueError),
+    "normal": (lambda stream, x: stream.normal(0, x), -1, ValueError),
+    "normal, constant": (lambda stream, x: stream.normal(x, -1), 0, ValueError),
+    "uniform": (lambda stream, x: stream.uniform(0, x), np.inf, OverflowError),
+    "normal, beside a draw without a key": (
+        lambda stream, x: stream.normal(0, x) + stream.multivariate_normal(np.zeros(2), np.eye(2)),
+        -1,
+        ValueError,
+    ),
+}
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("name", INVALID)
+def test_engine_raises_for_an_invalid_parameter(name, engine):
+    draw, value, error = INVALID[name]
+    x = T.dvector()
+    with pytest.raises(error, match=name.partition(",")[0]):
+        outputs = [undeprecated(draw)(random_stream(0), x)]
+        by_native_engine(outputs, {x: np.array([0.25, value])}, [(2,)], engine=engine, may_call=True)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_integers_are_uniform_over_any_range(engine):
+    ranges = [(0, 2**63 - 1), (-(2**63), 2**63 - 1), (-(2**62), 2**63 - 1), (2**63 - 8, 2**63 - 1), (0, 3 * 2**60)]
+    samples = drawn(KINDS.IntegersRV(), list(np.array(ranges).T), (COUNT, len(ranges)), engine)
+    for sample, (low, high) in zip(samples.T, ranges):
+        offsets = sample.astype(object) - low
+        assert offsets.min() >= 0 and offsets.max() < high - low
+        for digits in offsets * 7 // (high - low), offsets % 7:
+            assert st.chisquare(np.bincount(digits.astype(int), minlength=7)).pvalue > LEAST_P
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_integers_up_to_an_unsigned_end(engine):
+    draw = undeprecated(random_stream(0).integers)(-(2**63), np.uint64(2**63), size=(COUNT,))
+    (sample,) = by_native_engine([draw], {}, [(COUNT,)], engine=engine)
+    assert st.chisquare(np.bincount((sample >> 60) + 8, minlength=16)).pvalue > LEAST_P

@@ -12,6 +12,7 @@ from ...symbolic.backends.jax_dispatch import import_translations
 from ...symbolic.graph import traversal
 from ...symbolic.library import Constant, Variable, is_random, is_sparse, tensor
 from ...symbolic.random import streams
+from ...symbolic.random.constraints import with_checked_draws
 from ...symbolic.rewrite.library_rewrites import simplify
 from ...updates.step import HEALTHY, Step
 from ...updates.step_cache import StepCache
@@ -65,6 +66,9 @@ class TracedStep:
             keys = {each: tensor.TensorType("uint32", (2,))() for each in self._keys}  # The native engine's numbers.
             keyed = streams.with_keyed_draws([*results, *model_values], keys)
             results, model_values, self._keys = keyed[: len(results)], keyed[len(results) :], list(keys.values())
+        else:
+            checked = with_checked_draws([*results, *model_values])
+            results, model_values = checked[: len(results)], checked[len(results) :]
         self._results, self._simplified = results, dict(zip(model_values, simplify(model_values)))
         leaves = traversal.walk(
             [*self._simplified.values(), *results], self._simplified.keys() - self._simplified.values()

@@ -93,6 +93,10 @@ def _wald(noise: Noise, mean: Variable, scale: Variable) -> Variable:
     return tensor.switch(noise.uniform() * (1 + ratio) <= ratio, mean / ratio, mean * ratio)
 
 
+def _weibull(noise: Noise, shape: Variable) -> Variable:
+    return tensor.switch(tensor.eq(shape, 0), 0, tensor.exp(tensor.log(_exponential(noise)) / shape))
+
+
 def _log_normal_tail(x: Variable) -> Variable:
     """The logarithm of the chance that a standard normal variate is above ``x``."""
     x = x * _number(math.sqrt(0.5))
@@ -178,84 +182,59 @@ def _binomial(noise: Noise, trials: Variable, chance: Variable) -> Variable:
 
 
 def _integers(noise: Noise, low: Variable, high: Variable) -> Variable:
-    """Takes a remainder of 62 random bits, whose bias is the width of the range over 2**62."""
-    bits = noise.word(31).astype("int64") * np.int64(2**31) + noise.word(31).astype("int64")
-    return low + bits % tensor.maximum(high - low, 1)
-
-
-class Condition(NamedTuple):
-    holds: Callable[[Variable], Variable]
-    wording: str
-
-
-# These two let NaN through, so that a run reports the draw as it does any value that is not finite.
-_SIZE = Condition(lambda x: ~(x < 0), "zero or more")
-_POSITIVE = Condition(lambda x: ~(x <= 0), "above zero")
-_CHANCE = Condition(lambda x: (x >= 0) & (x <= 1), "from 0 to 1")
-_SOME_CHANCE = Condition(lambda x: (x > 0) & (x <= 1), "above 0 and at most 1")
-_AMOUNT = Condition(lambda x: (x >= 0) & (x <= 1e15), "from 0 to 1e15")
+    """The width times a random fraction of 93 bits, by long multiplication, so the bias is below 2**-29."""
+    radix, one = np.uint64(2**31), np.uint64(1)
+    span = high - low - one  # Modulo 2**64, which the width itself may be.
+    upper, lower = span // radix, span % radix + one
+    carry = tensor.constant(np.uint64(0))
+    for _ in range(3):
+        digit = noise.word(31).astype("uint64")
+        carry = digit * upper + carry // radix + (digit * lower + carry % radix) // radix
+    return (low + carry).astype("int64")
 
 
 class Distribution(NamedTuple):
-    conditions: list[Condition | None]  # One for each parameter.
     draw: Callable[..., Variable]
     dtype: str | None = "float64"  # That of the parameters and the arithmetic; None for the draw's own.
 
 
 def _shifted(standard: Callable[[Noise], Variable]) -> Distribution:
-    return Distribution([None, _SIZE], lambda noise, place, scale: place + scale * standard(noise), None)
+    return Distribution(lambda noise, place, scale: place + scale * standard(noise), None)
 
 
 DISTRIBUTIONS = {
-    "BetaBinomialRV": Distribution(
-        [_AMOUNT, _POSITIVE, _POSITIVE], lambda noise, n, a, b: _binomial(noise, n, _beta(noise, a, b))
-    ),
-    "BetaRV": Distribution([_POSITIVE, _POSITIVE], _beta),
-    "BinomialRV": Distribution([_AMOUNT, _CHANCE], _binomial),
-    "CategoricalRV": Distribution([_AMOUNT], _inverted),
+    "BetaBinomialRV": Distribution(lambda noise, n, a, b: _binomial(noise, n, _beta(noise, a, b))),
+    "BetaRV": Distribution(_beta),
+    "BinomialRV": Distribution(_binomial),
+    "CategoricalRV": Distribution(_inverted),
     "CauchyRV": _shifted(_cauchy),
-    "ChiSquareRV": Distribution([_POSITIVE], lambda noise, freedom: 2 * _gamma(noise, freedom / 2)),
-    "DirichletRV": Distribution([_SIZE], _dirichlet),
-    "ExponentialRV": Distribution([_SIZE], lambda noise, scale: scale * _exponential(noise), None),
-    "FRV": Distribution(
-        [_POSITIVE, _POSITIVE], lambda noise, m, n: _gamma(noise, m / 2) / _gamma(noise, n / 2) * n / m
-    ),
-    "GammaRV": Distribution([_SIZE, _SIZE], lambda noise, shape, scale: scale * _gamma(noise, shape)),
-    "GenGammaRV": Distribution(
-        [_POSITIVE, _POSITIVE, _POSITIVE], lambda noise, a, p, scale: scale * tensor.exp(_log_gamma(noise, a / p) / p)
-    ),
-    "GeometricRV": Distribution(
-        [_SOME_CHANCE], lambda noise, p: 1 + tensor.floor(-_exponential(noise) / tensor.log1p(-p))
-    ),
+    "ChiSquareRV": Distribution(lambda noise, freedom: 2 * _gamma(noise, freedom / 2)),
+    "DirichletRV": Distribution(_dirichlet),
+    "ExponentialRV": Distribution(lambda noise, scale: scale * _exponential(noise), None),
+    "FRV": Distribution(lambda noise, m, n: _gamma(noise, m / 2) / _gamma(noise, n / 2) * n / m),
+    "GammaRV": Distribution(lambda noise, shape, scale: scale * _gamma(noise, shape)),
+    "GenGammaRV": Distribution(lambda noise, a, p, scale: scale * tensor.exp(_log_gamma(noise, a / p) / p)),
+    "GeometricRV": Distribution(lambda noise, p: 1 + tensor.floor(-_exponential(noise) / tensor.log1p(-p))),
     "GumbelRV": _shifted(lambda noise: -tensor.log(_exponential(noise))),
     "HalfCauchyRV": _shifted(lambda noise: abs(_cauchy(noise))),
     "HalfNormalRV": _shifted(lambda noise: abs(noise.normal())),
-    "IntegersRV": Distribution([None, None], _integers, "int64"),
-    "InvGammaRV": Distribution([_POSITIVE, _SIZE], lambda noise, shape, scale: scale / _gamma(noise, shape)),
+    "IntegersRV": Distribution(_integers, "uint64"),
+    "InvGammaRV": Distribution(lambda noise, shape, scale: scale / _gamma(noise, shape)),
     "LaplaceRV": _shifted(_laplace),
     "LogisticRV": _shifted(_logistic),
-    "LogNormalRV": Distribution([None, _SIZE], lambda noise, m, s: tensor.exp(m + s * noise.normal()), None),
-    "NegBinomialRV": Distribution(
-        [_POSITIVE, _SOME_CHANCE], lambda noise, n, p: _poisson(noise, _gamma(noise, n) * (1 - p) / p)
-    ),
-    "ParetoRV": Distribution(
-        [_POSITIVE, _SIZE], lambda noise, b, scale: scale * tensor.exp(_exponential(noise) / b), None
-    ),
-    "PoissonRV": Distribution([_AMOUNT], _poisson),
-    "PowerRV": Distribution([_POSITIVE], lambda noise, a: tensor.exp(-_exponential(noise) / a), None),
-    "RayleighRV": Distribution([_SIZE], lambda noise, scale: scale * tensor.sqrt(2 * _exponential(noise)), None),
-    "StudentTRV": Distribution(
-        [_POSITIVE, None, _SIZE], lambda noise, freedom, place, scale: place + scale * _student(noise, freedom)
-    ),
-    "TriangularRV": Distribution([None, None, None], _triangular, None),
+    "LogNormalRV": Distribution(lambda noise, m, s: tensor.exp(m + s * noise.normal()), None),
+    "NegBinomialRV": Distribution(lambda noise, n, p: _poisson(noise, _gamma(noise, n) * (1 - p) / p)),
+    "ParetoRV": Distribution(lambda noise, b, scale: scale * tensor.exp(_exponential(noise) / b), None),
+    "PoissonRV": Distribution(_poisson),
+    "PowerRV": Distribution(lambda noise, a: tensor.exp(-_exponential(noise) / a), None),
+    "RayleighRV": Distribution(lambda noise, scale: scale * tensor.sqrt(2 * _exponential(noise)), None),
+    "StudentTRV": Distribution(lambda noise, freedom, place, scale: place + scale * _student(noise, freedom)),
+    "TriangularRV": Distribution(_triangular, None),
     "TruncExponentialRV": Distribution(
-        [_POSITIVE, None, _SIZE],
         lambda noise, b, place, scale: place - scale * tensor.log1p(noise.uniform() * tensor.expm1(-b)),
         None,
     ),
-    "WaldRV": Distribution([_POSITIVE, _POSITIVE], _wald, None),
-    "WeibullRV": Distribution([_POSITIVE], lambda noise, k: tensor.exp(tensor.log(_exponential(noise)) / k), None),
-    "pymc.distributions.continuous.TruncatedNormalRV": Distribution([None, _POSITIVE, None, None], _truncated_normal),
+    "WaldRV": Distribution(_wald, None),
+    "WeibullRV": Distribution(_weibull, None),
+    "pymc.distributions.continuous.TruncatedNormalRV": Distribution(_truncated_normal),
 }
-# The first parameter of these must be below the last.
-ORDERED = {"IntegersRV", "TriangularRV"}

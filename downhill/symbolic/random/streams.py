@@ -11,7 +11,8 @@ from ..graph.traversal import constant_scalar, rebuild, shared_leaves, walk
 from ..library import IS_AESARA, Apply, Variable, is_random, module, tensor
 from ..ops import op_name, producer
 from . import noise
-from .distributions import DISTRIBUTIONS, ORDERED
+from .constraints import checked_parameters, parameters_of
+from .distributions import DISTRIBUTIONS
 
 KEYED_DRAWS = {"BernoulliRV", "MultinomialRV", "NormalRV", "UniformRV", *DISTRIBUTIONS}
 KEY = tensor.TensorType("uint32", (2,))
@@ -59,10 +60,6 @@ def _dummy_draw(generator: Variable) -> tuple:
     return (generator, (), None, 0.0, 1.0) if IS_AESARA else (generator, None, 0.0, 1.0)
 
 
-def _parameters(node: Apply) -> list[Variable]:
-    return node.inputs[3 if IS_AESARA else 2 :]
-
-
 def has_keyed_form(node: Apply) -> bool:
     kind = op_name(node.op)
     if kind == "Scan":
@@ -71,7 +68,7 @@ def has_keyed_form(node: Apply) -> bool:
 
 
 def _few_trials(node: Apply) -> int | None:
-    trials = 1 if op_name(node.op) == "BernoulliRV" else constant_scalar(_parameters(node)[0])
+    trials = 1 if op_name(node.op) == "BernoulliRV" else constant_scalar(parameters_of(node)[0])
     return int(trials) if trials is not None and trials in range(1, MAX_TRIALS + 1) else None
 
 
@@ -145,14 +142,14 @@ def _keyed_loop(node: Apply, key_of: Mapping[Variable, noise.NoiseKey]) -> Apply
 def _shape_of(node: Apply) -> list[Variable]:
     size, op = node.inputs[1], node.op
     if not isinstance(size.type, tensor.TensorType) or tensor.get_vector_length(size) == 0:
-        pairs = zip(_parameters(node), op.ndims_params)
+        pairs = zip(parameters_of(node), op.ndims_params)
         size = tensor.add(*(each[..., 0] if core else each for each, core in pairs), 0).shape
     batch = [size[axis] for axis in range(node.outputs[1].ndim - op.ndim_supp)]
-    return [*batch, _parameters(node)[-1].shape[-1]] if op.ndim_supp else batch
+    return [*batch, parameters_of(node)[-1].shape[-1]] if op.ndim_supp else batch
 
 
 def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
-    kind, dtype, parameters, shape = op_name(node.op), node.outputs[1].dtype, _parameters(node), _shape_of(node)
+    kind, dtype, parameters, shape = op_name(node.op), node.outputs[1].dtype, checked_parameters(node), _shape_of(node)
     if kind == "NormalRV":
         mean, deviation = (each.astype(dtype) for each in parameters)
         return mean + deviation * noise.normal(key, shape, dtype)
@@ -174,18 +171,6 @@ def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
 
 
 def _from_table(kind: str, node: Apply, key: noise.NoiseKey, shape: list[Variable], given: list[Variable]) -> Variable:
-    conditions, draw, dtype = DISTRIBUTIONS[kind]
+    draw, dtype = DISTRIBUTIONS[kind]
     dtype = dtype or ("float32" if node.outputs[1].dtype == "float32" else "float64")
-    parameters, subject = [each.astype(dtype) for each in given], f"the distribution {node.op.name!r}"
-    for place, condition in enumerate(conditions):
-        if condition is not None:
-            message = f"a parameter of {subject} must be {condition.wording}"
-            parameters[place] = _checked(parameters[place], condition.holds(parameters[place]), message)
-    if kind in ORDERED:
-        message = f"the lower end of {subject} must be below its upper end"
-        parameters[0] = _checked(parameters[0], parameters[0] < parameters[-1], message)
-    return draw(noise.Noise(noise.derive(key, 3), shape, dtype), *parameters)
-
-
-def _checked(parameter: Variable, holds: Variable, message: str) -> Variable:
-    return module("raise_op").CheckAndRaise(ValueError, message)(parameter, holds.all())
+    return draw(noise.Noise(noise.derive(key, 3), shape, dtype), *(each.astype(dtype) for each in given))
