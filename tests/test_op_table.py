@@ -9,12 +9,12 @@ import downhill
 from downhill.compiler.ir.elementwise import Fn
 from downhill.compiler.lower import lowering
 from downhill.compiler.lower.indexing.selection import read
-from downhill.symbolic import NAME, ops
+from downhill.symbolic import ops
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.row_order import follow_rows
 from downhill.symbolic.analysis.shapes import Lengths, Unknown
 from downhill.symbolic.graph.traversal import walk
-from downhill.symbolic.library import Mode, linalg, module
+from downhill.symbolic.library import IS_BEFORE_3, Mode, linalg, module
 from downhill.symbolic.ops import Trait
 from downhill.symbolic.rewrite.sign_invariance import with_free_signs
 
@@ -41,7 +41,7 @@ class Trapezoid(Op):
         weights = T.set_subtensor(T.ones((inputs[0].shape[self.axis],))[[0, -1]], 0.5)
         return [T.outer(gradients[0], weights) if self.axis else T.outer(weights, gradients[0])]
 
-    if NAME == "aesara":
+    if IS_BEFORE_3:
         L_op = pullback
 
 

@@ -31,15 +31,23 @@ class Trait(Enum):
     SYMMETRIC = auto()  # With one of those two: no place along these axes is special, as it is for an argmax.
     PER_ITEM = auto()  # The first axis of its first input is a batch, and stays first.
 
+    # What it computes.
     MULTILINEAR = auto()  # It is linear in only one of its linear inputs at a time.
     CONTRACTS = auto()  # Sums of products of its first two inputs.
-    FINITE = auto()  # A function of elements that is defined for all of them, and grows at most like a power.
     MATMUL = auto()  # It contracts them as NumPy's `matmul` does.
     SOLVES = auto()  # Its first input gives a matrix, and its second the right-hand sides.
-    HOLDS_GRAPH = auto()  # It computes what its inner graph does, once or in a loop.
-    MONOTONE = auto()  # An elementwise function of one input that only rises, or only falls.
+    HOLDS_GRAPH = auto()  # What its inner graph does, once or in a loop.
     CHECKS = auto()  # It is there to raise an error.
     ALTERS_GRADIENT = auto()  # Its gradient is not the derivative of its value.
+
+    # The range of its values, for real inputs.
+    ARITHMETIC = auto()  # Sums, products, powers and choices, whose size follows from the sizes of the inputs.
+    FINITE = auto()  # It is defined for all of them, and grows at most like a power.
+    MONOTONE = auto()  # An elementwise function of one input that only rises, or only falls.
+    POSITIVE = auto()
+    SATURATES = auto()  # It rounds to a limit for inputs of moderate size.
+    OVERFLOWS = auto()  # It overflows or underflows for inputs of moderate size.
+    HAS_COMPLEMENT = auto()  # The engines compute `1 - f(x)` by a function of its own, such as `erfc`.
 
 
 class Entry(NamedTuple):
@@ -84,24 +92,51 @@ def entry(
     return Entry(frozenset(found), linear, shape_only, tuple(aliases.split()), axis_input)
 
 
+def _linear_unless_rounding(cast: Apply) -> slice:
+    return FIRST if cast.outputs[0].dtype.startswith(("float", "complex")) else NONE
+
+
 # The names are PyTensor's. An op of another package has its full path, and one of ours "downhill." and its class.
 # An op needs an entry only if it has an alias, or a trait that its kind (see `kind_of`) does not give it.
 TABLE: dict[str, Entry] = {
     "Elemwise": entry(Trait.ELEMENTWISE),
-    "Add": entry(linear=ALL),
-    "Sub": entry(linear=ALL),
-    "Neg": entry(linear=ALL),
-    "Mul": entry(Trait.MULTILINEAR, linear=ALL),
-    "TrueDiv": entry(linear=FIRST, aliases="TrueDivide"),
+    "Add": entry(Trait.ARITHMETIC, linear=ALL),
+    "Sub": entry(Trait.ARITHMETIC, linear=ALL),
+    "Neg": entry(Trait.ARITHMETIC, linear=ALL),
+    "Mul": entry(Trait.ARITHMETIC, Trait.MULTILINEAR, linear=ALL),
+    "TrueDiv": entry(Trait.ARITHMETIC, linear=FIRST, aliases="TrueDivide"),
     "IntDiv": entry(aliases="FloorDivide"),
+    "Abs": entry(Trait.ARITHMETIC, Trait.FINITE),
+    "Pow": entry(Trait.ARITHMETIC),
+    "Reciprocal": entry(Trait.ARITHMETIC),
+    "Sqr": entry(Trait.ARITHMETIC, Trait.FINITE),
+    "Sqrt": entry(Trait.ARITHMETIC),
+    "Cast": entry(Trait.ARITHMETIC, linear=_linear_unless_rounding),
+    "Second": entry(Trait.ARITHMETIC, linear=SECOND, shape_only=FIRST),
+    "Switch": entry(Trait.ARITHMETIC, linear=LATER),
+    "Clip": entry(Trait.FINITE),
     "Maximum": entry(Trait.FINITE, aliases="ScalarMaximum"),
     "Minimum": entry(Trait.FINITE, aliases="ScalarMinimum"),
     "Sign": entry(Trait.FINITE, aliases="Sgn"),
-    **dict.fromkeys("Abs ArcTan Clip Cos Erf Erfc Sigmoid Sin Softplus Sqr Tanh".split(), entry(Trait.FINITE)),
-    "Cast": entry(linear=lambda node: FIRST if node.outputs[0].dtype.startswith(("float", "complex")) else NONE),
-    **dict.fromkeys("ArcSinh ArcTan Erf Exp Exp2 Expm1 Log Log10 Log1p Log2 Sinh Tanh".split(), entry(Trait.MONOTONE)),
-    "Second": entry(linear=SECOND, shape_only=FIRST),
-    "Switch": entry(linear=LATER),
+    "Exp": entry(Trait.MONOTONE, Trait.POSITIVE, Trait.OVERFLOWS, Trait.HAS_COMPLEMENT),
+    "Exp2": entry(Trait.MONOTONE),
+    "Expm1": entry(Trait.MONOTONE, Trait.OVERFLOWS),
+    "Log": entry(Trait.MONOTONE),
+    "Log10": entry(Trait.MONOTONE),
+    "Log1p": entry(Trait.MONOTONE),
+    "Log2": entry(Trait.MONOTONE),
+    "Sigmoid": entry(Trait.FINITE, Trait.POSITIVE, Trait.SATURATES, Trait.HAS_COMPLEMENT),
+    "Softplus": entry(Trait.FINITE, Trait.POSITIVE, Trait.SATURATES),
+    "Erf": entry(Trait.FINITE, Trait.MONOTONE, Trait.SATURATES, Trait.HAS_COMPLEMENT),
+    "Erfc": entry(Trait.FINITE, Trait.POSITIVE, Trait.SATURATES),
+    "Sin": entry(Trait.FINITE),
+    "Cos": entry(Trait.FINITE),
+    "ArcTan": entry(Trait.FINITE, Trait.MONOTONE),
+    "Sinh": entry(Trait.MONOTONE, Trait.OVERFLOWS),
+    "Cosh": entry(Trait.POSITIVE, Trait.OVERFLOWS),
+    "Tanh": entry(Trait.FINITE, Trait.MONOTONE, Trait.SATURATES),
+    "ArcSinh": entry(Trait.MONOTONE),
+    # Control flow.
     "IfElse": entry(linear=LATER),
     "OpFromGraph": entry(Trait.HOLDS_GRAPH),
     "Scan": entry(Trait.HOLDS_GRAPH),
@@ -143,12 +178,13 @@ TABLE: dict[str, Entry] = {
     "BlockDiagonal": entry(linear=ALL),
     # Along axes.
     "CAReduce": entry(Trait.REDUCES, Trait.SYMMETRIC),
-    "Sum": entry(linear=FIRST),
+    "Sum": entry(Trait.ARITHMETIC, linear=FIRST),
+    "Prod": entry(Trait.OVERFLOWS),
     "Mean": entry(linear=ALL),
     "Argmax": entry(Trait.REDUCES),
     "MaxAndArgmax": entry(Trait.REDUCES),
     "LogSumExp": entry(Trait.REDUCES, Trait.SYMMETRIC),
-    "Softmax": entry(Trait.ALONG_AXES, Trait.SYMMETRIC),
+    "Softmax": entry(Trait.ALONG_AXES, Trait.SYMMETRIC, Trait.POSITIVE, Trait.SATURATES),
     "LogSoftmax": entry(Trait.ALONG_AXES, Trait.SYMMETRIC),
     "CumOp": entry(Trait.ALONG_AXES, linear=lambda node: FIRST if core_op(node.op).mode == "add" else NONE),
     "SortOp": entry(Trait.ALONG_AXES, axis_input=1),
@@ -156,6 +192,7 @@ TABLE: dict[str, Entry] = {
     # Products and matrices. Aesara's `MatMul` is a `Dot` that may have leading axes.
     "Dot": entry(Trait.MATMUL, aliases="Dot22 MatMul"),
     "BatchedDot": entry(Trait.CONTRACTS),
+    "Det": entry(Trait.OVERFLOWS),
     "MatrixInverse": entry(aliases="Inv"),
     "QR": entry(aliases="QRFull"),
     "Solve": entry(Trait.SOLVES),

@@ -16,7 +16,17 @@ import numpy as np
 
 from ..graph.patterns import Equality, argument, is_filled_with, negated, number_in
 from ..library import Variable, tensor
-from ..ops import Trait, core_producer, has_trait, kind_of, producer, reapplied, selects, value_inputs
+from ..ops import (
+    Trait,
+    core_op,
+    has_trait,
+    kind_of,
+    producer,
+    reapplied,
+    selects,
+    traits_of,
+    value_inputs,
+)
 
 _MOST_FACTORS, _MOST_TERMS, _MOST_LIFTS = 24, 8, 6
 _DEEPEST_SUM = 3  # Sums within products within sums. Past this, as along a recurrence, a formula starts afresh.
@@ -57,13 +67,7 @@ class Risk(IntEnum):
     OVERFLOWS = 2
 
 
-_OWN_RISK = {
-    **dict.fromkeys(["Erf", "Erfc", "Sigmoid", "Softmax", "Softplus", "Tanh"], Risk.SATURATES),
-    **dict.fromkeys(["Cosh", "Det", "Exp", "Expm1", "Prod", "Sinh"], Risk.OVERFLOWS),
-}
-_POSITIVE = {"Cosh", "Erfc", "Exp", "Sigmoid", "Softmax", "Softplus"}
 _FIXED_POWERS = {"Reciprocal": -1, "Sqr": 2, "Sqrt": 0.5}
-_ARITHMETIC = {"Abs", "Add", "Cast", "Mul", "Neg", "Pow", "Second", "Sub", "Sum", "Switch", "TrueDiv", *_FIXED_POWERS}
 
 # ``1 + ratio * f(x) ** power`` as a product, by (f, power, ratio).
 _COMPLEMENTS: dict[tuple[str | None, float, float], Callable[[Variable], Monomial]] = {
@@ -188,10 +192,12 @@ class Monomials:
     def _risk(self, x: Variable) -> Risk:
         if x.owner is None or not is_real(x):
             return Risk.NONE
-        kind = core_producer(x)
-        if kind in _OWN_RISK or exponential_parts(x):
-            return _OWN_RISK.get(kind or "", Risk.OVERFLOWS)
-        if kind not in _ARITHMETIC and not is_selection(x) and not has_trait(x.owner, Trait.SCATTERS):
+        traits = traits_of(core_op(x.owner.op)) if x.owner else frozenset()
+        if Trait.SATURATES in traits:
+            return Risk.SATURATES
+        if Trait.OVERFLOWS in traits or exponential_parts(x):
+            return Risk.OVERFLOWS
+        if not has_trait(x.owner, Trait.ARITHMETIC, Trait.SCATTERS) and not is_selection(x):
             return Risk.NONE
         if not (risky := [each for each in value_inputs(x.owner) if self.risk(each)]):
             return Risk.NONE
@@ -225,9 +231,9 @@ class Monomials:
         return source.owner.op(*map(picked, source.owner.inputs))
 
     def _is_positive(self, base: Variable) -> bool:
-        kind = producer(base)
-        if kind in _POSITIVE or not self.risk(base):
-            return kind in _POSITIVE and is_real(base)
+        kind, is_positive = producer(base), has_trait(base.owner, Trait.POSITIVE)
+        if is_positive or not self.risk(base):
+            return is_positive and is_real(base)
         if is_sum(base):
             return all(self.sign_of(each) > 0 for each in self.terms(base))
         return (kind in ("Pow", "Sum") or is_selection(base)) and self.sign_of(self.of(base.owner.inputs[0])) > 0

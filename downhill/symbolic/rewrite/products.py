@@ -182,4 +182,4 @@ class Products:
 
 def _is_plain(one: Variable, other: Variable) -> bool:
     """Every engine mends ``1 - sigmoid(x)`` and its kin itself, after the gradient, which is then cheaper."""
-    return number_in(one) in (1, -1) and producer(other) in ("Erf", "Exp", "Sigmoid")
+    return number_in(one) in (1, -1) and has_trait(other.owner, Trait.HAS_COMPLEMENT)

@@ -169,7 +169,7 @@ class Scaling:
         if kind == "Switch" and not all(Reach.OVERFLOWS in each for each in reaches if each):
             return Reach.UNDERFLOWS
         if kind == "Sum" and not self.poles(base):  # Its largest term takes another pass, which only some repay.
-            is_bounded = all(producer(each.base) in ("Erfc", "Sigmoid", "Softplus") for each in self._tails(parts[0]))
+            is_bounded = all(_only_underflows(each.base) for each in self._tails(parts[0]))
             return Reach.NONE if is_bounded or Reach.UNDERFLOWS not in reach else reach
         return reach
 
@@ -314,3 +314,7 @@ def _peak(x: Variable, axes: Sequence[int], may_be_empty: bool) -> Variable:
         floor = tensor.full_like(x.sum(axis=axis, keepdims=True), -np.inf)
         x = tensor.concatenate([x, floor], axis).max(axis=axis, keepdims=True)
     return x
+
+
+def _only_underflows(x: Variable) -> bool:
+    return all(has_trait(x.owner, each) for each in (Trait.ELEMENTWISE, Trait.POSITIVE, Trait.SATURATES))

@@ -12,11 +12,9 @@ import numpy as np
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import constant_scalar, rebuild, walk
 from ..library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, shared, tensor
-from ..ops import kind_of, producer
+from ..ops import Trait, has_trait, kind_of, producer
 from .convolution import FORMS, restated_result
 from .indexing import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
-
-_ARITHMETIC = {"Abs", "Add", "Cast", "Clip", "Mul", "Neg", "Sub", "TrueDiv"}
 
 
 def mend(variable: Variable, is_in_loop: bool = False) -> Variable:
@@ -149,7 +147,8 @@ def _rounding(node: Apply) -> Variable | None:
 
 class _NotArithmetic:
     def __contains__(self, variable: Variable) -> bool:
-        return producer(variable) not in _ARITHMETIC
+        is_arithmetic = all(has_trait(variable.owner, each) for each in (Trait.ELEMENTWISE, Trait.ARITHMETIC))
+        return not is_arithmetic and producer(variable) != "Clip"
 
 
 _RULES: dict[str, Callable[[Apply], Variable | None]] = {
