@@ -42,6 +42,7 @@ class Builder:
     def __init__(self) -> None:
         self.sizes, self.motion, self.outside = Sizes(), Motion(), Outside()
         self.checks: dict[Node, None] = {}
+        self.equated: dict[Node, Node] = {}
         self._nodes: dict[tuple[type, tuple[Hashable, ...]], Node] = {}
 
     def add(self, node: Node) -> Node:
@@ -55,7 +56,7 @@ class Builder:
     def equate(self, view: Node, same: Node) -> None:
         """Give ``same`` to whoever asks for a view from now on."""
         if isinstance(view, View):
-            self._nodes[View, tuple(vars(view).values())] = same
+            self._nodes[View, tuple(vars(view).values())] = self.equated[view] = same
 
     @contextmanager
     def body_of(self, step: Symbol) -> Iterator[list[Node]]:

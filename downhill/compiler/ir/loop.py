@@ -43,10 +43,18 @@ class Loop(KernelOp):
     steps: Dim
     is_reversed: bool
     carries: tuple[Carry, ...]
+    results: tuple[Node, ...]  # A record keeps one of these, or what they or the states are computed from.
     checks: tuple[Node, ...]
     until: Node | None  # A boolean scalar that makes a step the last.
     causes: frozenset[Cause]  # The loops around it that its body moves with.
     when: Node | None = None  # A boolean scalar in memory, without which no step is made.
+    stops_by_rows: bool = False  # Rows that have ended stand still, so each block of them may stop by itself.
+
+    @property
+    def roots(self) -> list[Node]:
+        """All that a step computes is behind these."""
+        ending = [] if self.until is None else [self.until]
+        return [*(carry.next for carry in self.carries), *self.results, *self.checks, *ending]
 
 
 class Kept(Enum):
@@ -73,6 +81,7 @@ class Motion:
     def __init__(self) -> None:
         self._causes: dict[Node, frozenset[Cause]] = {}
         self.open: list[Symbol] = []  # The loops whose bodies are being lowered.
+        self.batches: set[Symbol] = set()  # The counters that are no loops, since ``vmap`` will make axes of them.
         # The arrays that a loop can keep, under the node that would compute them again for all steps.
         self.recorded: dict[Node, Node] = {}
 

@@ -1,13 +1,74 @@
-"""Finds the matrix product in a sum, and the way round in which a product is read."""
+"""Matrix multiplication, by the primitive that suits its shapes; and the products that sums and transposes hide."""
 
 from dataclasses import replace
 
+import numpy as np
+
 from .builder import Builder
 from .elementwise import Fn
-from .nodes import Map, Node, Product, Reduce, Virtual, dense_strides, is_map
+from .linalg_builder import swapped, triangular_product
+from .nodes import Map, Node, Paste, Product, Reduce, Virtual, dense_strides, is_map
 from .sizes import count, has_rows, is_rows, typical
 
 _LEAST_SIDE = 8
+_LINE_BYTES, _CLASHING_LINES = 64, 8
+
+
+def dot(build: Builder, a: Node, b: Node, dtype: str) -> Node:
+    """``numpy.matmul`` of vectors, matrices or stacks of matrices."""
+    if len(a.shape) == 1 or len(b.shape) == 1:
+        left = build.arrange(a, [None, 0]) if len(a.shape) == 1 else a
+        right = build.arrange(b, [0, None]) if len(b.shape) == 1 else b
+        return build.reshape(dot(build, left, right, dtype), [*a.shape[:-1], *b.shape[1:]])
+    build.same(a.shape[-1], b.shape[-2], "a matrix product")
+    batch = build.common_shape([a.shape[:-2], b.shape[:-2]], "a batched matrix product")
+    a, b = (build.broadcast(build.cast(each, dtype), (*batch, *each.shape[-2:])) for each in (a, b))
+    shape = (*batch, a.shape[-2], b.shape[-1])
+    if 0 in a.shape or 0 in b.shape:
+        return build.full(0, shape, dtype)
+    if dtype.startswith("float") and (product := triangular_product(build, a, b)) is not None:
+        return product
+    if batch and not any(b.strides[:-2]):  # One right-hand matrix: the stack on the left is more rows.
+        rows = build.reshape(a, (count(a.shape[:-1]), a.shape[-1]))
+        return build.reshape(_multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
+    if batch and not any(a.strides[:-2]) and shape[-1] == 1:  # One matrix times a stack of vectors.
+        return swapped(build, dot(build, swapped(build, b), swapped(build, a), dtype))
+    if len(batch) > 1:
+        a, b = (build.reshape(each, (count(batch), *each.shape[-2:])) for each in (a, b))
+    return build.reshape(_multiply(build, a, b), shape)
+
+
+def _multiply(build: Builder, a: Node, b: Node) -> Node:
+    *batch, rows, depth = a.shape
+    columns = b.shape[-1]
+    if columns == 1 and rows != 1 and a.strides[-2] == 1:
+        return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
+    has_dot_products = columns == 1 or (rows == 1 and b.strides[-1] != 1)
+    if has_dot_products or depth == 1 or not a.dtype.startswith("float"):
+        last = len(batch)
+        left = build.arrange(a, [*range(last), last, last + 1, None])
+        right = build.arrange(b, [*range(last), None, last, last + 1])
+        return build.reduce(Fn.ADD, build.map(Fn.MULTIPLY, left, right), [last + 1])
+    if is_rows(columns) and not is_rows(rows) and rows != 1 and not batch:  # Keep rows of data first.
+        return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
+    args = tuple(build.dense(each) if isinstance(each.base, Virtual) else each for each in (a, b))
+    loops = set(build.motion.open) - build.motion.batches
+    if not batch and any(build.motion.moves(a, step) and not build.motion.moves(b, step) for step in loops):
+        args = args[0], _laid_out(build, args[1])
+    return build.add(Product(args, (*batch, rows, columns), a.dtype))
+
+
+def _laid_out(build: Builder, b: Node) -> Node:
+    """A matrix that each step of a loop reads in place: by rows that start lines of the cache, in different sets."""
+    depth, columns = b.shape
+    per_line = _LINE_BYTES // np.dtype(b.dtype).itemsize
+    lines = (columns + (per_line - 1)) // per_line
+    if not isinstance(lines, int) or lines == 1 or (lines % _CLASHING_LINES and lines * per_line == columns):
+        return b if b.strides[-1] == 1 else build.dense(b)
+    shape = depth, (lines + (lines % _CLASHING_LINES == 0)) * per_line
+    padded = build.add(Paste((b, build.full(0, shape, b.dtype)), shape, b.dtype, (0, 0)))
+    stored = build.add(Map((padded,), shape, b.dtype, Fn.COPY))  # A view of the paste itself would be one of `b`.
+    return build.view(stored, b.shape, 0, stored.strides)
 
 
 def with_products_turned(build: Builder, node: Map) -> Node | None:

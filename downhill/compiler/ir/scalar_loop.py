@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from .builder import Builder
 from .elementwise import Fn
-from .nodes import KernelOp
+from .nodes import KernelOp, Node
+from .sizes import count
 
 
 class Operation(NamedTuple):
@@ -30,3 +32,9 @@ class ScalarLoop(KernelOp):
     """
 
     round: Round
+
+
+def as_operand(build: Builder, x: Node) -> Node:
+    """The elements of ``x`` as a vector that is either dense or one stored value."""
+    x = build.reshape(x, [count(x.shape)])
+    return build.dense(x) if any(x.strides) else build.broadcast(build.dense(build.arrange(x, [])), x.shape)

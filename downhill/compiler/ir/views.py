@@ -1,11 +1,24 @@
-"""Views of an array that is itself only a view."""
+"""Strided views: along the first axis, and of an array that is itself only a view."""
 
 import operator
 from collections.abc import Sequence
 
 from .builder import Builder
 from .nodes import Node, dense_strides
-from .sizes import Dim, Shape, along, size_of, steps_in, total, typical
+from .sizes import Dim, Shape, Symbol, along, size_of, steps_in, total, typical
+
+
+def at_step(build: Builder, x: Node, step: Symbol) -> Node:
+    """The entry of an array whose first axis is the steps of a loop, or a batch."""
+    return build.view(x.base, x.shape[1:], x.offset + size_of(step) * x.strides[0], x.strides[1:])
+
+
+def entries(build: Builder, x: Node, start: Dim, length: Dim) -> Node:
+    return build.view(x.base, (length, *x.shape[1:]), x.offset + start * x.strides[0], x.strides)
+
+
+def flipped(build: Builder, x: Node) -> Node:
+    return build.view(x.base, x.shape, x.offset + (x.shape[0] - 1) * x.strides[0], (-x.strides[0], *x.strides[1:]))
 
 
 def view_of(build: Builder, array: Node, shape: Sequence[Dim], offset: Dim, strides: Sequence[Dim]) -> Node:

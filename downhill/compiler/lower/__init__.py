@@ -1,7 +1,6 @@
 """Restates the library's ops as primitives, with one file for each family of ops."""
 
 from . import (
-    blockwise,
     callback,
     concatenate,
     convolution,
@@ -14,13 +13,13 @@ from . import (
     reductions,
     shapes,
     sort,
+    vmap,
     windows,
 )
 from .indexing import masked_indexing, masked_ops, subtensor
 from .linalg import matrix_ops
 
 __all__ = [
-    "blockwise",
     "callback",
     "concatenate",
     "convolution",
@@ -37,5 +36,6 @@ __all__ = [
     "shapes",
     "sort",
     "subtensor",
+    "vmap",
     "windows",
 ]

@@ -1,14 +1,15 @@
 """``ifelse``, which computes only the branch that is taken."""
 
 import operator
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Sequence
 
-from ...symbolic.graph.traversal import walk
+from ...symbolic.graph.traversal import always_needed, walk
 from ...symbolic.library import Apply, Variable
 from ...symbolic.ops import Trait, has_trait, kind_of, op_name
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.elementwise import Fn
-from ..ir.loop import Kept, Loop, Record
+from ..ir.loop import Kept, Loop
+from ..ir.loop_builder import new_loop, record
 from ..ir.nodes import Check, Node, Virtual
 from ..ir.sizes import size_of
 from .lowering import Deferred, Lowered, Lowering, Result, rule
@@ -19,18 +20,6 @@ def _is_harmless(node: Apply) -> bool:
     """It cannot fail and takes little time, so a branch of nothing else is computed anyway and then chosen from."""
     is_view = has_trait(node, Trait.REARRANGES) and (len(node.inputs) == 1 or op_name(node.op) == "SpecifyShape")
     return is_view or kind_of(node.op) == "Elemwise"
-
-
-def _always_needed(outputs: Iterable[Variable], known: Container[Variable]) -> set[Variable]:
-    """What is computed for ``outputs`` whichever branches are taken."""
-    found: set[Variable] = set()
-    stack = list(outputs)
-    while stack:
-        if (variable := stack.pop()) not in found and variable not in known:
-            node = variable.owner
-            found.update(node.outputs if node else [variable])
-            stack += [] if node is None else node.inputs[:1] if kind_of(node.op) == "IfElse" else node.inputs
-    return found
 
 
 @rule("IfElse")
@@ -51,8 +40,8 @@ def _if_else(low: Lowering, node: Apply) -> Lowered:
 
 def _chosen(low: Lowering, condition: Node, branches: Sequence[Sequence[Variable]]) -> list[Node]:
     build = low.build
-    outside = _always_needed(low.wanted, low.known) | low.known.keys()
-    outside |= _always_needed(branches[0], outside) & _always_needed(branches[1], outside)
+    outside = always_needed(low.wanted, low.known) | low.known.keys()
+    outside |= always_needed(branches[0], outside) & always_needed(branches[1], outside)
     first, second = (
         _branch(low, when, outputs, outside)
         for when, outputs in zip((condition, build.map(Fn.INVERT, condition)), branches)
@@ -92,16 +81,11 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
     for check in unmoved:
         build.check(build.map(Fn.OR, build.map(Fn.INVERT, when), check.args[0]), check.error, check.message)
 
-    motion, when = build.motion, build.dense(when)
-    roots = [*results, *checks, when]
-    causes = motion.around(roots, step)
     rows = max((each.shape for each in results), key=len)[:1]
-    loop = Loop(motion.captures(roots, step), rows, "bool", step, 1, False, (), tuple(checks), None, causes, when)
+    loop = new_loop(build, step, 1, rows, results=results, checks=checks, when=build.dense(when))
     if checks:
         build.checks[loop] = None
-
-    def recorded(value: Node) -> Node:
-        shape = (1, *value.shape)
-        return build.reshape(build.add(Record((loop,), shape, value.dtype, 0, Kept.EACH, value)), value.shape)
-
-    return [recorded(each) if motion.moves(each, step) else each for each in results]
+    return [
+        build.reshape(record(build, loop, Kept.EACH, each), each.shape) if build.motion.moves(each, step) else each
+        for each in results
+    ]

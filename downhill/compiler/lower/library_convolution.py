@@ -33,28 +33,25 @@ def _in_our_ops(low: Lowering, node: Apply, *args: Array) -> Lowered:
 
 
 @rule("Convolve1d", "Convolve2d")
-def convolve_signals(low: Lowering, node: Apply, *args: Array) -> Lowered:
-    """PyTensor's, with any axes of batches before those of the signals."""
-    build, ndim = low.build, core_op(node.op).ndim
-    mode = low.tensor(args[2], node.inputs[2])  # Every batch must get the same shape, so the first serves.
-    is_full = build.sizes.holds(operator.ne, size_at(build.sizes, mode, (0,) * len(mode.shape)), 0)
+def _convolve(low: Lowering, node: Apply, *args: Array) -> Lowered:
+    """PyTensor's, of two signals."""
+    build, ndim = low.build, node.op.ndim
+    is_full = build.sizes.holds(operator.ne, low.dim(args[2]), 0)
     signals = [in_memory(build, build.cast(each, node.outputs[0].dtype)) for each in low.tensors(node, args[:2])]
-    batch = build.common_shape([(1,), *(each.shape[:-ndim] for each in signals)], "a convolution")
     holds_other = [
-        all(build.sizes.holds(operator.ge, *pair) for pair in zip(x.shape[-ndim:], other.shape[-ndim:]))
+        all(build.sizes.holds(operator.ge, *pair) for pair in zip(x.shape, other.shape))
         for x, other in (signals, signals[::-1])
     ]
     if not (is_full or any(holds_other)):
         raise ShapeMismatch("a valid convolution needs one array to be at least as long as the other along each axis")
     x, taps = signals if holds_other[0] else signals[::-1]
-    window = taps.shape[-ndim:]
+    window = taps.shape
     padding: Any = tuple(((size - 1) * is_full,) * 2 for size in window)  # These may be sizes that vary.
     sliding = Sliding((1,) * ndim, (1,) * ndim, padding)
-    counts = window_counts(build, sliding, x.shape[-ndim:], window)
-    windows = windows_of(build, padded(build, x, sliding), sliding, counts, window)
-    flipped = [*[slice(None)] * len(batch), *[None] * ndim, *[slice(None, None, -1)] * ndim]
-    taps = read(build, build.broadcast(taps, [*batch, *window]), flipped)
-    whole, shape = places(build, [*batch, *counts], range(len(batch) + ndim)), [*batch, *counts, *window]
-    target = build.arrange(whole, [*range(len(whole.shape)), *[None] * ndim], shape)
-    result = contract(build, build.broadcast(windows, shape), taps, target, whole, range(len(shape)))
-    return build.reshape(result, result.shape[len(result.shape) - node.outputs[0].ndim :])
+    counts = window_counts(build, sliding, x.shape, window)
+    # A contraction has a batch, here of one.
+    windows = windows_of(build, padded(build, read(build, x, [None]), sliding), sliding, counts, window)
+    taps = read(build, taps, [*[None] * (1 + ndim), *[slice(None, None, -1)] * ndim])
+    whole = places(build, [1, *counts], range(1 + ndim))
+    target = build.arrange(whole, [*range(1 + ndim), *[None] * ndim], windows.shape)
+    return build.reshape(contract(build, windows, taps, target, whole, range(1 + 2 * ndim)), counts)

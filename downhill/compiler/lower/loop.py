@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ...symbolic.graph.scan_parts import Tapped, parts_of, running_sums
 from ...symbolic.library import Apply, Variable
+from ...symbolic.vmap import is_vmap
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.builder import Builder
 from ..ir.concatenate import concatenate
@@ -12,9 +13,11 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
 from ..transforms.hoisting import Recurrence, is_costly
-from ..transforms.vmap import entries
+from ..ir.views import entries
+from .indexing.ragged import Ragged
 from .indexing.selection import read
 from .lowering import Lowered, Lowering, Result, rule
+from .vmap import lower_vmap
 
 
 class _BodyLowering(Lowering):
@@ -43,6 +46,11 @@ def _fitted(build: Builder, x: Node, length: Dim) -> Node:
     return build.paste(x, [0] * len(x.shape), build.full(0, (length, *x.shape[1:]), x.dtype))
 
 
+def _ragged(build: Builder, loop: Recurrence, values: Node, last: Node, starts: int) -> Ragged:
+    assert loop.count is not None
+    return Ragged(values, build.map(Fn.ADD, loop.count, build.scalar(starts, "int64")), last, starts + 1)
+
+
 class _Taps:
     """The entries of a buffer that one step can see. They slide along it, as a state each but for the newest."""
 
@@ -69,9 +77,12 @@ class _Taps:
             self._loop.follow(state, self._seen[place + 1])
         return [self._seen[0]] if 0 in self._tapped.writes or not self._states else []
 
-    def result(self, has_stopped: bool) -> Node:
+    def result(self, has_stopped: bool) -> Node | Ragged:
         build, loop, buffer = self._build, self._loop, self._buffer
         finals = [loop.final(state) for state in self._states]
+        if loop.count is not None:
+            pieces = [entries(build, buffer, 0, len(finals)), loop.each(self._seen[len(finals)])]
+            return _ragged(build, loop, concatenate(build, pieces, 0, buffer.dtype), finals[-1], len(finals))
         pieces = [build.arrange(final, [None, *range(len(final.shape))]) for final in finals]
         if 0 in self._tapped.writes or not finals:
             pieces.insert(0, loop.each(self._seen[0]))
@@ -99,12 +110,15 @@ class _RunningSum:
         self.term = self._build.broadcast(_array(body, self._tapped.writes[1]), self._buffer.shape[1:])
         return []
 
-    def result(self, has_stopped: bool) -> Node:
+    def result(self, has_stopped: bool) -> Node | Ragged:
         build, loop = self._build, self._loop
         start = read(build, self._buffer, [0])
         terms = concatenate(build, [build.broadcast(start, (1, *start.shape)), loop.each(self.term)], 0, start.dtype)
         whole = build.cumulate(Fn.ADD, terms, 0)
-        build.equate(read(build, whole, [-1]), build.map(Fn.ADD, start, loop.summed(self.term)))
+        total = build.map(Fn.ADD, start, loop.summed(self.term))
+        if loop.count is not None:
+            return _ragged(build, loop, whole, total, 1)
+        build.equate(read(build, whole, [-1]), total)
         return whole if has_stopped else _fitted(build, whole, self._buffer.shape[0])
 
 
@@ -115,6 +129,8 @@ def _array(low: Lowering, variable: Variable) -> Node:
 @rule("Scan")
 def _scan(low: Lowering, node: Apply, *args: Result) -> Lowered:
     build, parts = low.build, parts_of(node)
+    if is_vmap(node.op):
+        return lower_vmap(low, parts)
     steps = build.length(low.dim(_array(low, parts.steps)))
     sequences = [_array(low, outer) for outer, _ in parts.sequences]
     buffers = [_array(low, each.buffer) for each in parts.tapped]
@@ -159,5 +175,8 @@ def _scan(low: Lowering, node: Apply, *args: Result) -> Lowered:
     results = [output.result(may_stop) for output in outputs]
     for (length, _), value in zip(parts.mapped, mapped):
         each = loop.each(value)
-        results.append(each if may_stop else _fitted(build, each, low.dim(_array(low, length))))
+        if loop.count is not None:
+            results.append(_ragged(build, loop, each, loop.last(value), 0))
+        else:
+            results.append(each if may_stop else _fitted(build, each, low.dim(_array(low, length))))
     return [*results, *map(loop.final, states)]

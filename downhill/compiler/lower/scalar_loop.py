@@ -7,7 +7,7 @@ from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node, Output, Slot, Virtual, in_order
-from ..ir.scalar_loop import Operation, Round, ScalarLoop
+from ..ir.scalar_loop import Operation, Round, ScalarLoop, as_operand
 from ..ir.sizes import count
 from .lowering import Lowering
 
@@ -32,13 +32,6 @@ def _round_of(low: Lowering, loop: Apply) -> Round:
     return Round(tuple(operations), tuple(states), until)
 
 
-def _in_memory(build: Builder, x: Node) -> Node:
-    """A vector that is either dense or one stored value."""
-    if not any(x.strides):
-        return build.broadcast(build.dense(build.arrange(x, [])), x.shape)
-    return build.dense(x) if isinstance(x.base, Virtual) or x.strides != (1,) else x
-
-
 def iterate(low: Lowering, loop: Apply, args: Sequence[Node]) -> list[Node]:
     build = low.build
     shape = build.common_shape([arg.shape for arg in args], "an elementwise operation")
@@ -48,6 +41,6 @@ def iterate(low: Lowering, loop: Apply, args: Sequence[Node]) -> list[Node]:
     flat = (count(shape),)
     inner = getattr(loop.op, "scalar_op", loop.op).inputs
     typed = [build.cast(arg, dtype) for arg, dtype in zip(args, ["int64", *(each.type.dtype for each in inner)])]
-    vectors = tuple(_in_memory(build, build.reshape(build.broadcast(arg, shape), flat)) for arg in typed)
+    vectors = tuple(as_operand(build, build.broadcast(arg, shape)) for arg in typed)
     whole = build.add(ScalarLoop(vectors, flat, dtypes[0], _round_of(low, loop)))
     return [build.reshape(build.add(Output((whole,), flat, dtype, n)), shape) for n, dtype in enumerate(dtypes)]

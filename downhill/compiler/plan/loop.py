@@ -95,9 +95,10 @@ def _stores(loop: Loop, records: Sequence[Record], stop: Node) -> list[list[Stor
     return [before, body, after]
 
 
-def _is_by_rows(kernel: Kernel, rows: Dim, outside: set[Node]) -> bool:
+def _is_by_rows(kernel: Kernel, loop: Loop, outside: set[Node]) -> bool:
     """Whether a kernel can be called for a block of the loop's rows."""
-    inner = [access for access in kernel.accesses if access.buffer not in outside]
+    (rows,), ending = loop.shape, loop.until and loop.until.base
+    inner = [access for access in kernel.accesses if access.buffer not in outside and access.buffer is not ending]
     if isinstance(kernel.code, LoopNest) and kernel.code.is_scalar:  # Each block does that for itself, in registers.
         writes_outside = any(access.writes and access.buffer in outside for access in kernel.accesses)
         return not writes_outside and not any(access.buffer.shape for access in inner)
@@ -131,7 +132,8 @@ def _describe(loop: Loop, outputs: Sequence[Output]) -> Kernel:
     parts = (None if loop.checks else unrolled(parts, given, loop.step)) or parts
     before, body, after = (fuse(part, loop.checks if part is parts[1] else (), given) for part in parts)
     kernels, outside = [*before, *body, *after], given | set(records)
-    is_divisible = bool(loop.shape) and not loop.until and all(_is_by_rows(k, loop.shape[0], outside) for k in kernels)
+    has_rows = bool(loop.shape) and (loop.stops_by_rows or not loop.until)
+    is_divisible = has_rows and all(_is_by_rows(kernel, loop, outside) for kernel in kernels)
     rows = loop.shape[0] if is_divisible else 1
 
     parameters, scalars = Parameters(), dict[Node, int]()

@@ -1,17 +1,21 @@
-"""Builds one loop, and leaves in it only what its states need.
+"""Loop-invariant code motion: builds one loop, and leaves in it only what its states need.
 
-What needs no state runs before the loop, and what no state needs runs after it, each for all steps at once.
+What needs no state runs before the loop, and what no state needs runs after it, each for all steps at once by ``vmap``.
 """
 
 from collections.abc import Callable, Sequence
 
 from ..ir.builder import Builder
+from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
 from ..ir.linalg import OnStack
 from ..ir.loop import Carry, Kept, Loop, Record, State
-from ..ir.nodes import Check, Map, Node, Paste, Product, Reduce, Scatter, View
+from ..ir.loop_builder import new_loop, record, storage_order
+from ..ir.nodes import Check, Map, Node, Output, Paste, Product, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
-from .vmap import AllSteps, at_step, entries, flipped, has_form_for_all_steps, linear_places
+from ..ir.views import at_step, entries, flipped
+from .loop_sums import LoopSums, linear_places
+from .vmap import Vmap, batch_rule, has_batch_rule, staying
 
 _LEAST_COSTLY = 6  # A function that costs this much is kept or moved, and a cheaper one is computed again.
 _VECTOR_ELEMENTS = 16  # A step with fewer gains from having even cheap functions done for all steps at once.
@@ -30,13 +34,18 @@ class Recurrence:
         self._nexts: dict[State, Node] = {}
         self._axes: dict[Node, list[int]] = {}  # Those of each state's view, in the order in which it is stored.
         self._most_elements = _MOST_ELEMENTS
-        self._before = AllSteps(build, self.step, steps, lambda node: None)
+        self._before = Vmap(build, self.step, steps)
         self._in_loop_sums: dict[Node, Node] = {}
         self._linear: set[Node] = set()
         self._recurrent: set[Node] = set()  # What the states need.
         self._inside: set[Node] = set()
-        self._loop: Node
-        self._after: AllSteps
+        self._lasts: dict[Node, Node] = {}
+        # Inside another loop or a batch, the number of steps that `until` allows is no size, but this value.
+        self.count: Node | None = None
+        self._is_ragged = False
+        self._loop: Loop
+        self._after: Vmap
+        self._sums: LoopSums
 
     # The body.
 
@@ -46,7 +55,7 @@ class Recurrence:
 
     def state(self, start: Node) -> Node:
         self._allow(start.shape)
-        order = sorted((a for a, n in enumerate(start.shape) if n != 1), key=lambda a: not is_rows(start.shape[a]))
+        order = storage_order(start.shape)
         state = State((), tuple(start.shape[axis] for axis in order), start.dtype, self.step, len(self._starts))
         self._starts[state] = self._build.arrange(start, order)
         view = self._build.put_back(state, order, range(len(start.shape)))
@@ -68,7 +77,7 @@ class Recurrence:
             return node
         behind = self._motion.body([node], self.step)
         computed = [each for each in behind if not isinstance(each, View)]
-        is_cheap = all(isinstance(each, Map) and not is_costly(each) and _is_wide(each) for each in computed)
+        is_cheap = all(isinstance(each, Map) and not is_costly(each) and self._is_wide(each) for each in computed)
         if is_cheap or not all(map(self._can_leave, behind)):
             return node
         return at_step(self._build, self._before.each(node), self.step)
@@ -77,8 +86,25 @@ class Recurrence:
         self._most_elements = max(self._most_elements, _MOST_STATE_SIZES * now(count(shape)))
 
     def _can_leave(self, node: Node) -> bool:
+        if isinstance(node, View):
+            return True
+        if self._is_ragged or not has_batch_rule(self._motion, node, self.step):
+            return False
+        return self._fits(node)
+
+    def _fits(self, node: Node) -> bool:
+        """For all steps at once. A branch would no longer be skipped, nor would a loop fail at its own step."""
+        if isinstance(node, Loop):
+            inner = self._motion.body(node.roots, node.step)
+            return not node.checks and node.when is None and all(map(self._fits, inner))
         is_small = isinstance(node, View) or now(count(node.shape)) <= self._most_elements
-        return is_small and has_form_for_all_steps(node, self.step)
+        return is_small and (not isinstance(node, Output) or self._fits(node.args[0]))
+
+    def _is_wide(self, node: Node) -> bool:
+        """Whether it fills vectors, with the batches that it is part of."""
+        batches = (each for each in self._motion.open if each in self._motion.batches)
+        lengths = [each.last + 1 for each in batches if self.needs_state(node) or self._motion.moves(node, each)]
+        return any(map(is_rows, (*node.shape, *lengths))) or now(count((*node.shape, *lengths))) >= _VECTOR_ELEMENTS
 
     def _in_order(self, x: Node) -> Node:
         return flipped(self._build, x) if self._is_reversed else x
@@ -95,37 +121,44 @@ class Recurrence:
     ) -> None:
         """After this, ``values`` can be had for each step and ``terms`` summed. ``measure`` counts the steps made."""
         build, step = self._build, self.step
-        conditions = [each for each in checks if isinstance(each, Check)]  # These are checked after the loop.
-        failing = tuple(each for each in checks if not isinstance(each, Check))
-        stays = [*self._nexts.values(), *failing]
-        stays += [] if until is None else [until]
+        ending = [] if until is None else [until]
+        if until is not None and self._motion.around([*self._starts.values(), *self._nexts.values(), until], step):
+            self._is_ragged = True  # The steps after the last hold nothing that could be computed with.
+            self._lasts = {value: self._kept_in_state(value, lambda state: value) for value in values}  # noqa: B023
+        conditions = [each for each in checks if isinstance(each, Check) and not self._is_ragged]  # For after the loop.
+        failing = [each for each in checks if each not in conditions]
         leaving = [*values, *(each.args[0] for each in conditions)]
-        self._recurrent = {each for each in self._motion.body(stays, step) if not isinstance(each, View)}
+        recurrent = self._motion.body([*self._nexts.values(), *failing, *ending], step)
+        self._recurrent = {each for each in recurrent if not isinstance(each, View)}
         for term in terms:
             leaving += self._factors(term)
-        stays += self._nexts.values()
-        stays += [each for each in self._motion.body(leaving, step) if not self._can_leave(each)]
-        self._inside = set(self._motion.body(stays, step)) | self._starts.keys()
-        roots = [*stays, *self._starts.values()]
-        causes = self._motion.around(roots, step)
-        carries = tuple(Carry(state, start, self._nexts[state]) for state, start in self._starts.items())
+        needed = [*self._nexts.values(), *failing, *ending]
+        stays = staying(self._motion, step, needed, leaving, self._can_leave)
+        self._inside = set(self._motion.body([*needed, *stays], step)) | self._starts.keys()
+        carries = [Carry(state, start, self._nexts[state]) for state, start in self._starts.items()]
         rows = max((state.shape for state in self._starts), key=lambda shape: now(count(shape)), default=())[:1]
-        args = self._motion.captures(roots, step)
-        self._loop = Loop(args, rows, "bool", step, self.steps, self._is_reversed, carries, failing, until, causes)
+        self._loop = new_loop(build, step, self.steps, rows, carries, stays, failing, until, None, self._is_reversed)
         if failing:
             build.checks[self._loop] = None
-        self._room = self.steps
         if until is not None:
-            self.steps = measure(build.add(Record((self._loop,), (), "int64", 0, Kept.COUNT, until)))
-        self._after = AllSteps(build, step, self.steps, self._kept)
-        self._after.linear = self._linear
-        self._after.sums = {term: self.final(state) for term, state in self._in_loop_sums.items()}
+            made = record(build, self._loop, Kept.COUNT, until)
+            self.count, self.steps = (made, self.steps) if self._is_ragged else (None, measure(made))
+        self._after = Vmap(build, step, self.steps, self._kept)
+        known = {term: self.final(state) for term, state in self._in_loop_sums.items()}
+        self._sums = LoopSums(self._after, self._linear, known)
         self._offer_records()
         for check in conditions:
-            build.check(self._after.each(check.args[0]), check.error, check.message)
+            self._after.check(check)
+
+    def _kept_in_state(self, value: Node, following: Callable[[Node], Node]) -> Node:
+        state = self.state(self._build.full(0, value.shape, value.dtype))
+        self.follow(state, following(state))
+        return state
 
     def _factors(self, term: Node) -> list[Node]:
         """What the sum of a term needs of each step. One that is too large for that gets a state of its own."""
+        if self._is_ragged:
+            return self._summed_in_loop(term)
         if not self._motion.moves(term, self.step):
             return []
         if term in self._recurrent or term in self._linear:
@@ -139,21 +172,16 @@ class Recurrence:
         if is_product or is_outer or (isinstance(term, Scatter) and term.function is Fn.ADD):
             return list(term.args)
         # Adding vectors up in each step costs less than keeping them all.
-        is_cheap = isinstance(term, Map) and _is_wide(term) and self.needs_state(term)
-        if self._can_leave(term) and not is_cheap:
-            return [term]
+        is_cheap = isinstance(term, Map) and self._is_wide(term) and self.needs_state(term)
+        return [term] if self._can_leave(term) and not is_cheap else self._summed_in_loop(term)
+
+    def _summed_in_loop(self, term: Node) -> list[Node]:
         if term not in self._in_loop_sums:
-            self._in_loop_sums[term] = state = self.state(self._build.full(0, term.shape, term.dtype))
-            self.follow(state, self._build.map(Fn.ADD, state, term))
-        return []
+            self._in_loop_sums[term] = self._kept_in_state(term, lambda state: self._build.map(Fn.ADD, state, term))
+        return [term] if self._is_ragged else []
 
     def _record(self, kept: Kept, node: Node) -> Node:
-        """With the rows first where there are any, so that a block of them stays together through all the steps."""
-        axis = int(len(node.shape) > 1 and node.shape[:1] == self._loop.shape and not is_rows(self._room))
-        shape = (*node.shape[:axis], self._room + (kept is Kept.TRACE), *node.shape[axis:])
-        record = self._build.add(Record((self._loop,), shape, node.dtype, axis, kept, node))
-        record = self._build.arrange(record, [axis, *(each for each in range(len(shape)) if each != axis)])
-        return entries(self._build, record, 0, self.steps + (kept is Kept.TRACE))
+        return entries(self._build, record(self._build, self._loop, kept, node), 0, self.steps + (kept is Kept.TRACE))
 
     def _of_state(self, node: Node) -> Node | None:
         if isinstance(node, State):
@@ -174,13 +202,15 @@ class Recurrence:
         """The loop of a gradient computes the body again from the states. Let it find what this loop could keep."""
 
         def as_a_gradient_sees(node: Node) -> Node | None:
-            return self._of_state(node) or (None if self._can_leave(node) else self._record(Kept.EACH, node))
+            is_restated = self._can_leave(node) and not isinstance(node, Record)  # No two loops are one node.
+            return self._of_state(node) or (None if is_restated else self._record(Kept.EACH, node))
 
-        again = AllSteps(self._build, self.step, self.steps, as_a_gradient_sees)
+        again = Vmap(self._build, self.step, self.steps, as_a_gradient_sees)
         for node in self._motion.body(self._nexts.values(), self.step):
             is_next = node in self._nexts.values() and not isinstance(node, View | State)
-            if (is_costly(node) or is_next) and self._can_leave(node) and (kept := self._kept(node)):
-                self._motion.recorded.setdefault(again.restated(node), kept)
+            is_offered = (is_costly(node) or is_next) and not isinstance(node, Record)
+            if is_offered and self._can_leave(node) and (kept := self._kept(node)):
+                self._motion.recorded.setdefault(batch_rule(node, again), kept)
 
     # Its results.
 
@@ -194,18 +224,17 @@ class Recurrence:
         return self._build.arrange(self._in_order(self._record(Kept.TRACE, state.base)), axes)
 
     def final(self, state: Node) -> Node:
-        record = self._build.add(Record((self._loop,), state.base.shape, state.dtype, 0, Kept.FINAL, state.base))
-        return self._build.view(record, state.shape, 0, state.strides)
+        return self._build.view(record(self._build, self._loop, Kept.FINAL, state.base), state.shape, 0, state.strides)
+
+    def last(self, value: Node) -> Node:
+        """Of a loop that has a ``count``: one of its values at the last step."""
+        return self.final(self._lasts[value])
 
     def summed(self, term: Node) -> Node:
-        return self._after.summed(term)
+        return self._sums.summed(term)
 
 
 def is_costly(node: Node) -> bool:
     if isinstance(node, Map):
         return node.function.traits.cost >= _LEAST_COSTLY
-    return isinstance(node, Product | Reduce | OnStack)
-
-
-def _is_wide(node: Node) -> bool:
-    return any(map(is_rows, node.shape)) or now(count(node.shape)) >= _VECTOR_ELEMENTS
+    return isinstance(node, Product | Reduce | OnStack | Contraction | Output)

@@ -1,190 +1,248 @@
-"""Restates a node of a loop's body for all steps at once, so that it can run before or after the loop."""
+"""``vmap``: restates what is computed for one item as primitives that compute it for a whole batch.
 
-from collections.abc import Callable, Sequence
+The item's number is a counter, as in a loop, and a node is batched if it moves with that. Each primitive has a rule
+that gives its values for all items, along a new first axis. One that has none stays in a loop over the items.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from ..ir.builder import Builder
+from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
-from ..ir.linalg import OnStack
+from ..ir.linalg import Decomposition, OnStack
 from ..ir.linalg_builder import on_stacks, swapped
-from ..ir.loop import Motion
-from ..ir.nodes import Check, Cumulate, Gather, Map, Node, Paste, Product, Reduce, Scatter, View, in_order, is_map
-from ..ir.sizes import Dim, Symbol, along, count, size_of, symbols_of, typical
+from ..ir.loop import Kept, Loop, Motion
+from ..ir.loop_builder import new_loop, record
+from ..ir.matmul import dot
+from ..ir.nodes import (
+    Check,
+    Cumulate,
+    Gather,
+    Map,
+    Node,
+    Output,
+    Paste,
+    Product,
+    Reduce,
+    Scatter,
+    SparseProduct,
+    View,
+    Virtual,
+    in_order,
+    is_map,
+)
+from ..ir.scalar_loop import ScalarLoop, as_operand
+from ..ir.sizes import Dim, Shape, Symbol, along, count, fixed, symbols_of, typical
+from ..ir.sort import Search, Sort
+from ..ir.transpose import Transpose
 from ..ir.views import view_of
-from ..lower.matmul import dot
+from ..ir.winograd import WinogradTransform
 
 _LEAST_PRODUCT_SIDE = 4
 
 
-def has_form_for_all_steps(node: Node, step: Symbol) -> bool:
-    if isinstance(node, Paste):
-        return not any(step in symbols_of(start) for start in node.starts)
-    return isinstance(node, (View, Map, Gather, Scatter, Reduce, Cumulate, Product, OnStack, Check))
+class Vmap:
+    """The batched form of any node. ``kept`` gives that of one which stays in a loop, and None for the others."""
 
-
-def at_step(build: Builder, x: Node, step: Symbol) -> Node:
-    """The entry of an array whose first axis is the steps."""
-    return build.view(x.base, x.shape[1:], x.offset + size_of(step) * x.strides[0], x.strides[1:])
-
-
-def entries(build: Builder, x: Node, start: Dim, length: Dim) -> Node:
-    return build.view(x.base, (length, *x.shape[1:]), x.offset + start * x.strides[0], x.strides)
-
-
-def flipped(build: Builder, x: Node) -> Node:
-    return build.view(x.base, x.shape, x.offset + (x.shape[0] - 1) * x.strides[0], (-x.strides[0], *x.strides[1:]))
-
-
-class AllSteps:
-    """``kept`` gives the array of a node that stays in the loop, or None for one that is to be restated."""
-
-    def __init__(self, build: Builder, step: Symbol, steps: Dim, kept: Callable[[Node], Node | None]) -> None:
-        self.build, self.step, self.steps, self._kept = build, step, steps, kept
+    def __init__(
+        self, build: Builder, step: Symbol, length: Dim, kept: Callable[[Node], Node | None] = lambda node: None
+    ) -> None:
+        self.build, self.step, self.length, self.kept = build, step, length, kept
         self.done: dict[Node, Node] = {}
-        self.sums: dict[Node, Node] = {}
-        self.linear: set[Node] = set()  # The nodes whose sums are to come from those of their arguments.
+        self.bodies: dict[Node, Vmap] = {}  # For each loop that has been batched.
+        self.active: Node | None = None  # Whether each item is really computed. The checks of the others do not count.
+
+    def is_batched(self, node: Node) -> bool:
+        return self.build.motion.moves(node, self.step)
 
     def __contains__(self, node: object) -> bool:
         """Whether the arguments of a node are of no concern."""
         assert isinstance(node, Node)
         if node not in self.done:
-            if not self.build.motion.moves(node, self.step):
-                self.done[node] = self.build.broadcast(node, (self.steps, *node.shape))
-            elif (kept := self._kept(node)) is not None:
+            if not self.is_batched(node):
+                self.done[node] = self.build.broadcast(node, (self.length, *node.shape))
+            elif (kept := self.kept(node)) is not None:
                 self.done[node] = kept
         return node in self.done
 
     def each(self, node: Node) -> Node:
-        """The values of a node, with the steps as a first axis."""
+        """The values of a node, with the items as a first axis."""
         for behind in in_order([node], self):
-            restated = self.restated(behind)
-            self.done[behind] = self.build.motion.recorded.get(restated, restated)
+            batched = batch_rule(behind, self)
+            self.done[behind] = self.build.motion.recorded.get(batched, batched)
         return self.done[node]
 
-    def restated(self, node: Node) -> Node:
+    def stored(self, x: Node) -> Node:
+        """The same, with each item laid out in memory as ``x`` is."""
+        if not self.is_batched(x.base):
+            return self.each(x)
+        whole, (start, slope) = self.build.dense(self.each(x.base)), along(x.offset, self.step)
+        strides = (slope + count(x.base.shape), *x.strides)
+        return self.build.view(whole.base, (self.length, *x.shape), whole.offset + start, strides)
+
+    def check(self, node: Node) -> None:
+        """Have a check, or a loop with checks, made for all items."""
         build = self.build
-        if isinstance(node, View):
-            return self._view(node)
-        args = [self.each(arg) for arg in node.args]
-        match node:
-            case Map(function=function):
-                return args[0] if function is Fn.COPY else build.map(function, *args, dtype=node.dtype)
-            case Paste(starts=starts):
-                return build.paste(args[0], (0, *starts), args[1])
-            case Reduce(function=function, axes=axes):
-                return build.cast(self._reduced(function, node.args[0], [axis + 1 for axis in axes]), node.dtype)
-            case Cumulate(function=function, axis=axis):
-                return build.cumulate(function, args[0], axis + 1)
-            case Product():
-                return self._product(*args)
-            case OnStack(task=task):
-                return on_stacks(build, task, *args)
-            case Gather():
-                order = build.loop_order(args[1:], list(range(len(node.shape) + 1)))
-                args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]
-                gathered = build.add(Gather(tuple(args), args[1].shape, node.dtype))
-                return build.put_back(gathered, order)
-        assert isinstance(node, Scatter)
-        values, where, *indices = args
-        where = build.view(
-            where.base, where.shape, where.offset, (where.strides[0] + count(node.shape), *where.strides[1:])
-        )
-        return build.add(Scatter((values, where, *indices), (self.steps, *node.shape), node.dtype, node.function))
+        if not self.is_batched(node):
+            build.checks[node] = None
+        elif isinstance(node, Check):
+            holds = self.each(node.args[0])
+            holds = holds if self.active is None else self.where_active(holds, build.scalar(True, "bool"))
+            build.check(holds, node.error, node.message)
+        else:
+            build.checks[self.each(node)] = None
 
-    def _view(self, view: View) -> Node:
-        start, slope = along(view.offset, self.step)
-        shape = (self.steps, *view.shape)
-        if not self.build.motion.moves(view.base, self.step):
-            return self.build.view(view.base, shape, start, (slope, *view.strides))
-        return view_of(self.build, self.each(view.base), shape, start, (slope + count(view.base.shape), *view.strides))
+    def where_active(self, x: Node, otherwise: Node) -> Node:
+        assert self.active is not None
+        return self.build.map(Fn.SWITCH, self.build.arrange(self.active, [0, *[None] * len(x.shape[1:])]), x, otherwise)
 
-    def _product(self, a: Node, b: Node) -> Node:
-        build = self.build
-        if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] != 0:
-            return swapped(build, self._product(swapped(build, b), swapped(build, a)))
-        if len(a.shape) != 3 or b.strides[0] != 0:
-            return dot(build, a, b, a.dtype)
-        order = [*build.loop_order([a], [0, 1]), 2]  # The steps are more rows, in whichever order needs no copy.
-        return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), a.dtype), order)
-
-    def _reduced(self, function: Fn, terms: Node, axes: Sequence[int]) -> Node:
-        """A product with a vector is a sum of an elementwise one. Over all steps it may be a product of matrices."""
+    def reduced(self, function: Fn, terms: Node, axes: Sequence[int]) -> Node:
+        """A product with a vector is a sum of an elementwise one. For all items it may be a product of matrices."""
         if function is Fn.ADD and is_map(terms.base, Fn.MULTIPLY) and terms.dtype.startswith("float"):
             a, b = [view_of(self.build, arg, terms.shape, terms.offset, terms.strides) for arg in terms.base.args]
-            if (product := _contraction(self.build, self.each(a), self.each(b), axes)) is not None:
+            if (product := _as_product(self.build, self.each(a), self.each(b), axes)) is not None:
                 return product
         return self.build.reduce(function, self.each(terms), axes)
 
-    def summed(self, node: Node) -> Node:
-        """The sum over all steps. That of a product or a scatter is one larger node of its kind."""
-        if node not in self.sums:
-            self.sums[node] = self._summed(node)
-        return self.sums[node]
 
-    def _summed(self, node: Node) -> Node:
-        build = self.build
-        if not build.motion.moves(node, self.step):
-            return node if node.number == 0 else build.map(Fn.MULTIPLY, node, build.scalar(self.steps, node.dtype))
-        if node in self.linear:
-            return self._of_sums(node)
-        match None if self._kept(node) else node:
-            case Scatter(function=Fn.ADD):
-                args = [self.each(arg) for arg in node.args]
-                order = build.loop_order(args[:1], list(range(len(args[0].shape))))
-                args = [build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args]
-                return build.add(Scatter(tuple(args), node.shape, node.dtype, Fn.ADD))
-            case Product(args=(a, b)) if len(node.shape) == 2:
-                left, right = swapped(build, self.each(a)), self.each(b)
-                order = [*build.loop_order([right], [0, 1]), 2]
-                left, right = (build.arrange(each, order) for each in (left, right))
-                left, right = (build.reshape(each, (count(each.shape[:2]), each.shape[2])) for each in (left, right))
-                return dot(build, swapped(build, left), right, node.dtype)
-            case Reduce(function=Fn.ADD, axes=axes):
-                return build.cast(self._reduced(Fn.ADD, node.args[0], [0, *(axis + 1 for axis in axes)]), node.dtype)
-            case Map(function=Fn.MULTIPLY):
-                return self._reduced(Fn.ADD, node, [0])
-        return build.reduce(Fn.ADD, self.each(node), [0])
+def vmap(build: Builder, step: Symbol, length: Dim, results: Sequence[Node], checks: Sequence[Node]) -> Vmap:
+    """Batches ``checks``, and gives what batches ``results``. Both were lowered for the item with the number ``step``."""
+    motion, bases = build.motion, {each.base for each in results}
+    equated = {view: same for view, same in build.equated.items() if view.base in bases and motion.moves(view, step)}
+    roots = [*results, *equated.values(), *checks]
+    stays = staying(motion, step, [], roots, lambda node: has_batch_rule(motion, node, step))
+    inside = set(motion.body(stays, step))
+    loop = new_loop(build, step, length, (), results=stays, checks=[each for each in checks if each in inside])
+    if loop.checks:
+        build.checks[loop] = None
 
-    def _of_sums(self, node: Node) -> Node:
-        """A linear node, of the sums of its terms."""
-        build, places = self.build, linear_places(self.build.motion, node, self.step)
-        args = [self.summed(arg) if place in places else arg for place, arg in enumerate(node.args)]
-        match node:
-            case View():
-                return view_of(build, args[0], node.shape, node.offset, node.strides)
-            case Map(function=function):
-                return build.map(function, *args, dtype=node.dtype)
-            case Paste(starts=starts):
-                return build.paste(args[0], starts, args[1])
-            case Reduce(axes=axes):
-                return build.cast(build.reduce(Fn.ADD, args[0], axes), node.dtype)
-            case Scatter():
-                return build.add(Scatter(tuple(args), node.shape, node.dtype, Fn.ADD))
-        return dot(build, args[0], args[1], node.dtype)
+    def kept(node: Node) -> Node | None:
+        return record(build, loop, Kept.EACH, node) if node in inside and not isinstance(node, View) else None
+
+    batch = Vmap(build, step, length, kept)
+    for check in checks:
+        if check not in inside:
+            batch.check(check)
+    for view, same in equated.items():
+        build.equate(batch.each(view), batch.each(same))
+    return batch
 
 
-def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:
-    """The arguments that can be summed over the steps in a node's place, if its others stay the same.
+def staying(
+    motion: Motion, step: Symbol, needed: Iterable[Node], roots: Iterable[Node], can_leave: Callable[[Node], bool]
+) -> list[Node]:
+    """What a loop that computes ``needed`` must also compute of ``roots``. All outputs of a kernel stay together."""
+    nodes = motion.body(roots, step)
+    stays = [node for node in nodes if not can_leave(node)]
+    inside = set(motion.body([*needed, *stays], step))
+    return [*stays, *(node for node in nodes if isinstance(node, Output) and node.args[0] in inside)]
 
-    A scan takes into its body whatever it is not handed, so the gradient of much that is outside it is in there too.
-    """
-    moving = [place for place, arg in enumerate(node.args) if motion.moves(arg, step)]
+
+def has_batch_rule(motion: Motion, node: Node, step: Symbol) -> bool:
     match node:
-        case View():
-            return [] if step in symbols_of(node.offset) else [0]
-        case Paste():
-            return [0, 1] if has_form_for_all_steps(node, step) else []
-        case Map(function=Fn.ADD | Fn.SUBTRACT | Fn.NEGATIVE | Fn.COPY):
-            return list(range(len(node.args)))
-        case Map(function=Fn.SWITCH):
-            return [] if 0 in moving else [1, 2]
-        case Map(function=Fn.MULTIPLY) | Product():
-            return moving if len(moving) == 1 else []
-        case Map(function=Fn.DIVIDE | Fn.CAST) | Reduce(function=Fn.ADD) | Scatter(function=Fn.ADD):
-            return moving if moving == [0] and node.args[0].dtype.startswith("float") else []
-    return []
+        case Output():
+            return has_batch_rule(motion, node.args[0], step)
+        case Loop():
+            return all(has_batch_rule(motion, each, step) for each in motion.body(node.roots, node.step))
+        case Paste(starts=starts):
+            return not any(step in symbols_of(start) for start in starts)
+        case Search(args=(table, _)):
+            return not any(cause.is_state or cause.step == step for cause in motion.causes(table))
+    return isinstance(node, Check) or not node.args or type(node) in batch_rule.registry
 
 
-def _contraction(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node | None:
+@functools.singledispatch
+def batch_rule(node: Node, batch: Vmap) -> Node:
+    """The values of a node for all items. For a kernel with outputs, the kernel that writes theirs."""
+    raise NotImplementedError(type(node).__name__)
+
+
+# The primitives that are fused.
+
+
+@batch_rule.register
+def _view(view: View, batch: Vmap) -> Node:
+    start, slope = along(view.offset, batch.step)
+    shape = (batch.length, *view.shape)
+    if not batch.is_batched(view.base):
+        return batch.build.view(view.base, shape, start, (slope, *view.strides))
+    return view_of(batch.build, batch.each(view.base), shape, start, (slope + count(view.base.shape), *view.strides))
+
+
+@batch_rule.register
+def _map(node: Map, batch: Vmap) -> Node:
+    args = list(map(batch.each, node.args))
+    return args[0] if node.function is Fn.COPY else batch.build.map(node.function, *args, dtype=node.dtype)
+
+
+@batch_rule.register
+def _paste(node: Paste, batch: Vmap) -> Node:
+    return batch.build.paste(batch.each(node.args[0]), (0, *node.starts), batch.each(node.args[1]))
+
+
+@batch_rule.register
+def _reduce(node: Reduce, batch: Vmap) -> Node:
+    return batch.build.cast(batch.reduced(node.function, node.args[0], [axis + 1 for axis in node.axes]), node.dtype)
+
+
+@batch_rule.register
+def _cumulate(node: Cumulate, batch: Vmap) -> Node:
+    build, x = batch.build, batch.each(node.args[0])
+    order = build.loop_order([x], list(range(len(x.shape))))
+    return build.put_back(build.cumulate(node.function, build.arrange(x, order), order.index(node.axis + 1)), order)
+
+
+def with_loop_order(build: Builder, args: Sequence[Node], order: Sequence[int]) -> tuple[Node, ...]:
+    """The arguments of a gather or a scatter. The axes that are indexed stay last."""
+    return tuple(build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args)
+
+
+def _moves_vectors(values: Node, indices: Sequence[Node]) -> bool:
+    """Whether the items lie side by side and share their indices, so that they are best moved together."""
+    return values.strides[0] == 1 and all(each.strides[0] == 0 for each in indices)
+
+
+@batch_rule.register
+def _gather(node: Gather, batch: Vmap) -> Node:
+    build, (source, *indices), axes = batch.build, map(batch.each, node.args), range(1, len(node.shape) + 1)
+    order = build.loop_order(indices, [*axes, 0] if _moves_vectors(source, indices) else [0, *axes])
+    args = with_loop_order(build, [source, *indices], order)
+    return build.put_back(build.add(Gather(args, args[1].shape, node.dtype)), order)
+
+
+@batch_rule.register
+def _scatter(node: Scatter, batch: Vmap) -> Node:
+    build, length, (values, where, *indices) = batch.build, batch.length, map(batch.each, node.args)
+    first, *others = where.strides
+    if not _moves_vectors(values, indices):
+        where = build.iota(where.shape, (first + count(node.shape), *others), where.offset)
+        return build.add(replace(node, args=(values, where, *indices), shape=(length, *node.shape)))
+    where = build.iota(where.shape, (first * length + 1, *(each * length for each in others)), where.offset * length)
+    args = with_loop_order(build, [values, where, *indices], [*range(1, len(values.shape)), 0])
+    scattered = build.add(replace(node, args=args, shape=(*node.shape, length)))
+    return build.arrange(scattered, [len(node.shape), *range(len(node.shape))])
+
+
+# Products.
+
+
+@batch_rule.register
+def _product(node: Product, batch: Vmap) -> Node:
+    return _batched_dot(batch.build, *map(batch.each, node.args))
+
+
+def _batched_dot(build: Builder, a: Node, b: Node) -> Node:
+    if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] != 0:
+        return swapped(build, _batched_dot(build, swapped(build, b), swapped(build, a)))
+    if len(a.shape) != 3 or b.strides[0] != 0:
+        return dot(build, a, b, a.dtype)
+    order = [*build.loop_order([a], [0, 1]), 2]  # The items are more rows, in whichever order needs no copy.
+    return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), a.dtype), order)
+
+
+def _as_product(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node | None:
     """The sum of ``a * b`` over some axes as a matrix product, if each other axis belongs to one of the two."""
     kept = [axis for axis in range(len(a.shape)) if axis not in axes]
     ours = build.loop_order([a], [axis for axis in kept if b.strides[axis] == 0])
@@ -197,3 +255,98 @@ def _contraction(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node 
     right = build.reshape(build.arrange(b, [*summed, *theirs]), (depth, columns))
     product = build.reshape(dot(build, left, right, a.dtype), [a.shape[axis] for axis in (*ours, *theirs)])
     return build.put_back(product, [*ours, *theirs], kept)
+
+
+@batch_rule.register
+def _sparse_product(node: SparseProduct, batch: Vmap) -> Node:
+    """The items are more columns."""
+    build, (*matrix, dense), (rows, columns) = batch.build, node.args, node.shape
+    wide = build.reshape(build.arrange(batch.each(dense), [1, 2, 0]), (dense.shape[0], columns * batch.length))
+    product = build.add(replace(node, args=(*matrix, build.dense(wide)), shape=(rows, wide.shape[1])))
+    return build.arrange(build.reshape(product, (rows, columns, batch.length)), [2, 0, 1])
+
+
+# Convolutions. Their results are vectors, which the items follow each other in.
+
+
+def _with_items_at(axis: int, node: Node, pitches: Shape, batch: Vmap) -> tuple[tuple[Node, ...], Shape]:
+    """The views and the pitches of a kernel whose own batch is ``axis``. The items join that, or go before it."""
+    args, own = list(map(batch.stored, node.args)), node.args[0].shape[axis]
+    follow_on = pitches[axis] != 0 and all(each.strides[0] == own * each.strides[axis + 1] for each in args)
+    is_joined = own == 1 or follow_on
+
+    def placed(values: Shape, new: Dim) -> Shape:
+        return *values[:axis], new, *values[axis + is_joined :]
+
+    shape = placed(node.args[0].shape, batch.length * (own if is_joined else 1))
+    first = axis + 1 if follow_on and own != 1 else 0
+    views = tuple(batch.build.view(x.base, shape, x.offset, placed(x.strides[1:], x.strides[first])) for x in args)
+    return views, placed(pitches, pitches[axis] if first else count(node.shape))
+
+
+def _split_by_item(node: Node, args: tuple[Node, ...], pitches: Shape, batch: Vmap) -> Node:
+    assert isinstance(node, Contraction | WinogradTransform)
+    whole = batch.build.add(replace(node, args=args, shape=(batch.length * count(node.shape),), pitches=pitches))
+    return batch.build.reshape(whole, (batch.length, *node.shape))
+
+
+@batch_rule.register
+def _contraction(node: Contraction, batch: Vmap) -> Node:
+    return _split_by_item(node, *_with_items_at(node.batch, node, node.pitches, batch), batch)
+
+
+@batch_rule.register
+def _winograd(node: WinogradTransform, batch: Vmap) -> Node:
+    (squares,), pitches = _with_items_at(0, node, node.pitches, batch)
+    for each in (*squares.shape[1:], *squares.strides, *pitches):  # Its kernel has these in its code.
+        fixed(each)
+    return _split_by_item(node, (squares,), pitches, batch)
+
+
+@batch_rule.register
+def _transpose(node: Transpose, batch: Vmap) -> Node:
+    return batch.each(node.args[0])
+
+
+# Kernels that treat the entries along their first axis apart. The items make that axis longer.
+
+
+def _stacked(x: Node, batch: Vmap) -> Node:
+    return batch.build.reshape(batch.each(x), (batch.length * x.shape[0], *x.shape[1:]))
+
+
+def _taller(node: Node, args: Sequence[Node], batch: Vmap) -> Node:
+    return batch.build.add(replace(node, args=tuple(args), shape=(batch.length * node.shape[0], *node.shape[1:])))
+
+
+@batch_rule.register
+def _output(node: Output, batch: Vmap) -> Node:
+    return batch.build.reshape(_taller(node, [batch.each(node.args[0])], batch), (batch.length, *node.shape))
+
+
+@batch_rule.register
+def _sort(node: Sort, batch: Vmap) -> Node:
+    return _taller(node, [batch.build.dense(_stacked(node.args[0], batch))], batch)
+
+
+@batch_rule.register
+def _search(node: Search, batch: Vmap) -> Node:
+    table, values = node.args
+    found = _taller(node, [table, batch.build.dense(_stacked(values, batch))], batch)
+    return batch.build.reshape(found, (batch.length, *node.shape))
+
+
+@batch_rule.register
+def _scalar_loop(node: ScalarLoop, batch: Vmap) -> Node:
+    return _taller(node, [as_operand(batch.build, batch.each(arg)) for arg in node.args], batch)
+
+
+@batch_rule.register
+def _decomposition(node: Decomposition, batch: Vmap) -> Node:
+    stack = _stacked(node.args[0], batch)
+    return _taller(node, [batch.build.dense(stack) if isinstance(stack.base, Virtual) else stack], batch)
+
+
+@batch_rule.register
+def _on_stack(node: OnStack, batch: Vmap) -> Node:
+    return on_stacks(batch.build, node.task, *map(batch.each, node.args))

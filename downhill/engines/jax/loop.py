@@ -9,7 +9,8 @@ import numpy as np
 
 from ...compiler.errors import Unsupported
 from ...helpers.lru_cache import LRUCache
-from ...symbolic.library import Apply
+from ...symbolic.library import Apply, Variable
+from ...symbolic.vmap import is_vmap
 from .hoisting import Body
 from .translation import JaxValue, NeedsValue, Translation, is_known, rule
 
@@ -46,16 +47,20 @@ def _fit(trace: JaxValue, length: int) -> JaxValue:
     return jnp.pad(trace, [(0, missing)] + [(0, 0)] * (trace.ndim - 1)) if missing > 0 else trace[-missing:]
 
 
-def _ahead(
-    translation: Translation, body: Body, items: Sequence[JaxValue], constants: Sequence[JaxValue]
+def _vmap(
+    translation: Translation,
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    items: Sequence[JaxValue],
+    constants: Sequence[JaxValue],
 ) -> list[JaxValue]:
-    """The body's values that need no state, for all steps."""
-    given = [*body.inputs[: len(items)], *body.inputs[len(body.inputs) - len(constants) :]]
+    """Values of a body that need no state, for all steps."""
+    given = [*inputs[: len(items)], *inputs[len(inputs) - len(constants) :]]
     inners = []
 
     def one_step(*items: JaxValue) -> Any:
         inners.append(inner := translation.inside(given, [*items, *constants]))
-        return inner.values(body.ahead), inner.failure
+        return inner.values(outputs), inner.failure
 
     values, failures = jax.vmap(one_step)(*items)
     if not is_known(inners[0].failure):
@@ -73,6 +78,9 @@ def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxVa
     steps = int(given[0])
     if any(len(each) < steps for each in op.outer_seqs(given)):
         raise ValueError(f"a sequence is shorter than the {steps} steps of its scan")
+    sequences, constants = [each[:steps] for each in op.outer_seqs(given)], op.outer_non_seqs(given)
+    if is_vmap(op):
+        return _vmap(translation, op.inner_inputs, op.inner_outputs, sequences, constants)
     filled = zip(op.outer_mitmot(given), info.mit_mot_in_slices, info.mit_mot_out_slices)
     started = zip(
         [*op.outer_mitsot(given), *op.outer_sitsot(given)], [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
@@ -80,7 +88,6 @@ def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxVa
     windows = [_Window(*each, True) for each in filled] + [_Window(*each, [0], False) for each in started]
     last_only = tuple(steps > 0 and len(each) <= 2 for each in op.outer_sitsot(given))
     body = _bodies.get((op, last_only), lambda: Body(op, last_only))
-    sequences, constants = [each[:steps] for each in op.outer_seqs(given)], op.outer_non_seqs(given)
     failures = []
 
     def step(carry: Any, arrived: Any) -> Any:
@@ -101,7 +108,7 @@ def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxVa
         return ([view[1:] for view in views], list(results), failure), (traced, factors)
 
     first = [each.start() for each in windows], list(op.outer_untraced_sit_sot(given)), np.int32(0)
-    ahead = _ahead(translation, body, sequences, constants) if body.ahead else []
+    ahead = _vmap(translation, body.inputs, body.ahead, sequences, constants) if body.ahead else []
     arrivals = sequences, ahead, [each.arrivals(steps) for each in windows]
     unroll = max(1, min(steps, _MOST_UNROLLED, translation.context.unrolled_nodes // max(body.size, 1)))
     (states, untraced, failure), (traces, factors) = translation.call(

@@ -1,13 +1,14 @@
-"""Sorts the inputs and outputs of a ``Scan`` by their roles, which the two libraries name differently."""
+"""Sorts the inputs and outputs of a ``Scan`` by their roles, and makes a ``Scan`` from such parts."""
 
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ..library import Apply, Variable, is_float
+from ..library import Apply, Variable, is_float, module
 from ..ops import producer
-from .traversal import walk
+from .inner_graphs import graph_of
+from .traversal import rebuild, walk
 
 
 class Tapped(NamedTuple):
@@ -17,6 +18,7 @@ class Tapped(NamedTuple):
     reads: dict[int, Variable]
     writes: dict[int, Variable]
     is_filled: bool  # Whether the buffer holds more than the start, as in a gradient.
+    earliest: int  # The library's number for tap 0.
 
 
 class ScanParts(NamedTuple):
@@ -32,8 +34,19 @@ class ScanParts(NamedTuple):
 
 
 def parts_of(node: Apply) -> ScanParts:
+    return _parts(node, node.op.inner_inputs, node.op.inner_outputs)
+
+
+def copied_parts(node: Apply) -> ScanParts:
+    """With a copy of the body, which can be built upon."""
+    graph = graph_of(node.op)
+    inputs = [each.type() for each in graph.inputs]
+    return _parts(node, inputs, rebuild(graph.outputs, dict(zip(graph.inputs, inputs))))
+
+
+def _parts(node: Apply, inner_inputs: Sequence[Variable], inner_outputs: Sequence[Variable]) -> ScanParts:
     info = node.op.info
-    outer, inner, results = iter(node.inputs), iter(node.op.inner_inputs), iter(node.op.inner_outputs)
+    outer, inner, results = iter(node.inputs), iter(inner_inputs), iter(inner_outputs)
     steps = next(outer)
     sequences = [(next(outer), next(inner)) for _ in range(info.n_seqs)]
     tapped = []
@@ -41,11 +54,39 @@ def parts_of(node: Apply) -> ScanParts:
     for reads, writes in itertools.zip_longest(all_reads, info.mit_mot_out_slices):
         read = {int(tap - min(reads)): next(inner) for tap in reads}
         written = {int(tap - min(reads)): next(results) for tap in ([0] if writes is None else writes)}
-        tapped.append(Tapped(next(outer), read, written, writes is not None))
+        tapped.append(Tapped(next(outer), read, written, writes is not None, int(min(reads))))
     starts = [next(outer) for _ in range(len(node.outputs) - len(tapped) - info.n_nit_sot)]
     mapped = [(next(outer), next(results)) for _ in range(info.n_nit_sot)]
     untraced = [(start, next(inner), next(results)) for start in starts]
     return ScanParts(steps, sequences, tapped, mapped, untraced, list(zip(outer, inner)), next(results, None))
+
+
+def scan_of(parts: ScanParts, **settings: Any) -> Apply:
+    """The inverse of ``parts_of``."""
+    steps, sequences, tapped, mapped, untraced, constants, until = parts
+
+    def taps(each: Tapped, side: dict[int, Variable]) -> tuple[int, ...]:
+        return tuple(tap + each.earliest for tap in side)
+
+    filled, started = [each for each in tapped if each.is_filled], [each for each in tapped if not each.is_filled]
+    reads = [taps(each, each.reads) for each in started]
+    info = module("scan.op").ScanInfo(
+        len(sequences),
+        tuple(taps(each, each.reads) for each in filled),
+        tuple(taps(each, each.writes) for each in filled),
+        tuple(each for each in reads if each != (-1,)),
+        tuple(each for each in reads if each == (-1,)),
+        len(mapped),
+        len(untraced),
+        len(constants),
+        until is not None,
+    )
+    inputs = [inner for _, inner in sequences] + [inner for each in tapped for inner in each.reads.values()]
+    inputs += [each[1] for each in (*untraced, *constants)]
+    results = [inner for each in tapped for inner in each.writes.values()]
+    results += [each[-1] for each in (*mapped, *untraced)] + [until] * (until is not None)
+    outer = [each[0] for each in (*sequences, *tapped, *untraced, *mapped, *constants)]
+    return module("scan.op").Scan(inputs, results, info, **settings).make_node(steps, *outer)
 
 
 def running_sums(node: Apply, tapped: Sequence[Tapped]) -> set[Variable]:

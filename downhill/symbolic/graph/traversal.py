@@ -26,6 +26,18 @@ def walk(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> tuple[l
     return leaves, nodes
 
 
+def always_needed(outputs: Iterable[Variable], known: Container[Variable]) -> set[Variable]:
+    """What is computed for ``outputs`` whichever branches are taken."""
+    found: set[Variable] = set()
+    stack = list(outputs)
+    while stack:
+        if (variable := stack.pop()) not in found and variable not in known:
+            node = variable.owner
+            found.update(node.outputs if node else [variable])
+            stack += [] if node is None else node.inputs[:1] if op_name(node.op) == "IfElse" else node.inputs
+    return found
+
+
 def in_creation_order(variables: Iterable[Variable]) -> list[Variable]:
     return sorted(variables, key=lambda variable: int(variable.auto_name.rpartition("_")[2]))
 

@@ -11,6 +11,7 @@ from ..lowering import Array, Lowered, Lowering, Result, SparseRows, rule, short
 from ..opaque import Opaque
 from .masked import Counts, Selected, counts
 from .nonzero import flat, true_places
+from .ragged import Ragged
 from .selection import Entry, Selection, constant_mask, read, write
 from .subtensor import index_of
 
@@ -113,6 +114,8 @@ def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first:
 
 @shortcut("Subtensor", "AdvancedSubtensor", is_first=True)
 def _read(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
+    if isinstance(x, Ragged):
+        return x.read(low.build, index_of(low, node, list(map(low.settled, args)), 1))
     if isinstance(x, Counts):
         index: list[Any] = index_of(low, node, list(map(low.settled, args)), 1)
         parts = [

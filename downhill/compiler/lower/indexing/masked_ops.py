@@ -13,6 +13,7 @@ from ...ir.sizes import count, now
 from ..identity import UNCHANGED
 from ..lowering import RULES, Lowered, Lowering, Result, shortcut
 from .masked import Counts, Postponed, Selected, common, counts, items_of
+from .ragged import Ragged
 
 # Multiplications for each row of a product. With more, it pays to move the selected rows together first.
 _WIDEST_KEPT = 2**12
@@ -127,6 +128,8 @@ def _specify_shape(low: Lowering, node: Apply, x: Result, *lengths: Result) -> L
 
 @shortcut("Shape", "Shape_i")
 def _shape(low: Lowering, node: Apply, x: Result) -> Lowered:
+    if isinstance(x, Ragged) and not x.lengths.shape:
+        return x.shape(low.build) if kind_of(node.op) == "Shape" else None
     if not isinstance(x, Selected):
         return counts(x.items.shape) if isinstance(x, Counts) and kind_of(node.op) == "Shape" else None
     shape = [x.mask if axis == x.axis else length for axis, length in enumerate(x.values.shape)]

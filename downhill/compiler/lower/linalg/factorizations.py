@@ -12,7 +12,7 @@ from ...ir.nodes import Gather, Node, Product
 from ...ir.sizes import Dim, count, is_rows, typical
 from ...ir.triangular import zeros_of
 from ..indexing.selection import read
-from ..matmul import dot
+from ...ir.matmul import dot
 
 _MOST_TO_INVERT, _USES_OF_AN_INVERSE = 64, 4  # A side, and the columns for each of its rows that repay inverting.
 _MOST_WITHOUT_LAPACK = 128

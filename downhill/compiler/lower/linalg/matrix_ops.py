@@ -15,9 +15,9 @@ from ...ir.linalg import Eigensystem, Elimination
 from ...ir.linalg_builder import swapped
 from ...ir.nodes import Map, Node, is_map
 from ...ir.sizes import Dim, total
-from ..blockwise import TAKE_STACKS
+from ..vmap import TAKE_STACKS
 from ..lowering import Array, Lowered, Lowering, rule
-from ..matmul import dot
+from ...ir.matmul import dot
 from . import eigen_svd_qr, factorizations
 from .factorizations import only
 
