@@ -1,7 +1,7 @@
-"""Forward-mode derivatives along many directions at once.
+"""Jacobian-vector products (JVP), or forward-mode derivatives.
 
-The tangent of a variable has one more axis, the last, with a place for each direction. So the graph of a whole
-Jacobian is about as large as that of a gradient, however many parameters there are.
+A tangent is derived for one direction, in float64, and ``vmap`` gives it for many. So the graph of a whole Jacobian is
+about as large as that of a gradient, however many parameters there are.
 """
 
 import functools
@@ -11,15 +11,28 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..graph.inner_graphs import graph_of
-from ..graph.scan_companions import with_companions
-from ..graph.traversal import rebuild, walk
+from ..graph.scan_parts import ScanParts, copied_parts, scan_of
+from ..graph.traversal import rebuild, remake, walk
 from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, grad, is_float, is_sparse, module, tensor
-from ..ops import OpFromGraph, op_name, producer
+from ..ops import (
+    Rules,
+    core_op,
+    is_linear_in,
+    is_lower,
+    op_name,
+    operands,
+    passes_through,
+    producer,
+    value_inputs,
+)
 from ..rewrite.workarounds import has_own_gradient
+from ..vmap import vmap
 
 Tangents = Mapping[Variable, Variable]
-# Takes a node and the tangents of those inputs that move, by position. Without a result the gradient is used.
-TangentRule = Callable[[Apply, dict[int, Variable]], Variable | None]
+Moving = dict[int, Variable]  # The tangents of those inputs of a node that have one, by position.
+Results = Sequence[Variable | None]  # A tangent for each output, or None for one that does not move.
+
+_RULES = Rules[Callable[[Apply, Moving], Results]]()
 
 
 class NoJacobian(ValueError):
@@ -30,29 +43,45 @@ def moved_by(params: Sequence[Variable], outputs: Sequence[Variable]) -> set[Var
     """The variables whose values, and not just whose shapes, follow from ``params``."""
     moved = set(params)
     for node in walk(outputs)[1]:
-        read = {"Shape": [], "Shape_i": [], "Second": node.inputs[1:]}.get(producer(node.outputs[0]) or "", node.inputs)
-        if not moved.isdisjoint(read):
+        if not moved.isdisjoint(value_inputs(node)):
             moved.update(node.outputs)
     return moved
 
 
-def push_forward(outputs: Sequence[Variable], seeds: Tangents, count: int) -> list[Variable | None]:
-    """The tangents of ``outputs`` along ``count`` directions; None for one that does not move."""
-    known = dict(seeds)
-    for node in walk(outputs, seeds)[1]:
-        moving = {place: known[each] for place, each in enumerate(node.inputs) if each in known}
+def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | None]:
+    """The tangents of ``outputs`` along one direction; None for one that does not move."""
+    known = {each: direction.astype("float64") for each, direction in directions.items()}
+    for node in walk(outputs, directions)[1]:
+        read = value_inputs(node)
+        moving = {place: known[each] for place, each in enumerate(node.inputs) if each in known and each in read}
+        if moving and any(str(getattr(each.type, "dtype", "")).startswith("complex") for each in node.outputs):
+            raise NoJacobian(f"there is no forward derivative through the complex result of {node.op}")
         if moving and any(map(is_float, node.outputs)):
-            pairs = zip(node.outputs, _through(node, moving, count))
-            known |= {output: tangent for output, tangent in pairs if tangent is not None}
+            for output, tangent in zip(node.outputs, (_RULES.find(node) or _default)(node, moving)):
+                if tangent is not None and is_float(output):
+                    known.setdefault(output, tangent.astype("float64"))
     return [_in_full(each, known[each]) if each in known else None for each in outputs]
+
+
+def push_forward(outputs: Sequence[Variable], seeds: Tangents, count: int) -> list[Variable | None]:
+    """The same along ``count`` directions, for which the seeds and the tangents have one more axis, the last."""
+    batches = {each: seed.dimshuffle(seed.ndim - 1, *range(seed.ndim - 1)) for each, seed in seeds.items()}
+    directions = {each: tensor.TensorType(batch.dtype, batch.type.shape[1:])() for each, batch in batches.items()}
+    tangents = jvp(outputs, directions)
+    if not (moving := list(dict.fromkeys(each for each in tangents if each is not None))):
+        return tangents
+    stacked = {
+        one: tensor.specify_shape(many, (count, *[None] * one.ndim)).dimshuffle(*range(1, many.ndim), 0)
+        for one, many in zip(moving, vmap(moving, dict(zip(directions.values(), batches.values())), count))
+    }
+    return [stacked.get(each) for each in tangents]
 
 
 def slope_along(loss: Variable, directions: Tangents, gradients: Sequence[Variable]) -> Variable:
     """The slope of a loss, in a form to differentiate. Before version 3, a loop's second gradient is wrong."""
-    if IS_BEFORE_3 and any(op_name(node.op) == "Scan" for node in walk([loss])[1]):
-        seeds = {param: _widened(direction).astype("float64") for param, direction in directions.items()}
-        if (tangent := push_forward([loss], seeds, 1)[0]) is not None:
-            return tangent.sum()
+    has_loop = IS_BEFORE_3 and any(op_name(node.op) == "Scan" for node in walk([loss])[1])
+    if has_loop and (tangent := jvp([loss], directions)[0]) is not None:
+        return tangent
     return sum((gradient * direction).sum() for gradient, direction in zip(gradients, directions.values()))
 
 
@@ -66,186 +95,200 @@ def pull_back(node: Apply, place: int, cotangent: Variable) -> Variable:
 
 def is_product(node: Apply) -> bool:
     """Whether a node multiplies two dense vectors or matrices."""
-    is_dot = op_name(getattr(node.op, "core_op", node.op)) == "Dot"
-    return is_dot and all(1 <= each.ndim <= 2 and not is_sparse(each) for each in node.inputs)
+    return op_name(core_op(node.op)) == "Dot" and all(1 <= each.ndim <= 2 for each in node.inputs)
 
 
-def _through(node: Apply, moving: dict[int, Variable], count: int) -> Sequence[Variable | None]:
-    op = node.op
-    if op_name(op) == "Elemwise" and len(node.outputs) == 1:
-        return [_elementwise(node, moving)]
-    moving = {place: _in_full(node.inputs[place], tangent) for place, tangent in moving.items()}
-    if isinstance(op, OpFromGraph) and not (has_own_gradient(op) if IS_AESARA else op.pullback_overrides):
-        graph, inputs = graph_of(op), [each.copy() if is_float(each) else each for each in node.inputs]
-        body = rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
-        return push_forward(body, {inputs[place]: tangent for place, tangent in moving.items()}, count)
-    if op_name(op) == "Scan":
-        return _loop(node, moving, count)
-    rule = _product if is_product(node) else _RULES.get(op_name(op))
-    found = rule(node, moving) if rule else None
-    return _by_gradient(node, moving, count) if found is None else [found]
+def _in_full(variable: Variable, tangent: Variable | None) -> Variable:
+    """A tangent with the shape of its variable, and the same lengths of one declared. None is zero.
+
+    Until an op needs this, a tangent may be left to broadcasting.
+    """
+    if is_sparse(variable) or not isinstance(variable.type, tensor.TensorType):
+        return tangent
+    if tangent is None:
+        tangent = tensor.second(variable, np.float64(0))
+    elif any(ours and not theirs for ours, theirs in zip(tangent.broadcastable, variable.broadcastable)):
+        tangent = tensor.second(variable, tangent)
+    if tangent.broadcastable == variable.broadcastable:
+        return tangent
+    return tensor.specify_shape(tangent, [1 if is_one else None for is_one in variable.broadcastable])
 
 
-def _widened(variable: Variable) -> Variable:
-    return tensor.shape_padright(variable)
-
-
-def _in_full(variable: Variable, tangent: Variable) -> Variable:
-    """A tangent is not broadcast until an op needs that."""
-    is_full = all(theirs or not ours for ours, theirs in zip(tangent.broadcastable, variable.broadcastable))
-    return tangent if is_full else tensor.second(_widened(variable), tangent)
+def _all_in_full(node: Apply, moving: Moving) -> Moving:
+    return {place: _in_full(node.inputs[place], tangent) for place, tangent in moving.items()}
 
 
 def _total(terms: Sequence[Variable]) -> Variable | None:
     return functools.reduce(operator.add, terms) if terms else None
 
 
-def _elementwise(node: Apply, moving: dict[int, Variable]) -> Variable | None:
+def _default(node: Apply, moving: Moving) -> Results:
+    """An op that is linear, or linear in each input by itself, is its own derivative."""
+    moving = _all_in_full(node, moving)
+    if passes_through(node):
+        return [moving.get(0)]
+    linear = [place for place, each in enumerate(node.inputs) if is_linear_in(node, [place]) and each in operands(node)]
+    if not moving.keys() <= set(linear) or any(is_sparse(node.inputs[place]) for place in moving):
+        return _by_gradient(node, moving)
+    if is_linear_in(node, linear):
+        return _applied_to(node, {place: _in_full(node.inputs[place], moving.get(place)) for place in linear})
+    return list(map(_total, list(zip(*(_applied_to(node, dict([each])) for each in moving.items())))))
+
+
+def _applied_to(node: Apply, tangents: Moving) -> list[Variable]:
+    if hasattr(core_op(node.op), "dtype"):  # It is made for one type.
+        tangents = {place: each.astype(node.outputs[0].dtype) for place, each in tangents.items()}
+    return remake(node, [tangents.get(place, each) for place, each in enumerate(node.inputs)])
+
+
+@_RULES.register("Elemwise")
+def _elementwise(node: Apply, moving: Moving) -> Results:
+    if len(node.outputs) > 1 or op_name(node.op) != "Elemwise":
+        return _by_gradient(node, _all_in_full(node, moving))
     (output,), kind = node.outputs, producer(node.outputs[0])
     if kind == "Switch":  # The branch that is not taken may be NaN.
         branches = [moving.get(place, np.float64(0)) for place in (1, 2)]
-        return tensor.switch(_widened(node.inputs[0]), *branches) if moving.keys() - {0} else None
-    if kind in ("Add", "Sub"):
-        return _total([-tangent if kind == "Sub" and place else tangent for place, tangent in moving.items()])
+        return [tensor.switch(node.inputs[0], *branches) if moving.keys() - {0} else None]
+    if kind in ("Add", "Second", "Sub"):
+        return [_total([-tangent if kind == "Sub" and place else tangent for place, tangent in moving.items()])]
     numbers = [tensor.scalar(dtype=each.dtype) for each in node.inputs]
     number = node.op(*numbers)
-    slopes = grad(number, [numbers[place] for place in moving], disconnected_inputs="ignore")
-    slopes = rebuild(slopes, {number: output} | dict(zip(numbers, node.inputs)))
+    slopes = _gradients({number: None}, [numbers[place] for place in moving], node)
     terms = []
-    for slope, tangent in zip(map(_widened, slopes), moving.values()):
-        term = slope * tangent
-        if kind not in ("Mul", "Neg"):  # Zero times infinity is zero, as for a power of a dose of zero.
-            term = tensor.switch(tensor.eq(slope, 0) | tensor.eq(tangent, 0), np.float64(0), term)
-        terms.append(term)
-    return _total(terms)
+    for slope, tangent in zip(slopes, moving.values()):
+        if slope is not None:
+            (slope,) = rebuild([slope], {number: output} | dict(zip(numbers, node.inputs)))
+            term = slope * tangent
+            # Zero times infinity is zero, as for a power of a dose of zero.
+            is_zero = None if kind in ("Mul", "Neg") else tensor.eq(slope, 0) | tensor.eq(tangent, 0)
+            terms.append(term if is_zero is None else tensor.switch(is_zero, np.float64(0), term))
+    return [_total(terms)]
 
 
-def _product(node: Apply, moving: dict[int, Variable]) -> Variable | None:
-    (a, b), terms = node.inputs, []
-    if 0 in moving:
-        left = moving[0].swapaxes(-1, -2)
-        flat = tensor.dot(left.reshape((left.shape[0] * left.shape[1], left.shape[2])) if a.ndim == 2 else left, b)
-        term = flat.reshape((*tuple(left.shape)[:-1], *tuple(b.shape)[1:]))
-        terms.append(term.swapaxes(-1, -2) if b.ndim == 2 else term)
-    if 1 in moving:
-        right = moving[1]
-        flat = tensor.dot(a, right.reshape((right.shape[0], right.shape[1] * right.shape[2])) if b.ndim == 2 else right)
-        terms.append(flat.reshape((*tuple(a.shape)[:-1], *tuple(right.shape)[1:])))
-    return _with_ones_of(node.outputs[0], _total(terms))
+@_RULES.register("OpFromGraph")
+def _through_graph(node: Apply, moving: Moving) -> Results:
+    op, moving = node.op, _all_in_full(node, moving)
+    if has_own_gradient(op) if IS_AESARA else op.pullback_overrides:
+        return _by_gradient(node, moving)
+    graph, inputs = graph_of(op), [each.copy() if is_float(each) else each for each in node.inputs]
+    body = rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))
+    return jvp(body, {inputs[place]: tangent for place, tangent in moving.items()})
 
 
-def _with_ones_of(variable: Variable, tangent: Variable) -> Variable:
-    """Declare the lengths of one that a reshape has forgotten, since only those are broadcast."""
-    ones = [1 if is_one else None for is_one in variable.broadcastable]
-    return tensor.specify_shape(tangent, (*ones, None)) if any(ones) else tangent
+def _eigensystem(node: Apply, moving: Moving) -> Results:
+    (values, vectors), change = node.outputs, _all_in_full(node, moving)[0]
+    lower = change if is_lower(node.op) else change.T
+    turned = vectors.T @ (tensor.tril(lower) + tensor.tril(lower, -1).T) @ vectors
+    is_diagonal = tensor.eye(values.shape[0], dtype="bool")
+    return [turned.diagonal(), vectors @ tensor.switch(is_diagonal, 0, turned / (values - values[:, None]))]
 
 
-def _all_tangents(node: Apply, moving: dict[int, Variable], places: Sequence[int]) -> list[Variable]:
-    zeros = tensor.zeros((next(iter(moving.values())).shape[-1],), "float64")
-    return [moving[each] if each in moving else tensor.second(_widened(node.inputs[each]), zeros) for each in places]
+def _matrix_exponential(node: Apply, moving: Moving) -> Results:
+    """Its derivative is a corner of the exponential of a block matrix."""
+    (a,), change = node.inputs, _all_in_full(node, moving)[0]
+    blocks = tensor.join(0, tensor.join(1, a, change), tensor.join(1, a.zeros_like(), a))
+    return [node.op(blocks)[: a.shape[0], a.shape[0] :]]
 
 
-def _with_same_index(node: Apply, tangents: Sequence[Variable]) -> Variable:
-    return node.op(*tangents, *node.inputs[len(tangents) :])
+if IS_AESARA:  # It has their gradients as ops without gradients.
+    _RULES.update({"Eigh": _eigensystem, "downhill.AnyEigh": _eigensystem, "Expm": _matrix_exponential})
 
 
-def _join(node: Apply, moving: dict[int, Variable]) -> Variable:
-    first = int(not hasattr(node.op, "axis"))  # An input, in Aesara and older PyTensor.
-    axis = int(node.inputs[0].data) if first else node.op.axis
-    return tensor.join(axis % node.outputs[0].ndim, *_all_tangents(node, moving, range(first, len(node.inputs))))
+@_RULES.register("Scan")
+def _through_loop(node: Apply, moving: Moving) -> Results:
+    """The same loop, with a tangent beside each sequence, state, result and constant that moves."""
+    parts, outer = _without_until(node, copied_parts(node)), {node.inputs[p]: each for p, each in moving.items()}
+    buffers = [outer.get(each) for each in node.inputs[1 + len(parts.sequences) :][: len(parts.tapped)]]
+    starts = [outer.get(start) for start, _, _ in parts.untraced]
+    states = [(list(each.reads.values()), list(each.writes.values())) for each in parts.tapped]
+    states += [([state], [following]) for _, state, following in parts.untraced]
+    results = [*(each for _, writes in states for each in writes), *(value for _, value in parts.mapped)]
+
+    seeds = [inner for each, inner in (*parts.sequences, *parts.constants) if each in outer]
+    seeds += [each for (reads, _), start in zip(states, buffers + starts) if start is not None for each in reads]
+    while True:
+        moved = set(filter(is_float, moved_by(seeds, results)))
+        reached = [
+            each for reads, writes in states if moved.intersection(writes) for each in reads if each not in moved
+        ]
+        if not reached:
+            break
+        seeds += reached
+    inner = {each: each.type.clone(dtype="float64")() for each in seeds}
+    found = dict(zip(results, jvp(results, inner)))
+
+    def beside(pairs: Sequence[tuple[Variable, Variable]]) -> list[tuple[Variable, Variable]]:
+        return [(_in_full(each, outer[each]), inner[read]) for each, read in pairs if read in inner]
+
+    def of_result(value: Variable) -> Variable:
+        return _in_full(value, found[value])
+
+    tapped, places = [], {}  # Where each output that moves has its tangent.
+    for number, (each, start) in enumerate(zip(parts.tapped, buffers)):
+        tapped.append(each)
+        if each.reads[0] in inner:
+            places[number] = len(tapped)
+            start = start if start is None or parts.steps is node.inputs[0] else start[: each.buffer.shape[0]]
+            reads = {tap: inner[read] for tap, read in each.reads.items()}
+            writes = {tap: of_result(value) for tap, value in each.writes.items()}
+            tapped.append(each._replace(buffer=_in_full(each.buffer, start), reads=reads, writes=writes))
+    mapped = []
+    for number, (length, value) in enumerate(parts.mapped, len(parts.tapped)):
+        if found[value] is not None:
+            places[number] = len(tapped) + len(mapped)
+            mapped.append((length, of_result(value)))
+    untraced = list(parts.untraced)
+    for number, ((start, state, value), tangent) in enumerate(zip(parts.untraced, starts), -len(starts)):
+        if state in inner:
+            places[len(node.outputs) + number] = len(tapped) + len(mapped) + len(untraced)
+            untraced.append((_in_full(start, tangent), inner[state], of_result(value)))
+    if not places:
+        return [None] * len(node.outputs)
+    sequences, constants = ([*pairs, *beside(pairs)] for pairs in (parts.sequences, parts.constants))
+    joint = ScanParts(parts.steps, sequences, tapped, mapped, untraced, constants, parts.until)
+    outputs = scan_of(joint, mode=node.op.mode, name=node.op.name).outputs
+    return [outputs[places[number]] if number in places else None for number in range(len(node.outputs))]
 
 
-def _sum(node: Apply, moving: dict[int, Variable]) -> Variable:
-    ndim = node.inputs[0].ndim
-    return moving[0].sum([axis % ndim for axis in (range(ndim) if node.op.axis is None else node.op.axis)])
+def _without_until(loop: Apply, parts: ScanParts) -> ScanParts:
+    """For as many steps as the loop has made, which are then the same for all directions."""
+    if parts.until is None or not (parts.tapped or parts.mapped):
+        return parts
+    steps = loop.outputs[0].shape[0] + (parts.tapped[0].earliest if parts.tapped else 0)
+    tapped = [each._replace(buffer=each.buffer[: steps - each.earliest]) for each in parts.tapped]
+    return parts._replace(steps=steps, tapped=tapped, mapped=[(steps, value) for _, value in parts.mapped], until=None)
 
 
-def _running_sum(node: Apply, moving: dict[int, Variable]) -> Variable | None:
-    ndim, axis = node.inputs[0].ndim, node.op.axis
-    is_plain = node.op.mode == "add" and (axis is not None or ndim == 1)
-    return moving[0].cumsum((axis or 0) % ndim) if is_plain else None
+def _gradients(passed: Mapping[Variable, Variable | None], inputs: Sequence[Variable], node: Apply) -> Results:
+    """Of outputs with their cotangents, or of one scalar with None."""
+    cost = next((each for each, cotangent in passed.items() if cotangent is None), None)
+    try:
+        known = dict(passed) if cost is None else None
+        return grad(cost, list(inputs), known_grads=known, disconnected_inputs="ignore", return_disconnected="none")
+    except (NotImplementedError, module("gradient").NullTypeGradError) as error:
+        raise NoJacobian(f"lm has no Jacobian for {node.op}, whose gradient has no gradient") from error
 
 
-def _reshape(node: Apply, moving: dict[int, Variable]) -> Variable:
-    (output,) = node.outputs
-    return _with_ones_of(output, moving[0].reshape((*output.shape, moving[0].shape[-1])))
-
-
-_RULES: dict[str, TangentRule] = {
-    "Alloc": lambda node, moving: tensor.alloc(moving[0], *node.inputs[1:], moving[0].shape[-1]),
-    "CumOp": _running_sum,
-    "DimShuffle": lambda node, moving: moving[0].dimshuffle(*node.op.new_order, node.inputs[0].ndim),
-    "Join": _join,
-    "MakeVector": lambda node, moving: tensor.stack(_all_tangents(node, moving, range(len(node.inputs)))),
-    "SpecifyShape": lambda node, moving: _with_ones_of(node.outputs[0], moving[0]),
-    "Sum": _sum,
-    **dict.fromkeys(["JoinDims", "Reshape", "SplitDims"], _reshape),
-    **dict.fromkeys(
-        ["AdvancedSubtensor", "Subtensor"],
-        lambda node, moving: _with_same_index(node, [moving[0]]),
-    ),
-    **dict.fromkeys(
-        ["AdvancedIncSubtensor", "IncSubtensor"],
-        lambda node, moving: _with_same_index(node, _all_tangents(node, moving, range(2))),
-    ),
-}
-
-
-def _loop(node: Apply, moving: dict[int, Variable], count: int) -> list[Variable | None]:
-    """The same loop with a tangent beside each state and result. Aesara's second gradient of a loop is wrong."""
-    info = node.op.info
-    updates = node.outputs[len(info.mit_sot_in_slices) + info.n_sit_sot + info.n_nit_sot :]
-    if info.n_mit_mot or any(map(is_float, updates)):
-        raise NoJacobian("there is no forward derivative of a scan that has updates, or is itself a gradient")
-
-    def typed(variable: Variable, tangent: Variable | None) -> Variable:
-        tangent = tensor.second(_widened(variable), np.zeros(count)) if tangent is None else tangent
-        return tensor.specify_shape(tangent, (*(1 if is_one else None for is_one in variable.broadcastable), count))
-
-    def of_body(results: list[Variable], stand_ins: dict[Variable, Variable]) -> list[Variable]:
-        seeds = {each: tangent for each, tangent in stand_ins.items() if is_float(each)}
-        return list(map(typed, results, push_forward(results, seeds, count)))
-
-    tangents = with_companions(
-        node,
-        moving,
-        lambda place: typed(node.inputs[place], moving.get(place)),
-        lambda each: typed(each, None).type(),
-        of_body,
-    )
-    return [tangent if is_float(each) else None for each, tangent in zip(node.outputs, tangents)]
-
-
-def _by_gradient(node: Apply, moving: dict[int, Variable], count: int) -> list[Variable | None]:
-    """A gradient is linear in what is passed back, so its own gradient goes forward: one direction at a time."""
+def _by_gradient(node: Apply, moving: Moving) -> Results:
+    """A gradient is linear in what is passed back, so its own gradient goes forward."""
     inputs = [each.type() if place in moving else each for place, each in enumerate(node.inputs)]
     outputs = node.clone_with_new_inputs(inputs).outputs
     passed = {output: output.type() for output in outputs if is_float(output)}
-    options = {"disconnected_inputs": "ignore", "return_disconnected": "none"}
     real = dict(zip([*inputs, *outputs], [*node.inputs, *node.outputs]))
-    real |= {value: tensor.ones_like(real[output]) for output, value in passed.items()}
-    try:
-        slopes = dict(zip(moving, grad(None, [inputs[place] for place in moving], known_grads=passed, **options)))
-        slopes = {place: slope for place, slope in slopes.items() if slope is not None}
-        cut = _coefficients(list(slopes.values()), set(passed.values()))
-        real |= dict(zip(cut.values(), rebuild(list(cut), real, stop=real)))
-        directions = {place: slope.type() for place, slope in slopes.items()}
-        known: dict[Variable, Variable] = {}
-        for slope, direction in zip(rebuild(list(slopes.values()), cut, stop=cut), directions.values()):
-            known[slope] = known[slope] + direction if slope in known else direction
-        changes = grad(None, list(passed.values()), known_grads=known, **options) if known else []
-    except (NotImplementedError, module("gradient").NullTypeGradError) as error:
-        raise NoJacobian(f"lm has no Jacobian for {node.op}, whose gradient has no gradient") from error
+    real |= {value: real[each] if is_sparse(each) else real[each].ones_like() for each, value in passed.items()}
+    slopes = dict(zip(moving, _gradients(passed, [inputs[place] for place in moving], node)))
+    slopes = {place: slope for place, slope in slopes.items() if slope is not None}
+    cut = _coefficients(list(slopes.values()), set(passed.values()))
+    real |= dict(zip(cut.values(), rebuild(list(cut), real, stop=real)))
+    known: dict[Variable, Variable] = {}
+    for place, slope in zip(slopes, rebuild(list(slopes.values()), cut, stop=cut)):
+        direction = slope.type()
+        real[direction] = slope.type.filter_variable(moving[place].astype(slope.dtype))
+        known[slope.copy()] = direction  # One slope may be computed from another, which must get its share too.
+    changes = _gradients(known, list(passed.values()), node) if known else []
     found = {output: change for output, change in zip(passed, changes) if change is not None}
-    columns = []
-    for column in range(count):
-        given = {
-            each: each.type.filter_variable(moving[place][..., column].astype(each.dtype))
-            for place, each in directions.items()
-        }
-        columns.append(rebuild(list(found.values()), real | given, stop=real))
-    stacked = {output: tensor.stack(each, axis=-1).astype("float64") for output, each in zip(found, zip(*columns))}
-    return [stacked.get(output) for output in outputs]
+    found = dict(zip(found, rebuild(list(found.values()), real, stop=real)))
+    return [found.get(output) for output in outputs]
 
 
 def _coefficients(slopes: Sequence[Variable], linear: set[Variable]) -> dict[Variable, Variable]:
