@@ -63,9 +63,7 @@ def main(items, calls):
     rng = np.random.default_rng(0)
     for name, (graph, shape, other_shape) in CASES.items():
         values = rng.normal(size=(items, *shape)), rng.normal(size=other_shape) / 4
-        item, batch, other = (
-            T.TensorType("float64", (None,) * n)() for n in (len(shape), len(shape) + 1, len(other_shape))
-        )
+        item, batch, other = (T.TensorType("float64", (None,) * x.ndim)() for x in (values[0][0], *values))
         outputs = vectorized(graph(item, other), item, batch), graph(batch, other)
         functions = [downhill.function([batch, other], each, on_unused_input="ignore", verbose=0) for each in outputs]
         np.testing.assert_allclose(*(each(*values) for each in functions), atol=1e-9)

@@ -242,7 +242,8 @@ class Builder:
         shape = [x.shape[axis] for axis in kept]
         if 0 in x.shape:
             return self.full(function.identity(x.dtype), shape, x.dtype)
-        order = self.loop_order([x], [axis for axis, length in enumerate(x.shape) if length != 1])
+        distinct = [a for a, length in enumerate(x.shape) if length != 1 and (a in axes or x.strides[a] != 0)]
+        order = self.loop_order([x], distinct)
         reduced = tuple(place for place, axis in enumerate(order) if axis in axes)
         if not reduced:
             return self.arrange(x, kept)
@@ -253,7 +254,7 @@ class Builder:
         left = [axis for axis in order if axis not in axes]
         dtype = "float64" if widens else x.dtype
         total = self.add(Reduce((inner,), tuple(x.shape[a] for a in left), dtype, function, reduced))
-        return self.put_back(self.cast(total, x.dtype), left, kept)
+        return self.put_back(self.cast(total, x.dtype), left, kept, shape)
 
     def cumulate(self, function: Fn, x: Node, axis: int) -> Node:
         return x if x.shape[axis] == 1 else self.add(Cumulate((x,), x.shape, x.dtype, function, axis))

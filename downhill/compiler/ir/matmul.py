@@ -9,6 +9,7 @@ from .elementwise import Fn
 from .linalg_builder import swapped, triangular_product
 from .nodes import Map, Node, Paste, Product, Reduce, Virtual, dense_strides, is_map
 from .sizes import count, has_rows, is_rows, typical
+from .views import reshaped
 
 _LEAST_SIDE = 8
 _LINE_BYTES, _CLASHING_LINES = 64, 8
@@ -29,8 +30,8 @@ def dot(build: Builder, a: Node, b: Node, dtype: str) -> Node:
     if dtype.startswith("float") and (product := triangular_product(build, a, b)) is not None:
         return product
     if batch and not any(b.strides[:-2]):  # One right-hand matrix: the stack on the left is more rows.
-        rows = build.reshape(a, (count(a.shape[:-1]), a.shape[-1]))
-        return build.reshape(_multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
+        rows = reshaped(build, a, (count(a.shape[:-1]), a.shape[-1]))
+        return reshaped(build, _multiply(build, rows, build.arrange(b, [len(batch), len(batch) + 1])), shape)
     if batch and not any(a.strides[:-2]) and shape[-1] == 1:  # One matrix times a stack of vectors.
         return swapped(build, dot(build, swapped(build, b), swapped(build, a), dtype))
     if len(batch) > 1:

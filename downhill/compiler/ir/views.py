@@ -29,6 +29,11 @@ def view_of(build: Builder, array: Node, shape: Sequence[Dim], offset: Dim, stri
     return build.view(array.base, shape, array.offset + offset, strides)
 
 
+def reshaped(build: Builder, x: Node, shape: Sequence[Dim]) -> Node:
+    """A reshape that leaves the elements where they are whenever a view can, as when it only splits axes."""
+    return build.reshape(x, shape) if 0 in shape else view_of(build, x, shape, 0, dense_strides(tuple(shape)))
+
+
 def _composed(build: Builder, array: Node, shape: Sequence[Dim], offset: Dim, strides: Sequence[Dim]) -> Node | None:
     """Each move is split into moves along the axes of the array, which must then never run over an end."""
     lengths, pitches = _merged(array)

@@ -7,13 +7,11 @@ import numpy as np
 
 from ...symbolic.library import Apply, Variable, tensor
 from ...symbolic.nn.windows import Sliding
-from ...symbolic.ops import core_op
 from ...symbolic.rewrite.convolution import FORMS, restated
 from ..errors import ShapeMismatch, Unsupported
 from ..ir.sizes import Size
 from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
-from .shape_folding import size_at
 from .windows import contract, in_memory, padded, places, window_counts, windows_of
 
 

@@ -12,8 +12,8 @@ from ..ir.concatenate import concatenate
 from ..ir.elementwise import Fn
 from ..ir.nodes import Map, Node
 from ..ir.sizes import Dim, now, typical
-from ..transforms.hoisting import Recurrence, is_costly
 from ..ir.views import entries
+from ..transforms.hoisting import Recurrence, is_costly
 from .indexing.ragged import Ragged
 from .indexing.selection import read
 from .lowering import Lowered, Lowering, Result, rule

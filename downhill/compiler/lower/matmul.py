@@ -3,11 +3,9 @@
 from ...symbolic.library import Apply
 from ..errors import Unsupported
 from ..ir.builder import Builder
-from ..ir.elementwise import Fn
-from ..ir.linalg_builder import swapped, triangular_product
+from ..ir.linalg_builder import swapped
 from ..ir.matmul import dot
-from ..ir.nodes import Map, Node, Paste, Product, SparseProduct, Virtual
-from ..ir.sizes import count, is_rows
+from ..ir.nodes import Node, SparseProduct
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 
 

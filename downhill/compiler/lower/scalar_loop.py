@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from ...symbolic.library import Apply
 from ..errors import Unsupported
-from ..ir.builder import Builder
 from ..ir.elementwise import Fn
-from ..ir.nodes import Map, Node, Output, Slot, Virtual, in_order
+from ..ir.nodes import Map, Node, Output, Slot, in_order
 from ..ir.scalar_loop import Operation, Round, ScalarLoop, as_operand
 from ..ir.sizes import count
 from .lowering import Lowering

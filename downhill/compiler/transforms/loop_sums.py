@@ -13,7 +13,7 @@ from .vmap import Vmap, has_batch_rule, with_loop_order
 
 
 class LoopSums:
-    """The sums of the ``linear`` nodes come from those of their arguments. The loop itself has made the ``known`` ones."""
+    """The sums of ``linear`` nodes come from those of their arguments. The loop has made the ``known`` ones."""
 
     def __init__(self, batch: Vmap, linear: Container[Node], known: dict[Node, Node]) -> None:
         self._batch, self._linear, self._sums = batch, linear, known
@@ -86,5 +86,3 @@ def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:
         case Map(function=Fn.DIVIDE | Fn.CAST) | Reduce(function=Fn.ADD) | Scatter(function=Fn.ADD):
             return moving if moving == [0] and node.args[0].dtype.startswith("float") else []
     return []
-
-

@@ -37,10 +37,10 @@ from ..ir.scalar_loop import ScalarLoop, as_operand
 from ..ir.sizes import Dim, Shape, Symbol, along, count, fixed, symbols_of, typical
 from ..ir.sort import Search, Sort
 from ..ir.transpose import Transpose
-from ..ir.views import view_of
+from ..ir.views import reshaped, view_of
 from ..ir.winograd import WinogradTransform
 
-_LEAST_PRODUCT_SIDE = 4
+_LEAST_PRODUCT_SIDE, _LEAST_COLUMNS = 3, 8
 
 
 class Vmap:
@@ -108,7 +108,7 @@ class Vmap:
 
 
 def vmap(build: Builder, step: Symbol, length: Dim, results: Sequence[Node], checks: Sequence[Node]) -> Vmap:
-    """Batches ``checks``, and gives what batches ``results``. Both were lowered for the item with the number ``step``."""
+    """Batches ``checks``, and gives what batches ``results``. Both were lowered for item number ``step``."""
     motion, bases = build.motion, {each.base for each in results}
     equated = {view: same for view, same in build.equated.items() if view.base in bases and motion.moves(view, step)}
     roots = [*results, *equated.values(), *checks]
@@ -173,8 +173,13 @@ def _view(view: View, batch: Vmap) -> Node:
 
 @batch_rule.register
 def _map(node: Map, batch: Vmap) -> Node:
-    args = list(map(batch.each, node.args))
-    return args[0] if node.function is Fn.COPY else batch.build.map(node.function, *args, dtype=node.dtype)
+    build, args = batch.build, list(map(batch.each, node.args))
+    if node.function is Fn.COPY:
+        return args[0]
+    if not any(each.strides[0] == 1 and any(each.strides[1:]) for each in args):
+        return build.map(node.function, *args, dtype=node.dtype)
+    order = [*range(1, len(node.shape) + 1), 0]  # Items that lie side by side, as tangents do, stay so.
+    return build.put_back(build.map(node.function, *with_loop_order(build, args, order), dtype=node.dtype), order)
 
 
 @batch_rule.register
@@ -195,7 +200,7 @@ def _cumulate(node: Cumulate, batch: Vmap) -> Node:
 
 
 def with_loop_order(build: Builder, args: Sequence[Node], order: Sequence[int]) -> tuple[Node, ...]:
-    """The arguments of a gather or a scatter. The axes that are indexed stay last."""
+    """Any further axes, which a gather or a scatter indexes, stay last."""
     return tuple(build.arrange(arg, [*order, *range(len(order), len(arg.shape))]) for arg in args)
 
 
@@ -234,10 +239,17 @@ def _product(node: Product, batch: Vmap) -> Node:
 
 
 def _batched_dot(build: Builder, a: Node, b: Node) -> Node:
+    if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] == 1 and b.strides[2] == b.shape[0]:
+        columns = reshaped(build, build.arrange(b, [1, 2, 0]), (b.shape[1], b.shape[2] * b.shape[0]))
+        product = dot(build, build.arrange(a, [1, 2]), columns, a.dtype)  # The items are more columns.
+        return build.arrange(reshaped(build, product, (a.shape[1], b.shape[2], b.shape[0])), [2, 0, 1])
     if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] != 0:
         return swapped(build, _batched_dot(build, swapped(build, b), swapped(build, a)))
     if len(a.shape) != 3 or b.strides[0] != 0:
         return dot(build, a, b, a.dtype)
+    if a.strides[0] == 1 and a.strides[1] == a.shape[2] * a.strides[2] != 0 and typical(a.shape[0]) >= _LEAST_COLUMNS:
+        # The items lie side by side, as tangents do. They are the columns of a matrix for each row.
+        return build.arrange(dot(build, build.arrange(b, [2, 1]), build.arrange(a, [1, 2, 0]), a.dtype), [2, 0, 1])
     order = [*build.loop_order([a], [0, 1]), 2]  # The items are more rows, in whichever order needs no copy.
     return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), a.dtype), order)
 
@@ -253,7 +265,7 @@ def _as_product(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node |
     summed = build.loop_order([a], list(axes))
     left = build.reshape(build.arrange(a, [*ours, *summed]), (rows, depth))
     right = build.reshape(build.arrange(b, [*summed, *theirs]), (depth, columns))
-    product = build.reshape(dot(build, left, right, a.dtype), [a.shape[axis] for axis in (*ours, *theirs)])
+    product = reshaped(build, dot(build, left, right, a.dtype), [a.shape[axis] for axis in (*ours, *theirs)])
     return build.put_back(product, [*ours, *theirs], kept)
 
 

@@ -32,7 +32,8 @@ class _Body(Vmap):
     def is_batched(self, node: Node) -> bool:
         if self._is_outside(node):
             return self._outer.is_batched(node)
-        return node in self._batched or super().is_batched(node) or (isinstance(node, View) and self.is_batched(node.base))
+        is_view_of_batched = isinstance(node, View) and self.is_batched(node.base)
+        return node in self._batched or is_view_of_batched or super().is_batched(node)
 
     @property
     def ends_apart(self) -> bool:
@@ -76,7 +77,8 @@ def _loop(loop: Loop, outer: Vmap) -> Node:
     until = loop.until
     with build.body_of(loop.step) as checks:
         if until is not None and body.ends_apart:
-            is_open, zeros = body.active or build.full(True, [body.length], "bool"), build.full(0, [body.length], "int64")
+            is_open = body.active or build.full(True, [body.length], "bool")
+            zeros = build.full(0, [body.length], "int64")
             body.active = body.new_state(is_open, len(loop.carries))
             body.count = body.new_state(zeros, len(loop.carries) + 1)
             goes_on = build.map(Fn.AND, body.active, build.map(Fn.INVERT, body.each(until)))
@@ -89,7 +91,8 @@ def _loop(loop: Loop, outer: Vmap) -> Node:
                 carry(view, starts[state], body.where_active(following, view) if body.ends_apart else following)
         for check in loop.checks:
             body.check(check)
-        results = [body.each(each) if body.is_batched(each) else each for each in body.nodes if not isinstance(each, Check)]
+        values = [each for each in body.nodes if not isinstance(each, Check)]
+        results = [body.each(each) if body.is_batched(each) else each for each in values]
     shape = (body.length, *loop.shape)
     rows = tuple(shape[axis] for axis in storage_order(shape)[:1])
     return new_loop(

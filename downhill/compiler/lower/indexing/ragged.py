@@ -1,11 +1,11 @@
-"""Ragged arrays: the results of loops with ``until`` that end at another step for each item of a batch or outer loop."""
+"""Ragged arrays: the results of a loop whose ``until`` differs for each item of a batch, or of an outer loop."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from ...ir.builder import Builder
+from ...ir.concatenate import concatenate
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
-from ..concatenate import concatenate
 from ..dynamic_sizes import measured
 from ..lowering import Deferred
 from .selection import Index, read

@@ -8,11 +8,11 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.linalg import Cholesky, Elimination, OnStack, Triangular, Zeros
 from ...ir.linalg_builder import on_stacks, shared_axes, swapped
+from ...ir.matmul import dot
 from ...ir.nodes import Gather, Node, Product
 from ...ir.sizes import Dim, count, is_rows, typical
 from ...ir.triangular import zeros_of
 from ..indexing.selection import read
-from ...ir.matmul import dot
 
 _MOST_TO_INVERT, _USES_OF_AN_INVERSE = 64, 4  # A side, and the columns for each of its rows that repay inverting.
 _MOST_WITHOUT_LAPACK = 128

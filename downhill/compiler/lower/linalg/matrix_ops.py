@@ -13,11 +13,11 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.linalg import Eigensystem, Elimination
 from ...ir.linalg_builder import swapped
+from ...ir.matmul import dot
 from ...ir.nodes import Map, Node, is_map
 from ...ir.sizes import Dim, total
-from ..vmap import TAKE_STACKS
 from ..lowering import Array, Lowered, Lowering, rule
-from ...ir.matmul import dot
+from ..vmap import TAKE_STACKS
 from . import eigen_svd_qr, factorizations
 from .factorizations import only
 
