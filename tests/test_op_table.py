@@ -1,9 +1,11 @@
 """What is known of ops is in one table, and an op that is entered there is known everywhere."""
 
+import ast
+
 import numpy as np
 import pytest
 from own_ops import Apply, Op
-from support import NATIVE, assert_engines_agree, only_pytensor, param
+from support import NATIVE, ROOT, assert_engines_agree, only_pytensor, param
 
 import downhill
 from downhill.compiler.ir.elementwise import Fn
@@ -13,6 +15,7 @@ from downhill.symbolic import ops
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.row_order import follow_rows
 from downhill.symbolic.analysis.shapes import Lengths, Unknown
+from downhill.symbolic.autodiff.jvp import push_forward
 from downhill.symbolic.graph.traversal import walk
 from downhill.symbolic.library import IS_BEFORE_3, Mode, linalg, module
 from downhill.symbolic.ops import Trait
@@ -105,6 +108,15 @@ def test_a_new_op_has_its_squares_found(enter):
     assert minimum() == pytest.approx((X @ WEIGHTS).sum() / 15, rel=1e-10)
 
 
+def test_a_new_op_has_forward_derivatives(enter, monkeypatch):
+    enter()
+    monkeypatch.delattr(Trapezoid, "L_op" if IS_BEFORE_3 else "pullback")
+    directions = np.random.default_rng(1).normal(size=(5, 4, 2))
+    (tangent,) = push_forward([Trapezoid(1)(x**2)], {x: T.constant(directions)}, 2)
+    expected = np.einsum("ij,ijk,j->ik", 2 * X, directions, WEIGHTS)
+    np.testing.assert_allclose(downhill.function([x], tangent)(X), expected, rtol=1e-13)
+
+
 # The traits are true of the ops.
 
 
@@ -164,3 +176,45 @@ def test_squares_are_found_through_split_and_joined_axes():
     level = param(0)
     downhill.minimize(T.join_dims(T.split_dims((x - level) ** 2, (2, 2), axis=1)).sum(), X, algo="lm", **NATIVE)
     assert level.get_value() == pytest.approx(X.mean(), rel=1e-10)
+
+
+# No other file keeps such knowledge.
+
+
+def subclasses(base):
+    return {each for child in base.__subclasses__() for each in (child, *subclasses(child))}
+
+
+def strings_in(nodes):
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
+
+
+def lists_of_ops(tree):
+    """Three or more names in a set, list or tuple, unless they are keys of a registry, which all get one rule."""
+    names = {*ops.TABLE, *map(ops.class_name, subclasses(Op))}
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
+    keys = [call.args[0] for call in calls if getattr(call.func, "attr", None) == "fromkeys"]
+    lists = (node for node in ast.walk(tree) if isinstance(node, (ast.Set, ast.List, ast.Tuple)) and node not in keys)
+    return [node.lineno for node in lists if len(strings_in(node.elts) & names) >= 3]
+
+
+@pytest.fixture(scope="module")
+def sources():
+    """All but the table, and Theano's names, which are what programs import."""
+    paths = (path for path in (ROOT / "downhill").rglob("*.py") if path.name != "ops.py")
+    return {
+        str(path.relative_to(ROOT)): ast.parse(path.read_text(encoding="utf-8"))
+        for path in paths
+        if path.relative_to(ROOT).parts[1] != "theano"
+    }
+
+
+def test_only_the_table_lists_ops(sources):
+    assert lists_of_ops(ast.parse('is_view = name in ("Reshape", "DimShuffle", "Subtensor")')) == [1]
+    found = [f"{path}:{line}" for path, tree in sources.items() for line in lists_of_ops(tree)]
+    assert found == [], "give these ops a trait in symbolic/ops.py, and ask for that"
+
+
+def test_only_the_table_spells_the_names_of_other_releases(sources):
+    aliases = {alias for each in ops.TABLE.values() for alias in each.aliases}
+    assert {path: found for path, tree in sources.items() if (found := strings_in(ast.walk(tree)) & aliases)} == {}

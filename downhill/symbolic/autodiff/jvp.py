@@ -149,7 +149,9 @@ def _elementwise(node: Apply, moving: Moving) -> Results:
     if kind == "Switch":  # The branch that is not taken may be NaN.
         branches = [moving.get(place, np.float64(0)) for place in (1, 2)]
         return [tensor.switch(node.inputs[0], *branches) if moving.keys() - {0} else None]
-    if kind in ("Add", "Second", "Sub"):
+    if kind == "Second":
+        return [moving[1]]
+    if kind in ("Add", "Sub"):
         return [_total([-tangent if kind == "Sub" and place else tangent for place, tangent in moving.items()])]
     numbers = [tensor.scalar(dtype=each.dtype) for each in node.inputs]
     number = node.op(*numbers)

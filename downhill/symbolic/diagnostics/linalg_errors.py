@@ -12,7 +12,7 @@ from ..library import IS_AESARA, Apply, Variable, module
 from ..ops import core_op, core_producer, producer
 
 _NOT_POSITIVE, _SINGULAR = "a matrix that is not positive definite", "a singular matrix"
-OF_ANY_SHAPE = ("MatrixPinv", "SVD", "downhill.AnySVD")
+_SVD = "svd", "a matrix on which it does not converge"
 # What a user calls each op, and what it fails on.
 _FAILURES = {
     "Cholesky": ("cholesky", _NOT_POSITIVE),
@@ -22,7 +22,7 @@ _FAILURES = {
     "downhill.LogDeterminant": ("the logarithm of det", _SINGULAR),
     "MatrixInverse": ("inv", _SINGULAR),
     **dict.fromkeys(["Eigh", "Eigvalsh", "downhill.AnyEigh"], ("eigh", _NOT_POSITIVE)),
-    **dict.fromkeys(OF_ANY_SHAPE, ("svd", "a matrix on which it does not converge")),
+    **dict.fromkeys(["MatrixPinv", "SVD", "downhill.AnySVD"], _SVD),
 }
 
 
@@ -47,6 +47,11 @@ def without_raising(outputs: Sequence[Variable]) -> list[Variable]:
 def is_matrix_failure(error: Exception) -> bool:
     """Whether the values of a matrix are at fault. SciPy has no type of its own for refusing NaN."""
     return isinstance(error, np.linalg.LinAlgError) or "must not contain infs or NaNs" in str(error)
+
+
+def takes_any_shape(variable: Variable) -> bool:
+    """Whether the matrix op behind a variable does without a square matrix."""
+    return _FAILURES.get(core_producer(variable) or "") is _SVD
 
 
 def failure_of(variable: Variable) -> str | None:

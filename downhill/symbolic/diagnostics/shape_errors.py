@@ -8,8 +8,8 @@ import numpy as np
 from ..graph.perform import perform
 from ..graph.traversal import walk
 from ..library import NAME, Apply, Constant, SharedVariable, Variable, is_random
-from ..ops import Trait, core_producer, has_trait, kind_of
-from .linalg_errors import OF_ANY_SHAPE, is_matrix_failure
+from ..ops import Trait, has_trait, kind_of
+from .linalg_errors import is_matrix_failure, takes_any_shape
 
 _SHAPE_ERRORS = (AssertionError, TypeError, ValueError)  # Each back end and op has its own habit.
 _KNOWN_PACKAGES = (NAME, __name__.partition(".")[0])
@@ -30,7 +30,7 @@ def is_bad_matrix(error: Exception, nodes: Sequence[Apply], batch: Mapping[Varia
     if (failure := _first_failure(nodes, batch)) is None:  # Numba refuses NaN where NumPy hands it on.
         return True
     node, arguments = failure
-    needs_square = core_producer(node.outputs[0]) not in OF_ANY_SHAPE and not has_trait(node, Trait.HOLDS_GRAPH)
+    needs_square = not takes_any_shape(node.outputs[0]) and not has_trait(node, Trait.HOLDS_GRAPH)
     return _only_computes(node) and not (needs_square and len(set(np.shape(arguments[0])[-2:])) > 1)
 
 

@@ -14,7 +14,6 @@ from . import noise
 from .constraints import checked_parameters, parameters_of
 from .distributions import DISTRIBUTIONS
 
-KEYED_DRAWS = {"BernoulliRV", "MultinomialRV", "NormalRV", "UniformRV", *DISTRIBUTIONS}
 KEY = tensor.TensorType("uint32", (2,))
 MAX_TRIALS = 256  # Up to this constant number, each trial is drawn.
 
@@ -64,7 +63,9 @@ def has_keyed_form(node: Apply) -> bool:
     kind = op_name(node.op)
     if kind == "Scan":
         return all(has_keyed_form(each) for each in walk(node.op.inner_outputs)[1] if any(map(is_random, each.inputs)))
-    return _few_trials(node) is not None if kind == "MultinomialRV" else kind in KEYED_DRAWS
+    if kind in ("BernoulliRV", "MultinomialRV"):
+        return _few_trials(node) is not None
+    return kind in DISTRIBUTIONS or kind in ("NormalRV", "UniformRV")
 
 
 def _few_trials(node: Apply) -> int | None:
