@@ -16,7 +16,7 @@ from downhill.updates.objective import Objective
 # In each, `u` is the argument, `v` is about as large, and `z` is small enough for erfc. `a` and `b` are positive.
 POSITIVE = [
     "exp(u)", "sigmoid(u)", "1 - sigmoid(u)", "3 - 3 * sigmoid(u)", "-(sigmoid(u) - 1)", "-sigmoid(u) + 1",
-    "1 + exp(u)", "2 + 2 * exp(u)", "0.25 + exp(u)", "1 + a * exp(u)", "a + exp(u)", "1 / (1 + exp(u))",
+    "1 + exp(u)", "2 + 2 * exp(u)", "0.7 + exp(u)", "1 + a * exp(u)", "a + exp(u)", "1 / (1 + exp(u))",
     "1 - 1 / (1 + exp(u))", "exp(u) / (1 + exp(u))", "exp(u) + exp(v)", "exp(u) + 1 + exp(v)",
     "a * exp(u) + b * exp(v)", "exp(u) / (exp(u) + exp(v))", "sigmoid(u) + sigmoid(v)", "a - a * sigmoid(u)",
     "softplus(u)", "cosh(u)", "1 - tanh(u)", "1 + tanh(u)", "1 - tanh(u) ** 2", "1 + expm1(u)", "sqrt(exp(u))",

@@ -101,6 +101,15 @@ FORMS = {
     "log(1 + c exp)": (lambda w: T.log(1 + TINY * w * T.exp(w)), 1, TINY * np.e, 2 * TINY * np.e),
     "x / abs(x)": (lambda w: 3 * w / abs(w) + w, -2, -5, 1),
     "log(y x ** 2)": (lambda w: T.log(T.cos(w) * w**2), -1e-200, 2 * np.log(1e-200), -2e200),
+    "log1mexp(log1mexp), guarded": (lambda w: T.log1mexp(T.switch(w < 0, -np.inf, T.log1mexp(-w))[0]), 800, -800, -1),
+    "log1mexp(log(sigmoid))": (lambda w: T.log1mexp(T.log(T.sigmoid(w))), 800, -800, -1),
+    "log1mexp(log(erfc))": (
+        lambda w: T.log1mexp(T.log(T.erfc(-w) / 2)),
+        30,
+        special.log_ndtr(-30 * 2**0.5),
+        -SLOPE / special.erfcx(30),
+    ),
+    "sqrt(x * x)": (lambda w: T.sqrt(w * w), -1e200, 1e200, -1),
     "inside an op": (inside_an_op, -800, -800, 1),
 }
 

@@ -21,7 +21,7 @@ from .nodes import Map, Node, Paste, Reduce, View, is_map, varying_axes
 from .paste import add_pastes, read_paste
 from .sizes import count
 
-_DEPTH = 4
+_DEPTH, _MOST_MEMBERS = 8, 30
 # For each function of a sum or a product, whether each argument is added or multiplied (1), or the inverse (-1).
 _SIGNS: dict[Fn, dict[Fn, tuple[int, ...]]] = {
     Fn.ADD: {Fn.ADD: (1, 1), Fn.SUBTRACT: (1, -1), Fn.NEGATIVE: (-1,)},
@@ -51,7 +51,7 @@ def _members(x: Node, group: Fn) -> list[_Member]:
     for node, sign, path in found:
         if group is Fn.MULTIPLY and is_map(node, Fn.SQUARE) and not is_map(node.args[0], *_SIGNS[group], Fn.SQUARE):
             found.append(_Member(node.args[0], sign, (*path, 0)))  # One of its two factors.
-        elif isinstance(node, Map) and len(path) < _DEPTH:
+        elif isinstance(node, Map) and len(path) < _DEPTH and len(found) < _MOST_MEMBERS:
             for place, its_sign in enumerate(_SIGNS[group].get(node.function, ())):
                 found.append(_Member(node.args[place], sign * its_sign, (*path, place)))
     return found[1:]

@@ -83,6 +83,7 @@ def taken_from_one(variable: Variable) -> Variable | None:
 
 def squared_in(variable: Variable) -> Variable | None:
     is_square = producer(variable) == "Pow" and constant_scalar(variable.owner.inputs[1]) == 2
+    is_square |= producer(variable) == "Mul" and variable.owner.nin == 2 and len(set(variable.owner.inputs)) == 1
     return variable.owner.inputs[0] if is_square else argument_of(variable, "Sqr")
 
 

@@ -8,8 +8,10 @@ from ..graph.patterns import Equality, argument_of, is_filled_with, number_in, s
 from ..graph.traversal import constant_scalar
 from ..library import Variable, is_float, tensor
 from ..nn.activations import log_softmax, softmax
-from ..ops import producer
+from ..ops import producer, reapplied, selects
+from .monomials import is_real
 
+_DEEPEST_GUARD = 4
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Pow": 1, "TrueDiv": 1}
 
 
@@ -52,9 +54,35 @@ def without_detour(variable: Variable, is_same: Equality) -> Variable | None:
     kind, inputs = _kind(variable), variable.owner.inputs
     if (operand := _unchanged_operand(kind, inputs)) is not None:
         return operand
-    if kind in _OUTER and (direct := _COMPOSED.get((kind, _kind(inputs[0])))):
-        return direct(inputs[0].owner.inputs[0].astype(variable.dtype))
+
+    def composed(inner: Variable) -> Variable | None:
+        direct = _COMPOSED.get((kind, _kind(inner)))
+        return direct and direct(inner.owner.inputs[0].astype(variable.dtype))
+
+    if kind in _OUTER and (shorter := behind_guards(variable, inputs[0], composed)) is not None:
+        return shorter
     return _RULES[kind](is_same, *inputs) if kind in _RULES else None
+
+
+def behind_guards(
+    outer: Variable, x: Variable, rule: Callable[[Variable], Variable | None], depth: int = _DEEPEST_GUARD
+) -> Variable | None:
+    """The function behind ``outer`` at ``x`` by a rule, which selections and the edges of a support do not hide."""
+    if (found := rule(x)) is not None or not depth or not is_real(x):
+        return found
+    if selects(x.owner) and is_real(source := x.owner.inputs[0]):
+        found = behind_guards(outer, source, rule, depth - 1)
+        return None if found is None else reapplied(x, found)
+    if producer(x) != "Switch":
+        return None
+    condition, *branches = x.owner.inputs
+    for place in (0, 1):
+        if number_in(branches[1 - place]) is not None:
+            found = behind_guards(outer, branches[place], rule, depth - 1)
+            if found is not None:
+                edge = reapplied(outer, branches[1 - place].astype(x.dtype))
+                return tensor.switch(condition, *[found, edge][:: -1 if place else 1])
+    return None
 
 
 def _unchanged_operand(kind: str, inputs: list[Variable]) -> Variable | None:

@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..graph.patterns import ancestors, argument, negated
+from ..graph.patterns import ancestors, argument, argument_of, negated
 from ..library import Variable, sign, tensor
 from ..ops import axes_of, core_producer, producer, reapplied
+from .inverses import behind_guards
 from .log_determinant import signed_logarithm
 from .monomials import Factor, Monomial, constant, fixed_power, is_real, is_selection, is_sum, single, weighted_sum
 from .products import cancelled
@@ -96,6 +97,7 @@ class Logarithms:
     def __init__(self, scaling: Scaling) -> None:
         self._scaling, self._forms = scaling, scaling.forms
         self._of_base = functools.cache(self._split_base)
+        self._arguments: dict[Variable, Variable] = {}  # What each stable form is the logarithm of.
 
     def logarithm(self, x: Variable) -> Variable | None:
         kind, (value,) = producer(x), x.owner.inputs
@@ -103,10 +105,23 @@ class Logarithms:
             return None
         if kind in _RADICES and not any(map(self._has_own_radix, self._forms.of(value).live)):
             return None
-        stable = self._log(1 + value if kind == "Log1p" else value)
+        stable = self._log(value := 1 + value if kind == "Log1p" else value)
+        if stable is not None and kind not in _RADICES:
+            self._arguments[stable] = value
         return (
             stable / constant(math.log(_RADICES[kind]), x.dtype) if stable is not None and kind in _RADICES else stable
         )
+
+    def log_complement(self, x: Variable) -> Variable | None:
+        """``log1mexp`` of the logarithm of a chance, as for a censored value."""
+
+        def rule(logarithm: Variable) -> Variable | None:
+            if (logit := argument_of(argument_of(logarithm, "Neg"), "Softplus")) is not None:
+                return -tensor.softplus(negated(logit.astype(logarithm.dtype)))
+            is_restated = logarithm in self._arguments and producer(self._arguments[logarithm]) != "Exp"
+            return self._log(1 - self._arguments[logarithm]) if is_restated else None
+
+        return behind_guards(x, x.owner.inputs[0], rule)
 
     def _has_own_radix(self, factor: Factor) -> bool:
         """``log2(2**x)`` is exact as it is written."""

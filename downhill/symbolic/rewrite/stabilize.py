@@ -52,6 +52,7 @@ class _Stabilizer:
             **dict.fromkeys(["Log", "Log10", "Log1p", "Log2"], logarithms.logarithm),
             **dict.fromkeys(["Mul", "Pow", "Reciprocal", "TrueDiv"], products.product),
             "CrossentropyCategorical1Hot": self._label_crossentropy,
+            "Log1mexp": logarithms.log_complement,
             "Sign": logarithms.sign,
             "SoftmaxGrad": products.softmax_gradient,
         }
