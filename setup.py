@@ -21,7 +21,7 @@ setup(
         "threadpoolctl>=3.5",  # Earlier ones miss the OpenBLAS in the wheels of NumPy 2.
         "aesara>=2.9.4,<2.10; python_version < '3.12'",
         "setuptools>=65.7,<74; python_version < '3.12'",  # Aesara does not import with later ones.
-        "pytensor>=3.4.1,<3.5; python_version >= '3.12'",  # Some gradients of 3.0 are wrong.
+        "pytensor>=3.2,<3.5; python_version >= '3.12'",  # Earlier ones lack some gradients, or have them wrong.
     ],
     extras_require={
         "plot": ["matplotlib>=3.7"],
@@ -33,6 +33,7 @@ setup(
             "downhill[examples,dask,jax]",
             "h5py",
             "keras==2.2.4",  # A program for Theano's names.
+            "mpmath",
             "netCDF4",
             "pandas",
             "pymc; python_version >= '3.12'",

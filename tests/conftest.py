@@ -1,3 +1,5 @@
+import collections
+import itertools
 import os
 import signal
 
@@ -91,3 +93,12 @@ def as_in_a_terminal():
     inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     yield
     signal.signal(signal.SIGINT, inherited)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", type=int, default=1, metavar="N", help="run every Nth case of each test function")
+
+
+def pytest_collection_modifyitems(config, items):
+    counters = collections.defaultdict(itertools.count)
+    items[:] = [each for each in items if next(counters[each.path, each.originalname]) % config.option.share == 0]

@@ -15,11 +15,12 @@ from downhill.engines import Engines
 from downhill.symbolic import NAME, function, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import Mode
+from downhill.symbolic.rewrite.library_rewrites import FRAGILE_REWRITES
 from downhill.updates.step import Step
 
 ROOT = Path(__file__).parent.parent
 # The library's Python back end: it is independent of the native engine, and compiles nothing.
-INTERPRETED = Mode("py", "fast_compile")
+INTERPRETED = Mode("py", "fast_compile").excluding(*FRAGILE_REWRITES)
 NATIVE = {"engine": "native", "verbose": 0}
 GRAPH = {"engine": "graph", "mode": INTERPRETED, "verbose": 0}
 # DOWNHILL_TEST_DEVICE=gpu runs the JAX engine's tests on one.

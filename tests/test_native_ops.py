@@ -8,7 +8,7 @@ from targets import HOST, RUNNABLE, generate_for
 
 from downhill.symbolic import NAME, grad, log_softmax, shared, sign, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import IS_BEFORE_3, module
 
 special = module("tensor.special")
 sparse = module("sparse")
@@ -200,7 +200,7 @@ def test_sparse_times_dense(kind, shape):
     x = sparse.matrix(kind, dtype="float64")
     givens = {x: scipy.sparse.random(50, 30, 0.1, kind, random_state=0), **given(shape)}
     w = list(givens)[1]
-    if len(shape) == 1 and NAME == "aesara":  # It cannot differentiate this.
+    if len(shape) == 1 and IS_BEFORE_3:  # They cannot differentiate this.
         assert_engines_agree([sparse.dot(x, w)], givens)
     else:
         check_with_gradient(sparse.dot(x, w) - 1, givens)

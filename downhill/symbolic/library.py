@@ -47,7 +47,8 @@ def _import_quietly(name: str) -> ModuleType:
 NAME = _choose()
 IS_AESARA = NAME == "aesara"
 root = _import_quietly(NAME)
-IS_BEFORE_3 = root.__version__.startswith("2.")  # Aesara, and the PyTensor of Python 3.11.
+RELEASE = tuple(map(int, root.__version__.split(".")[:2]))
+IS_BEFORE_3 = RELEASE < (3, 0)  # Aesara, and the PyTensor of Python 3.11.
 
 
 @functools.cache

@@ -49,7 +49,8 @@ def _eig(x: Any) -> list[Variable]:
 
 def _qr(a: Any, mode: str = "reduced") -> Any:
     """The modes are NumPy's, whose ``'r'`` is the reduced factor; PyTensor's is SciPy's full one."""
-    return _numpy_like.qr(a, "reduced")[1] if mode == "r" else _numpy_like.qr(a, mode)
+    qr = (_numpy_like if IS_AESARA else _scipy_like).qr
+    return qr(a, "reduced")[1] if mode == "r" else qr(a, mode)
 
 
 NLINALG = {

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from ...helpers.locks import building, compile_lock
 from ..graph.traversal import walk
-from ..library import Constant, FunctionGraph, Variable, config, module
+from ..library import RELEASE, Constant, FunctionGraph, Variable, config, module
 
 # Each of these has crashed or changed a result. tests/random_graphs.py finds them.
 FRAGILE_REWRITES = (
@@ -17,6 +17,7 @@ FRAGILE_REWRITES = (
     "local_div_to_reciprocal",  # Divides in float32 if the divisor is float32 or a small integer.
     "local_log_erfc",  # Fails on float32. The stabilizer has done its work by then.
     "local_subtensor_of_adv_subtensor",  # Slices an index array that is broadcast.
+    *["local_add_of_sparse_write"] * (RELEASE < (3, 4)),  # Loses the shape of a term that is broadcast.
 )
 _BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
 
