@@ -4,7 +4,7 @@ import ctypes
 import functools
 import hashlib
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -19,6 +19,11 @@ from .thread_pool import Driver
 
 _addresses: dict[tuple[Target, str], int] = {}
 _lapack_callers: set[int] = set()
+
+
+class _Routine(NamedTuple):
+    source: str
+    kinds: tuple[str, ...]
 
 
 def _new_machine(target: Target) -> Any:
@@ -62,9 +67,11 @@ def object_code(assembly: str, target: Target) -> bytes:
     return machine.emit_object(module)
 
 
-def _assembly(code: Code | None, name: str, target: Target) -> str:
-    from ..codegen import driver, emitters  # A warm cache needs neither.
+def _assembly(code: Code | _Routine | None, name: str, target: Target) -> str:
+    from ..codegen import driver, emitters, routine  # A warm cache needs none.
 
+    if isinstance(code, _Routine):
+        return routine.emit_routine(*code, name)
     return driver.emit_driver(name, target) if code is None else emitters.emit(code, name, target)
 
 
@@ -72,7 +79,7 @@ def _symbol(key: tuple[Target, str]) -> str:
     return "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
 
 
-def _load(kernel: Code | None) -> int:
+def _load(kernel: Code | _Routine | None) -> int:
     """A kernel, or with None the driver."""
     key = (target := host_target()), repr(kernel)
     if key not in _addresses:
@@ -96,6 +103,10 @@ def _load(kernel: Code | None) -> int:
 
 def kernel_address(code: Code) -> int:
     return _load(code)
+
+
+def routine_address(source: str, kinds: tuple[str, ...]) -> int:
+    return _load(_Routine(source, kinds))
 
 
 def calls_lapack(address: int) -> bool:
