@@ -264,9 +264,10 @@ def test_many_parameters_get_a_covariance_only_when_asked():
     seen = np.random.default_rng(0).normal(size=2002)
     loss = ((means[groups] - seen) ** 2).sum()
     fit = downhill.fit(loss)
-    assert (fit.algo, fit.covariance) == ("lbfgs", None) and "covariance=True" in repr(fit) and len(repr(fit)) < 2000
+    assert (fit.algo, fit.covariance) == ("lm", None) and len(repr(fit)) < 2000
     expected = np.sqrt(seen.reshape(-1, 2).var(axis=1, ddof=1).mean() / 2)
-    np.testing.assert_allclose(downhill.fit(loss, covariance=True).stderr["means"], expected, rtol=1e-9)
+    np.testing.assert_allclose(fit.stderr["means"], expected, rtol=1e-9)
+    np.testing.assert_allclose(downhill.fit(loss, covariance=True).covariance.diagonal(), expected**2, rtol=1e-9)
 
 
 def test_ctrl_c_leaves_the_lowest_point_so_far(monkeypatch):

@@ -170,4 +170,4 @@ def test_a_kink_or_a_plateau_is_not_called_converged(make):
 
 def test_too_many_weights_are_refused():
     with pytest.raises(ValueError, match="up to 5,000 values"):
-        lm((param(np.ones(5001)) ** 2).sum())
+        lm((param(np.ones(5001)).cumsum() ** 2).sum())

@@ -9,11 +9,13 @@ import numpy as np
 
 from ..helpers.warning import warn
 from ..solvers.evaluator import Evaluator, Point
+from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..symbolic.analysis.row_terms import NoRows
-from . import covariance
-from .covariance import Spread
+from . import covariance, selected_errors
 from .sandwich import Sandwich
 from .scores import Scores
+from .selected_errors import AnySpread, SelectedSpread
+from .sparse_sandwich import SparseSandwich
 
 _NONE = "There are no standard errors."
 _DECLARE = "if the loss is a negative log-likelihood, pass likelihood=True"
@@ -33,7 +35,7 @@ class Request(NamedTuple):
 
 
 class Errors(NamedTuple):
-    spread: Spread
+    spread: AnySpread
     assumption: str
 
 
@@ -44,20 +46,35 @@ def withheld(count: int, reason: str) -> Errors:
     return Errors(covariance.unknown(count, reason), _NONE)
 
 
+def is_selected(evaluator: Evaluator, request: Request, of_squares: bool) -> bool:
+    """Whether the errors come from a selected inverse, without the covariance."""
+    return (
+        evaluator.weights.count > MOST_FOR_DENSE_STEPS and not request.covariance and evaluator.has_matrix(of_squares)
+    )
+
+
+def _sandwich(scores: Scores, x: np.ndarray, bread: AnySpread) -> Sandwich:
+    return SparseSandwich(scores, x, bread) if isinstance(bread, SelectedSpread) else Sandwich(scores, x, bread)
+
+
 def errors_of_squares(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
     """For a point of an evaluator of squares, whose residuals are observations."""
-    bread = covariance.inverse_gauss_newton(evaluator, point)
+    bread = (selected_errors if is_selected(evaluator, request, True) else covariance).inverse_gauss_newton(
+        evaluator, point
+    )
     if request.robust:
         return _from_the_rows(bread, point, request, lambda: scores_of(True))
     residuals = int(point.count)
-    if (freedom := residuals - bread.root.shape[1]) <= 0:
+    if (freedom := residuals - bread.rank) <= 0:
         return withheld(len(point.x), covariance.NO_FREEDOM)
     assumption = f"least squares, with the scatter of the {residuals:,} residuals ({freedom:,} degrees of freedom)"
     return Errors(bread.scaled(2 * point.loss / freedom), f"Errors assume {assumption}.")
 
 
 def errors_of_any_loss(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
-    bread = covariance.inverse_hessian(evaluator, point)
+    bread = (selected_errors if is_selected(evaluator, request, False) else covariance).inverse_hessian(
+        evaluator, point
+    )
     if request.likelihood and not request.robust:
         return _as_declared(bread, point, request, lambda: scores_of(False))
     return _from_the_rows(bread, point, request, lambda: scores_of(False))
@@ -67,11 +84,11 @@ def _likelihood(scale: float) -> str:
     return "a negative log-likelihood" + (f", scaled up from a mean by {scale:,.10g}" if scale != 1 else "")
 
 
-def _as_declared(bread: Spread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
+def _as_declared(bread: AnySpread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
     if math.isnan(scale := 1 if request.is_posterior else point.count):
         return withheld(len(point.x), _TWO_MEANS)
     with contextlib.suppress(NoRows):  # Then nothing is there to check the user's word against.
-        _warn_if_contradicted(Sandwich(scores(), point.x, bread), scale, request.is_posterior)
+        _warn_if_contradicted(_sandwich(scores(), point.x, bread), scale, request.is_posterior)
     assumed = "a normal posterior around its mode" if request.is_posterior else f"{_likelihood(scale)}, as declared"
     return Errors(bread.scaled(1 / scale), f"Errors assume {assumed}.")
 
@@ -88,11 +105,11 @@ def _warn_if_contradicted(sandwich: Sandwich, scale: float, is_posterior: bool) 
         warn(f"the data contradict {subject}: they show a scatter of {factor:.2g} times a standard error; {advice}")
 
 
-def _from_the_rows(bread: Spread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
+def _from_the_rows(bread: AnySpread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
     if len(bread.reasons) == len(point.x):
         return Errors(bread, _NONE)
     try:
-        sandwich = Sandwich(scores(), point.x, bread)
+        sandwich = _sandwich(scores(), point.x, bread)
     except NoRows as reason:
         remedy = "" if request.robust else f"; {_DECLARE}"
         errors = withheld(len(point.x), f"the rows of the loss are not known, as {reason}{remedy}")

@@ -1,5 +1,6 @@
 """The inverse of the curvature at a minimum, and the directions in which there is none to give."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -23,7 +24,7 @@ NO_HESSIAN = "the second derivatives of the loss are not finite here"
 NOT_CONVERGED = "the fit has not converged"
 
 _PROBE = 1e-3  # Of a standard error.
-_AGREEMENT = 0.05  # Between the Hessian and the change in the gradient.
+AGREEMENT = 0.05  # Between the Hessian and the change in the gradient.
 
 
 @dataclass
@@ -33,6 +34,10 @@ class Spread:
     root: np.ndarray
     blind: np.ndarray
     reasons: dict[int, str]  # For each weight that does change along them.
+
+    @property
+    def rank(self) -> int:
+        return self.root.shape[1]
 
     def covariance(self) -> np.ndarray:
         matrix = self.root.dot(self.root.T)
@@ -62,17 +67,28 @@ def marked(weights: np.ndarray, reason: str) -> dict[int, str]:
     return dict.fromkeys(np.flatnonzero(weights).tolist(), reason)
 
 
+def _least_gain(evaluator: Evaluator, point: Point) -> float:
+    error = evaluator.rounding_error(point.loss, point.hessian.diagonal().dot(point.x * point.x))
+    return max(error, _PROBE**2 * point.loss / max(1, point.count))  # So short a step is no sign of trouble.
+
+
+def idle_in_squares(evaluator: Evaluator, point: Point) -> tuple[float, np.ndarray]:
+    """The least gain that matters, and which weights have no effect on the residuals."""
+    error, curvatures = _least_gain(evaluator, point), point.hessian.diagonal()
+    is_faint = (point.gradient**2 > 2 * error * curvatures) & (curvatures * point.x**2 < error)
+    return error, (curvatures == 0) | is_faint
+
+
 def inverse_gauss_newton(evaluator: Evaluator, point: Point) -> Spread:
     """Its root has a column for each direction that the residuals depend on."""
-    count, curvatures = len(point.x), point.hessian.diagonal()
-    error = evaluator.rounding_error(point.loss, curvatures.dot(point.x * point.x))
-    error = max(error, _PROBE**2 * point.loss / max(1, point.count))  # So short a step is no sign of trouble.
+    if type(point.hessian) is not np.ndarray:
+        point = dataclasses.replace(point, hessian=point.hessian.toarray())
+    count, error = len(point.x), _least_gain(evaluator, point)
     is_inside = not (evaluator.is_bounded and evaluator.is_on_bound(point).any())
     if is_inside and (model := by_cholesky(point.hessian, point.gradient)) and model.gain <= error:
         root = scipy.linalg.lapack.dtrtri(model.root)[0]
         return Spread(root, root[:, :0], {})
-    is_held = evaluator.is_on_bound(point)
-    is_idle = (curvatures == 0) | ((point.gradient**2 > 2 * error * curvatures) & (curvatures * point.x**2 < error))
+    is_held, (_, is_idle) = evaluator.is_on_bound(point), idle_in_squares(evaluator, point)
     spread = unknown(count, "")
     if (free := ~is_idle & ~is_held).any():
         norms, values, directions, shares = spectrum(evaluator, point, free)
@@ -132,7 +148,7 @@ def _are_quadratic(evaluator: Evaluator, point: Point, directions: np.ndarray) -
         allowed = [side for side, x in ends.items() if (x >= evaluator.low).all() and (x <= evaluator.high).all()]
         probes = {side: probe for side in allowed or ends if (probe := evaluator.gradient(ends[side]))}
         bends = [(probe.gradient - point.gradient) @ columns / (side * length) for side, probe in probes.items()]
-        return bool(bends) and bool((abs(np.array(bends) - 1) < _AGREEMENT).all())
+        return bool(bends) and bool((abs(np.array(bends) - 1) < AGREEMENT).all())
 
     if not length or agrees(directions):
         return np.full(directions.shape[1], True)

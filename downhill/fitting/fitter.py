@@ -7,6 +7,7 @@ import numpy as np
 
 from ..helpers.warning import warn
 from ..solvers.evaluator import Evaluator
+from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..solvers.solver import Verdict, blas_threads_for, stall_message
 from ..updates import transforms
 from ..updates.trace import by_param
@@ -15,7 +16,8 @@ from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares,
 from .fit_problem import problem_for
 from .result import Fit, by_label
 from .scores import Scores, check_length
-from .search import MOST_WEIGHTS, End, Search
+from .search import End, Search
+from .selected_errors import SelectedSpread
 from .starts import starting_points
 
 _MOST_FOR_ANY_THREADS = 16  # BLAS leaves its threads asleep for these anyway.
@@ -40,9 +42,13 @@ class Fitter:
     def fit(self, starts: Any, request: Request) -> Fit:
         problem, options, weights, search = self._problem, self._options, self.weights, self._search
         names, wants_errors = problem.objective.param_names, request.covariance
+        of_squares = problem.is_squares and not request.likelihood
+        has_all = bool(wants_errors) or weights.count <= MOST_FOR_DENSE_STEPS  # Of the covariance.
         if wants_errors is None:
-            wants_errors = weights.count <= MOST_WEIGHTS or request.robust
-        if wants_errors:
+            is_sparse = not has_all and self._evaluator.has_matrix(of_squares)
+            has_all = has_all or (request.robust and not is_sparse)
+            wants_errors = has_all or is_sparse
+        if wants_errors and has_all:
             problem.require_room_for_matrix()
         if request.clusters is not None and problem.objective.inputs:
             check_length(request.clusters, self._batch.weights)
@@ -56,12 +62,14 @@ class Fitter:
             end, reached = search.from_all(points, starts is None, wants_errors and not request.likelihood)
             weights.assign(end.point.x)
             end, (self.spread, assumption) = self._errors(end, request) if wants_errors else (end, _NOT_ASKED)
-            matrix = self.spread.covariance() if wants_errors else None
+            matrix = self.spread.covariance() if wants_errors and has_all else None
         problem.last_end = end.point.x.tolist()
         if end.stop_reason == Verdict.STALLED.value:
             is_noisy = bool(problem.prepared.updates)
             warn(stall_message(search.algo, end.iterations, is_noisy, False, end.advice), RuntimeWarning)
         errors = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
+        if isinstance(self.spread, SelectedSpread):
+            errors = np.sqrt(self.spread.variances())
         params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(errors)))
         reasons = by_label(self.spread.reasons, params)
         found = end.point.monitors[0], end.stop_reason, search.algo, end.iterations

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..interop.pymc_graphs import initial_point, posterior_graph
+from ..solvers.linear.colouring import colour_jacobian
 from ..solvers.weights import Weights
+from ..symbolic.analysis.sparsity import NotSparse, Sparsity
 from ..symbolic.autodiff.jvp import moved_by
 from ..symbolic.library import Mode, Variable, function, is_float
 from ..symbolic.rewrite.library_rewrites import quick_building
@@ -16,6 +18,9 @@ from .covariance import Spread, marked
 from .fitter import Fitter
 from .result import Fit, by_label
 from .search import BadStart
+from .selected_errors import SelectedSpread
+
+_NOT_FINITE = "it is not finite near the mode"
 
 
 def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dict[str, Any]) -> Fit:
@@ -45,12 +50,13 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
     estimates = dict(zip([each.name for each in named], read(x)))
     sizes = [each.size for each in estimates.values()]
     errors, matrix, reasons = np.full(sum(sizes), np.nan), None, {}
-    if found.covariance is not None:
+    if isinstance(fitter.spread, SelectedSpread):
+        errors, reasons = _carried_over_sparsely(read, x, fitter.spread, outputs, params)
+    elif found.covariance is not None:
         suspects = moved_by([each for each in params if np.isnan(found.stderr[each.name]).any()], outputs)
         is_suspect = np.repeat([each in suspects for each in outputs], sizes)
-        probe = 0.1 if any(each.dtype == "float32" for each in params) else 1e-3  # Of a standard error.
-        errors, matrix = _carried_over(read, x, fitter.spread, probe, is_suspect, sum(sizes[: len(params)]))
-        reasons = marked(np.isnan(errors), next(iter(found.reasons.values()), "it is not finite near the mode"))
+        errors, matrix = _carried_over(read, x, fitter.spread, _probe(params), is_suspect, sum(sizes[: len(params)]))
+        reasons = marked(np.isnan(errors), next(iter(found.reasons.values()), _NOT_FINITE))
         is_discrete = np.repeat([not is_float(each) for each in outputs], sizes)
         errors[is_discrete], reasons = np.nan, reasons | marked(is_discrete, "it is discrete")
     pieces = zip(estimates.items(), np.split(errors, np.cumsum(sizes)))
@@ -61,6 +67,46 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
         covariance=matrix,
         reasons=by_label(reasons, estimates),
     )
+
+
+def _carried_over_sparsely(
+    read: Callable[[np.ndarray], list[np.ndarray]],
+    x: np.ndarray,
+    spread: SelectedSpread,
+    outputs: Sequence[Variable],
+    params: Sequence[Variable],
+) -> tuple[np.ndarray, dict[int, str]]:
+    """The delta method with a sparse Jacobian for each output, and the reasons for the errors that it cannot give."""
+    moves, found, reasons = _probe(params) * np.sqrt(np.nan_to_num(spread.variances())), list[np.ndarray](), {}
+
+    def errors_of(place: int) -> np.ndarray:
+        def changes(directions: np.ndarray) -> np.ndarray:
+            ends = ((read(x + move)[place], read(x - move)[place]) for move in directions.T * moves)
+            return np.stack([(ahead.astype("float64") - behind).ravel() / 2 for ahead, behind in ends], axis=1)
+
+        if (colouring := colour_jacobian(Sparsity(params, {}).jacobian([outputs[place]]))) is None:
+            raise NotSparse
+        jacobian: Any = colouring.matrix(changes)
+        jacobian.data = np.where(moves[jacobian.indices] > 0, jacobian.data / moves[jacobian.indices], 1)
+        return np.sqrt(spread.variances_of(jacobian))
+
+    with np.errstate(all="ignore"):
+        for place, value in enumerate(read(x)):
+            errors, reason = np.full(value.size, np.nan), "it is discrete"
+            if is_float(outputs[place]):
+                try:
+                    errors, reason = errors_of(place), next(iter(spread.reasons.values()), _NOT_FINITE)
+                except NotSparse:
+                    reason = "it depends on too many values for an error without the covariance"
+            reasons |= dict.fromkeys((sum(map(len, found)) + np.flatnonzero(np.isnan(errors))).tolist(), reason)
+            found.append(errors)
+        read(x)
+    return np.concatenate(found), reasons
+
+
+def _probe(params: Sequence[Variable]) -> float:
+    """The share of a standard error over which differences are taken."""
+    return 0.1 if any(each.dtype == "float32" for each in params) else 1e-3
 
 
 def _reader(outputs: Sequence[Variable], weights: Weights) -> Callable[[np.ndarray], list[np.ndarray]]:

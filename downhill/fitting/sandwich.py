@@ -8,9 +8,10 @@ import scipy
 from ..helpers.locks import cached_property
 from .covariance import Spread, marked
 from .scores import Scores
+from .selected_errors import AnySpread
 
 FEW_UNITS = "too few rows or clusters bear on it to show its scatter"
-_FEWEST_UNITS = 3
+FEWEST_UNITS = 3
 _SERIAL = 0.15  # A correlation between neighbours that moves an error by about as much.
 
 
@@ -24,31 +25,39 @@ class Sandwich:
         inverse = bread.root @ bread.root.T
         self._units = np.sqrt(inverse.diagonal())
         self.rows, self._moments = scores.along(x, inverse / np.where(self._units > 0, self._units, 1))
-        self.units, rank = self._moments.units, bread.root.shape[1]
-        self._freedom = self.rows - rank
-        correction = (self.rows - 1) / max(1, self._freedom) * self.units / max(1, self.units - 1)
-        self._products = correction * self._moments.products
-        self._is_known = self._units > 0
-        self._is_known[list(bread.reasons)] = False
+        self.units = self._moments.units
+        self._products = self._settle(bread.rank, self._units > 0, bread.reasons) * self._moments.products
         self.ratios = self._products.diagonal()[self._is_known]  # Of its variances to the bread's.
+
+    def _settle(self, rank: int, has_variance: np.ndarray, reasons: dict[int, str]) -> float:
+        """Note the degrees of freedom and which weights have an error, and give the correction for few rows."""
+        self._freedom, self._is_known = self.rows - rank, has_variance
+        self._is_known[list(reasons)] = False
+        return (self.rows - 1) / max(1, self._freedom) * self.units / max(1, self.units - 1)
 
     @cached_property
     def _support(self) -> np.ndarray:
         """The units that each weight acts on."""
         return self._scores.along(self._x, np.eye(len(self._x)))[1].support
 
-    def spread(self) -> Spread:
+    def spread(self) -> AnySpread:
         sizes = np.sqrt(self._products.diagonal().clip(0))
         values, vectors = np.linalg.eigh(self._products / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2))
         root = (self._units * sizes)[:, None] * vectors * np.sqrt(values.clip(0))
-        is_unseen = (self._support < _FEWEST_UNITS) | (sizes <= 1e-5 * sizes.max()) | (self._freedom <= 0)
+        is_unseen = (self._support < FEWEST_UNITS) | (sizes <= 1e-5 * sizes.max()) | (self._freedom <= 0)
         return Spread(root, self._bread.blind * sizes.max(), marked(is_unseen, FEW_UNITS) | self._bread.reasons)
 
-    def is_serially_correlated(self) -> bool:
+    def _serial_correlations(self) -> np.ndarray:
         if (neighbours := self._moments.neighbours) is None:
-            return False
-        correlations = (neighbours / self._moments.products.diagonal())[self._is_known]
-        return bool((abs(correlations) > max(_SERIAL, 4 / math.sqrt(max(1, self.rows)))).any())
+            return np.zeros(0)
+        return (neighbours / self._moments.products.diagonal())[self._is_known]
+
+    def _kurtoses(self, is_wanted: np.ndarray) -> np.ndarray:
+        """The sums of the influences' fourth powers, over the squares of those of their squares."""
+        return (self._moments.fourth / self._moments.products.diagonal() ** 2)[self._is_known]
+
+    def is_serially_correlated(self) -> bool:
+        return bool((abs(self._serial_correlations()) > max(_SERIAL, 4 / math.sqrt(max(1, self.rows)))).any())
 
     def bears_out(self, scale: float) -> bool:
         """Whether ``scale`` times the loss can pass for a likelihood.
@@ -80,10 +89,10 @@ class Sandwich:
 
     def _stands_out(self, ratios: np.ndarray, level: float) -> np.ndarray:
         """By the scores' own fourth moments, and by what normal ones would allow."""
-        moments, level = self._moments, level / len(ratios)
-        variances = (moments.fourth / moments.products.diagonal() ** 2)[self._is_known] - 1 / self.units
-        is_out = ~(scipy.special.ndtr(-abs(np.log(ratios)) / np.sqrt(variances.clip(1e-300))) >= level)
-        is_out &= _chance(ratios, self._freedom) < level
+        level /= len(ratios)
+        is_out = _chance(ratios, self._freedom) < level
+        variances = self._kurtoses(is_out) - 1 / self.units
+        is_out &= ~(scipy.special.ndtr(-abs(np.log(ratios)) / np.sqrt(variances.clip(1e-300))) >= level)
         return is_out & (_chance(ratios, self._own_freedom()) < level) if is_out.any() else is_out
 
 

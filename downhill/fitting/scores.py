@@ -3,10 +3,14 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from ..data.batches import Batches, FullBatch
 from ..data.columns import Column
 from ..data.convert import ports_for
+from ..helpers.locks import cached_property
+from ..solvers.linear.patterns import rows_of
+from ..solvers.structure import StructureFinder
 from ..solvers.weight_function import WeightFunction, argument
 from ..symbolic.analysis.row_terms import NoRows, RowTerms, held_arrays, row_terms
 from ..symbolic.autodiff.jvp import NoJacobian
@@ -25,6 +29,50 @@ class Moments(NamedTuple):
     fourth: np.ndarray  # The sum of their fourth powers, for each direction.
     support: np.ndarray  # The units whose score is not zero.
     neighbours: np.ndarray | None  # The products of each row's score with the next one's, if the rows have an order.
+
+
+class _Kept:
+    """The terms of the rows, and what has been compiled from them."""
+
+    def __init__(self, problem: FitProblem, terms: RowTerms, clusters: int | None) -> None:
+        self._problem, self.terms, self._clusters = problem, terms, clusters
+        self._products: dict[tuple[int, int], WeightFunction] = {}
+
+    def _scores(self, width: int) -> tuple[Variable, Variable]:
+        basis = argument("basis", self._problem.weights.count, width)
+        try:
+            return self._problem.tangents([self.terms.values], basis)[0], basis
+        except NoJacobian:
+            raise NoRows("one of its operations has no forward derivative") from None
+
+    @cached_property
+    def moments(self) -> WeightFunction:
+        problem, count, clusters = self._problem, self._problem.weights.count, self._clusters
+        with quick_building():
+            scores, basis = self._scores(count)
+            has_score = tensor.neq(scores, 0).any(axis=1).astype("float64")
+            if clusters is None:
+                arrays = [(each, (count,) * each.ndim) for each in _row_sums(scores, self.terms.is_ordered)]
+                return problem.compile([has_score.sum()], arrays, [basis])
+            ids = tensor.lvector("clusters")
+            totals = tensor.inc_subtensor(tensor.zeros((clusters, count), "float64")[ids], scores)
+            sizes = tensor.inc_subtensor(tensor.zeros((clusters,), "float64")[ids], has_score)
+        arrays = [(totals, (clusters, count)), (sizes, (clusters,))]
+        return problem.compile([sizes.sum()], arrays, [basis], [ids])
+
+    @cached_property
+    def finder(self) -> StructureFinder:
+        return StructureFinder([self.terms.values], self._problem.weights.params, of_jacobian=True)
+
+    def products(self, rows: int, width: int) -> WeightFunction:
+        """Each row's score along some directions."""
+        if (rows, width) not in self._products:
+            with quick_building():
+                scores, basis = self._scores(width)
+                self._products = {
+                    (rows, width): self._problem.compile([scores.sum()], [(scores, (rows, width))], [basis])
+                }
+        return self._products[rows, width]
 
 
 class Scores:
@@ -51,42 +99,47 @@ class Scores:
         if (found := problem.scores.get(key)) is None:
             if len(problem.scores) > _MOST_KEPT:
                 problem.scores.clear()
-            found = problem.scores[key] = self._compile(of_squares, shapes, axes, count)
+            found = problem.scores[key] = self._analyse(of_squares, shapes, axes, count)
         if isinstance(found, str):
             raise NoRows(found)
-        self.terms: RowTerms = found[0]
-        self._function: WeightFunction = found[1]
+        self._kept: _Kept = found
+        self.terms, self._clusters, self._plain_batch = found.terms, clusters, batch
         if clusters is not None:
             self._batch = _with_column(batch, clusters, self.terms.held_rows or batch.weights)
 
-    def _compile(
+    def _analyse(
         self, of_squares: bool, shapes: list[tuple[int, ...]], axes: tuple[int, ...], clusters: int | None
-    ) -> tuple[RowTerms, WeightFunction] | str:
-        problem, count = self._problem, self._problem.weights.count
+    ) -> _Kept | str:
+        problem = self._problem
         loss = problem.squares.total if of_squares else problem.prepared.loss
-        with quick_building():
-            try:
+        try:
+            with quick_building():
                 terms = row_terms(loss, problem.weights.params, dict(zip(problem.objective.inputs, shapes)), axes)
-                (scores,) = problem.tangents([terms.values], basis := argument("basis", count, count))
-            except NoRows as reason:
-                return str(reason)
-            except NoJacobian:
-                return "one of its operations has no forward derivative"
-            has_score = tensor.neq(scores, 0).any(axis=1).astype("float64")
-            if clusters is None:
-                arrays = [(each, (count,) * each.ndim) for each in _row_sums(scores, terms.is_ordered)]
-                return terms, problem.compile([has_score.sum()], arrays, [basis])
-            if not terms.is_aligned:
-                return "its terms cannot be matched with the clusters"
-            ids = tensor.lvector("clusters")
-            totals = tensor.inc_subtensor(tensor.zeros((clusters, count), "float64")[ids], scores)
-            sizes = tensor.inc_subtensor(tensor.zeros((clusters,), "float64")[ids], has_score)
-        arrays = [(totals, (clusters, count)), (sizes, (clusters,))]
-        return terms, problem.compile([sizes.sum()], arrays, [basis], [ids])
+        except NoRows as reason:
+            return str(reason)
+        if clusters is not None and not terms.is_aligned:
+            return "its terms cannot be matched with the clusters"
+        return _Kept(problem, terms, clusters)
+
+    def sparse(self, x: np.ndarray) -> tuple[scipy.sparse.csr_matrix, np.ndarray]:
+        """The score of each row or cluster, and how many of its rows have one."""
+        batch = self._plain_batch
+        assert isinstance(batch, Batches)
+        if (structure := self._kept.finder.find(self._problem.values_in(batch))) is None:
+            raise NoRows("each of them joins too many weights")
+        function = self._kept.products(structure.colouring.pattern.shape[0], structure.colouring.width)
+        scores = structure.colouring.matrix(lambda directions: (function(batch, x, directions) or [None])[-1])
+        if scores is None or not np.isfinite(scores.data).all():
+            raise NoRows("the gradients of its rows are not finite")
+        has_score = np.bincount(rows_of(scores), scores.data != 0, scores.shape[0]).clip(max=1)
+        if self._clusters is None:
+            return scores, has_score
+        members = scipy.sparse.csr_matrix((np.ones(len(has_score)), (self._clusters, np.arange(len(has_score)))))
+        return members @ scores, members @ has_score
 
     def along(self, x: np.ndarray, directions: np.ndarray) -> tuple[int, Moments]:
         """The rows that have a score, and the moments along each column of a square matrix."""
-        found = self._function(self._batch, x, directions)
+        found = self._kept.moments(self._batch, x, directions)
         if found is None or not np.isfinite(found[1]).all():
             raise NoRows("the gradients of its rows are not finite")
         rows, first, second, *rest = found

@@ -16,7 +16,6 @@ from ..symbolic.autodiff.jvp import NoJacobian
 from ..updates.options import check_range, count
 from .fit_problem import PROBLEM_OPTIONS, FitProblem
 
-MOST_WEIGHTS = 1000  # For a solver that holds a matrix, and for a covariance that has not been asked for.
 # Any other option needs what a run has, such as a history or a validation.
 _WITHOUT_A_RUN = {*PROBLEM_OPTIONS, "algo", "bounds", "max_seconds", "max_updates", "natural_units", "rng"}
 _CONVERGED = Verdict.CONVERGED.value
@@ -83,8 +82,8 @@ class Search:
     def _first_point(self, x: np.ndarray, needs_jacobian: bool) -> Point | None:
         """This settles the algorithm: only now does it show whether weights are negative, or a Jacobian is missing."""
         problem, asked = self._problem, self._options.get("algo")
-        is_small, point = problem.weights.count <= MOST_WEIGHTS, None
-        self.algo = "lm" if asked is None and is_small and problem.is_squares else str(asked).lower()
+        suits_lm, point = asked is None and problem.is_squares and self._any_loss.has_matrix(of_squares=True), None
+        self.algo = "lm" if suits_lm else str(asked).lower()
         if self.algo == "lm" or (needs_jacobian and problem.is_squares):
             try:
                 squares = self._any_loss.of_squares()
@@ -93,8 +92,8 @@ class Search:
                 if self.algo == "lm" and asked is not None:
                     raise
                 self.lack = str(reason) if isinstance(reason, NoJacobian) else ""
-        if asked is None and (self.squares is None or not is_small):
-            self.algo = "newton" if is_small and problem.has_exact_hessian else "lbfgs"
+        if asked is None and (self.squares is None or not suits_lm):
+            self.algo = "newton" if problem.has_exact_hessian else "lbfgs"
         solver = getattr(algorithm_named(self.algo), "solver", None)
         is_direct = self._options.keys() <= _WITHOUT_A_RUN and not problem.prepared.updates
         self._kind: type[Solver] | None = solver if is_direct else None

@@ -12,7 +12,9 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..symbolic.analysis.squares import NotSquares
 from ..updates import transforms
-from .problem import Problem
+from .linear.patterns import gram
+from .problem import MOST_FOR_DENSE_STEPS, MOST_WITHOUT_STRUCTURE, Problem
+from .structure import Structure
 from .weight_function import WeightFunction
 
 ROUNDING = 100  # The error of a loss, in epsilons.
@@ -75,7 +77,7 @@ class Evaluator:
     def at(self, x: np.ndarray) -> Point | None:
         """The nearest point to ``x`` that is allowed, or None if the loss or the gradient is not finite there."""
         x = self.weights.rounded(x.clip(self.low, self.high) if self.is_bounded else x)
-        point = self.gauss_newton(x, self.problem.identity) if self.is_of_squares else self.gradient(x)
+        point = self.gauss_newton(x) if self.is_of_squares else self.gradient(x)
         if point is None:
             self.has_met_wall = True
         return point
@@ -90,9 +92,17 @@ class Evaluator:
             return Point(x, monitors[0], gradient, monitors, divisor)
         return self.gradient(x) if problem.become_careful() else None
 
-    def gauss_newton(self, x: np.ndarray, basis: np.ndarray) -> Point | None:
-        """With derivatives along the columns of ``basis``, on which each row is projected before it is summed."""
-        if (found := self.call(self.problem.gauss_newton, x, basis)) is None:
+    def gauss_newton(self, x: np.ndarray, basis: np.ndarray | None = None) -> Point | None:
+        """With derivatives along the columns of ``basis``, on which each row is projected before it is summed.
+
+        Without one they are along the weights, and the matrix is sparse if it can be.
+        """
+        problem = self.problem
+        if basis is None and len(x) > MOST_WITHOUT_STRUCTURE and (structure := self.structure(of_squares=True)):
+            found = self._sparse_gauss_newton(x, structure)
+        else:
+            found = self.call(problem.gauss_newton, x, problem.identity if basis is None else basis)
+        if found is None:
             return None
         size, total, count, weighted, negatives, *monitors, gradient, hessian = found
         if negatives and not self._weighted:
@@ -102,6 +112,29 @@ class Evaluator:
             return None
         self._weighted = weighted
         return Point(x, total, gradient, monitors, count, hessian)
+
+    def structure(self, of_squares: bool) -> Structure | None:
+        is_large = self.weights.count > MOST_WITHOUT_STRUCTURE
+        return self.problem.structure(self._next_batch(), of_squares) if is_large else None
+
+    def has_matrix(self, of_squares: bool) -> bool:
+        """Whether the curvature is cheap to hold as a matrix, dense or sparse."""
+        return self.weights.count <= MOST_FOR_DENSE_STEPS or self.structure(of_squares) is not None
+
+    def _sparse_gauss_newton(self, x: np.ndarray, structure: Structure) -> list[Any] | None:
+        colouring, found = structure.colouring, list[Any]()
+        function = self.problem.jacobian_products(colouring.pattern.shape[0], colouring.width)
+
+        def products(directions: np.ndarray) -> np.ndarray | None:
+            found[:] = self.call(function, x, directions) or ()
+            return found[-1] if found else None
+
+        if (jacobian := colouring.matrix(products)) is None:
+            return None
+        size, *numbers, residuals, _ = found
+        hessian = gram(jacobian, structure.pattern)
+        hessian.data *= 2
+        return [size + hessian.data.sum(), *numbers, 2 * (residuals @ jacobian), structure.own(hessian)]
 
     def hessian_products(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
         """The exact Hessian times each column, or None if that is not finite. It may raise ``NoJacobian``."""
@@ -115,7 +148,7 @@ class Evaluator:
             if not math.isfinite(found[0]):
                 return self.hessian_products(x, directions) if problem.become_careful() else None
             blocks.append(found[-1][:, : block.shape[1]])
-        return np.concatenate(blocks, axis=1)
+        return blocks[1] if len(blocks) == 2 else np.concatenate(blocks, axis=1)
 
     def is_free(self, point: Point) -> np.ndarray:
         """Which weights are not held by a bound."""

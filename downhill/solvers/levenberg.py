@@ -6,7 +6,7 @@ import numpy as np
 
 from .evaluator import Point
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
-from .linear.gauss_newton import gauss_newton_model
+from .linear.choice import gauss_newton_model
 from .linear.model import QuadraticModel
 from .optimizer import SolverOptimizer
 from .solver import Steps, Verdict
@@ -24,7 +24,7 @@ class LMSolver(TrustRegion):
             is_stationary = yield from self._descend_otherwise(start, is_stationary)
         if self.is_singular and self.point.loss > self._error_at(self.point):
             is_stationary = yield from self._descend_from_nearby(is_stationary)
-        if not self.point.hessian.any():  # Nothing has any effect here.
+        if not self.point.hessian.diagonal().any():  # Nothing has any effect here.
             is_stationary = self.point.loss == 0
         elif not (is_stationary or self._is_creeping):
             # The model leaves out the curvature of the residuals, which may be all that there is at a minimum.

@@ -6,7 +6,8 @@ import numpy as np
 
 from .evaluator import ROUNDING, Point
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
-from .linear.hessian import dense_hessian, hessian_model, squared_scales
+from .linear.choice import hessian_at, hessian_model
+from .linear.hessian import squared_scales
 from .linear.model import QuadraticModel
 from .optimizer import SolverOptimizer
 from .rounding import measure_noise, without_effect
@@ -27,7 +28,7 @@ _RESOLUTION = 1e-8  # Of the loss or its fall: what rounding the weights may cha
 
 class NewtonSolver(TrustRegion):
     name = "newton"
-    _last_fall = math.inf
+    _last_fall, _last_hessian = math.inf, None
 
     def search(self) -> Steps:
         start, self._first_loss, self.evaluator.noise = self.point, self.point.loss, 0.0
@@ -53,8 +54,10 @@ class NewtonSolver(TrustRegion):
 
     def _model_at(self, point: Point) -> QuadraticModel | None:
         if point.hessian is None:
-            point.hessian = dense_hessian(self.evaluator, point)
-        return None if point.hessian is None else hessian_model(self.evaluator, point)
+            point.hessian = hessian_at(self.evaluator, point, self._last_hessian)
+        model = None if point.hessian is None else hessian_model(self.evaluator, point)
+        self._last_hessian = point.hessian
+        return model
 
     def _nearby_model(self, point: Point, neighbour: Point) -> QuadraticModel | None:
         point.hessian = neighbour.hessian

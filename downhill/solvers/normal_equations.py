@@ -11,33 +11,39 @@ from ..symbolic.library import Variable, tensor
 _NEGLIGIBLE = 1e-8  # Of the mean square of the observations.
 
 
-class NormalEquations(NamedTuple):
-    hessian: Variable
-    gradient: Variable
+class Totals(NamedTuple):
     total: Variable
-    count: Variable  # Of the residuals that show the scatter. Zero if the classical errors do not hold.
+    observations: Variable  # The residuals that show the scatter. Zero if the classical errors do not hold.
     weighted: Variable  # The squares whose weight is above zero.
     negatives: Variable  # Those whose weight is below.
 
 
-def normal_equations(squares: Squares, tangents: Sequence[Variable], width: int) -> NormalEquations:
-    """From the derivatives of each array of residuals along ``width`` directions."""
-    parts, zero = [], np.float64(0)
+def weighted_rows(squares: Squares, tangents: Sequence[Variable], width: int) -> tuple[list[Variable], list[Variable]]:
+    """For each array of squares, a vector of residuals and a matrix of their derivatives along ``width`` directions."""
+    vectors, matrices, zero = [], [], np.float64(0)
     for (weight, residual, _), tangent in zip(squares.terms, tangents):
         # What has no weight is left out even if it is NaN, as for a missing value.
         is_absent, root = tensor.eq(weight, 0), tensor.sqrt(abs(weight).astype("float64"))
-        residuals = tensor.switch(is_absent, zero, root * residual).flatten()
+        vectors.append(tensor.switch(is_absent, zero, root * residual).flatten())
         jacobian = tensor.switch(is_absent[..., None], zero, root[..., None] * tangent)
-        if residual.ndim != 1:
-            jacobian = jacobian.reshape((residual.size, width))
-        products = 2 * tensor.dot(jacobian.T, jacobian), 2 * tensor.dot(residuals, jacobian)
-        counts = (each.sum().astype("float64") for each in (weight > 0, weight < 0))
-        parts.append([*products, tensor.square(residuals).sum(), *counts])
-    hessians, gradients, totals, weighted, negatives = zip(*parts)
-    count = _observations([each.role for each in squares.terms], totals, weighted, width)
+        matrices.append(jacobian if residual.ndim == 1 else jacobian.reshape((residual.size, width)))
+    return vectors, matrices
+
+
+def normal_equations(residuals: Sequence[Variable], jacobians: Sequence[Variable]) -> tuple[Variable, Variable]:
+    """The gradient, and Gauss and Newton's Hessian."""
+    gradient = _sum([2 * tensor.dot(vector, matrix) for vector, matrix in zip(residuals, jacobians)])
+    return gradient, _sum([2 * tensor.dot(each.T, each) for each in jacobians])
+
+
+def totals_of(squares: Squares, residuals: Sequence[Variable], weights: int) -> Totals:
+    totals = [tensor.square(each).sum() for each in residuals]
+    weighted = [(each.weight > 0).sum().astype("float64") for each in squares.terms]
+    negatives = [(each.weight < 0).sum().astype("float64") for each in squares.terms]
     if squares.slope is not None:  # A function of the total that falls is as good as a negative weight.
-        negatives += (_sum(weighted) * (squares.slope < 0),)
-    return NormalEquations(_sum(hessians), _sum(gradients), _sum(totals), count, _sum(weighted), _sum(negatives))
+        negatives.append(_sum(weighted) * (squares.slope < 0))
+    count = _observations([each.role for each in squares.terms], totals, weighted, weights)
+    return Totals(_sum(totals), count, _sum(weighted), _sum(negatives))
 
 
 def _sum(terms: Sequence[Variable]) -> Variable:

@@ -61,7 +61,7 @@ class SolverOptimizer(Optimizer, name=None):
         take: Any = feed.take
         evaluator = Evaluator(problem, functools.partial(take, 1), self._limits, self._has_natural_units)
         if self.solver.needs_squares:
-            evaluator, _ = evaluator.of_squares(), problem.gauss_newton  # A loss of another kind is refused here.
+            evaluator, _ = evaluator.of_squares(), problem.squares  # A loss of another kind is refused here.
         try:
             with blas_threads_for(problem.weights.count, model.trainer.name), run.active():
                 while run.may_continue():  # Once more whenever a callback has moved the parameters.

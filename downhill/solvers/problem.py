@@ -4,19 +4,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..data.batches import Batches, FullBatch
 from ..engines import Engines, Runner
 from ..helpers.locks import cached_property
 from ..symbolic.analysis.means import mean_divisor
 from ..symbolic.analysis.squares import NotSquares, Squares, squares_in
 from ..symbolic.autodiff.jvp import NoJacobian, push_forward
-from ..symbolic.library import Variable, tensor
+from ..symbolic.library import Variable, in_declared_formats, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective
-from .normal_equations import normal_equations
+from .linear.colouring import WIDEST_PASS
+from .normal_equations import normal_equations, totals_of, weighted_rows
+from .structure import Data, Structure, StructureFinder
 from .weight_function import WeightFunction, argument
 from .weights import Weights
 
-MOST_FOR_A_MATRIX = 5000  # Weights. It then has 200 MB, and a step takes several.
+MOST_WITHOUT_STRUCTURE = 200  # Weights. Up to here a dense matrix costs less than looking for a sparse one.
+MOST_FOR_DENSE_STEPS = 1000
+MOST_FOR_A_MATRIX = 5000  # It then has 200 MB, and a step takes several.
 _WIDEST = 128  # Directions in one pass over the data.
 
 
@@ -28,6 +33,8 @@ class Problem:
         self.epsilon, self.no_bounds = float(self.precision.eps), self.weights.sides({})
         self.runners: list[Runner] = []  # In the order in which they were needed.
         self._products: dict[int, WeightFunction] = {}
+        self._jacobians: dict[tuple[int, int], WeightFunction] = {}
+        self._finders: dict[bool, StructureFinder] = {}
 
     def compile(
         self,
@@ -48,8 +55,9 @@ class Problem:
     def require_room_for_matrix(self) -> None:
         if self.weights.count > MOST_FOR_A_MATRIX:
             raise ValueError(
-                f"lm, newton and the covariance take up to {MOST_FOR_A_MATRIX:,} values in the parameters, and these "
-                f"have {self.weights.count:,}; use algo='lbfgs', with no covariance"
+                f"a dense matrix takes up to {MOST_FOR_A_MATRIX:,} values in the parameters, and these have "
+                f"{self.weights.count:,}; covariance=True needs one, and so do algo='lm' and robust=True unless the "
+                "problem is sparse"
             )
 
     @cached_property
@@ -92,9 +100,11 @@ class Problem:
     # The Hessian.
 
     def width_for(self, directions: int) -> int:
-        """Of the block in which to take products. There are only two, as each is compiled."""
+        """Of the block in which to take products. There are few, as each is compiled."""
         count = self.weights.count
-        return 1 if directions == 1 and count > _WIDEST else -(-count // -(-count // _WIDEST))
+        if count > _WIDEST and 0 < directions <= WIDEST_PASS:
+            return directions
+        return -(-count // -(-count // _WIDEST))
 
     def hessian_products(self, width: int) -> WeightFunction:
         if width not in self._products:
@@ -107,7 +117,7 @@ class Problem:
     @cached_property
     def has_exact_hessian(self) -> bool:
         try:
-            self.hessian_products(self.width_for(self.weights.count))
+            self.hessian_products(self.width_for(1 if self.weights.count > MOST_WITHOUT_STRUCTURE else _WIDEST))
         except NoJacobian:
             return False
         return True
@@ -142,19 +152,42 @@ class Problem:
                 tangents = self.tangents([each.residual for each in squares.terms], basis)
             except NoJacobian as reason:
                 return str(reason)
-            sums = normal_equations(squares, tangents, count)
-            numbers = [
-                sums.total + sums.hessian.diagonal().sum(),
-                sums.total,
-                sums.count,
-                sums.weighted,
-                sums.negatives,
-            ]
-        arrays = [(sums.gradient, (count,)), (sums.hessian, (count, count))]
-        return self.compile([*numbers, *self.prepared.monitors], arrays, [basis])
+            residuals, jacobians = weighted_rows(squares, tangents, count)
+            totals, (gradient, hessian) = totals_of(squares, residuals, count), normal_equations(residuals, jacobians)
+            numbers = [totals.total + hessian.diagonal().sum(), *totals, *self.prepared.monitors]
+        return self.compile(numbers, [(gradient, (count,)), (hessian, (count, count))], [basis])
 
     @property
     def gauss_newton(self) -> WeightFunction:
         if isinstance(function := self._gauss_newton, str):
             raise NoJacobian(function)
         return function
+
+    def jacobian_products(self, rows: int, width: int) -> WeightFunction:
+        """The numbers of ``gauss_newton``, and then all residuals with their derivatives along some directions."""
+        if (rows, width) not in self._jacobians:
+            count, squares = self.weights.count, self.squares
+            with quick_building():
+                basis = argument("directions", count, width)
+                tangents = self.tangents([each.residual for each in squares.terms], basis)
+                residuals, jacobians = weighted_rows(squares, tangents, width)
+                totals = totals_of(squares, residuals, count)
+                arrays = [(tensor.concatenate(residuals), (rows,)), (tensor.concatenate(jacobians), (rows, width))]
+            function = self.compile([totals.total, *totals, *self.prepared.monitors], arrays, [basis])
+            self._jacobians = {(rows, width): function}
+        return self._jacobians[rows, width]
+
+    # Sparse structure.
+
+    def structure(self, batch: Batches | FullBatch, of_squares: bool) -> Structure | None:
+        """Of the Hessian, or of Gauss and Newton's. None if it has none, or the data do not fit in memory."""
+        if isinstance(batch, FullBatch) or not (of_squares or self.has_exact_hessian):
+            return None
+        if of_squares not in self._finders:
+            outputs = [each.residual for each in self.squares.terms] if of_squares else [self.prepared.loss]
+            self._finders[of_squares] = StructureFinder(outputs, self.weights.params, of_squares)
+        return self._finders[of_squares].find(self.values_in(batch))
+
+    def values_in(self, batch: Batches) -> Data:
+        inputs = self.objective.inputs
+        return dict(zip(inputs, in_declared_formats(inputs, batch.batch(0))))

@@ -1,6 +1,7 @@
 """A dense quadratic model, held as a square root of its matrix."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,9 @@ import scipy
 
 LEAST_PIVOT = 1e-7  # Of the scaled matrix. Below it, a Cholesky factor has lost too many digits.
 LEAST_EIGENVALUE = 1e-14
+_MOST_FOR_AN_SVD = 100
+
+Solve = Callable[[np.ndarray], np.ndarray]  # Times the inverse of a matrix.
 
 
 @dataclass(slots=True)
@@ -57,8 +61,29 @@ def by_cholesky(hessian: np.ndarray, gradient: np.ndarray) -> DenseModel | None:
     return DenseModel(root, newton, float(gradient.dot(newton)) / 2)
 
 
+def shortened(solver: Callable[[float], Solve | None], slope: np.ndarray, radius: float) -> np.ndarray:
+    """Moré's iteration for the step of about ``radius`` or less. ``solver`` factors the matrix plus a damping."""
+    damping, step = 0.0, slope
+    for _ in range(20):
+        if (solve := solver(damping)) is None:
+            damping = max(100 * damping, LEAST_EIGENVALUE)
+            continue
+        step = solve(slope)
+        if not (length := math.sqrt(step.dot(step))) > 1.25 * radius:
+            return step
+        damping += (length / radius - 1) * length * length / step.dot(solve(step))
+    return step * (radius / math.sqrt(step.dot(step)))
+
+
+def _cholesky_solver(matrix: np.ndarray, damping: float) -> Solve | None:
+    root, failed = scipy.linalg.lapack.dpotrf(matrix + damping * np.eye(len(matrix)))
+    return None if failed else lambda vector: scipy.linalg.lapack.dpotrs(root, vector)[0]
+
+
 def _damped_step(root: np.ndarray, target: np.ndarray, radius: float) -> np.ndarray:
     """The step of about ``radius`` or less that brings ``root @ step`` nearest to ``target``."""
+    if root.shape[1] > _MOST_FOR_AN_SVD and by_cholesky(matrix := root.T @ root, slope := target.dot(root)):
+        return shortened(lambda damping: _cholesky_solver(matrix, damping), slope, radius)
     left, values, directions, _ = scipy.linalg.lapack.dgesdd(root, full_matrices=False)
     slopes, curvatures = values * target.dot(left), values * values
     # From below, Newton's method on the reciprocal of the length cannot overshoot.

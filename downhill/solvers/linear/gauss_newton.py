@@ -42,7 +42,7 @@ def spectrum(evaluator: Evaluator, point: Point, free: np.ndarray) -> Spectrum:
     return Spectrum(norms, values * is_real, directions, residuals @ left * is_real)
 
 
-def gauss_newton_model(evaluator: Evaluator, point: Point) -> DenseModel:
+def dense_gauss_newton_model(evaluator: Evaluator, point: Point) -> DenseModel:
     if not evaluator.is_bounded or (free := evaluator.is_free(point)).all():
         return by_cholesky(point.hessian, point.gradient) or _by_spectrum(evaluator, point, np.full(len(point.x), True))
     found = by_cholesky(point.hessian[np.ix_(free, free)], point.gradient[free])

@@ -1,12 +1,15 @@
 """The model of the dense Hessian, whose small eigenvalues a second pass recovers."""
 
+import functools
 import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from .. import finite_differences
 from ..evaluator import ROUNDING, Evaluator, Point
+from ..structure import SparseMatrix, Structure
 from .dense import LEAST_PIVOT, DenseModel, by_cholesky
 
 
@@ -18,8 +21,15 @@ class Eigensystem(NamedTuple):
     curvatures: np.ndarray  # Zero for those that are rounding noise.
 
 
+def sparse_hessian(evaluator: Evaluator, point: Point, structure: Structure) -> SparseMatrix | None:
+    matrix = structure.colouring.matrix(functools.partial(evaluator.hessian_products, point.x))
+    return None if matrix is None else structure.own(matrix)
+
+
 def dense_hessian(evaluator: Evaluator, point: Point) -> np.ndarray | None:
     """Exact, unless an op has no second derivative. None if it is not finite."""
+    if structure := evaluator.structure(of_squares=False):
+        return None if (sparse := sparse_hessian(evaluator, point, structure)) is None else sparse.toarray()
     if evaluator.problem.has_exact_hessian:
         matrix = evaluator.hessian_products(point.x, evaluator.problem.identity)
     else:
@@ -37,11 +47,12 @@ def products_along(evaluator: Evaluator, point: Point, directions: np.ndarray) -
 
 def squared_scales(point: Point) -> np.ndarray:
     """The curvature along each weight; or for one that has little, what its slope or its neighbours suggest."""
-    hessian = abs(point.hessian)
-    scales = np.maximum(hessian.diagonal(), 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
+    scales = np.maximum(abs(point.hessian.diagonal()), 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
     if not (is_known := scales > 0).all():
-        coupled = np.where(is_known, hessian**2 / np.where(is_known, scales, 1), hessian).max(axis=1)
-        scales = np.where(is_known, scales, coupled)
+        rows = scipy.sparse.csr_matrix(abs(point.hessian))[~is_known]
+        theirs = scales[rows.indices]
+        rows.data = np.where(theirs > 0, rows.data**2 / np.where(theirs > 0, theirs, 1), rows.data)
+        scales[~is_known] = rows.max(axis=1).toarray().ravel()
     return scales
 
 
@@ -70,9 +81,7 @@ def eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> Eigensy
     return Eigensystem(scales, vectors / scales[:, None], values)
 
 
-def hessian_model(evaluator: Evaluator, point: Point) -> DenseModel:
-    # A weight without any slope may leave its bound along negative curvature.
-    free = evaluator.is_free(point) | ((point.gradient == 0) & (evaluator.low < evaluator.high))
+def dense_hessian_model(evaluator: Evaluator, point: Point, free: np.ndarray) -> DenseModel:
     if free.all():
         return by_cholesky(point.hessian, point.gradient) or _by_eigensystem(evaluator, point, free)
     found = by_cholesky(point.hessian[np.ix_(free, free)], point.gradient[free])

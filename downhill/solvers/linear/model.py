@@ -11,7 +11,10 @@ class QuadraticModel(Protocol):
     newton: np.ndarray  # The step to its minimum.
     gain: float  # What that takes off the loss.
     is_singular: bool
-    way_down: np.ndarray | None  # A direction along which the true curvature is -1, if there is one.
+
+    @property
+    def way_down(self) -> np.ndarray | None:
+        """A direction along which the true curvature is -1, if there is one. It may take a search to find."""
 
     def fall(self, step: np.ndarray) -> float:
         """What it expects ``step`` to take off the loss."""
