@@ -17,6 +17,7 @@ setup(
         "llvmlite>=0.45",
         "numpy>=1.24",
         "platformdirs>=3",
+        "qdldl>=0.1.7.post5",
         "scipy>=1.11",
         "threadpoolctl>=3.5",  # Earlier ones miss the OpenBLAS in the wheels of NumPy 2.
         "aesara>=2.9.4,<2.10; python_version < '3.12'",
