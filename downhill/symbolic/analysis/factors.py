@@ -1,10 +1,19 @@
-"""Takes products and powers apart."""
+"""Takes products, powers and ops that hold a graph apart."""
 
 from collections.abc import Container, Iterator
 
+from ..graph.inner_graphs import inlined
 from ..graph.traversal import constant_scalar
 from ..library import Variable
-from ..ops import producer
+from ..ops import kind_of, producer
+from ..rewrite.workarounds import has_own_gradient
+
+
+def spelled_out(variable: Variable) -> Variable:
+    """The result of an op such as ``einsum`` by the ops inside it, or else the variable itself."""
+    node = variable.owner
+    is_plain = node is not None and kind_of(node.op) == "OpFromGraph" and not has_own_gradient(node.op)
+    return inlined(node, node.inputs)[variable.index] if is_plain else variable
 
 
 def unshuffled(variable: Variable) -> Variable:

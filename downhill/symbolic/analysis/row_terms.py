@@ -19,6 +19,7 @@ from ..graph.scan_results import is_running_total
 from ..graph.traversal import rebuild, remake, walk
 from ..library import Apply, Constant, SharedVariable, Variable, grad, is_sparse, tensor
 from ..ops import Trait, axes_of, contracts, has_trait, is_linear_in, producer, value_inputs
+from .factors import spelled_out
 from .row_order import Flow, RowAxis, follow_rows
 from .shapes import KnownShape, Unknown
 
@@ -65,6 +66,7 @@ def row_terms(
     loss: Variable, params: Sequence[Variable], shapes: Mapping[Variable, KnownShape], axes: Sequence[int]
 ) -> RowTerms:
     """``shapes`` are those of the inputs, whose rows lie along ``axes``. Without any, the loss holds its data."""
+    (loss,) = rebuild([loss], {}, spelled_out)
     held = held_arrays(loss, params)
     sets: dict[int, dict[Variable, int]] = {}
     for each, axis in zip(shapes, axes):
@@ -112,6 +114,7 @@ class _Sharing:
     ) -> None:
         self._loss, self._params, self._flow, self._held, self._inputs = loss, params, flow, held, inputs
         self._sources = sources_in(loss, [*inputs, *held])
+        self._longest = tensor.constant(np.int64(1))  # The most terms in one sum.
         self._count = count  # Of the rows, as the graph knows it.
         self._is_ordered, self._is_aligned, self._most_terms = False, True, 0
 
@@ -131,6 +134,7 @@ class _Sharing:
         if self._is_ordered and self._most_terms < self._flow.rows / 2:
             raise NoRows("it has far fewer terms than rows")
         has_other_terms = not set(self._params).isdisjoint(self._additive_leaves(stand_ins))
+        values = values[-self._longest :] if self._is_ordered and not self._is_aligned else values
         rows = None if self._inputs else self._flow.rows
         return RowTerms(values, rows, self._is_ordered, self._is_aligned, has_other_terms)
 
@@ -243,7 +247,7 @@ class _Sharing:
         if isinstance(labels := self._flow.state(array), str):
             return self._by_place(array, axis, vector)
         label: Any = labels[axis]
-        self._most_terms = self._flow.rows
+        self._most_terms, self._longest = self._flow.rows, self._count
         if label.kind is None:
             is_merged = label.before * label.after > 1
             return vector.reshape((label.before, -1, label.after)).sum(axis=(0, 2)) if is_merged else vector
@@ -284,6 +288,7 @@ class _Sharing:
         if length is not None and length > self._flow.rows:
             raise NoRows("it has more terms than rows")
         self._most_terms = max(self._most_terms, length or self._flow.rows)
+        self._longest = tensor.maximum(self._longest, vector.shape[0])
         self._is_ordered, self._is_aligned = True, self._is_aligned and length == self._flow.rows
         return tensor.concatenate([tensor.zeros((self._count - vector.shape[0],), vector.dtype), vector])
 

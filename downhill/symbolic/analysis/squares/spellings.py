@@ -8,13 +8,15 @@ import numpy as np
 from ...graph.patterns import is_same
 from ...graph.traversal import constant_scalar
 from ...library import Variable, is_sparse, linalg, tensor
-from ...ops import core_op, core_producer, is_lower, producer
-from ..factors import as_power, factors_of, is_product_or_ratio, unshuffled
+from ...ops import core_op, core_producer, is_lower, producer, rearranges
+from ..factors import as_power, factors_of, is_product_or_ratio, spelled_out
 
 
 def respelled(term: Variable, moved: set[Variable]) -> Variable | None:
     """The same value with its squares in plain view, or None if this is no such spelling."""
     kind, (base, exponent) = core_producer(term), as_power(term)
+    if (inner := spelled_out(term)) is not term:
+        return inner
     if exponent == 2 and as_power(base)[1] == 0.5:
         return as_power(base)[0]
     if kind == "Switch" and np.isnan(constant_scalar(term.owner.inputs[2]) or 0):
@@ -47,7 +49,11 @@ def _transposed(matrix: Variable) -> Variable:
 
 def _as_vector(variable: Variable) -> Variable:
     """The array behind a row or a column, or None if it is neither."""
-    return None if is_sparse(variable) or variable.broadcastable.count(False) > 1 else unshuffled(variable)
+    if is_sparse(variable) or variable.broadcastable.count(False) > 1:
+        return None
+    while rearranges(variable.owner) and variable.owner.inputs[0].broadcastable.count(False) <= 1:
+        variable = variable.owner.inputs[0]
+    return variable
 
 
 def _quadratic_form(vector: Variable, image: Variable, moved: set[Variable]) -> Variable | None:
@@ -57,7 +63,7 @@ def _quadratic_form(vector: Variable, image: Variable, moved: set[Variable]) -> 
     kind, (matrix, other) = core_producer(image), image.owner.inputs
     if kind == "Dot" and matrix in moved:
         matrix, other = other, matrix
-    if matrix in moved or matrix.ndim != 2 or not is_same(unshuffled(other), vector):
+    if matrix in moved or matrix.ndim != 2 or not is_same(_as_vector(other), vector):
         return None
     matrix, inverse = matrix.astype("float64"), linalg("nlinalg").matrix_inverse if kind != "Dot" else None
     if kind == "CholeskySolve":
