@@ -262,10 +262,14 @@ class Builder:
     def paste(self, piece: Node, starts: Sequence[Dim], background: Node) -> Node:
         if 0 in piece.shape or piece.shape == background.shape:
             return background if 0 in piece.shape else piece
-        order = self.loop_order([background, piece], [a for a, length in enumerate(background.shape) if length != 1])
+        axes = [axis for axis, length in enumerate(background.shape) if length != 1]
+        if not piece.dtype.startswith("float"):  # A shape that is joined for each item of a batch stays one shape.
+            varying = {*varying_axes(piece), *varying_axes(background)}
+            axes = [axis for axis in axes if axis in varying or piece.shape[axis] != background.shape[axis]]
+        order = self.loop_order([background, piece], axes)
         args = self.arrange(piece, order), self.arrange(background, order)
         pasted = self.add(Paste(args, args[1].shape, piece.dtype, tuple(starts[axis] for axis in order)))
-        return self.put_back(pasted, order, range(len(background.shape)))
+        return self.put_back(pasted, order, range(len(background.shape)), background.shape)
 
     def check(self, condition: Node, error: type[Exception], message: str) -> None:
         if not condition.shape and isinstance(condition.base, Reduce) and condition.base.function is Fn.AND:

@@ -21,7 +21,7 @@ def _is_left_to_rules(node: Apply) -> bool:
     )
 
 
-def _is_known(value: object) -> bool:
+def is_known(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return not any(isinstance(each, Size) for each in value.flat)
     if not isinstance(value, Node):
@@ -31,7 +31,7 @@ def _is_known(value: object) -> bool:
     return not any(isinstance(each, Size) for each in (value.offset, *value.shape, *value.strides))
 
 
-def _array(value: object, variable: Variable) -> Any:
+def as_array(value: object, variable: Variable) -> Any:
     if not isinstance(value, Node):
         return value if value is None else variable.type.filter(np.asarray(value, variable.type.dtype)[()])
     shape = [now(length) for length in value.shape]
@@ -44,7 +44,7 @@ def _array(value: object, variable: Variable) -> Any:
 
 def is_worth_folding(node: Apply, args: Sequence[object]) -> bool:
     """Whether an op that has a rule would repeat work at each update, and its result would take no more room."""
-    if not args or not all(map(_is_known, args)) or _is_left_to_rules(node):
+    if not args or not all(map(is_known, args)) or _is_left_to_rules(node):
         return False
     arrays = [arg for arg in args if isinstance(arg, (Node, np.ndarray))]
     held = [each.size if isinstance(each, np.ndarray) else now(math.prod(each.base.shape)) for each in arrays]
@@ -58,14 +58,14 @@ def is_worth_folding(node: Apply, args: Sequence[object]) -> bool:
 
 def performed(node: Apply, args: Sequence[object]) -> list[np.ndarray] | None:
     """The results, if the arguments are known and the op gives arrays of numbers for them."""
-    if not all(map(_is_known, args)):
+    if not all(map(is_known, args)):
         return None
     cells: list[list[Any]] = [[None] for _ in node.outputs]
     try:
         node = node.clone()  # An op may keep what it prepares on the node.
         node.op.prepare_node(node, None, None, "py")
         with np.errstate(all="ignore"):
-            node.op.perform(node, list(map(_array, args, node.inputs)), cells)
+            node.op.perform(node, list(map(as_array, args, node.inputs)), cells)
         results = [np.asarray(cell[0], output.type.dtype) for cell, output in zip(cells, node.outputs)]
     except Exception:  # It is then lowered like any other, and fails where and as it should.
         return None

@@ -15,6 +15,7 @@ from ..ir.nodes import Node
 from ..ir.sizes import Dim, Symbol
 from ..ir.views import at_step
 from ..transforms.vmap import vmap
+from .constant_folding import as_array, is_known
 from .indexing.masked import Selected
 from .indexing.ragged import Ragged
 from .lowering import RULES, Array, Lowered, Lowering, Result, rule, sizes
@@ -57,9 +58,16 @@ def _parts(value: Node | Selected | Ragged) -> list[Node]:
 
 
 def _item(low: Lowering, x: Array, variable: Variable, length: Dim, step: Symbol) -> Array:
-    """Sizes that are the same for all items stay sizes."""
+    """Integers that are the same for all items stay known, as they may be sizes."""
     if isinstance(x, np.ndarray) and (x == x[:1]).all():
         return sizes(x[0])
+    if (
+        isinstance(x, Node)
+        and "int" in x.dtype
+        and is_known(x)
+        and ((array := as_array(x, variable)) == array[0]).all()
+    ):
+        return low.build.constant(array[0, ...])
     x = low.tensor(x, variable)
     return at_step(low.build, low.build.broadcast(x, (length, *x.shape[1:])), step)
 

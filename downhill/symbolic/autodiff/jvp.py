@@ -55,7 +55,7 @@ def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | No
         read = value_inputs(node)
         moving = {place: known[each] for place, each in enumerate(node.inputs) if each in known and each in read}
         if moving and any(str(getattr(each.type, "dtype", "")).startswith("complex") for each in node.outputs):
-            raise NoJacobian(f"there is no forward derivative through the complex result of {node.op}")
+            raise NoJacobian(f"there is no Jacobian through the complex result of {node.op}")
         if moving and any(map(is_float, node.outputs)):
             for output, tangent in zip(node.outputs, (_RULES.find(node) or _default)(node, moving)):
                 if tangent is not None and is_float(output):
@@ -268,7 +268,7 @@ def _gradients(passed: Mapping[Variable, Variable | None], inputs: Sequence[Vari
         known = dict(passed) if cost is None else None
         return grad(cost, list(inputs), known_grads=known, disconnected_inputs="ignore", return_disconnected="none")
     except (NotImplementedError, module("gradient").NullTypeGradError) as error:
-        raise NoJacobian(f"lm has no Jacobian for {node.op}, whose gradient has no gradient") from error
+        raise NoJacobian(f"there is no Jacobian for {node.op}, whose gradient has no gradient") from error
 
 
 def _by_gradient(node: Apply, moving: Moving) -> Results:
