@@ -42,7 +42,7 @@ BALANCED = [
 ]  # fmt: skip
 FORMS = [*POSITIVE, *SIGNED, *BALANCED]
 FACTORS = ["{}", "3 * {}", "{} * a", "{} / b", "a * {} * b / 7", "-{} * -a", "abs(-{})", "abs(c * {})", "-(c * {})"]
-AROUND = ["{}", "-{}", "a * {}", "{} / c + b", "b - 2 * {}"]
+AROUND = ["{}", "-{}", "a * {}", "{} / c + 0.1", "0.3 - 2 * {}"]
 ARGUMENTS = ["x", "-x", "2 * x", "x - b", "x / 2"]
 
 
@@ -98,7 +98,7 @@ def exact(source, dtype):
     """The values and the slopes at the points. Where the formula is not real, both are NaN."""
     rows = []
     for point in POINTS[dtype]:
-        with mpmath.workdps(60 + 2 * int(abs(point))):
+        with mpmath.workdps(60 + 3 * int(abs(point))):
             step, others = mpmath.mpf(10) ** -20, {name: mpmath.mpf(value) for name, value in OTHERS.items()}
             low, high = (evaluated(source, EXACT, point + each, others) for each in (-step, step))
             is_real = mpmath.im(low) == 0

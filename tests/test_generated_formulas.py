@@ -13,7 +13,7 @@ from downhill.symbolic.graph.traversal import walk
 from downhill.symbolic.library import Mode
 from downhill.symbolic.rewrite.stabilize import stabilized
 
-# Each form once takes 80 seeds. The default is a share of them, in steps that reach each kind.
+# Each form once, in both precisions, takes 160 seeds. The default is a share of them, in steps that reach each kind.
 SEEDS = range(int(os.environ["DOWNHILL_TEST_SEEDS"])) if "DOWNHILL_TEST_SEEDS" in os.environ else range(2, 240, 13)
 
 

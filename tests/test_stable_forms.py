@@ -235,6 +235,8 @@ OF_VECTORS = {
         -np.exp(1.1) * 1e18,
         -np.exp(1.1) * np.array([1e18, 2e9]),
     ),
+    "slopes that join": (lambda w: T.exp(w[0]) * w[1] * (1 - T.sigmoid(w[0])), [800, 2], 2, [0, 1]),
+    "slopes that join, elementwise": (lambda w: -(T.exp(w) * [2, 3] * (1 - T.sigmoid(w))), [800, 0], -3.5, [0, -0.75]),
     "a whole op": (whole_of_an_op, [30], 2 * FAR, [2 * FAR_SLOPE]),
     "an op with its own gradient": (with_own_gradient, [800], -800, [7]),
     "a loop": (
@@ -268,3 +270,14 @@ def test_masked_weights_do_not_overflow():
     w = T.fvector()
     weights = T.exp(w) * np.float32([0, 1, 1])
     assert downhill.function([w], weights / weights.sum())([60, -60, -60]).tolist() == [0, 0.5, 0.5]
+
+
+def test_exponential_weights_hide_neither_a_ratio_of_totals_nor_squares():
+    x, y, w = T.dvector(), T.dvector(), param(1)
+    times = np.linspace(0, 5, 40)
+    data, weights = [times, 2 * times + np.cos(7 * times)], np.exp(-times)
+    total = (T.exp(-x) * (w * x - y) ** 2).sum()
+    found = downhill.SGD(total / T.exp(-x).sum()).evaluate(downhill.Dataset(data, batch_size=8))
+    assert found["loss"] == pytest.approx(np.average((times - data[1]) ** 2, weights=weights), rel=1e-12)
+    plain, logarithm = (np.hstack([*downhill.fit(each, data).stderr.values()]) for each in (total, T.log(total)))
+    np.testing.assert_allclose(logarithm, plain, rtol=1e-6, equal_nan=False)

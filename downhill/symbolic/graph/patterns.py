@@ -1,6 +1,7 @@
 """Pattern matching: recognizes small formulas in a graph."""
 
 import operator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -9,7 +10,12 @@ from ..ops import Trait, has_trait, producer, selects, value_inputs
 from .constants import is_uniform
 from .traversal import constant_scalar
 
-_ON_NUMBERS = {"Add": operator.add, "Cast": operator.pos, "Neg": operator.neg, "Sub": operator.sub}
+_ON_NUMBERS: dict[str, Callable[..., float]] = {
+    "Add": operator.add,
+    "Cast": operator.pos,
+    "Neg": operator.neg,
+    "Sub": operator.sub,
+}
 
 
 def is_same(first: Variable | None, second: Variable | None) -> bool:

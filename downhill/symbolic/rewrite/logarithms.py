@@ -187,7 +187,7 @@ class Logarithms:
         match monomial.live:
             case [(base, 1)] if rule := _OF_MULTIPLE.get((monomial.coefficient, producer(base))):
                 return Split(rule(argument(base)), (), shapes)
-        logarithms, signs, rest = [], [], Monomial(monomial.coefficient).times(shapes)
+        logarithms, signs, rest = [], list[Variable](), Monomial(monomial.coefficient).times(shapes)
         for base, power in monomial.live:
             split = self._of_base(base)
             if split is None and abs(power) > 1 and is_real(base):

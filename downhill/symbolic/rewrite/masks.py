@@ -23,18 +23,18 @@ class ConstantMasks:
     def _reads_only_constants(self, x: Variable) -> bool:
         return isinstance(x, Constant) if x.owner is None else all(map(self._is_constant, value_inputs(x.owner)))
 
-    def _side(self, x: Variable) -> int | None:
-        """The place of the branch that is not zero."""
+    def _side(self, x: Variable) -> int:
+        """The place of the branch that is not zero, or zero if ``x`` is no constant mask."""
         if producer(x) != "Switch":
-            return None
-        side = next((place for place in (1, 2) if is_filled_with(x.owner.inputs[3 - place], 0)), None)
-        return side if side and self._is_constant(x.owner.inputs[0]) else None
+            return 0
+        side = next((place for place in (1, 2) if is_filled_with(x.owner.inputs[3 - place], 0)), 0)
+        return side if side and self._is_constant(x.owner.inputs[0]) else 0
 
     def sunk(self, x: Variable) -> Variable | None:
         kind, inputs = producer(x), x.owner.inputs
         if kind in ("Add", "Sub"):
             sides = set(map(self._side, inputs))
-            masks = inputs if len(sides) == 1 and None not in sides else []
+            masks = inputs if len(sides) == 1 and all(sides) else []
             is_shared = all(self._is_same(each.owner.inputs[0], masks[0].owner.inputs[0]) for each in masks)
             masks = masks if is_shared else []
         else:

@@ -56,14 +56,16 @@ class Products:
         monomial = self._with_signs(cancelled(forms, written))
         if (result := self._distributed(monomial, x.dtype, depth)) is not None:
             return result
+        has_gained = self._gains(monomial, [forms.of(each) for each in risky]) or self._overflows(divisor)
+        return self._restated(monomial, written, x.dtype) if has_gained or self._needs_scaling(monomial) else None
+
+    def _restated(self, monomial: Monomial, written: Monomial, dtype: str) -> Variable:
         if self._needs_scaling(monomial):
-            result = self._scaling.value(self._scaling.product(monomial, x.dtype), x.dtype)
-        elif self._gains(monomial, [forms.of(each) for each in risky]) or self._overflows(divisor):
-            result = forms.built(monomial, x.dtype)
+            result = self._scaling.value(self._scaling.product(monomial, dtype), dtype)
         else:
-            return None
-        if (result := result.astype(x.dtype)) not in dict(written.factors):
-            forms.remember(result, written)
+            result = self._forms.built(monomial, dtype)
+        if (result := result.astype(dtype)) not in dict(written.factors):
+            self._forms.remember(result, written)
         return result
 
     def sum(self, x: Variable) -> Variable | None:
@@ -77,7 +79,7 @@ class Products:
         terms = forms.terms(x)
         if len(terms) > 1 or any(producer(each) == "Tanh" for operand in operands for each in ancestors(operand, 2)):
             return None  # The slope of tanh is too common to pay for a second function.
-        return forms.built(terms[0], x.dtype)
+        return self._restated(cancelled(forms, terms[0]), terms[0], x.dtype)
 
     def softmax_gradient(self, x: Variable) -> Variable | None:
         """Aesara has an op for it, which would hide its product."""
@@ -114,7 +116,8 @@ class Products:
         return monomial
 
     def _needs_scaling(self, monomial: Monomial) -> bool:
-        reaches = [(each, reach) for each in monomial.live if (reach := self._scaling.reach(each))]
+        factors = [each for each in monomial.live if not self._is_grand_total(each)]
+        reaches = [(each, reach) for each in factors if (reach := self._scaling.reach(each))]
         for (large, rises), (small, falls) in itertools.permutations(reaches, 2):
             if Reach.OVERFLOWS not in rises or Reach.UNDERFLOWS not in falls:
                 continue
@@ -125,6 +128,11 @@ class Products:
             if self._are_opposed(large, small):
                 return True
         return False
+
+    def _is_grand_total(self, factor: Factor) -> bool:
+        """A weighted mean stays a ratio of totals, which is what lets its batches be pooled."""
+        base, power = factor
+        return power > 0 and not base.ndim and producer(base) == "Sum" and not self._scaling.poles(base)
 
     def _are_opposed(self, large: Factor, small: Factor) -> bool:
         """Whether one is likely to grow as the other shrinks. Not so ``exp(scale) * sigmoid(x)``, nor a residual."""
@@ -153,9 +161,7 @@ class Products:
             others = [each for each in monomial.live if each is not factor and self._scaling.reach(each)]
             if not self._meets_pole(factor, others):
                 continue
-            weight = self._forms.built(Monomial(1, tuple(others)), dtype)
-            if weight not in dict(others):
-                self._forms.remember(weight, Monomial(1, tuple(others)))
+            weight = self._restated(product := Monomial(1, tuple(others)), product, dtype)
             if (inner := self._inside(base, weight, depth - 1)) is not None:
                 rest = tuple(each for each in monomial.factors if each is not factor and each not in others)
                 return self._forms.built(Monomial(monomial.coefficient, rest).times(single(inner)), dtype)

@@ -43,7 +43,7 @@ class Reach(Flag):
 
 class Scaled(NamedTuple):
     mantissa: Monomial
-    exponent: Variable | None
+    exponent: Variable  # None for a value that stays in range.
 
 
 def asymptotic_edge(x: Variable) -> Variable:
@@ -169,14 +169,18 @@ class Scaling:
         if kind == "Switch" and not all(Reach.OVERFLOWS in each for each in reaches if each):
             return Reach.UNDERFLOWS
         if kind == "Sum" and not self.poles(base):  # Its largest term takes another pass, which only some repay.
+            if not base.ndim and self._squares_in(parts[0]):  # Weighted least squares stays that.
+                return Reach.NONE
             is_bounded = all(_only_underflows(each.base) for each in self._tails(parts[0]))
             return Reach.NONE if is_bounded or Reach.UNDERFLOWS not in reach else reach
         return reach
 
     def _is_squared_error(self, term: Monomial) -> bool:
         """Residuals in units of a scale that is a parameter, as in Student's density, are not worth the cost."""
-        squares = [base for base, power in term.live if 2 in (power, fixed_power(base)) and not self.forms.risk(base)]
-        return any(not is_as_wide(base, square) for square in squares for base, _ in self._tails(term))
+        return any(not is_as_wide(base, square) for square in self._squares_in(term) for base, _ in self._tails(term))
+
+    def _squares_in(self, term: Monomial) -> list[Variable]:
+        return [each.base for each in term.live if 2 in (each.power, fixed_power(each.base)) and not self.reach(each)]
 
     def _tails(self, monomial: Monomial) -> list[Factor]:
         return [each for each in monomial.factors if self.reach(each)]
@@ -243,10 +247,10 @@ class Scaling:
         if kind == "Sum":
             return self._total(base, inner)
         mantissa = built(inner.mantissa, dtype) if inner.mantissa.factors else None
-        parts = [each for each in (mantissa, inner.exponent) if each is not None]
+        arrays = [each for each in (mantissa, inner.exponent) if each is not None]
         if producer(base) != "DimShuffle" and mantissa is not None:
-            parts = [with_shapes(each, [source]) for each in parts]
-        *picked, exponent = (reapplied(base, tensor.shape_padleft(each, source.ndim - each.ndim)) for each in parts)
+            arrays = [with_shapes(each, [source]) for each in arrays]
+        *picked, exponent = (reapplied(base, tensor.shape_padleft(each, source.ndim - each.ndim)) for each in arrays)
         return Scaled(single(*picked) if picked else inner.mantissa, exponent)
 
     def aligned(self, terms: Sequence[Monomial], dtype: str, is_lazy: bool = False) -> tuple[list[Variable], Variable]:
