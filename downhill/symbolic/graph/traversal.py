@@ -96,6 +96,8 @@ def remake(node: Apply, inputs: list[Variable]) -> list[Variable]:
         inputs = [now if _pattern(now) == _pattern(old) else old for now, old in zip(inputs, node.inputs)]
     if IS_AESARA and op_name(op) == "OpFromGraph":  # Its `make_node` rebuilds the op if a shared input changes.
         return type(node)(op, inputs, [each.type() for each in node.outputs]).outputs
+    if IS_AESARA and op_name(op) == "PermuteRowElements":  # Its `make_node` takes any variable for "inverse".
+        inputs = [*inputs[:2], bool(inputs[2].data)]
     return op.make_node(*inputs).outputs
 
 
