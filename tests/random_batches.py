@@ -3,6 +3,7 @@
 ``python tests/random_batches.py FIRST END`` tries a range of seeds and prints those that fail.
 """
 
+import functools
 import sys
 import traceback
 import warnings
@@ -13,7 +14,7 @@ from random_graphs import Loss, expected_of, is_single
 import downhill
 from downhill.symbolic import config, function, grad
 from downhill.symbolic import tensor as T
-from downhill.symbolic.autodiff.jvp import push_forward
+from downhill.symbolic.autodiff.jvp import NoJacobian, push_forward
 from downhill.symbolic.library import IS_AESARA, Mode, module
 from downhill.symbolic.vmap import vmap
 
@@ -89,13 +90,34 @@ def check_tangents(seed):
     assert_close(model, natively([T.zeros(count) if tangent is None else tangent], givens), [expected])
 
 
+def check_curvature(seed):
+    """The tangents of the gradients are their central differences."""
+    model, gradients, rng = prepared(seed)
+    directions, step = {each: rng.normal(size=value.shape) for each, value in model.params.items()}, 1e-6
+    try:
+        tangents = push_forward(
+            gradients, {each: T.as_tensor(np.stack([x, -x], -1)) for each, x in directions.items()}, 2
+        )
+    except NoJacobian as error:
+        raise NoReference from error
+    if is_single(model):
+        raise NoReference
+    one = interpreted(model.params | model.data, gradients)
+    moved = ([value + sign * directions[each] for each, value in model.params.items()] for sign in (step, -step))
+    differences = [(a - b) / (2 * step) for a, b in zip(*(one(*each, *model.data.values()) for each in moved))]
+    found = natively([T.zeros(2) if each is None else each for each in tangents], model.params | model.data)
+    for ours, theirs in zip(found, differences):
+        np.testing.assert_allclose(ours[..., 0], theirs, 1e-5, 1e-6 * max(1, abs(theirs).max()))
+
+
 def main(seeds):
     warnings.simplefilter("ignore")
     config.cxx = ""
     for seed in seeds:
-        for way in (*WAYS, "tangents"):
+        checks = {way: functools.partial(check_batch, way=way) for way in WAYS}
+        for way, check in (checks | {"tangents": check_tangents, "curvature": check_curvature}).items():
             try:
-                check_tangents(seed) if way == "tangents" else check_batch(seed, way)
+                check(seed)
                 print(seed, way, "passed", flush=True)
             except NoReference:
                 print(seed, way, "has no reference", flush=True)

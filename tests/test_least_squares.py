@@ -1,4 +1,4 @@
-"""Levenberg-Marquardt: the residuals that it finds, their Jacobians, and its verdicts."""
+"""Levenberg-Marquardt: the residuals that it finds, and its verdicts."""
 
 from functools import partial
 
@@ -9,10 +9,8 @@ import scipy.optimize
 from support import NATIVE, by_library, param, regression, rosenbrock_path, values_of
 
 import downhill
-from downhill.symbolic import grad, scan, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.squares import squares_in
-from downhill.symbolic.autodiff.jvp import push_forward
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(5, 3))
@@ -36,39 +34,6 @@ def by_scipy(data, **options):
         return b[0] * np.exp(-b[1] * data[0]) + b[2] - data[1]
 
     return scipy.optimize.least_squares(residuals, [1, 1, 0.2], "cs", xtol=1e-15, ftol=None, gtol=None, **options).x
-
-
-def with_taps(w):
-    def step(x, older, old, count, rate):
-        return T.tanh(old - rate * older + x), count + 1, old * count
-
-    states = [{"initial": w[0, :2], "taps": [-2, -1]}, T.as_tensor(np.int64(1)), None]
-    outputs, _ = scan(step, [w.flatten()], states, [w[1, 0]])
-    return outputs[0] + outputs[2]
-
-
-FUNCTIONS = {
-    "elementwise": lambda w: T.tanh(w[0] * X) / w[1, 0] - T.maximum(w[1], X) ** 2 + T.erf(w[0]) ** w[1],
-    "broadcast": lambda w: (w[0] + X).sum(axis=0) + (w[:, 0][:, None] + X[:2]).mean(),
-    "products": lambda w: T.dot(T.dot(X, w.T), w) @ w[0] + T.dot(w[0], w[1]) + T.dot(w[0], X.T),
-    "indices": lambda w: w[1][PICKS] * w[:, PICKS][0] + w[PICKS % 2, PICKS] + w[::-1, 1:].flatten(),
-    "writes": lambda w: T.inc_subtensor(T.set_subtensor(T.as_tensor(X)[1:3], w**2)[PICKS], w[0, 1]),
-    "joins": lambda w: T.concatenate([w, X[:2], w * w], axis=-1).cumsum(axis=1)[0] * T.stack([w[0, 0], 2.0]).prod(),
-    "shapes": lambda w: T.alloc(w[0], 4, 3).reshape((2, -1)).T * w.reshape((6, 1)),
-    "other ops": lambda w: softmax(w) * w.max(axis=0) + w.cumprod(axis=1),
-    "a loop": lambda w: scan(lambda x, state, w: T.sin(state * w[0] + x), [T.as_tensor(X)], [w[1]], [w])[0],
-    "taps": with_taps,
-}
-
-
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_tangents_are_the_derivatives(name):
-    w, start, directions = T.dmatrix(), RNG.uniform(0.5, 1.5, (2, 3)), RNG.normal(size=(2, 3, 2))
-    output = FUNCTIONS[name](w)
-    weights = RNG.normal(size=by_library([output], {w: start}, False)[0].shape)
-    (tangent,) = push_forward([output], {w: T.as_tensor(directions)}, 2)
-    found, slope = by_library([tangent, grad((output * weights).sum(), w)], {w: start}, False)
-    np.testing.assert_allclose(np.tensordot(weights, found, weights.ndim), np.tensordot(slope, directions), rtol=1e-12)
 
 
 SQUARES = {

@@ -7,6 +7,7 @@ about as large as that of a gradient, however many parameters there are.
 import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -93,11 +94,6 @@ def pull_back(node: Apply, place: int, cotangent: Variable) -> Variable:
     return rebuild([slope], {inputs[place]: node.inputs[place], output: node.outputs[0]})[0]
 
 
-def is_product(node: Apply) -> bool:
-    """Whether a node multiplies two dense vectors or matrices."""
-    return op_name(core_op(node.op)) == "Dot" and all(1 <= each.ndim <= 2 for each in node.inputs)
-
-
 def _in_full(variable: Variable, tangent: Variable | None) -> Variable:
     """A tangent with the shape of its variable, and the same lengths of one declared. None is zero.
 
@@ -153,18 +149,25 @@ def _elementwise(node: Apply, moving: Moving) -> Results:
         return [moving[1]]
     if kind in ("Add", "Sub"):
         return [_total([-tangent if kind == "Sub" and place else tangent for place, tangent in moving.items()])]
-    numbers = [tensor.scalar(dtype=each.dtype) for each in node.inputs]
-    number = node.op(*numbers)
-    slopes = _gradients({number: None}, [numbers[place] for place in moving], node)
+    numbers, number, slopes = _slopes(node.op, tuple(each.dtype for each in node.inputs), tuple(moving))
+    moving = {place: tangent for place, tangent in moving.items() if place in slopes}
+    factors = rebuild([slopes[place] for place in moving], {number: output} | dict(zip(numbers, node.inputs)))
     terms = []
-    for slope, tangent in zip(slopes, moving.values()):
-        if slope is not None:
-            (slope,) = rebuild([slope], {number: output} | dict(zip(numbers, node.inputs)))
-            term = slope * tangent
-            # Zero times infinity is zero, as for a power of a dose of zero.
-            is_zero = None if kind in ("Mul", "Neg") else tensor.eq(slope, 0) | tensor.eq(tangent, 0)
-            terms.append(term if is_zero is None else tensor.switch(is_zero, np.float64(0), term))
+    for slope, tangent in zip(factors, moving.values()):
+        term = slope * tangent
+        if kind not in ("Mul", "Neg"):  # Zero times infinity is zero, as for a power of a dose of zero.
+            term = tensor.switch(tensor.eq(slope, 0) | tensor.eq(tangent, 0), np.float64(0), term)
+        terms.append(term)
     return [_total(terms)]
+
+
+@functools.lru_cache(256)
+def _slopes(op: Any, dtypes: Sequence[str], places: Sequence[int]) -> tuple[list[Variable], Variable, Moving]:
+    """An elementwise op on scalars: those, its result, and the partial derivatives that it has at these places."""
+    numbers = [tensor.scalar(dtype=dtype) for dtype in dtypes]
+    number = op(*numbers)
+    slopes = _gradients({number: tensor.constant(np.ones((), number.dtype))}, [numbers[each] for each in places], op)
+    return numbers, number, {place: slope for place, slope in zip(places, slopes) if slope is not None}
 
 
 @_RULES.register("OpFromGraph")
@@ -182,7 +185,10 @@ def _eigensystem(node: Apply, moving: Moving) -> Results:
     lower = change if is_lower(node.op) else change.T
     turned = vectors.T @ (tensor.tril(lower) + tensor.tril(lower, -1).T) @ vectors
     is_diagonal = tensor.eye(values.shape[0], dtype="bool")
-    return [turned.diagonal(), vectors @ tensor.switch(is_diagonal, 0, turned / (values - values[:, None]))]
+    return [
+        turned.diagonal(),
+        vectors @ tensor.switch(is_diagonal, 0, turned / (values - values[:, None] + is_diagonal)),
+    ]
 
 
 def _matrix_exponential(node: Apply, moving: Moving) -> Results:
@@ -199,57 +205,57 @@ if IS_AESARA:  # It has their gradients as ops without gradients.
 @_RULES.register("Scan")
 def _through_loop(node: Apply, moving: Moving) -> Results:
     """The same loop, with a tangent beside each sequence, state, result and constant that moves."""
-    parts, outer = _without_until(node, copied_parts(node)), {node.inputs[p]: each for p, each in moving.items()}
-    buffers = [outer.get(each) for each in node.inputs[1 + len(parts.sequences) :][: len(parts.tapped)]]
-    starts = [outer.get(start) for start, _, _ in parts.untraced]
-    states = [(list(each.reads.values()), list(each.writes.values())) for each in parts.tapped]
-    states += [([state], [following]) for _, state, following in parts.untraced]
-    results = [*(each for _, writes in states for each in writes), *(value for _, value in parts.mapped)]
-
-    seeds = [inner for each, inner in (*parts.sequences, *parts.constants) if each in outer]
-    seeds += [each for (reads, _), start in zip(states, buffers + starts) if start is not None for each in reads]
-    while True:
-        moved = set(filter(is_float, moved_by(seeds, results)))
-        reached = [
-            each for reads, writes in states if moved.intersection(writes) for each in reads if each not in moved
-        ]
-        if not reached:
-            break
-        seeds += reached
+    given = copied_parts(node)
+    parts, outer = _without_until(node, given), {node.inputs[place]: each for place, each in moving.items()}
+    seeds, results = _moving_in_body(given, outer)
     inner = {each: each.type.clone(dtype="float64")() for each in seeds}
     found = dict(zip(results, jvp(results, inner)))
-
-    def beside(pairs: Sequence[tuple[Variable, Variable]]) -> list[tuple[Variable, Variable]]:
-        return [(_in_full(each, outer[each]), inner[read]) for each, read in pairs if read in inner]
 
     def of_result(value: Variable) -> Variable:
         return _in_full(value, found[value])
 
-    tapped, places = [], {}  # Where each output that moves has its tangent.
-    for number, (each, start) in enumerate(zip(parts.tapped, buffers)):
+    places: dict[int, int] = {}  # For each output that moves, where the new loop has its tangent.
+    tapped, mapped, untraced = [], [], list(parts.untraced)
+    for number, (each, whole) in enumerate(zip(parts.tapped, given.tapped)):
         tapped.append(each)
         if each.reads[0] in inner:
-            places[number] = len(tapped)
-            start = start if start is None or parts.steps is node.inputs[0] else start[: each.buffer.shape[0]]
+            places[number], buffer = len(tapped), _in_full(whole.buffer, outer.get(whole.buffer))
+            buffer = buffer if each is whole else _in_full(each.buffer, buffer[: each.buffer.shape[0]])
             reads = {tap: inner[read] for tap, read in each.reads.items()}
             writes = {tap: of_result(value) for tap, value in each.writes.items()}
-            tapped.append(each._replace(buffer=_in_full(each.buffer, start), reads=reads, writes=writes))
-    mapped = []
+            tapped.append(each._replace(buffer=buffer, reads=reads, writes=writes))
     for number, (length, value) in enumerate(parts.mapped, len(parts.tapped)):
         if found[value] is not None:
             places[number] = len(tapped) + len(mapped)
             mapped.append((length, of_result(value)))
-    untraced = list(parts.untraced)
-    for number, ((start, state, value), tangent) in enumerate(zip(parts.untraced, starts), -len(starts)):
+    for number, (start, state, value) in enumerate(parts.untraced, len(parts.tapped) + len(parts.mapped)):
         if state in inner:
-            places[len(node.outputs) + number] = len(tapped) + len(mapped) + len(untraced)
-            untraced.append((_in_full(start, tangent), inner[state], of_result(value)))
+            places[number] = len(tapped) + len(mapped) + len(untraced)
+            untraced.append((_in_full(start, outer.get(start)), inner[state], of_result(value)))
     if not places:
         return [None] * len(node.outputs)
-    sequences, constants = ([*pairs, *beside(pairs)] for pairs in (parts.sequences, parts.constants))
+    sequences, constants = (
+        [*pairs, *((_in_full(each, outer[each]), inner[read]) for each, read in pairs if read in inner)]
+        for pairs in (parts.sequences, parts.constants)
+    )
     joint = ScanParts(parts.steps, sequences, tapped, mapped, untraced, constants, parts.until)
     outputs = scan_of(joint, mode=node.op.mode, name=node.op.name).outputs
     return [outputs[places[number]] if number in places else None for number in range(len(node.outputs))]
+
+
+def _moving_in_body(parts: ScanParts, outer: Tangents) -> tuple[list[Variable], list[Variable]]:
+    """The inputs of the body that move at some step, and all its results."""
+    states = [(each.buffer, list(each.reads.values()), list(each.writes.values())) for each in parts.tapped]
+    states += [(start, [state], [following]) for start, state, following in parts.untraced]
+    results = [*(each for _, _, writes in states for each in writes), *(value for _, value in parts.mapped)]
+    seeds: list[Variable] = []
+    reached = [inner for each, inner in (*parts.sequences, *parts.constants) if each in outer]
+    reached += [each for start, reads, _ in states if start in outer for each in reads]
+    while reached:
+        seeds += reached
+        moved = set(filter(is_float, moved_by(seeds, results)))
+        reached = [x for _, reads, writes in states if moved.intersection(writes) for x in reads if x not in moved]
+    return seeds, results
 
 
 def _without_until(loop: Apply, parts: ScanParts) -> ScanParts:
@@ -261,14 +267,11 @@ def _without_until(loop: Apply, parts: ScanParts) -> ScanParts:
     return parts._replace(steps=steps, tapped=tapped, mapped=[(steps, value) for _, value in parts.mapped], until=None)
 
 
-def _gradients(passed: Mapping[Variable, Variable | None], inputs: Sequence[Variable], node: Apply) -> Results:
-    """Of outputs with their cotangents, or of one scalar with None."""
-    cost = next((each for each, cotangent in passed.items() if cotangent is None), None)
+def _gradients(cotangents: Tangents, inputs: list[Variable], op: Any) -> Results:
     try:
-        known = dict(passed) if cost is None else None
-        return grad(cost, list(inputs), known_grads=known, disconnected_inputs="ignore", return_disconnected="none")
+        return grad(None, inputs, known_grads=cotangents, disconnected_inputs="ignore", return_disconnected="none")
     except (NotImplementedError, module("gradient").NullTypeGradError) as error:
-        raise NoJacobian(f"there is no Jacobian for {node.op}, whose gradient has no gradient") from error
+        raise NoJacobian(f"there is no Jacobian for {op}, whose gradient has no gradient") from error
 
 
 def _by_gradient(node: Apply, moving: Moving) -> Results:
@@ -278,7 +281,7 @@ def _by_gradient(node: Apply, moving: Moving) -> Results:
     passed = {output: output.type() for output in outputs if is_float(output)}
     real = dict(zip([*inputs, *outputs], [*node.inputs, *node.outputs]))
     real |= {value: real[each] if is_sparse(each) else real[each].ones_like() for each, value in passed.items()}
-    slopes = dict(zip(moving, _gradients(passed, [inputs[place] for place in moving], node)))
+    slopes = dict(zip(moving, _gradients(passed, [inputs[place] for place in moving], node.op)))
     slopes = {place: slope for place, slope in slopes.items() if slope is not None}
     cut = _coefficients(list(slopes.values()), set(passed.values()))
     real |= dict(zip(cut.values(), rebuild(list(cut), real, stop=real)))
@@ -287,7 +290,7 @@ def _by_gradient(node: Apply, moving: Moving) -> Results:
         direction = slope.type()
         real[direction] = slope.type.filter_variable(moving[place].astype(slope.dtype))
         known[slope.copy()] = direction  # One slope may be computed from another, which must get its share too.
-    changes = _gradients(known, list(passed.values()), node) if known else []
+    changes = _gradients(known, list(passed.values()), node.op) if known else []
     found = {output: change for output, change in zip(passed, changes) if change is not None}
     found = dict(zip(found, rebuild(list(found.values()), real, stop=real)))
     return [found.get(output) for output in outputs]
