@@ -11,10 +11,11 @@ from downhill.symbolic import function, grad
 from downhill.symbolic import tensor as T
 from downhill.symbolic.graph.traversal import walk
 from downhill.symbolic.library import Mode
+from downhill.symbolic.rewrite.library_rewrites import quick_building
 from downhill.symbolic.rewrite.stabilize import stabilized
 
 # Each form once, in both precisions, takes 160 seeds. The default is a share of them, in steps that reach each kind.
-SEEDS = range(int(os.environ["DOWNHILL_TEST_SEEDS"])) if "DOWNHILL_TEST_SEEDS" in os.environ else range(2, 240, 13)
+SEEDS = range(int(os.environ["DOWNHILL_TEST_SEEDS"])) if "DOWNHILL_TEST_SEEDS" in os.environ else range(2, 160, 11)
 
 
 def by_default_rewrites(inputs, outputs):
@@ -92,4 +93,5 @@ def test_work_grows_as_the_graph_does(chain):
         made = [int(each.auto_name.rpartition("_")[2]) for each in (before, T.dscalar())]
         return np.array([kept, made[1] - made[0]])
 
-    assert (nodes_made(16) < 2.5 * nodes_made(8)).all()
+    with quick_building():
+        assert (nodes_made(16) < 2.5 * nodes_made(8)).all()

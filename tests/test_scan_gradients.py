@@ -7,8 +7,8 @@ from support import by_library, param
 import downhill
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.graph.inner_graphs import OpFromGraph
 from downhill.symbolic.library import Mode, function, module
+from downhill.symbolic.ops import OpFromGraph
 
 until = module("scan.utils").until
 START = np.array([0.9, 0.2, 0.4, *np.linspace(0.5, 1.5, 8)])  # A weight, two states and a sequence.
