@@ -2,11 +2,10 @@
 
 from collections.abc import Container, Iterator
 
-from ..graph.inner_graphs import inlined
+from ..graph.inner_graphs import has_own_gradient, inlined
 from ..graph.traversal import constant_scalar
 from ..library import Variable
 from ..ops import kind_of, producer
-from ..rewrite.workarounds import has_own_gradient
 
 
 def spelled_out(variable: Variable) -> Variable:

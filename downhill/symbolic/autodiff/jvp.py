@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.inner_graphs import graph_of
+from ..graph.inner_graphs import graph_of, has_own_gradient
 from ..graph.scan_parts import ScanParts, copied_parts, scan_of
 from ..graph.traversal import rebuild, remake, walk
 from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, grad, is_float, is_sparse, module, tensor
@@ -26,7 +26,6 @@ from ..ops import (
     producer,
     value_inputs,
 )
-from ..rewrite.workarounds import has_own_gradient
 from ..vmap import vmap
 
 Tangents = Mapping[Variable, Variable]

@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from ..autodiff.scan_gradient import with_scan_gradients_mended
-from ..graph.inner_graphs import graph_of
+from ..graph.inner_graphs import graph_of, has_own_gradient
 from ..graph.scan_body import with_body_improved
 from ..graph.traversal import rebuild
 from ..library import Apply, Variable
@@ -23,7 +23,7 @@ from .monomials import Monomials, is_real
 from .named_axes import lowered_values
 from .products import Products
 from .scaling import Scaling
-from .workarounds import has_own_gradient, mend, with_same_gradient
+from .workarounds import mend, with_same_gradient
 
 
 def stabilized(

@@ -5,7 +5,6 @@ This comes before the gradient, which then has the same safe forms, and so it se
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -36,13 +35,6 @@ def opened(variable: Variable) -> Variable:
     op, inputs = variable.owner.op, variable.owner.inputs
     graph = graph_of(op)
     return rebuild([graph.outputs[variable.index]], dict(zip(graph.inputs, inputs)), opened)[0]
-
-
-def has_own_gradient(op: Any) -> bool:
-    """Whether an ``OpFromGraph`` must stay whole until it has been differentiated."""
-    if not IS_AESARA:
-        return op.pullback_overrides is not None or op.pushforward_overrides is not None
-    return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default",) * 3
 
 
 def with_same_gradient(node: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Variable]:
