@@ -14,7 +14,7 @@ from .data.generators import as_rng
 from .engines import Engines, check_choice
 from .helpers.waiting import Watch, waits_for
 from .symbolic.library import Variable
-from .training import reuse
+from .training import model_cache
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.run import Monitors, Run, Stride
@@ -118,7 +118,7 @@ class Optimizer:
         self._warned: set[str] = set()
         self._setup: Setup | None = None
         self._model: Model | None = None
-        self._reusable: reuse.Reusable | None = None  # The same model, if another run may take it over.
+        self._reusable: model_cache.Reusable | None = None  # The same model, if another run may take it over.
         self._copied_state: Snapshot | None = None  # In a copy, until it needs a model of its own.
         self._run: Run | PastRun | None = None
 
@@ -324,13 +324,13 @@ class Optimizer:
                 self._objective.check_valid_loss(options.valid_loss)
             past = previous.past() if previous and options.resume else None
             own = self._reusable if self._is_idle() else None
-            outline = reuse.Outline(self, setup, given)
-            if reusable := reuse.find(outline, prepared, own):
+            outline = model_cache.Outline(self, setup, given)
+            if reusable := model_cache.find(outline, prepared, own):
                 setup = undone_on_error.enter_context(reusable.started_again(self, setup, outline, self._draw_seed))
                 model = reusable.model
             else:
                 model = self._new_model(prepared, setup)
-                reusable = reuse.Reusable(model, prepared, outline, setup, vars(self)) if outline.is_reusable else None
+                reusable = model_cache.Reusable(model, prepared, outline, setup, vars(self)) if outline.is_reusable else None
             feeds = opening.open_for_run(
                 train, valid, self._objective, options, self._default_batch_size, self._draw_seed
             )
