@@ -14,16 +14,17 @@ from .data.generators import as_rng
 from .engines import Engines, check_choice
 from .helpers.waiting import Watch, waits_for
 from .symbolic.library import Variable
-from .training import model_cache
 from .training.history import History
 from .training.model import Best, Model, assign_params
+from .training.model_cache import CachedModel, ModelKey
 from .training.run import Monitors, Run, Stride
 from .training.snapshot import PastRun, Snapshot
 from .updates import options as known
 from .updates import trace, transforms
 from .updates.objective import Objective, Prepared
 from .updates.options import Options
-from .updates.trace import Derive, Rule, Setup, Trace
+from .updates.settings import Settings, take_options, temporarily
+from .updates.trace import Derive, Rule, Trace
 from .util import as_float
 
 __all__ = ["Optimizer", "Rule", "build"]
@@ -76,18 +77,14 @@ class Optimizer:
         Whether to report each parameter's squared gradient norm too, as ``grad(<name>)``.
     """
 
-    # What lasts from run to run. All other attributes are the settings of the latest run; see trace.py.
+    # Any other attribute is a hyperparameter of the latest run; see updates/settings.py.
     __slots__ = (
-        *("_best", "_copied_state", "_inputs", "_model", "_objective", "_params", "_reusable", "_run", "_setup"),
-        "_warned",
+        *("_best", "_cached_model", "_copied_state", "_inputs", "_model", "_objective", "_params", "_run", "_warned"),
+        *("_bound_settings", "_model_settings"),  # Those that are bound, and those of the model.
         *("_derived", "_loss"),  # For the rule that is being traced.
         *("__dict__", "__weakref__"),
     )
 
-    _options: Options
-    _count: Variable
-    _limits: transforms.Bounds
-    _bounds: Mapping[Variable, tuple[Variable, Variable]]  # The same limits, for a rule to read.
     _default_batch_size: ClassVar[int] = DEFAULT_BATCH_SIZE
     _advice: ClassVar[str] = "try a lower learning_rate, clipping or bounds"  # After a step that is not finite.
 
@@ -98,7 +95,7 @@ class Optimizer:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         optimizer = super().__new__(cls)
-        optimizer._options = Options()  # A subclass may assign an option before it calls our constructor.
+        optimizer._bound_settings = Settings()  # A subclass may assign an option before it calls our constructor.
         return optimizer
 
     def __init__(
@@ -116,9 +113,9 @@ class Optimizer:
         self._best = Best(initial, own=list(initial))
         self._derived: Sequence[Variable] = ()
         self._warned: set[str] = set()
-        self._setup: Setup | None = None
+        self._model_settings: Settings | None = None
         self._model: Model | None = None
-        self._reusable: model_cache.Reusable | None = None  # The same model, if another run may take it over.
+        self._cached_model: CachedModel | None = None  # The same model, if another run may take it over.
         self._copied_state: Snapshot | None = None  # In a copy, until it needs a model of its own.
         self._run: Run | PastRun | None = None
 
@@ -126,11 +123,19 @@ class Optimizer:
         """A copy leaves out what was traced and compiled, and the data."""
         self._best.own = []  # A shallow copy shares them.
         lasting = {name: getattr(self, name) for name in Optimizer.__slots__ if not name.startswith("__")}
-        lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _reusable=None)
+        lasting.update(_loss=self._objective.loss, _derived=(), _model=None, _cached_model=None)
         lasting["_run"] = self._run and self._run.past()
         if self._model is not None:
             lasting["_copied_state"] = self._model.saved()
         return dict(vars(self)), lasting
+
+    @property
+    def _options(self) -> Options:
+        return self._bound_settings.options
+
+    @property
+    def _limits(self) -> transforms.Bounds:
+        return self._bound_settings.limits
 
     # What an algorithm provides.
 
@@ -140,7 +145,7 @@ class Optimizer:
         options.take(kwargs)
         check_choice(options.engine, options.device, options.precision)
         if callable(learning_rate):
-            learning_rate = learning_rate(self._count)
+            learning_rate = learning_rate(self._bound_settings.count)
         known.check_range("learning_rate", learning_rate, 0)
         self.learning_rate = as_float(learning_rate)
         if unfamiliar := [name for name in kwargs if name not in self._warned]:
@@ -186,22 +191,29 @@ class Optimizer:
         self, train: Any = None, valid: Any = None, max_updates: float | None = None, **options: Any
     ) -> tuple[Monitors, Monitors]:
         """Run :meth:`iterate` to its end; return the last epoch's monitors and the kept validation's."""
-        run = self._start(train, valid, max_updates, options)
-        self._drive(run)
-        return run.result()
+        run, cached = self._start(train, valid, max_updates, options), self._cached_model
+        try:
+            self._drive(run)
+            return run.result()
+        finally:
+            self._offer(cached)
 
     def _drive(self, run: Run) -> None:
         for _ in run.steps("run"):
             pass
 
     def _steps(self, stride: Stride, *arguments: Any) -> Iterator[tuple[Monitors, Monitors]]:
-        yield from self._start(*arguments).steps(stride)
+        run, cached = self._start(*arguments), self._cached_model
+        try:
+            yield from run.steps(stride)
+        finally:
+            self._offer(cached)
 
     def get_updates(self, **options: Any) -> list[tuple[Variable, Variable]]:
         """The ``(shared variable, expression)`` pairs of one update, for your own ``function``."""
-        with Watch(options.get("verbose", 1)), trace.put_back(self, only_on_error=self._is_idle()):
+        with Watch(options.get("verbose", 1)), temporarily(self, keeps_success=self._is_idle()):
             prepared = self._prepared()
-            rule = self._trace(prepared, trace.set_up(self, prepared, options)).rule
+            rule = self._trace(prepared, take_options(self, prepared, options)).rule
         implied = {
             state: value
             for state, value in prepared.updates.items()
@@ -213,9 +225,13 @@ class Optimizer:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""
         with Watch(self._options.verbose):
             model = self._current_model()
-            assert self._setup is not None
-            feed = opening.open_for_evaluation(dataset, self._objective, self._setup.options, self._default_batch_size)
-            return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
+            assert self._model_settings is not None
+            options = self._model_settings.options
+            feed = opening.open_for_evaluation(dataset, self._objective, options, self._default_batch_size)
+            try:
+                return dict(zip(self._objective.monitor_names, model.evaluate(feed)))
+            finally:
+                self._offer(self._cached_model if self._is_idle() else None)
 
     def f_step(self, *batch: Any) -> list[float]:
         """Make one update, with the last run's options and state; return the monitors from before it."""
@@ -226,6 +242,8 @@ class Optimizer:
         return self._call(batch, trains=False)
 
     def _call(self, batch: Sequence[Any], trains: bool) -> list[float]:
+        if self._cached_model is not None:
+            self._cached_model.withdraw()
         with Watch(self._options.verbose):
             return self._current_model().call(batch, trains)
 
@@ -235,7 +253,7 @@ class Optimizer:
             raise ValueError(f"targets must be a list of arrays, None or 'best', not {targets!r}")
         if targets is not None and not isinstance(targets, str):
             assign_params(self._params, targets)
-        elif self._setup is None:
+        elif self._model_settings is None:
             assign_params(self._params, self._best.params)
         else:
             self._current_model().restore_best(self._best)
@@ -278,7 +296,7 @@ class Optimizer:
     @property
     def engine(self) -> str | None:
         """``'native'``, ``'graph'`` or ``'jax'``: the engine that trains, or None before the first run."""
-        return self._current_model().trainer.name if self._setup else None
+        return self._current_model().trainer.name if self._model_settings else None
 
     def explain(self) -> str:
         """Say which engine trains and why, and show the code that it runs."""
@@ -291,67 +309,66 @@ class Optimizer:
         return self._objective.prepared()
 
     @waits_for("building the updates")
-    def _trace(self, prepared: Prepared, setup: Setup) -> Trace:
-        return trace.trace(self, prepared, setup)
+    def _trace(self, prepared: Prepared, settings: Settings) -> Trace:
+        return trace.trace(self, prepared, settings)
 
     @waits_for("building the updates")
-    def _new_model(self, prepared: Prepared, setup: Setup) -> Model:
-        options = setup.options
+    def _new_model(self, prepared: Prepared, settings: Settings) -> Model:
+        options = settings.options
         engines = Engines(options.engine, options.mode, options.threads, options.device, options.precision)
-        return Model(self._objective, self._trace(prepared, setup), options.valid_loss, engines)
+        return Model(self._objective, self._trace(prepared, settings), options.valid_loss, engines)
 
     def _current_model(self) -> Model:
         """The last run's, or one with the default options."""
         if self._model is None:
             prepared = self._prepared()
-            with trace.put_back(self, only_on_error=self._setup is None):
-                setup = self._setup or trace.set_up(self, prepared, {})
-                trace.show(self, setup.attributes)
-                model = self._new_model(prepared, setup)
+            with temporarily(self, keeps_success=self._model_settings is None):
+                settings = self._model_settings or take_options(self, prepared, {})
+                model = self._new_model(prepared, settings)
             if self._copied_state is not None:
                 model.restore(self._copied_state, with_params=False)
-            self._setup, self._model, self._copied_state = setup, model, None
+            self._model_settings, self._model, self._copied_state = settings, model, None
         return self._model
 
     def _start(self, train: Any, valid: Any, max_updates: float | None, given: Mapping[str, Any]) -> Run:
         """A new run. If it is refused, the last one is as it was."""
         max_epochs = known.UNLIMITED if max_updates is None else known.count("max_updates", max_updates, 0)
-        with Watch(given.get("verbose", 1)), trace.put_back(self, only_on_error=True), ExitStack() as undone_on_error:
+        with Watch(given.get("verbose", 1)), temporarily(self, keeps_success=True), ExitStack() as undone_on_error:
             prepared, previous = self._prepared(), self._run
-            setup = trace.set_up(self, prepared, given)
-            options = setup.options
+            settings = take_options(self, prepared, given)
+            options = settings.options
             if options.valid_loss is not None:
                 self._objective.check_valid_loss(options.valid_loss)
             past = previous.past() if previous and options.resume else None
-            own = self._reusable if self._is_idle() else None
-            outline = model_cache.Outline(self, setup, given)
-            if reusable := model_cache.find(outline, prepared, own):
-                setup = undone_on_error.enter_context(reusable.started_again(self, setup, outline, self._draw_seed))
-                model = reusable.model
+            key, own = ModelKey(self, prepared, given), self._cached_model if self._is_idle() else None
+            if cached := CachedModel.take(key, prepared, self, own):
+                settings = undone_on_error.enter_context(cached.started_again(self, key, self._draw_seed))
+                model = cached.model
             else:
-                model = self._new_model(prepared, setup)
-                reusable = model_cache.Reusable(model, prepared, outline, setup, vars(self)) if outline.is_reusable else None
+                model = self._new_model(prepared, settings)
+                cached = CachedModel(model, prepared, key, self) if key.is_cacheable else None
             feeds = opening.open_for_run(
-                train, valid, self._objective, options, self._default_batch_size, self._draw_seed
+                train, valid, self._objective, options, self._default_batch_size, self._draw_seed, prepared
             )
             run = Run(self, model, options, Best(list(self._best.params), own=self._best.own), *feeds, max_epochs)
-            if reusable:
-                reusable.note_constants()
+            if cached:
+                cached.note_constants()
             if options.resume:
                 run.resume(past)
-        transforms.project(self._limits)
-        self._setup, self._model, self._reusable, self._copied_state = setup, model, reusable, None
+        transforms.project(settings.limits)
+        self._model_settings, self._model, self._cached_model, self._copied_state = settings, model, cached, None
         self._run, self._best = run, run.best
-        if own and own is not reusable:
-            own.put_aside()
+        if own and own is not cached:
+            own.give_up()
         return run
 
     def _is_idle(self) -> bool:
         return self._run is None or not self._run.is_live
 
-    def __del__(self) -> None:
-        if (reusable := getattr(self, "_reusable", None)) and self._is_idle() and not sys.is_finalizing():
-            reusable.put_aside()
+    def _offer(self, cached: CachedModel | None) -> None:
+        """After a run or an evaluation. A callback may have started another run meanwhile."""
+        if cached is not None and not sys.is_finalizing():
+            cached.offer() if cached is self._cached_model else cached.give_up()
 
 
 def _option_of_the_run(name: str) -> property:

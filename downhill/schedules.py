@@ -4,24 +4,25 @@ Each function returns a value for ``learning_rate=``: a function from the symbol
 to the rate. Lengths are in updates (batches), not epochs.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from .symbolic.graph.hyperparameters import number
-from .symbolic.library import Variable, shared, tensor
+from .symbolic.graph.hyperparameters import Hyperparameter, number, quickly_shared
+from .symbolic.graph.optimizer_state import ValidationWatcher
+from .symbolic.library import Variable, tensor
 
 RateSchedule = Callable[[Variable], Variable]
 
 
+class ScheduleNumber(Hyperparameter):
+    """The user cannot hold one, so another run may give it another value."""
+
+
 def _number(value: float, dtype: str = "float64") -> Variable:
-    """Shared, so that another value needs no compilation, and marked as one that the user cannot hold."""
-    variable = number(value, dtype)
-    variable.tag.of_schedule = True
-    return variable
+    return number(value, dtype, ScheduleNumber)
 
 
 def _require_positive(**values: float) -> None:
@@ -79,17 +80,23 @@ def reduce_on_plateau(rate: float, factor: float = 0.1, patience: int = 2, min_r
     _require_positive(factor=factor)
 
     def schedule(count: Variable) -> Variable:
-        # The rate, a place that checkpoints have and nothing reads, and the validations since the last low.
-        state = shared(np.array([rate, 0, 0], "float64"), name="plateau")
-        state.tag.on_validation = functools.partial(_watch_for_plateau, state, factor, patience, min_rate)
+        state = quickly_shared(np.array([rate, 0, 0], "float64"), "plateau", _Plateau)
+        state.factor, state.patience, state.min_rate = factor, patience, min_rate
         return state[0]
 
     return schedule
 
 
-def _watch_for_plateau(state: Variable, factor: float, patience: int, min_rate: float, staleness: float) -> None:
-    current, _, stale = state.get_value()
-    stale = stale + staleness if staleness else 0
-    if stale > patience:
-        current, stale = max(current * factor, min(min_rate, current)), 0
-    state.set_value(np.array([current, 0, stale], "float64"))
+class _Plateau(ValidationWatcher):
+    """The rate, a place that checkpoints have and nothing reads, and the validations since the last low."""
+
+    factor: float
+    patience: int
+    min_rate: float
+
+    def note_validation(self, staleness: float) -> None:
+        rate, _, stale = self.get_value()
+        stale = stale + staleness if staleness else 0
+        if stale > self.patience:
+            rate, stale = max(rate * self.factor, min(self.min_rate, rate)), 0
+        self.set_value(np.array([rate, 0, stale], "float64"))

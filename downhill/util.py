@@ -8,8 +8,9 @@ from .helpers.printing import echo as echo
 from .helpers.printing import log as log
 from .interop import conventions_of
 from .symbolic.graph.cache import implied_updates, leaves_of
-from .symbolic.graph.hyperparameters import filled, is_number, number
-from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse, shared
+from .symbolic.graph.hyperparameters import is_number, number
+from .symbolic.graph.optimizer_state import State
+from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse
 
 
 def as_float(value: Any) -> Variable:
@@ -25,9 +26,7 @@ def as_float(value: Any) -> Variable:
 
 def shared_like(param: Variable, suffix: str, init: Any = 0) -> Variable:
     """A new shared variable with the shape and dtype of ``param``, filled with ``init``."""
-    state = shared(filled(param, init), name=f"{param.name}_{suffix}", borrow=True, shape=param.type.shape)
-    state.tag.initial = init
-    return state
+    return State.like(param, suffix, init)
 
 
 def find_inputs_and_params(loss: Variable) -> tuple[list[Variable], list[Variable]]:

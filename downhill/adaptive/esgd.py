@@ -6,6 +6,8 @@ import numpy as np
 
 from ..base import Rule
 from ..symbolic.autodiff.jvp import slope_along
+from ..symbolic.graph.hyperparameters import quickly_shared
+from ..symbolic.graph.optimizer_state import Seed
 from ..symbolic.library import Variable, shared, tensor
 from ..symbolic.random import noise
 from ..updates.objective import Prepared
@@ -47,9 +49,9 @@ class ESGD(Averaging):
 
     def _get_shared_updates(self, grads: list[Variable]) -> Rule:
         self._check_hv_method()
-        seed = shared(np.array(self._draw_seed(), "uint32"), name="esgd_seed")
+        seed = quickly_shared(np.array(self._draw_seed(), "uint32"), "esgd_seed", Seed)
         count = shared(np.zeros((), "uint32"), name="esgd_count")
-        self._key, seed.tag.is_seed = (seed, count), True
+        self._key = seed, count
         yield seed, seed.copy()  # Listed, so that a checkpoint holds it.
         yield count, count + np.uint32(1)
 

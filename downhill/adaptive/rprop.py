@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..base import Optimizer, Rule
+from ..symbolic.graph.hyperparameters import number
+from ..symbolic.graph.optimizer_state import StepLimit, StepSize
 from ..symbolic.library import Variable, shared, sign, tensor
 from ..updates.options import check_range
 from ..updates.transforms import unless_blocked
@@ -60,11 +62,11 @@ class RProp(Optimizer):
         super()._prepare(**kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        step = shared_like(param, "step", self.learning_rate)
-        step.tag.step_of = self._params.index(param)  # For a restart.
+        step = StepSize.like(param, "step", self.learning_rate)
+        step.param = param
         stored = shared_like(param, "sign")
-        if param in self._bounds:  # Or the step would grow for as long as a weight rests on its bound.
-            grad = unless_blocked(grad, param, *self._bounds[param])
+        if bounds := self._bound_settings.bounds.get(param):  # Or the step would grow while a weight rests on one.
+            grad = unless_blocked(grad, param, *bounds)
         # Signs are compared, not gradients: the product of two small gradients underflows.
         direction = sign(grad)
         agreement = direction * stored
@@ -102,9 +104,16 @@ class IRPropMinus(RProp, name="irprop-"):
     def _prepare(self, **kwargs: Any) -> None:
         super()._prepare(**{**self._published, **kwargs})
         # The published limits suit weights near one. They go when the steps are fitted to the weights.
-        for name, limit, lifted in (("rprop_min_step", self.min_step, 0), ("rprop_max_step", self.max_step, np.inf)):
-            if name not in kwargs:
-                limit.tag.after_restart = lifted
+        if "rprop_min_step" not in kwargs:
+            self.min_step = _liftable(self.min_step, 0)
+        if "rprop_max_step" not in kwargs:
+            self.max_step = _liftable(self.max_step, np.inf)
+
+
+def _liftable(limit: Variable, after_restart: float) -> Variable:
+    limit = number(limit.exact, limit.dtype, StepLimit)
+    limit.after_restart = after_restart
+    return limit
 
 
 class RPropMinus(IRPropMinus, name="rprop-"):

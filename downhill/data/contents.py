@@ -22,11 +22,11 @@ class Contents:
 
     def __init__(self, inputs: Any, name: str, batch_size: int | None, axis: int, rng: Any, shuffle_rows: bool) -> None:
         self._name, self._axis = name, axis
-        self._is_seeded, self.is_size_chosen = rng is not None, batch_size is not None
+        self.is_seeded, self.is_size_chosen = rng is not None, batch_size is not None
         self._keys = list(inputs) if isinstance(inputs, Mapping) else None
         self.arrays: list[Any] = []
         if callable(inputs):
-            self.order = Order(1, 1, False, None, rng)
+            self.order = Order.shuffled(1, 1, False, None, rng)
             return
         given = inputs.values() if isinstance(inputs, Mapping) else inputs
         are_several = self._keys or (isinstance(inputs, (list, tuple)) and not (inputs and np.isscalar(inputs[0])))
@@ -35,14 +35,14 @@ class Contents:
         rows = self._count_rows()
         labels.check_rows_agree(self.arrays, axis)
         size = min(rows, DEFAULT_BATCH_SIZE if batch_size is None else count("batch_size", batch_size, -math.inf))
-        self.order = Order(rows, size if size > 0 else rows, shuffle_rows, self._windows(shuffle_rows), rng)
+        self.order = Order.shuffled(rows, size if size > 0 else rows, shuffle_rows, self._windows(shuffle_rows), rng)
 
     def shuffle_with(self, rng: Any) -> None:
-        self.order.place.rng, self._is_seeded = as_rng(rng), True
+        self.order.cursor.rng, self.is_seeded = as_rng(rng), True
 
     def seed_by_default(self, rng: Any) -> None:
         """Start again from a run's ``rng``, unless the data set was given its own."""
-        if rng is not None and not self._is_seeded:
+        if rng is not None and not self.is_seeded:
             self.order.restart(rng)
 
     def as_given(self, arrays: list[Any]) -> Any:

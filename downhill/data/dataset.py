@@ -65,7 +65,7 @@ class Dataset:
     @property
     def rng(self) -> Any:
         """The generator that shuffles."""
-        return self.contents.order.place.rng
+        return self.contents.order.cursor.rng
 
     @rng.setter
     def rng(self, rng: Any) -> None:

@@ -110,9 +110,10 @@ class ArrayFeed(Feed):
     def layout(self) -> tuple[list[tuple[int, ...]], list[int]]:
         return [column.batch_shape for column in self._columns], [column.axis for column in self._columns]
 
-    def mix_rows(self) -> None:
+    def mix_rows(self, is_seeded: bool) -> None:
         """Cut the batches from a mix of the rows. None is moved before the first batch, as a checkpoint has a say."""
-        self.order = self._mixer = MixedOrder(self.order, [(column.array, column.axis) for column in self._columns])
+        arrays = [(column.array, column.axis) for column in self._columns]
+        self.order = self._mixer = MixedOrder(self.order, arrays, is_seeded)
 
     @waits_for("mixing the rows")
     def _arrange(self, mix: Mix | None) -> None:
@@ -152,7 +153,7 @@ class ArrayFeed(Feed):
                 return self._in_place(arrays, order.take_across_passes(most), mix.rows)
         if self._whole:
             return self._whole
-        row_order = order.place.row_order
+        row_order = order.cursor.row_order
         if self._serves_device and self._is_resident:
             return self._in_place(self._resident, order.take(most), row_order=row_order)
         if (self._serves_device or self._is_resident) and not order.shuffles_rows:

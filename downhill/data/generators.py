@@ -37,6 +37,8 @@ def plain(value: Any) -> Any:
 
 
 def set_generator(generator: Any, state: dict[str, Any]) -> None:
+    if state["bit_generator"] == "MT19937":  # It reads its key word by word, which is quicker from a list.
+        state = state | {"state": state["state"] | {"key": state["state"]["key"].tolist()}}
     if isinstance(generator, np.random.RandomState):
         generator.set_state(state)
     else:

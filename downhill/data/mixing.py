@@ -50,18 +50,18 @@ class Mix:
 class MixedOrder(Order):
     """One run's view of a data set's order, in which the starts of batches are places in a ``mix``.
 
-    It moves the data set's own ``place``, so the position carries over to whatever reads that next.
+    It moves the data set's own ``cursor``, so the position carries over to whatever reads that next.
     """
 
-    def __init__(self, order: Order, arrays: Sequence[tuple[Any, int]]) -> None:
-        self.rows, self.size, self.shuffles_rows, self.place = order.rows, order.size, order.shuffles_rows, order.place
+    def __init__(self, order: Order, arrays: Sequence[tuple[Any, int]], is_seeded: bool) -> None:
+        super().__init__(order.rows, order.size, order.shuffles_rows, order.windows, cursor := order.cursor)
         self._arrays, self._unmixed_windows = arrays, order.windows
-        place, before = self.place, plain(order.place.rng)
-        seed = int.from_bytes(place.rng.bytes(4), "little")
-        set_generator(place.rng, before)  # The batches come in the same order whether or not the rows are mixed.
-        self._remix(seed)
+        before = plain(cursor.rng) if is_seeded else None
+        self._remix(int.from_bytes(cursor.rng.bytes(4), "little"))
+        if before is not None:  # A seed gives the same order of batches whether or not the rows are mixed.
+            set_generator(cursor.rng, before)
         if self.windows is not None:
-            place.starts = np.r_[place.starts[: place.position], self._shuffled(place.starts[place.position :])]
+            cursor.starts = np.r_[cursor.starts[: cursor.position], self._shuffled(cursor.starts[cursor.position :])]
 
     def _remix(self, seed: int | None) -> None:
         if self.mix is None or seed != self.mix.seed:

@@ -15,20 +15,27 @@ from .survey import Survey, survey
 
 @waits_for("preparing the data")
 def open_for_run(
-    train: Any, valid: Any, objective: Objective, options: RunOptions, default_size: int, draw_seed: Callable[[], int]
+    train: Any,
+    valid: Any,
+    objective: Objective,
+    options: RunOptions,
+    default_size: int,
+    draw_seed: Callable[[], int],
+    prepared: Prepared | None = None,
 ) -> tuple[feeds.Feed, feeds.Feed]:
     """The feeds of training and of validation."""
-    ports, prepared = ports_for(objective.inputs, objective.column_names, is_training=True), objective.prepared()
+    ports = ports_for(objective.inputs, objective.column_names, is_training=True)
+    prepared = prepared or objective.prepared()
     data = _wrapped(train, "train", options.rng, ports, options, default_size)
     train_feed = valid_feed = feeds.open_feed(data, ports, "train")
     train_feed.report_shapes(partial(_check_shapes, objective, prepared))
     if isinstance(train_feed, feeds.ArrayFeed):
         found = survey(objective, prepared, *train_feed.layout)
         _check_batch_size(data, train_feed, found, objective)
-        _choose_rows(data, train_feed, found, options.shuffle_rows)
+        _choose_rows(data, train_feed, found, options)
     if valid is None or valid is train:
         if isinstance(train_feed, feeds.ArrayFeed) and train_feed.order.mix:
-            validated = objective.prepared_for_validation(options.valid_loss)
+            validated = objective.prepared_for_validation(options.valid_loss, known=prepared)
             if survey(objective, validated, *train_feed.layout).monitors_ordered_by:
                 valid_feed = feeds.open_feed(data, ports, "valid")  # With the rows as they were given.
         valid_feed = valid_feed.for_evaluation(options.valid_batches)
@@ -79,9 +86,9 @@ def _wrapped(data: Any, argument: str, rng: Any, ports: Sequence[Port], options:
     return data
 
 
-def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, option: bool | None) -> None:
+def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, options: RunOptions) -> None:
     """Mix the rows if they may be mixed, and say what the batches are."""
-    order, choice = feed.order, option if data.shuffle_rows is None else data.shuffle_rows
+    order, choice = feed.order, options.shuffle_rows if data.shuffle_rows is None else data.shuffle_rows
     if order.size == order.rows:
         feed.description = f"{order.rows:,} rows in one batch"
         return
@@ -89,7 +96,7 @@ def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, option: bo
     if choice is None and order.size > 1 and (cause := found.loss_ordered_by):
         feed.description += f", not mixed, since their order may matter to {cause}"
     elif (choice or choice is None) and order.size > 1 and not order.shuffles_rows:
-        feed.mix_rows()
+        feed.mix_rows(data.contents.is_seeded or options.rng is not None)
 
 
 def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: Survey, objective: Objective) -> None:

@@ -9,9 +9,11 @@ from .generators import as_rng, generator_kind, plain, set_generator
 
 SavedOrder = dict[str, Any] | None
 
+_NO_ROWS = np.empty(0, "int64")
+
 
 @dataclass
-class Place:
+class Cursor:
     """How far a data set has been read. Batches are known by the rows at which they start."""
 
     rng: Any
@@ -21,7 +23,7 @@ class Place:
 
 
 class Order:
-    """Moves a ``place`` through a shuffled list of batches.
+    """Moves a ``cursor`` through a shuffled list of batches.
 
     With ``shuffle_rows`` the rows are permuted instead, and batches are cut from ``row_order`` in turn.
     With ``windows``, the first rows of some ranges, a shuffle visits one whole range after another.
@@ -29,52 +31,56 @@ class Order:
 
     mix: Any = None  # See MixedOrder.
 
-    def __init__(self, rows: int, size: int, shuffle_rows: bool, windows: np.ndarray | None, rng: Any) -> None:
-        self.rows, self.size, self.windows = rows, size, windows
+    def __init__(self, rows: int, size: int, shuffle_rows: bool, windows: np.ndarray | None, cursor: Cursor) -> None:
+        self.rows, self.size, self.windows, self.cursor = rows, size, windows, cursor
         self.shuffles_rows = shuffle_rows and size < rows
-        self.place = Place(None, np.empty(0, "int64"), np.empty(0, "int64"))
-        self.restart(rng)
+
+    @classmethod
+    def shuffled(cls, rows: int, size: int, shuffle_rows: bool, windows: np.ndarray | None, rng: Any) -> "Order":
+        order = cls(rows, size, shuffle_rows, windows, Cursor(None, _NO_ROWS, _NO_ROWS))
+        order.restart(rng)
+        return order
 
     @property
     def batch_count(self) -> int:
-        return len(self.place.starts)
+        return len(self.cursor.starts)
 
     def restart(self, rng: Any) -> None:
-        place = self.place
-        place.rng, place.position = as_rng(rng), 0
-        place.starts = np.arange(0, self.rows, self.size, dtype="int64")
-        place.row_order = np.arange(self.rows if self.shuffles_rows else 0, dtype="int64")
+        cursor = self.cursor
+        cursor.rng, cursor.position = as_rng(rng), 0
+        cursor.starts = np.arange(0, self.rows, self.size, dtype="int64")
+        cursor.row_order = np.arange(self.rows if self.shuffles_rows else 0, dtype="int64")
         self.shuffle()
 
     def rewind(self) -> None:
         """Go back to the start of an epoch, if epochs have a fixed one."""
 
     def shuffle(self) -> None:
-        place = self.place
+        cursor = self.cursor
         if self.shuffles_rows:
-            place.row_order = self._shuffled(place.row_order)
-        elif len(place.starts) > 1:
-            place.starts = self._shuffled(place.starts)
+            cursor.row_order = self._shuffled(cursor.row_order)
+        elif len(cursor.starts) > 1:
+            cursor.starts = self._shuffled(cursor.starts)
 
     def _shuffled(self, rows: np.ndarray) -> np.ndarray:
         rows = rows.copy()  # Batches already handed out still refer to the old order.
-        self.place.rng.shuffle(rows)
+        self.cursor.rng.shuffle(rows)
         if self.windows is None:
             return rows
-        ranks = self.place.rng.permutation(len(self.windows))
+        ranks = self.cursor.rng.permutation(len(self.windows))
         return rows[np.argsort(ranks[np.searchsorted(self.windows, rows, side="right") - 1], kind="stable")]
 
     def upcoming(self, most: int) -> np.ndarray:
         """The starts of up to ``most`` batches, from one pass over the data."""
-        place = self.place
-        return place.starts[place.position : place.position + most]
+        cursor = self.cursor
+        return cursor.starts[cursor.position : cursor.position + most]
 
     def take(self, most: int, shuffle: bool = True) -> np.ndarray:
         """Like ``upcoming``, and move past them."""
-        place, taken = self.place, self.upcoming(most)
-        place.position += len(taken)
-        if place.position == len(place.starts):
-            place.position = 0
+        cursor, taken = self.cursor, self.upcoming(most)
+        cursor.position += len(taken)
+        if cursor.position == len(cursor.starts):
+            cursor.position = 0
             if shuffle:
                 self.shuffle()
         return taken
@@ -89,38 +95,37 @@ class Order:
 
     def next_rows(self, shuffle: bool) -> slice | np.ndarray:
         """Take one batch, and give its rows."""
-        row_order, start = self.place.row_order, int(self.take(1, shuffle)[0])
+        row_order, start = self.cursor.row_order, int(self.take(1, shuffle)[0])
         span = slice(start, min(start + self.size, self.rows))
         return row_order[span] if self.shuffles_rows else span
 
     def saved(self) -> SavedOrder:
-        place = self.place
+        cursor = self.cursor
         return {
             "rows": self.rows,
             "batch_size": self.size,
-            "position": place.position,
-            "starts": place.starts,
-            "row_order": place.row_order,
-            "rng": plain(place.rng),
+            "position": cursor.position,
+            "starts": cursor.starts,
+            "row_order": cursor.row_order,
+            "rng": plain(cursor.rng),
             "mix": self.mix and self.mix.seed,
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        place = self.place
-        place.position, place.starts, place.row_order = saved["position"], saved["starts"], saved["row_order"]
-        set_generator(place.rng, saved["rng"])
+        cursor = self.cursor
+        cursor.position, cursor.starts, cursor.row_order = saved["position"], saved["starts"], saved["row_order"]
+        set_generator(cursor.rng, saved["rng"])
 
 
 class FixedOrder(Order):
     """Evenly spaced batches, front to back and the same each time, so there is nothing to save."""
 
     def __init__(self, rows: int, size: int, count: int) -> None:
-        self.rows, self.size, self.shuffles_rows = rows, size, False
         starts = np.arange(count, dtype="int64") * -(-rows // size) // count * size
-        self.place = Place(None, starts, starts[:0])
+        super().__init__(rows, size, False, None, Cursor(None, starts, _NO_ROWS))
 
     def rewind(self) -> None:
-        self.place.position = 0
+        self.cursor.position = 0
 
     def shuffle(self) -> None:
         pass

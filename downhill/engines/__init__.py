@@ -161,6 +161,11 @@ class Runner:
         disown(self.step.updates)
         self._engine.prepare()
 
+    @property
+    def is_tied_to_data(self) -> bool:
+        """Whether forgetting the data would change the engine that it names, or the code that it lists."""
+        return self._taken_in.batch is not None or self._has_met_unsupported_data
+
     def start_afresh(self) -> None:
         """Forget the data, and keep the code for another run."""
         self._taken_in = _TakenIn()

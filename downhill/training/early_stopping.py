@@ -78,7 +78,7 @@ def least_improvement(record: StoppingState, history: History, options: RunOptio
 def clear_fall(losses: np.ndarray, epsilon: float) -> tuple[float, float] | None:
     """The first and the last of some losses, if they have fallen by more than rounding and their noise explain."""
     losses = losses[np.isfinite(losses)]
-    if len(losses) < 2:
+    if len(losses) < 2 or losses[-1] >= losses[0]:
         return None
     changes = np.diff(losses)
     noise = np.median(changes[changes > 0]) if changes.max() > 0 else 0

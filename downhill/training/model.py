@@ -15,9 +15,9 @@ from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice
 from ..engines.protocol import Outcome
 from ..helpers.interrupts import InterruptGuard
-from ..helpers.locks import cached_property
 from ..symbolic.graph import traversal
-from ..symbolic.graph.hyperparameters import filled
+from ..symbolic.graph.hyperparameters import put
+from ..symbolic.graph.optimizer_state import StepSize, ValidationWatcher
 from ..symbolic.library import Apply, Variable, is_random
 from ..updates.objective import Objective, Prepared
 from ..updates.step import Step
@@ -45,6 +45,9 @@ class Model:
         self._trace, self._valid_loss = trace, valid_loss
         self.ports = ports_for(objective.inputs, objective.column_names)
         self.is_careful = False
+        self.validates_training_loss = objective.prepared_for_validation(valid_loss, trace.prepared) is trace.prepared
+        self._trainer: Runner | None = None
+        self._evaluations: dict[bool, Evaluation] = {}  # By whether they read other values than the model's.
         self.problem: Any = None  # What a solver has compiled, for another run that takes over this model.
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
@@ -52,13 +55,13 @@ class Model:
         self.has_rule = bool(rule)  # A solver has none.
         self.previous = PreviousParams([each for each in objective.params if each in rule], trace.prepared)
         self._step, self.pooling = self._step_for(trace.prepared, rule), trace.prepared.pooling
-        self.watchers = self._tagged("on_validation")
+        self.watchers = self.variables_of(ValidationWatcher)
         self.optimizer_state = [each for each in rule if each not in params] + self.watchers
         engines.keep_private([*self.optimizer_state, *self.previous.updates])
         others = [each for each in self._step.updates if each not in rule and each not in self.previous.updates]
         self.carried = [each for each in others if not is_random(each)]
         self.generators = [each for each in others if is_random(each)]
-        self.can_restart = bool(self._tagged("step_of")) and not self.generators
+        self.can_restart = bool(self.variables_of(StepSize)) and not self.generators
 
     def _step_for(self, prepared: Prepared, rule: Mapping[Variable, Variable]) -> Step:
         return update_step(self.objective, prepared, {**rule, **self.previous.updates}, self._trace.derive(prepared))
@@ -70,13 +73,15 @@ class Model:
 
     def forget_data(self) -> None:
         self.table_copies.forget()
-        for name in ("trainer", "evaluation", "_other_evaluation"):
-            if (built := vars(self).get(name)) is not None:
-                getattr(built, "runner", built).start_afresh()
+        for runner in self._runners():
+            runner.start_afresh()
+
+    def _runners(self) -> list[Runner]:
+        return [*filter(None, [self._trainer]), *(each.runner for each in self._evaluations.values())]
 
     @property
-    def validates_training_loss(self) -> bool:
-        return self.objective.prepared_for_validation(self._valid_loss) is self._trace.prepared
+    def is_tied_to_data(self) -> bool:
+        return any(runner.is_tied_to_data for runner in self._runners())
 
     def nodes(self) -> list[Apply]:
         return [*self._step.nodes, *self.evaluation.runner.step.nodes]
@@ -84,29 +89,29 @@ class Model:
     def state_bytes(self) -> int:
         return sum(getattr(each.container.storage[0], "nbytes", 0) for each in self._step.updates)
 
-    def _tagged(self, name: str) -> list[Variable]:
-        return [each for each in self._step.shared if hasattr(each.tag, name)]
+    def variables_of(self, kind: type) -> list[Variable]:
+        return [each for each in self._step.shared if isinstance(each, kind)]
 
-    @cached_property
+    @property
     def trainer(self) -> Runner:
-        return self.engines.runner(self._step)
+        self._trainer = self._trainer or self.engines.runner(self._step)
+        return self._trainer
 
-    def _new_evaluation(self, replaced: Sequence[Variable]) -> Evaluation:
-        careful = self.is_careful and self.objective.monitor_gradients
-        prepared = self.objective.prepared_for_validation(self._valid_loss, careful)
-        return Evaluation(self.objective.inputs, prepared, self.engines, replaced)
+    def _evaluation(self, reads_others: bool) -> Evaluation:
+        if reads_others not in self._evaluations:
+            careful = self.is_careful and self.objective.monitor_gradients
+            prepared = self.objective.prepared_for_validation(self._valid_loss, careful=careful)
+            replaced = [*self.objective.params, *self.carried] if reads_others else []
+            self._evaluations[reads_others] = Evaluation(self.objective.inputs, prepared, self.engines, replaced)
+        return self._evaluations[reads_others]
 
-    @cached_property
+    @property
     def evaluation(self) -> Evaluation:
-        return self._new_evaluation(())
-
-    @cached_property
-    def _other_evaluation(self) -> Evaluation:
-        return self._new_evaluation([*self.objective.params, *self.carried])
+        return self._evaluation(False)
 
     def evaluation_of(self, best: Best) -> Evaluation:
-        self._other_evaluation.load([*best.params, *best.carried])
-        return self._other_evaluation
+        (evaluation := self._evaluation(True)).load([*best.params, *best.carried])
+        return evaluation
 
     def become_careful(self) -> Runner:
         """Switch to gradients in which zero times anything is zero, with the same state; return the new trainer."""
@@ -114,8 +119,7 @@ class Model:
         forms = dict(zip([*fast.gradients, *derive(fast)], [*careful.gradients, *derive(careful)]))
         rule = traversal.rebuild(list(self._trace.rule.values()), forms, stop=forms)
         self._step, self.is_careful = self._step_for(careful, dict(zip(self._trace.rule, rule))), True
-        for name in ("trainer", "evaluation", "_other_evaluation"):
-            vars(self).pop(name, None)
+        self._trainer, self._evaluations = None, {}
         return self.trainer
 
     def redo_carefully(
@@ -133,29 +137,12 @@ class Model:
         more, error = runner.run(rest, values[failed:])
         return runner, (failed + more, error)
 
-    def restart(self, fraction: float) -> None:
-        """Start the algorithm afresh, with steps that are this fraction of each weight."""
-        for state in self._tagged("initial"):
-            if state in self._trace.rule:
-                state.set_value(filled(state, state.tag.initial), borrow=True)
-        for step in self._tagged("step_of"):
-            sizes = np.abs(self.objective.params[step.tag.step_of].get_value())
-            step.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), step.dtype))
-        self.lift_step_limits()
-
-    def lift_step_limits(self) -> None:
-        for limit in self._tagged("after_restart"):
-            limit.set_value(np.array(limit.tag.after_restart, limit.dtype))
-
     def evaluate(self, feed: Feed) -> list[float]:
         """The mean monitors of one pass."""
         self.evaluation.seed()
         try:
-            return (
-                EvaluationPasses(self.evaluation.runner, self.evaluation.pooling, feed, InterruptGuard())
-                .one_pass()
-                .tolist()
-            )
+            passes = EvaluationPasses(self.evaluation.runner, self.evaluation.pooling, feed, InterruptGuard())
+            return passes.one_pass().tolist()
         finally:
             self.engines.publish()
 
@@ -239,4 +226,4 @@ def assign_params(params: Sequence[Variable], targets: Any, but: Container[Varia
         if value.shape != (shape := np.shape(param.get_value(borrow=True))):
             raise ValueError(f"targets gives {param} the shape {value.shape}, but it has the shape {shape}")
     for param, value in values.items():
-        param.set_value(value, borrow=True)
+        put(param, value)

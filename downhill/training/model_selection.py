@@ -87,7 +87,7 @@ class Judge:
         is_best = self._add_to(self.record, seen, epoch)
         self.history.add_validation(epoch, seen.monitors, is_best)
         for watcher in self._model.watchers:
-            watcher.tag.on_validation(0 if is_best else self._weight_of(seen))
+            watcher.note_validation(0 if is_best else self._weight_of(seen))
         self._console.validation(epoch, seen.monitors, is_best)
         return is_best
 

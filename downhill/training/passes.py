@@ -154,8 +154,8 @@ class Passes:
 
     def saved(self) -> Snapshot:
         values, weights = self.unfinished()
-        statistics = slice(self.pooling.width, -1)
-        parts = {"values": np.delete(values, statistics, 1), "statistics": values[:, statistics], "weights": weights}
+        width = self.pooling.width
+        parts = {"values": values[:, [*range(width), -1]], "statistics": values[:, width:-1], "weights": weights}
         return {"unfinished": parts, "train_order": self.feed.saved()}
 
     def restore(self, saved: Snapshot) -> None:

@@ -1,7 +1,12 @@
-"""Takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
+"""Restarts: takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
 
+import numpy as np
+
+from ..symbolic.graph.hyperparameters import filled
+from ..symbolic.graph.optimizer_state import State, StepLimit, StepSize
 from .early_stopping import StoppingState
 from .history import History
+from .model import Model
 
 _FIRST_FRACTION, _SHRINKAGE = 1e-2, 1e-3
 _MOST_FRUITLESS = 3
@@ -33,3 +38,19 @@ def next_fraction(record: StoppingState) -> float | None:
     record.restarts, record.fruitless_restarts = record.restarts + 1, fruitless
     record.loss_at_restart, record.stale_validations = record.lowest_loss, 0
     return _FIRST_FRACTION * _SHRINKAGE**fruitless
+
+
+def restart(model: Model, fraction: float) -> None:
+    """Start the algorithm afresh, with steps that are this fraction of each weight."""
+    for state in model.optimizer_state:
+        if isinstance(state, StepSize):
+            sizes = np.abs(state.param.get_value())
+            state.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), state.dtype))
+        elif isinstance(state, State):
+            state.set_value(filled(state, state.initial), borrow=True)
+    lift_step_limits(model)
+
+
+def lift_step_limits(model: Model) -> None:
+    for limit in model.variables_of(StepLimit):
+        limit.set_value(np.array(limit.after_restart, limit.dtype))

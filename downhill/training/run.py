@@ -73,7 +73,7 @@ class Run:
         self.passes.restore(saved)
         self.passes.runner = self.model.trainer
         if self.judge.record.restarts:
-            self.model.lift_step_limits()
+            restarts.lift_step_limits(self.model)
 
     def past(self) -> PastRun:
         return PastRun(self.history, self.stop_reason, self.last_epoch, self.best.params, self._final or self._state())
@@ -175,7 +175,7 @@ class Run:
         if (fraction := restarts.next_fraction(self.judge.record)) is None:
             return False
         model.restore_best(self.best)
-        model.restart(fraction)
+        restarts.restart(model, fraction)
         self._console.note(f"overshot by epoch {len(self.history):,}; going on from the best with other steps")
         return True
 
@@ -293,7 +293,7 @@ class Run:
             if len(losses) == 1 and len(self.last_epoch) >= _FEWEST_BATCHES_FOR_A_TREND:
                 losses = self.last_epoch[:, 0]
             if self.judge.validator.feed.is_training_data and self.model.validates_training_loss:
-                losses = np.r_[history.valid["loss"][0], losses]
+                losses = np.concatenate([history.valid["loss"][:1], losses])
             if fall := early_stopping.clear_fall(losses, float(self.model.precision.eps)):
                 self.warn(
                     f"the training loss fell from {fall[0]:.6g} to {fall[1]:.6g}, but no validation improved on "

@@ -24,8 +24,7 @@ def update_step(
         pairs = zip(objective.params, prepared.gradients)
         watched = [prepared.loss, *(gradient + rule[param] if param in rule else gradient for param, gradient in pairs)]
         if (counts := prepared.pooling.counts_of_loss) and not rule.keys().isdisjoint(objective.params):
-            has_nothing = functools.reduce(operator.or_, (tensor.eq(count, 0) for count in counts))
-            is_skipped = has_nothing & ~(abs(prepared.loss) < np.array(np.inf, prepared.loss.dtype))
+            is_skipped = functools.reduce(operator.or_, (tensor.eq(count, 0) for count in counts))
             watched = [tensor.switch(is_skipped, np.zeros((), each.dtype), each) for each in watched]
             rule = {state: fit_update(state, tensor.switch(is_skipped, state, new)) for state, new in rule.items()}
             side_updates = {state: _unless(is_skipped, state, new) for state, new in side_updates.items()}

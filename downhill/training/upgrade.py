@@ -10,8 +10,8 @@ def upgraded(saved: dict[str, Any]) -> dict[str, Any]:
         losses = saved["history"]["validations"][:, 1]
         saved["history"]["best"] = int(np.where(np.isfinite(losses), losses, np.inf).argmin()) if len(losses) else None
         saved["is_careful"] = False
-        for order in filter(None, (saved["train_order"], saved["valid_order"])):
-            order["mix"] = None  # Its position is among the rows as they were given.
+    for order in filter(None, (saved["train_order"], saved["valid_order"])):
+        order.setdefault("mix", None)  # Then its position is among the rows as they were given.
     # Early files of version 2 differ in these.
     saved["record"].pop("is_from_version_1", None)
     saved.setdefault("previous_params", [])

@@ -85,11 +85,16 @@ class Objective:
                 prepared = kept[key] = Prepared(self, outputs, updates, shapes, is_trained, careful)
         return prepared
 
-    def prepared_for_validation(self, loss: Variable = None, careful: bool = False) -> "Prepared":
-        """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts."""
-        return self.prepared(
-            self.loss if loss is None and type(self._conventions) is not Conventions else loss, careful
-        )
+    def prepared_for_validation(
+        self, loss: Variable = None, known: "Prepared | None" = None, careful: bool = False
+    ) -> "Prepared":
+        """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts.
+
+        The prepared training loss may be ``known`` already.
+        """
+        if loss is None and type(self._conventions) is Conventions:
+            return known or self.prepared(None, careful)
+        return self.prepared(self.loss if loss is None else loss, careful)
 
     def first_non_finite(self, batch: Sequence[Any], loss: Variable = None) -> str | None:
         """A phrase for what makes the loss or a careful gradient not finite on ``batch``, or None if nothing does.
@@ -193,7 +198,7 @@ class Prepared:
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)
         self.surveys: dict[Any, Any] = {}  # What data/survey.py has found out.
-        self.spares: dict[Any, Any] = {}  # The models that training/reuse.py has put aside.
+        self.offered_models: list[Any] = []  # See training/model_cache.py.
         self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
         self.gradients: list[Variable] = []
         if with_gradients or objective.monitor_gradients:

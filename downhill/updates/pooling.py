@@ -1,6 +1,8 @@
 """Pools the monitors of batches into those of an epoch: a mean weighted by rows, or a ratio of totals."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +10,7 @@ from ..symbolic.analysis.ratios import Formula, Ratios, Statistic
 from ..symbolic.library import Variable
 
 _SMALL_STEP = 2.0**-10
-_LIMITS = 2.0**60, 2.0**120  # Multiples of the data at which any constant beside a total has vanished.
+_REDUCTIONS = {Statistic.TOTAL: np.add.reduce, Statistic.MAXIMUM: np.max, Statistic.MINIMUM: np.min}
 
 
 class Pooling:
@@ -47,12 +49,24 @@ class Pooling:
             return values[:, : self.width]
         values, weights = values.reshape(epochs, -1, values.shape[1]), weights.reshape(epochs, -1)
         sums = np.einsum("eb,ebm->em", weights, values)
-        means = sums[:, : self.width] / sums[:, -1:]  # The health is one, so its sum is the total weight.
+        means = sums / sums[:, -1:]  # The health is one, so its sum is the total weight.
         if self.statistics:
+            self._pool_ratios(means, values, weights)
+        return means[:, : self.width]
+
+    def _pool_ratios(self, means: np.ndarray, values: np.ndarray, weights: np.ndarray) -> None:
+        """First as if no batch were empty, which is quicker, and right wherever it gives a number."""
+
+        def statistic(column: int, kind: Statistic) -> np.ndarray:
+            return means[:, column] if kind is Statistic.MEAN else _REDUCTIONS[kind](values[:, :, column], 1)
+
+        with np.errstate(all="ignore"):
+            is_finite = all(self._formulas) or math.isfinite(means[:, : self.width].sum())
             for monitor, formula in enumerate(self._formulas):
-                if formula or (self._counts[monitor] and not np.isfinite(sums[:, [0, monitor]]).all()):
+                if formula:
+                    means[:, monitor] = self._evaluated(formula, statistic, values.shape[1])
+                if self._counts[monitor] and not (math.isfinite(means[:, monitor].sum()) if formula else is_finite):
                     means[:, monitor] = self._pooled(monitor, values, weights, lambda each: each.sum(axis=1))
-        return means
 
     def shares_of_loss(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A loss for each batch, such that their weighted mean is the pooled one and has its standard error."""
@@ -77,21 +91,22 @@ class Pooling:
                 return each.max(axis=-1, where=is_known, initial=-np.inf)
             if kind is Statistic.MINIMUM:
                 return each.min(axis=-1, where=is_known, initial=np.inf)
-            shares = weights * is_known if kind is Statistic.MEAN else np.ones_like(weights)
-            return total(shares * np.where(is_known, each, 0)) / total(shares)
-
-        def term(variable: Variable, part: Statistic | Formula) -> np.ndarray:
-            if isinstance(part, Statistic):
-                return statistic(self._columns[variable], part)
-            # Totals are those of all batches, unless the term would grow with them. Then it is one of a mean batch.
-            scales = np.array([1, values.shape[1], *_LIMITS])[:, None]
-            parts = {
-                each: term(each, kind) * (scales if kind is Statistic.TOTAL else 1) for each, kind in part.parts.items()
-            }
-            of_one, of_all, far, farther = part(parts)
-            return np.where(abs(far - farther) <= 1e-6 * abs(far), of_all, of_one)
+            if kind is Statistic.TOTAL:
+                return total(np.where(is_known, each, 0))
+            return total(np.where(is_known, weights * each, 0)) / total(weights * is_known)
 
         with np.errstate(all="ignore"):
             if (formula := self._formulas[monitor]) is None:
                 return statistic(monitor, Statistic.MEAN)
-            return formula({variable: term(variable, part) for variable, part in formula.parts.items()})
+            return self._evaluated(formula, statistic, total(np.ones_like(weights)))
+
+    def _evaluated(self, formula: Formula, statistic: Callable[[int, Statistic], np.ndarray], batches: Any) -> Any:
+        """Totals are those of all batches, unless a term would grow with them. Then it is one of a mean batch."""
+        values = {}
+        for variable, part in formula.parts.items():
+            if isinstance(part, Formula):
+                values[variable] = self._evaluated(part, statistic, batches)
+            else:
+                value = statistic(self._columns[variable], part)
+                values[variable] = value / batches if part is Statistic.TOTAL and not formula.is_intensive else value
+        return formula(values)

@@ -26,7 +26,7 @@ def _is_limit(option: Any) -> bool:
     )
 
 
-class Shaping(NamedTuple):
+class Stages(NamedTuple):
     """The options of these stages as variables, or None for a stage that is off."""
 
     global_norm_limit: Variable
@@ -38,11 +38,14 @@ class Shaping(NamedTuple):
     lazy: frozenset[Variable]  # The parameters whose rows wait for a gradient.
 
 
-def shaping_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Shaping:
+NO_STAGES = Stages(None, None, None, None, None, False, frozenset())
+
+
+def stages_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Stages:
     def norm_limit(limit: Any) -> Variable:
         return limit if isinstance(limit, AnyVariable) else number(limit, "float64") if _is_limit(limit) else None
 
-    return Shaping(
+    return Stages(
         norm_limit(options.max_global_gradient_norm),
         norm_limit(options.max_gradient_norm),
         as_float(options.max_gradient_elem) if _is_limit(options.max_gradient_elem) else None,
@@ -73,11 +76,11 @@ def clip_together(gradients: Sequence[Variable], limit: Variable) -> list[Variab
     return [gradient * factor.astype(gradient.dtype) for gradient in gradients]
 
 
-def clip(gradient: Variable, shaping: Shaping) -> Variable:
-    if shaping.element_limit is not None:
-        limit = in_dtype(shaping.element_limit, gradient.dtype)
+def clip(gradient: Variable, stages: Stages) -> Variable:
+    if stages.element_limit is not None:
+        limit = in_dtype(stages.element_limit, gradient.dtype)
         return tensor.clip(gradient, -limit, limit)
-    return clip_together([gradient], shaping.norm_limit)[0]
+    return clip_together([gradient], stages.norm_limit)[0]
 
 
 def check_rate(rate: Variable, param: Variable) -> None:
@@ -90,14 +93,14 @@ def check_rate(rate: Variable, param: Variable) -> None:
             )
 
 
-def move(param: Variable, delta: Variable, rate: Variable, shaping: Shaping) -> Updates:
+def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Updates:
     """Subtract ``delta``, through momentum and with decoupled weight decay."""
-    start = param if shaping.weight_decay is None else param * (1 - rate * shaping.weight_decay)
-    if (momentum := shaping.momentum) is None:
+    start = param if stages.weight_decay is None else param * (1 - rate * stages.weight_decay)
+    if (momentum := stages.momentum) is None:
         return {param: start - delta}
     velocity = shared_like(param, "velocity")
     new_velocity = momentum * velocity - delta
-    change = momentum * new_velocity - delta if shaping.nesterov else new_velocity
+    change = momentum * new_velocity - delta if stages.nesterov else new_velocity
     return {velocity: new_velocity, param: start + change}
 
 

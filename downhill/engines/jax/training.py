@@ -27,7 +27,7 @@ class JaxEngine:
         self._state = DeviceState(step, memory, precision)
         self._capacity = epochs.capacity(len(step.outputs))
         self._feeder = Feeder(memory, self._capacity)
-        self._listed: epochs.CompiledLoop | RowPasses | None = None
+        self._listed: epochs.CompiledLoop | RowPasses | str = "Its code is generated when the first batch arrives."
         self._fitting_shapes: set[tuple] = set()
         self._too_large: tuple[Sequence[Any], RowPasses] | None = None
         self._done = 0
@@ -36,7 +36,9 @@ class JaxEngine:
         pass  # The code depends on the shapes of the data.
 
     def start_afresh(self) -> None:
-        self._too_large = self._listed = None
+        self._too_large = None
+        if isinstance(self._listed, RowPasses):  # It holds the data.
+            self._listed = self._listed.listing()
         self._fitting_shapes.clear()
 
     def run(self, batches: Batches, values: np.ndarray) -> Outcome:
@@ -143,4 +145,4 @@ class JaxEngine:
         return self._done, None
 
     def listing(self) -> str:
-        return self._listed.listing() if self._listed else "Its code is generated when the first batch arrives."
+        return self._listed if isinstance(self._listed, str) else self._listed.listing()

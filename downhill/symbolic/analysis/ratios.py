@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...helpers.locks import cached_property
 from ..graph.traversal import constant_scalar, free_inputs, rebuild, walk
 from ..library import Apply, Constant, Variable, is_float, is_sparse, tensor
 from ..ops import (
@@ -57,8 +58,17 @@ class Formula:
     def __call__(self, values: Mapping[Variable, Any]) -> Any:
         known = {**self._constants, **values}
         for function, inputs, output in self._steps:
-            known[output] = np.asarray(function(*map(known.get, inputs)), "float64")  # type: ignore[misc]
+            known[output] = function(*map(known.get, inputs))  # type: ignore[misc]
         return known[self._result]
+
+    @cached_property
+    def is_intensive(self) -> bool:
+        """Whether it tends to a limit as the data grows, as a ratio of two totals does and a total does not."""
+        scales, values = np.array([2.0**60, 2.0**120]), {}
+        for place, (variable, part) in enumerate(self.parts.items()):
+            values[variable] = np.sqrt(place + 2) * (scales if part is Statistic.TOTAL else np.ones(2))
+        with np.errstate(all="ignore"):
+            return bool(np.isclose(*self(values), rtol=1e-6, atol=0))
 
 
 def _numpy_form(node: Apply | None) -> Callable[..., Any] | None:
@@ -66,18 +76,19 @@ def _numpy_form(node: Apply | None) -> Callable[..., Any] | None:
     if node is None or len(node.outputs) != 1 or any(getattr(each, "ndim", 1) for each in node.inputs + node.outputs):
         return None
     name, result = producer(node.outputs[0]), node.outputs[0]
-    if has_trait(node, Trait.IDENTITY) or (name == "Cast" and is_float(result)):
+    if has_trait(node, Trait.IDENTITY):
         return lambda first, *rest: first
+    if name == "Cast" and (is_float(result) or not (is_float(node.inputs[0]) or result.dtype == "bool")):
+        return np.float64
     if name == "IfElse":
         return np.where
     spelling = getattr(getattr(node.op, "scalar_op", None), "nfunc_spec", None)
     function = spelling and getattr(np, spelling[0], None)
     if not function or not isinstance(function, np.ufunc):
         return function or (np.clip if name == "Clip" else None)
-    if function.nin == 2:
-        dtype = "bool" if node.inputs[0].dtype == node.inputs[1].dtype == "bool" else "float64"
-        return lambda *args: functools.reduce(function, [np.asarray(each, dtype) for each in args])
-    return lambda x: function(np.asarray(x, "bool" if node.inputs[0].dtype == "bool" else "float64"))
+    if all(each.dtype == "bool" for each in node.inputs):  # A statistic arrives as a float.
+        return lambda *args: function(*(np.asarray(each, "bool") for each in args))
+    return function if len(node.inputs) == function.nin else lambda *args: functools.reduce(function, args)
 
 
 def _unbroadcast(variable: Variable) -> Variable:
@@ -142,8 +153,9 @@ class Ratios:
         return divisor if has_total else None
 
     def counts_behind(self, scalar: Variable) -> list[Variable]:
-        """The divisors that are zero for a batch in which nothing is selected."""
-        divisors = dict.fromkeys(map(self._total_divisor_of, walk([scalar])[1]))
+        """The divisors that make it NaN or infinite for a batch that selects nothing, as no choice guards them."""
+        guarded = _Where(lambda each: not is_float(each) or producer(each) in ("Switch", "IfElse"))
+        divisors = dict.fromkeys(map(self._total_divisor_of, walk([scalar], guarded)[1]))
         return [each for each in divisors if each is not None and each not in self._from_params]
 
     def formula_for(self, scalar: Variable) -> Formula | None:

@@ -7,10 +7,10 @@ import numpy as np
 
 from ..library import AnyVariable, Variable, evaluate, module, shared, tensor
 
-_TensorShared = module("tensor.sharedvar").TensorSharedVariable
+TensorShared = module("tensor.sharedvar").TensorSharedVariable
 
 
-class Hyperparameter(_TensorShared):  # type: ignore[misc,valid-type]
+class Hyperparameter(TensorShared):  # type: ignore[misc,valid-type]
     exact: np.ndarray  # The value before it was rounded to the variable's dtype.
     precise: Variable | None = None  # That value as a shared variable, once a graph has needed it.
 
@@ -20,15 +20,15 @@ class Hyperparameter(_TensorShared):  # type: ignore[misc,valid-type]
         return copy
 
 
-def number(value: Any, dtype: str) -> Variable:
+def number(value: Any, dtype: str, kind: type[Hyperparameter] = Hyperparameter) -> Variable:
     """A number or an array as a hyperparameter of ``dtype``."""
     exact = np.array(value, dtype="float64")
-    option = quickly_shared(exact.astype(dtype), kind=Hyperparameter)
+    option = quickly_shared(exact.astype(dtype), kind=kind)
     option.exact = exact
     return option
 
 
-def quickly_shared(array: np.ndarray, name: str | None = None, kind: Any = _TensorShared) -> Variable:
+def quickly_shared(array: np.ndarray, name: str | None = None, kind: Any = TensorShared) -> Variable:
     """``shared``, which spends most of its time on finding the type. Lengths of one broadcast."""
     shape = tuple([1 if length == 1 else None for length in array.shape])
     return kind(type=_type_for(array.dtype, shape), value=array, strict=False, name=name)
@@ -39,15 +39,20 @@ def _type_for(dtype: np.dtype, shape: tuple[int | None, ...]) -> Any:
     return tensor.TensorType(dtype.name, shape=shape)
 
 
+def put(variable: Variable, array: np.ndarray) -> None:
+    """``set_value`` of an array that is known to have the variable's type, without the time that checking it takes."""
+    variable.container.storage[0] = array
+
+
 def set_number(option: Variable, exact: np.ndarray) -> None:
     option.exact = exact
-    option.set_value(exact.astype(option.dtype), borrow=True)
+    put(option, exact.astype(option.dtype))
     if option.precise is not None:
         option.precise.set_value(exact)
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Hyperparameter)
+    return Hyperparameter in type(value).__mro__  # Quicker than isinstance, as variables have abstract classes.
 
 
 def in_dtype(option: Variable, dtype: str) -> Variable:

@@ -1,0 +1,51 @@
+"""Optimizer state: shared variables whose class says how a run starts them, or otherwise acts on them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..library import Variable
+from .hyperparameters import Hyperparameter, TensorShared, filled
+
+
+class State(TensorShared):  # type: ignore[misc,valid-type]
+    """Each run starts it from ``initial``: a number, a hyperparameter, or an expression of those."""
+
+    initial: Any = 0
+
+    @classmethod
+    def like(cls, param: Variable, suffix: str, initial: Any = 0) -> Variable:
+        state = cls(type=param.type, value=filled(param, initial), strict=False, name=f"{param.name}_{suffix}")
+        state.initial = initial
+        return state
+
+    def first_value(self, draw_seed: Callable[[], int]) -> np.ndarray:
+        return filled(self, self.initial)
+
+
+class Seed(State):
+    """Each run draws its own."""
+
+    def first_value(self, draw_seed: Callable[[], int]) -> np.ndarray:
+        return np.array(draw_seed(), self.dtype)
+
+
+class StepSize(State):
+    """A step for each weight of ``param``, which a restart fits to that weight."""
+
+    param: Variable = None
+
+
+class StepLimit(Hyperparameter):
+    """A default limit on step sizes, which a restart replaces."""
+
+    after_restart = 0.0
+
+
+class ValidationWatcher(TensorShared):  # type: ignore[misc,valid-type]
+    """State that validations change, and updates only read."""
+
+    def note_validation(self, staleness: float) -> None:
+        """``staleness`` is zero for a new best, and otherwise the share of the patience that was used up."""
+        raise NotImplementedError
