@@ -7,10 +7,11 @@ import click
 from .helpers.printing import echo as echo
 from .helpers.printing import log as log
 from .interop import conventions_of
-from .symbolic.graph.cache import implied_updates, leaves_of
+from .symbolic.graph.cache import leaves_of
 from .symbolic.graph.hyperparameters import is_number, number
 from .symbolic.graph.optimizer_state import State
 from .symbolic.library import AnyVariable, Variable, config, is_float, is_sparse
+from .symbolic.random.streams import implied_updates
 
 
 def as_float(value: Any) -> Variable:

@@ -17,7 +17,7 @@ from ..symbolic.autodiff.strong_zeros import careful_gradients
 from ..symbolic.diagnostics import non_finite, pitfalls
 from ..symbolic.diagnostics.linalg_errors import without_raising
 from ..symbolic.graph import traversal
-from ..symbolic.graph.cache import implied_updates, kept_with, leaves_of
+from ..symbolic.graph.cache import kept_with, leaves_of
 from ..symbolic.graph.constants import ConstantArrays
 from ..symbolic.graph.recursion_limit import deeply, refuse_depth
 from ..symbolic.library import (
@@ -34,6 +34,7 @@ from ..symbolic.library import (
     tensor,
 )
 from ..symbolic.random import streams
+from ..symbolic.random.streams import implied_updates
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..symbolic.rewrite.sign_invariance import with_free_signs
 from ..symbolic.rewrite.stabilize import stabilized

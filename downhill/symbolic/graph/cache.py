@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..library import Variable, is_random
-from ..random import streams
+from ..library import Variable
 from . import traversal
 from .recursion_limit import depth_of
 
@@ -43,10 +42,3 @@ def leaves_of(loss: Variable, *others: Variable) -> Leaves:
             tuple(traversal.free_inputs(leaves)), tuple(traversal.shared_leaves(leaves)), depth_of(nodes)
         )
     return found
-
-
-def implied_updates(outputs: list[Variable], explicit: Any) -> dict[Variable, Variable]:
-    """``streams.implicit_updates`` for a loss and what goes with it, without a walk if there are none."""
-    if all(each.default_update is None and not is_random(each) for each in leaves_of(*outputs).shared):
-        return {}
-    return streams.implicit_updates(outputs, explicit)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from ..graph.cache import leaves_of
 from ..graph.inner_graphs import graph_of, scan_like
 from ..graph.traversal import constant_scalar, rebuild, shared_leaves, walk
 from ..library import IS_AESARA, Apply, Variable, is_random, module, tensor
@@ -32,6 +33,13 @@ def implicit_updates(outputs: Sequence[Variable], explicit: Collection[Variable]
         if not added:
             return found
         found.update(added)
+
+
+def implied_updates(outputs: list[Variable], explicit: Collection[Variable]) -> dict[Variable, Variable]:
+    """The same for a loss and what goes with it, without a walk if there are none."""
+    if all(each.default_update is None and not is_random(each) for each in leaves_of(*outputs).shared):
+        return {}
+    return implicit_updates(outputs, explicit)
 
 
 def default_update_of(state: Variable) -> Variable | None:
