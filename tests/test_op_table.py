@@ -189,9 +189,8 @@ def strings_in(nodes):
     return {node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)}
 
 
-def lists_of_ops(tree):
+def lists_of_ops(tree, names):
     """Three or more names in a set, list or tuple, unless they are keys of a registry, which all get one rule."""
-    names = {*ops.TABLE, *map(ops.class_name, subclasses(Op))}
     calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call))
     keys = [call.args[0] for call in calls if getattr(call.func, "attr", None) == "fromkeys"]
     lists = (node for node in ast.walk(tree) if isinstance(node, (ast.Set, ast.List, ast.Tuple)) and node not in keys)
@@ -210,8 +209,9 @@ def sources():
 
 
 def test_only_the_table_lists_ops(sources):
-    assert lists_of_ops(ast.parse('is_view = name in ("Reshape", "DimShuffle", "Subtensor")')) == [1]
-    found = [f"{path}:{line}" for path, tree in sources.items() for line in lists_of_ops(tree)]
+    names = {*ops.TABLE, *map(ops.class_name, subclasses(Op))}
+    assert lists_of_ops(ast.parse('is_view = name in ("Reshape", "DimShuffle", "Subtensor")'), names) == [1]
+    found = [f"{path}:{line}" for path, tree in sources.items() for line in lists_of_ops(tree, names)]
     assert found == [], "give these ops a trait in symbolic/ops.py, and ask for that"
 
 

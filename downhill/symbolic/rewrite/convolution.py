@@ -10,12 +10,12 @@ from ..library import Apply, Constant, Variable, grad, tensor
 from ..nn.convolution import Correlate, CorrelateToFilters, CorrelateToImages, apply_convolution
 from ..nn.pooling import Fold, Unfold, pool
 from ..nn.windows import Sliding, last_lengths
-from ..ops import op_name
+from ..ops import Rules, op_name
 
 # From an op and its inputs to its results, or to None for a case that has no such form.
 WindowForm = Callable[..., Variable | Sequence[Variable] | None]
 
-FORMS: dict[str, WindowForm] = {}
+FORMS = Rules[WindowForm]()
 _LAYERS = "pytensor_ml.layers.conv."
 
 
@@ -27,14 +27,6 @@ def restated(op: Any, inputs: Sequence[Variable]) -> list[Variable] | None:
 def restated_result(node: Apply) -> Variable | None:
     results = restated(node.op, node.inputs)
     return results[0] if results else None
-
-
-def _form(*names: str) -> Callable[[WindowForm], WindowForm]:
-    def register(form: WindowForm) -> WindowForm:
-        FORMS.update(dict.fromkeys(names, form))
-        return form
-
-    return register
 
 
 def _pulled_back(result: Variable, gradient: Variable, x: Variable) -> Variable:
@@ -50,29 +42,29 @@ def _abstract(kind: Any, op: Any, first: Variable, second: Variable, shape: Vari
     return None if op.unshared else apply_convolution(kind, op.convdim, first, second, lengths, *settings)
 
 
-@_form("AbstractConv2d", "AbstractConv3d")
+@FORMS.register("AbstractConv2d", "AbstractConv3d")
 def _convolution(op: Any, images: Variable, filters: Variable) -> Variable | None:
     return _abstract(Correlate, op, images, filters)
 
 
-@_form("AbstractConv2d_gradInputs", "AbstractConv3d_gradInputs")
+@FORMS.register("AbstractConv2d_gradInputs", "AbstractConv3d_gradInputs")
 def _to_images(op: Any, filters: Variable, result: Variable, shape: Variable) -> Variable | None:
     return _abstract(CorrelateToImages, op, result, filters, shape)
 
 
-@_form("AbstractConv2d_gradWeights", "AbstractConv3d_gradWeights")
+@FORMS.register("AbstractConv2d_gradWeights", "AbstractConv3d_gradWeights")
 def _to_filters(op: Any, images: Variable, result: Variable, shape: Variable) -> Variable | None:
     return _abstract(CorrelateToFilters, op, images, result, shape)
 
 
-@_form("ConvOp")
+@FORMS.register("ConvOp")
 def _older_convolution(op: Any, images: Variable, filters: Variable) -> Variable | None:
     if (op.imshp_logical, op.kshp_logical) != (op.imshp, op.kshp):
         return None
     return apply_convolution(Correlate, 2, images, filters, (), op.out_mode, (op.dx, op.dy), True, (1, 1), 1, False)
 
 
-@_form("Pool")
+@FORMS.register("Pool")
 def _pooling(op: Any, x: Variable, *settings: Variable) -> Variable | None:
     if not all(isinstance(each, Constant) for each in settings):
         return None
@@ -80,18 +72,18 @@ def _pooling(op: Any, x: Variable, *settings: Variable) -> Variable | None:
     return pool(op.ndim, x, window, op.ignore_border, strides, margins, op.mode).astype(x.dtype)
 
 
-@_form("AveragePoolGrad")
+@FORMS.register("AveragePoolGrad")
 def _pooling_gradient(op: Any, x: Variable, gradient: Variable, *settings: Variable) -> Variable | None:
     pooled = _pooling(op, x, *settings)
     return None if pooled is None else _pulled_back(pooled, gradient, x)
 
 
-@_form("MaxPoolGrad")
+@FORMS.register("MaxPoolGrad")
 def _peak_gradient(op: Any, x: Variable, peaks: Variable, gradient: Variable, *settings: Variable) -> Variable | None:
     return _pooling_gradient(op, x, gradient, *settings)
 
 
-@_form("DownsampleFactorMaxGradGrad")
+@FORMS.register("DownsampleFactorMaxGradGrad")
 def _at_peaks(op: Any, x: Variable, peaks: Variable, values: Variable, *settings: Variable) -> Variable | None:
     anything = tensor.zeros_like(peaks)
     linear = _pooling_gradient(op, x, anything, *settings)
@@ -121,13 +113,13 @@ def _our_filters(filters: Variable) -> Variable:
     return tensor.moveaxis(filters, (-1, -2), (0, 1))
 
 
-@_form(_LAYERS + "ConvLayer")
+@FORMS.register(_LAYERS + "ConvLayer")
 def _convolution_layer(op: Any, images: Variable, filters: Variable, *bias: Variable) -> Variable:
     result = _channels_last(_layer(Correlate, op, _channels_first(images), _our_filters(filters)))
     return result + bias[0] if bias else result
 
 
-@_form(_LAYERS + "ConvLayerGrad")
+@FORMS.register(_LAYERS + "ConvLayerGrad")
 def _convolution_layer_gradients(op: Any, images: Variable, filters: Variable, result: Variable) -> list[Variable]:
     images, result, ndim = _channels_first(images), _channels_first(result), len(op.stride)
     to_images = _layer(CorrelateToImages, op, result, _our_filters(filters), *last_lengths(images, ndim))
@@ -142,17 +134,17 @@ def _windows(op: Any, images: Variable) -> tuple[Variable, tuple[int, ...]]:
     return windows, tuple(range(images.ndim, windows.ndim))
 
 
-@_form(_LAYERS + "Im2Col")
+@FORMS.register(_LAYERS + "Im2Col")
 def _patches(op: Any, images: Variable) -> Variable:
     return _channels_last(_windows(op, images)[0])
 
 
-@_form(_LAYERS + "Col2Im")
+@FORMS.register(_LAYERS + "Col2Im")
 def _from_patches(op: Any, patches: Variable, *lengths: Variable) -> Variable:
     return _channels_last(Fold(_sliding(op), tuple(op.kernel_size))(_channels_first(patches), *lengths))
 
 
-@_form(_LAYERS + "PoolLayer")
+@FORMS.register(_LAYERS + "PoolLayer")
 def _pooling_layer(op: Any, images: Variable) -> Variable:
     windows, inside = _windows(op, images)
     if op.reduction == "max":
@@ -160,7 +152,7 @@ def _pooling_layer(op: Any, images: Variable) -> Variable:
     return _channels_last(windows.sum(inside) / np.array(math.prod(op.kernel_size), images.dtype))
 
 
-@_form(_LAYERS + "PoolLayerGrad")
+@FORMS.register(_LAYERS + "PoolLayerGrad")
 def _pooling_layer_gradient(op: Any, images: Variable, gradient: Variable) -> Variable:
     """Of elements that tie for a maximum, only the first gets its gradient."""
     if op.reduction != "max":
