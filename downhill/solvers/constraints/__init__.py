@@ -1,0 +1,1 @@
+"""Constraints and kinks, which one method serves: sequential quadratic programming on piecewise linear rows."""
