@@ -27,8 +27,10 @@ from .first_order import NAG, SGD
 from .fitting.fit import fit
 from .fitting.result import Fit
 from .lbfgs import LBFGS
+from .solvers.constraints.leaves import with_their_leaves
 from .solvers.levenberg import LM
 from .solvers.newton import Newton
+from .symbolic.analysis.constraints import check_constraints
 from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors
@@ -108,6 +110,8 @@ def minimize(
     options
         The options of the run and of the algorithm, such as ``learning_rate`` and ``max_updates``.
     """
+    if constraints := check_constraints(options.get("constraints")):
+        loss, inputs = with_their_leaves(loss, constraints, params, inputs)
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients)
     for data in (train, valid):
         if isinstance(data, (list, tuple)) and optimizer._inputs:  # Here a list holds arrays, never batches.

@@ -13,6 +13,7 @@ from .data.contents import DEFAULT_BATCH_SIZE
 from .data.generators import as_rng
 from .engines import Engines, check_choice
 from .helpers.waiting import Watch, waits_for
+from .symbolic.analysis.constraints import check_constraints, refuse_constraints
 from .symbolic.library import Variable
 from .training.history import History
 from .training.model import Best, Model, assign_params
@@ -141,6 +142,8 @@ class Optimizer:
 
     def _prepare(self, *, learning_rate: Any = 1e-4, **kwargs: Any) -> None:
         """Take the options of a run. A subclass takes its own and passes the rest on."""
+        if check_constraints(kwargs.pop("constraints", None)):  # An algorithm that keeps to them has taken them.
+            refuse_constraints(next((name for name, kind in _registry.items() if kind is type(self)), "this algorithm"))
         options = self._options
         options.take(kwargs)
         check_choice(options.engine, options.device, options.precision)

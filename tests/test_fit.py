@@ -240,9 +240,9 @@ def test_separated_classes_have_no_errors():
 
 def test_a_fit_that_stalls_or_is_cut_short_has_no_errors():
     with pytest.warns(RuntimeWarning, match="newton stalled"):
-        kinked = downhill.fit(abs(decay()[1]).sum(), [TIMES, SEEN])
+        endless = downhill.fit(param(1) + 0)
     short = downhill.fit((decay()[1] ** 2).sum(), [TIMES, SEEN], max_updates=1)
-    for fit, reason in ((kinked, "stalled"), (short, "max_updates")):
+    for fit, reason in ((endless, "stalled"), (short, "max_updates")):
         assert (fit.converged, fit.stop_reason) == (False, reason)
         assert np.isnan(flat(fit.stderr)).all() and "did NOT converge" in repr(fit)
 

@@ -100,11 +100,10 @@ def test_awkward_minimum_is_recognized(name):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("weights", [2, 50])
-def test_kink_stalls(weights, dtype):
+def test_a_minimum_on_kinks_is_reached(weights, dtype):
     w = param(np.zeros(weights), dtype=dtype)
-    with pytest.warns(RuntimeWarning, match=r"stalled.*kinks.*irprop\+"):
-        assert fit(((w[::2] - 1) ** 2).sum() + 10 * T.maximum(w[1::2], -w[1::2]).sum()).stop_reason == "stalled"
-    np.testing.assert_allclose(w.get_value()[::2], 1, atol=1e-3)
+    assert fit(((w[::2] - 1) ** 2).sum() + 10 * T.maximum(w[1::2], -w[1::2]).sum()).stop_reason == "converged"
+    np.testing.assert_allclose(w.get_value(), np.tile([1, 0], weights // 2), rtol=1e-6, atol=0)
 
 
 @pytest.mark.parametrize(

@@ -127,10 +127,14 @@ def test_a_minimum_that_only_the_curvature_of_the_residuals_makes():
     np.testing.assert_allclose(w.get_value(), [0, 2], atol=1e-7)
 
 
-@pytest.mark.parametrize("make", [lambda w: (abs(w - 1) + 1) ** 2, lambda w: (T.exp(-(w**2) * 1e4) - 1) ** 2])
-def test_a_kink_or_a_plateau_is_not_called_converged(make):
+def test_a_minimum_on_a_kink_is_reached():
+    w = param(3.3)
+    assert lm((abs(w - 1) + 1) ** 2).stop_reason == "converged" and w.get_value() == 1
+
+
+def test_a_plateau_is_not_called_converged():
     with pytest.warns(RuntimeWarning, match="lm stalled"):
-        assert lm(make(param(3.3))).stop_reason == "stalled"
+        assert lm((T.exp(-(param(3.3) ** 2) * 1e4) - 1) ** 2).stop_reason == "stalled"
 
 
 def test_too_many_weights_are_refused():

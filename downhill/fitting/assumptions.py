@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..helpers.warning import warn
+from ..solvers.constraints.sqp import ActiveSet
 from ..solvers.evaluator import Evaluator, Point
 from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..symbolic.analysis.row_terms import NoRows
-from . import covariance, selected_errors
+from . import active_set, covariance, selected_errors
 from .sandwich import Sandwich
 from .scores import Scores
 from .selected_errors import AnySpread, SelectedSpread
@@ -57,11 +58,15 @@ def _sandwich(scores: Scores, x: np.ndarray, bread: AnySpread) -> Sandwich:
     return SparseSandwich(scores, x, bread) if isinstance(bread, SelectedSpread) else Sandwich(scores, x, bread)
 
 
-def errors_of_squares(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
+def errors_of_squares(
+    evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf, active: ActiveSet | None
+) -> Errors:
     """For a point of an evaluator of squares, whose residuals are observations."""
-    bread = (selected_errors if is_selected(evaluator, request, True) else covariance).inverse_gauss_newton(
-        evaluator, point
-    )
+    source = selected_errors if is_selected(evaluator, request, True) else covariance
+    if active is not None and active.holds_anything:
+        bread: AnySpread = active_set.inverse_gauss_newton(active, evaluator, point)
+    else:
+        bread = source.inverse_gauss_newton(evaluator, point)
     if request.robust:
         return _from_the_rows(bread, point, request, lambda: scores_of(True))
     residuals = int(point.count)
@@ -71,10 +76,14 @@ def errors_of_squares(evaluator: Evaluator, point: Point, request: Request, scor
     return Errors(bread.scaled(2 * point.loss / freedom), f"Errors assume {assumption}.")
 
 
-def errors_of_any_loss(evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf) -> Errors:
-    bread = (selected_errors if is_selected(evaluator, request, False) else covariance).inverse_hessian(
-        evaluator, point
-    )
+def errors_of_any_loss(
+    evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf, active: ActiveSet | None
+) -> Errors:
+    source = selected_errors if is_selected(evaluator, request, False) else covariance
+    if active is not None and active.holds_anything:
+        bread: AnySpread = active_set.inverse_hessian(active)
+    else:
+        bread = source.inverse_hessian(evaluator, point)
     if request.likelihood and not request.robust:
         return _as_declared(bread, point, request, lambda: scores_of(False))
     return _from_the_rows(bread, point, request, lambda: scores_of(False))

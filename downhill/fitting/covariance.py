@@ -53,7 +53,7 @@ def unknown(count: int, reason: str) -> Spread:
     return Spread(np.empty((count, 0)), np.empty((count, 0)), dict.fromkeys(range(count), reason))
 
 
-def _spread(seen: np.ndarray, blind: np.ndarray, units: np.ndarray, least: float, reason: str) -> Spread:
+def spread_of(seen: np.ndarray, blind: np.ndarray, units: np.ndarray, least: float, reason: str) -> Spread:
     """From directions in ``units``: those along which the loss bends by one, and those with less than ``least**2``.
 
     A weight's part in a blind direction is ignored only if it would not double its variance even at that limit.
@@ -97,7 +97,7 @@ def inverse_gauss_newton(evaluator: Evaluator, point: Point) -> Spread:
         columns, units, is_seen = np.zeros((count, len(values))), np.zeros(count), values > 0
         columns[free], units[free] = directions.T, 1 / norms
         seen, blind = columns[:, is_seen] / values[is_seen], columns[:, ~is_seen]
-        spread = _spread(seen, blind, units, least_singular_value(evaluator), UNIDENTIFIED)
+        spread = spread_of(seen, blind, units, least_singular_value(evaluator), UNIDENTIFIED)
     spread.reasons |= marked(is_idle, NO_EFFECT) | marked(is_held, ON_BOUND)
     return spread
 
@@ -130,14 +130,14 @@ def _inverse_over(evaluator: Evaluator, point: Point, free: np.ndarray) -> Sprea
     scales, found, curvatures = eigensystem(evaluator, point, free)
     directions, units, is_seen = np.zeros((len(free), len(scales))), np.ones(len(free)), curvatures > 0
     directions[free], units[free] = found / np.sqrt(np.where(is_seen, curvatures, 1)), 1 / scales
-    is_seen[is_seen] = _are_quadratic(evaluator, point, directions[:, is_seen])
+    is_seen[is_seen] = are_quadratic(evaluator, point, directions[:, is_seen])
     directions /= units[:, None]
-    return _spread(
+    return spread_of(
         directions[:, is_seen], directions[:, ~is_seen], units, 10 * math.sqrt(evaluator.epsilon), NOT_QUADRATIC
     )
 
 
-def _are_quadratic(evaluator: Evaluator, point: Point, directions: np.ndarray) -> np.ndarray:
+def are_quadratic(evaluator: Evaluator, point: Point, directions: np.ndarray) -> np.ndarray:
     """Whether the curvature of one holds as far as the loss can hide a move, unlike at a kink or on a plateau."""
     stiffness = abs(point.hessian.diagonal()).dot(point.x * point.x)
     length = 3 * math.sqrt(evaluator.rounding_error(point.loss, stiffness))

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from ..helpers.warning import warn
+from ..solvers.constraints.leaves import with_their_leaves
+from ..solvers.constraints.piecewise import piecewise_of
 from ..solvers.evaluator import Evaluator
 from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..solvers.solver import Verdict, blas_threads_for, stall_message
+from ..symbolic.analysis.constraints import check_constraints
 from ..updates import transforms
 from ..updates.trace import by_param
-from . import covariance
+from . import active_set, covariance
 from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares, withheld
 from .fit_problem import problem_for
 from .result import Fit, by_label
@@ -31,12 +34,16 @@ def _is_default(name: str, value: Any) -> bool:
 class Fitter:
     def __init__(self, loss: Any, data: Any, options: dict[str, Any]) -> None:
         self._options = options = {name: value for name, value in options.items() if not _is_default(name, value)}
+        constraints = check_constraints(options["constraints"]) if "constraints" in options else ()
+        if constraints:
+            loss, inputs = with_their_leaves(loss, constraints, options.get("params"), options.get("inputs"))
+            options |= {} if inputs is None else {"inputs": inputs}
         self._problem = problem = problem_for(loss, options)
         data = options.pop("train", data)
         limits = transforms.check_bounds(by_param(options.get("bounds"), "bounds", problem.objective.params))
         self._batch = batch = problem.open(data)
         self._evaluator = Evaluator(problem, lambda: batch, limits, bool(options.get("natural_units")))
-        self._search = Search(problem, self._evaluator, data, options)
+        self._search = Search(problem, piecewise_of(problem, constraints), self._evaluator, data, options)
         self.weights, self.spread = problem.weights, _NOT_ASKED.spread
 
     def fit(self, starts: Any, request: Request) -> Fit:
@@ -80,16 +87,20 @@ class Fitter:
             return Scores(self._problem, self._batch, of_squares, request.clusters)
 
         search, count = self._search, self.weights.count
+        if (end := search.with_active_set(found := end)) is not found:
+            self.weights.assign(end.point.x)
         if end.stop_reason != Verdict.CONVERGED.value:
             return end, withheld(count, ": ".join(filter(None, [covariance.NOT_CONVERGED, end.advice])))
+        if (active := end.active_set) is not None and active_set.has_kinked_rows(active):
+            return end, withheld(count, active_set.KINKED_ROWS)
         if search.lack and not request.likelihood:
             return end, withheld(count, search.lack)
         if search.squares is not None and not request.likelihood:
-            point = end.point if search.algo == "lm" else search.squares.at(end.point.x)
+            point = end.point if search.algo == "lm" and end is found else search.squares.at(end.point.x)
             if point is not None and point.count:
-                return end, errors_of_squares(search.squares, point, request, scores_of)
+                return end, errors_of_squares(search.squares, point, request, scores_of, active)
         end = search.polished(end)
         self.weights.assign(end.point.x)
         if end.stop_reason != Verdict.CONVERGED.value:
             return end, withheld(count, covariance.NOT_CONVERGED)
-        return end, errors_of_any_loss(self._evaluator, end.point, request, scores_of)
+        return end, errors_of_any_loss(self._evaluator, end.point, request, scores_of, active)

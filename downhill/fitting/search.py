@@ -8,16 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base import algorithm_named, build
+from ..solvers.constraints.feasibility import Infeasible
+from ..solvers.constraints.piecewise import Piecewise
+from ..solvers.constraints.sqp import ActiveSet
 from ..solvers.evaluator import Evaluator, Point
 from ..solvers.newton import NewtonSolver
 from ..solvers.solver import Solver, Verdict, solve
+from ..symbolic.analysis.constraints import refuse_constraints
 from ..symbolic.analysis.squares import NotSquares
 from ..symbolic.autodiff.jvp import NoJacobian
 from ..updates.options import check_range, count
 from .fit_problem import PROBLEM_OPTIONS, FitProblem
 
 # Any other option needs what a run has, such as a history or a validation.
-_WITHOUT_A_RUN = {*PROBLEM_OPTIONS, "algo", "bounds", "max_seconds", "max_updates", "natural_units", "rng"}
+_WITHOUT_A_RUN = {*PROBLEM_OPTIONS, *"algo bounds constraints max_seconds max_updates natural_units rng".split()}
 _CONVERGED = Verdict.CONVERGED.value
 
 
@@ -33,10 +37,14 @@ class End(NamedTuple):
     iterations: int
     is_singular: bool = False
     advice: str = ""
+    active_set: ActiveSet | None = None
 
 
 class Search:
-    def __init__(self, problem: FitProblem, evaluator: Evaluator, data: Any, options: dict[str, Any]) -> None:
+    def __init__(
+        self, problem: FitProblem, piecewise: Piecewise, evaluator: Evaluator, data: Any, options: dict[str, Any]
+    ) -> None:
+        self._piecewise = piecewise
         self._problem, self._any_loss, self._data, self._options = problem, evaluator, data, options
         self._most_iterations, self._most_seconds = math.inf, options.get("max_seconds", math.inf)
         if "max_updates" in options:
@@ -51,6 +59,8 @@ class Search:
         """The lowest end, and how many are as low. ``is_present`` says that the start is the parameters' values."""
         problem, weights = self._problem, self._problem.weights
         given, ends = points[0] if is_present else weights.read(), []
+        if self._piecewise.constraints:
+            points = self._feasible(points)
         first = self._first_point(points[0], needs_jacobian)
         is_inherited = is_present and given.tolist() == problem.last_end
         problem.first_start = problem.first_start if is_inherited else given
@@ -69,15 +79,40 @@ class Search:
             self._refuse(points[0], given)
         return self._lowest(ends) if len(ends) > 1 else (ends[0], 1)
 
+    def with_active_set(self, end: End) -> End:
+        """A run keeps none, so a search from its end finds that again."""
+        if self._kind is not None or self._piecewise.is_plain or end.stop_reason != _CONVERGED:
+            return end
+        return self._by_newton(end)
+
     def polished(self, end: End) -> End:
         """Newton's method gives another solver's end its last digits, and leaves it if it is a saddle."""
+        if end.active_set is not None:
+            return end._replace(point=self._any_loss.at(end.point.x) or end.point)
         if end.point.hessian is not None and self.algo != "lm":
             return end
+        return self._by_newton(end)
+
+    def _by_newton(self, end: End) -> End:
         if (start := self._any_loss.at(end.point.x)) is None:
             return end
-        solver = NewtonSolver(self._any_loss, start)
+        solver = self._piecewise.solver(NewtonSolver(self._any_loss, start))
         verdict = solve(solver, lambda _: True) or Verdict.STALLED
-        return End(solver.point, verdict.value, end.iterations + solver.iterations)
+        return End(solver.point, verdict.value, end.iterations + solver.iterations, active_set=solver.active_set)
+
+    def _feasible(self, points: list[np.ndarray]) -> list[np.ndarray]:
+        """A point for each of the starts from which one is found."""
+        if not hasattr(algorithm_named(algo := self._options.get("algo", NewtonSolver.name)), "solver"):
+            refuse_constraints(algo)
+        found, failures = [], []
+        for x in points:
+            try:
+                found.append(self._piecewise.feasible(self._any_loss, x))
+            except Infeasible as failure:
+                failures.append(failure)
+        if not found:
+            raise failures[0]
+        return found
 
     def _first_point(self, x: np.ndarray, needs_jacobian: bool) -> Point | None:
         """This settles the algorithm: only now does it show whether weights are negative, or a Jacobian is missing."""
@@ -104,19 +139,23 @@ class Search:
         if self._kind is None:
             return self._by_a_run(start)
         evaluator, most = self._evaluator, self._most_iterations
-        self._solver = solver = self._kind(evaluator, start)
+        self._solver = solver = self._piecewise.solver(self._kind(evaluator, start))
         evaluator.deadline = perf_counter() + self._most_seconds
         verdict = solve(solver, lambda solver: solver.iterations < most) if most else None
         evaluator.deadline = math.inf
         reason = verdict.value if verdict else "max_updates" if solver.iterations >= most else "max_seconds"
-        return End(solver.point, reason, solver.iterations, solver.is_singular, solver.advice)
+        return End(solver.point, reason, solver.iterations, solver.is_singular, solver.advice, solver.active_set)
 
     def _from_the_first_start(self, ends: list[End]) -> End | None:
         """A fit to bad data may have ended where no later fit can get away from. Only a lower end is returned."""
         if self._kind is None or (ends and ends[0].stop_reason.startswith("max_")):
             return None
         assert self._problem.first_start is not None
-        if (start := self._evaluator.at(self._problem.first_start)) is None:
+        try:
+            start = self._evaluator.at(self._piecewise.feasible(self._any_loss, self._problem.first_start))
+        except Infeasible:
+            return None
+        if start is None:
             return None
         if ends and ends[0].stop_reason == _CONVERGED and not ends[0].is_singular and ends[0].point.loss <= start.loss:
             return None

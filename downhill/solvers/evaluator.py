@@ -45,7 +45,7 @@ class Evaluator:
         limits: transforms.Bounds,
         has_natural_units: bool,
     ) -> None:
-        self.problem, self._next_batch, self.weights = problem, next_batch, problem.weights
+        self.problem, self.next_batch, self.weights = problem, next_batch, problem.weights
         self.precision, self.epsilon = problem.precision, problem.epsilon
         self.is_bounded = bool(limits)
         self.low, self.high = problem.weights.sides(limits) if limits else problem.no_bounds
@@ -72,7 +72,7 @@ class Evaluator:
         return self.deadline < math.inf and perf_counter() >= self.deadline
 
     def call(self, function: WeightFunction, x: np.ndarray, *arguments: np.ndarray) -> list[Any] | None:
-        return None if self.is_late() else function(self._next_batch(), x, *arguments)
+        return None if self.is_late() else function(self.next_batch(), x, *arguments)
 
     def at(self, x: np.ndarray) -> Point | None:
         """The nearest point to ``x`` that is allowed, or None if the loss or the gradient is not finite there."""
@@ -115,7 +115,7 @@ class Evaluator:
 
     def structure(self, of_squares: bool) -> Structure | None:
         is_large = self.weights.count > MOST_WITHOUT_STRUCTURE
-        return self.problem.structure(self._next_batch(), of_squares) if is_large else None
+        return self.problem.structure(self.next_batch(), of_squares) if is_large else None
 
     def has_matrix(self, of_squares: bool) -> bool:
         """Whether the curvature is cheap to hold as a matrix, dense or sparse."""

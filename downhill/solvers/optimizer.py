@@ -7,12 +7,14 @@ import numpy as np
 
 from ..base import Optimizer
 from ..helpers.warning import warn
+from ..symbolic.analysis.constraints import check_constraints
 from ..symbolic.library import Variable
 from ..training.passes import Fault
 from ..training.run import Monitors, Run
 from ..updates import transforms
 from ..updates.options import UPDATE_DEFAULTS
 from ..updates.trace import Rule
+from .constraints.piecewise import Piecewise, piecewise_of
 from .evaluator import Evaluator, Point
 from .problem import Problem
 from .solver import Solver, Verdict, blas_threads_for, solve, stall_message
@@ -28,8 +30,8 @@ class SolverOptimizer(Optimizer, name=None):
     def _new_solver(self, evaluator: Evaluator, start: Point) -> Solver:
         return self.solver(evaluator, start)
 
-    def _prepare(self, *, natural_units: bool = False, **kwargs: Any) -> None:
-        self._has_natural_units = bool(natural_units)
+    def _prepare(self, *, natural_units: bool = False, constraints: Any = None, **kwargs: Any) -> None:
+        self._has_natural_units, self._constraints = bool(natural_units), check_constraints(constraints)
         for name in [name for name in UPDATE_DEFAULTS if name != "bounds" and transforms.is_on(kwargs.pop(name, 0))]:
             warn(f"{self.solver.name} chooses its own steps, so it ignores {name}")
         super()._prepare(**kwargs)
@@ -62,17 +64,22 @@ class SolverOptimizer(Optimizer, name=None):
         evaluator = Evaluator(problem, functools.partial(take, 1), self._limits, self._has_natural_units)
         if self.solver.needs_squares:
             evaluator, _ = evaluator.of_squares(), problem.squares  # A loss of another kind is refused here.
+        piecewise, weights = piecewise_of(problem, self._constraints), problem.weights
         try:
+            if self._constraints:  # Before the first validation, or the start might be kept as the best.
+                with np.errstate(all="ignore"):
+                    weights.assign(piecewise.feasible(evaluator, weights.read()))
             with blas_threads_for(problem.weights.count, model.trainer.name), run.active():
                 while run.may_continue():  # Once more whenever a callback has moved the parameters.
-                    self._search(run, evaluator)
+                    self._search(run, evaluator, piecewise)
                 if run.stop_reason == Verdict.STALLED.value:
                     is_noisy = bool(model.generators) or feed.runs_user_code
                     run.warn(stall_message(name, len(run.history), is_noisy, evaluator.has_met_wall))
         finally:
             problem.forget_data()
+            piecewise.forget_data()
 
-    def _search(self, run: Run, evaluator: Evaluator) -> None:
+    def _search(self, run: Run, evaluator: Evaluator, piecewise: Piecewise) -> None:
         weights = evaluator.weights
         before: Point
 
@@ -85,12 +92,12 @@ class SolverOptimizer(Optimizer, name=None):
             return run.may_continue() and np.array_equal(solver.point.x, weights.read())
 
         with np.errstate(all="ignore"):
-            if (start := evaluator.at(weights.read())) is None:
+            if (start := evaluator.at(piecewise.feasible(evaluator, weights.read()))) is None:
                 if not evaluator.is_late():
                     run.passes.advance(1)  # The run's own step finds the cause.
                     run.note_progress(None, run.passes.fault or Fault(0, 1))
                 return
             run.note_progress(None)  # The clock starts here.
             evaluator.deadline, before = run.deadline, start
-            if verdict := solve(self._new_solver(evaluator, start), record):
+            if verdict := solve(piecewise.solver(self._new_solver(evaluator, start)), record):
                 run.stop_reason = verdict.value

@@ -1,6 +1,7 @@
 """A loss with its derivatives, each compiled when it is first needed. It holds no data."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Problem:
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         self.epsilon, self.no_bounds = float(self.precision.eps), self.weights.sides({})
         self.runners: list[Runner] = []  # In the order in which they were needed.
+        self.piecewise: dict[bool, Any] = {}  # What constraints/piecewise.py has compiled.
         self._products: dict[int, WeightFunction] = {}
         self._jacobians: dict[tuple[int, int], WeightFunction] = {}
         self._finders: dict[bool, StructureFinder] = {}

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Callable, Generator
 from enum import Enum
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from ..helpers.blas import one_blas_thread
 from .evaluator import Evaluator, Point
@@ -39,6 +39,7 @@ class Solver:
         self.verdict: Verdict | None = None
         self.is_singular = False  # Whether some direction was found to have no effect at its end.
         self.advice = ""  # What it can say of a stall.
+        self.active_set: Any = None  # The constraints and kinks that hold at its minimum, if it has minded any.
         self._steps: Steps | None = None
 
     def search(self) -> Steps:
@@ -60,7 +61,7 @@ class Solver:
         """The steps and the verdict of another solver, as part of this one's search."""
         while other.step():
             yield other.point
-        self.is_singular, self.advice = other.is_singular, other.advice
+        self.is_singular, self.advice, self.active_set = other.is_singular, other.advice, other.active_set
         return other.verdict or Verdict.STALLED
 
 
@@ -76,8 +77,8 @@ def stall_message(algorithm: str, iterations: int, is_noisy: bool, has_met_wall:
         advice = "it needs the same loss at every call, so for one with noise try algo='adam'"
     elif not advice:
         advice = (
-            "if the loss has kinks (abs, maximum, relu), try algo='irprop+'; if it has flat regions or no minimum, "
-            "try other starting parameters, bounds or a penalty"
+            "if the loss has jumps, or more kinks than can be followed as in a relu network, try algo='irprop+'; "
+            "if it has flat regions or no minimum, try other starting parameters, bounds or a penalty"
         )
     wall = "; some steps gave values that are not finite, which bounds can prevent" if has_met_wall else ""
     return f"{algorithm} stalled after {iterations:,} iterations, at a point that is not stationary: {advice}{wall}"

@@ -141,7 +141,7 @@ class Objective:
         if params is None:
             self._warn_of_integers()
             params = [each for each in find_inputs_and_params(self.loss)[1] if each not in self.updates]
-        params = _as_list(params)
+        params = as_list(params)
         if not params:
             raise ValueError("there are no params to train; build the loss from floating-point shared variables")
         leaves = set(leaves_of(self.loss).shared)
@@ -163,7 +163,7 @@ class Objective:
         expressions = [self.loss, *self.monitors, *self.updates.values()]
         if inputs is None:
             return list(leaves_of(*expressions).inputs)
-        inputs = _as_list(inputs)
+        inputs = as_list(inputs)
         for each in inputs:
             if not isinstance(each, AnyVariable) or isinstance(each, (SharedVariable, Constant)) or each.owner:
                 raise TypeError(
@@ -247,7 +247,7 @@ def _check_scalar(value: Variable, argument: str) -> Variable:
 
 
 def _pairs(given: Any, argument: str, form: str) -> list[Any]:
-    pairs = list(given.items() if isinstance(given, Mapping) else _as_list(() if given is None else given))
+    pairs = list(given.items() if isinstance(given, Mapping) else as_list(() if given is None else given))
     if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in pairs):
         raise TypeError(f"{argument} must be a dict or a list of {form} pairs")
     return pairs
@@ -282,7 +282,7 @@ def fit_update(target: Variable, value: Any) -> Variable:
     return target.type.filter_variable(value)
 
 
-def _as_list(given: Any) -> list[Any]:
+def as_list(given: Any) -> list[Any]:
     if isinstance(given, (AnyVariable, np.ndarray)):
         return [given]
     return list(given.values() if isinstance(given, Mapping) else given)

@@ -1,0 +1,122 @@
+"""The Lagrangian: a loss with a multiplier for each row of its kinks, edges and constraints. It holds no data."""
+
+from collections.abc import Iterator, Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from ...helpers.locks import cached_property
+from ...symbolic.analysis.comparisons import Comparison
+from ...symbolic.analysis.constraints import SmoothConstraints
+from ...symbolic.analysis.kinks import Kink, Kinks
+from ...symbolic.analysis.linear_forms import signed_terms
+from ...symbolic.autodiff.jvp import moved_by
+from ...symbolic.library import Variable, shared, tensor
+from ...symbolic.rewrite.stabilize import stabilized
+from ...updates.objective import Objective
+from ..problem import Problem
+from ..weight_function import WeightFunction, argument
+
+_DEEPEST_SUM = 6
+
+
+class Role(IntEnum):
+    KINK = 0
+    EDGE = 1
+    INEQUALITY = 2
+    EQUALITY = 3
+
+
+class Block(NamedTuple):
+    """An array of rows."""
+
+    gap: Variable
+    role: Role
+    label: str = ""
+
+
+class Lagrangian:
+    """Its ``problem`` has the weights of the loss and then the slacks. Its kinks are on the ``sides`` that are set.
+
+    The rows of the kinks come first. The ``probes`` must be zeros, one for each of those.
+    """
+
+    def __init__(
+        self,
+        base: Problem,
+        found: Kinks,
+        kinks: Sequence[Kink],
+        edges: Sequence[Comparison],
+        constraints: SmoothConstraints,
+    ) -> None:
+        self.kinks, self._slacks = kinks, constraints.slacks
+        self.blocks = [Block(kink.gap, Role.KINK) for kink in kinks] + [Block(edge.gap, Role.EDGE) for edge in edges]
+        for part, label in constraints.parts:
+            self.blocks.append(Block(part.gap, Role.EQUALITY if part.is_equality else Role.INEQUALITY, label))
+        self.multipliers = shared(np.zeros(0), name="multipliers")
+        self.sides, self.probes = ([shared(np.zeros(0), name=name) for _ in kinks] for name in ("sides", "probes"))
+        gaps = _joined([block.gap for block in self.blocks])
+        loss = found.on_given_sides(dict(zip(kinks, zip(self.sides, self.probes))))
+        loss += (self.multipliers * tensor.switch(abs(gaps) < np.inf, gaps, 0)).sum()
+        params = [*base.weights.params, *(slack.variable for slack in self._slacks)]
+        self.problem = Problem(Objective(loss, params, base.objective.inputs, (), (), False), base.engines)
+        (self._gaps,) = self._prepared([gaps])
+
+    def _prepared(self, outputs: Sequence[Variable]) -> list[Variable]:
+        weights = self.problem.weights
+        shapes = zip(weights.params, weights.shapes)
+        return stabilized(outputs, {each: tensor.specify_shape(each, shape) for each, shape in shapes if shape})
+
+    @cached_property
+    def gaps(self) -> WeightFunction:
+        """The length of each block; the gaps; and the sizes of the terms that each is the sum of."""
+        gaps = [block.gap for block in self.blocks]
+        sizes = _joined([sum(abs(term.astype("float64")) for term in _terms_of(gap, _DEEPEST_SUM)) for gap in gaps])
+        sizes, *lengths = self._prepared([sizes, *(gap.size.astype("float64") for gap in gaps)])
+        return self.problem.compile(lengths, _of_any_length(self._gaps, sizes))
+
+    @cached_property
+    def _jacobian(self) -> tuple[Variable, Variable]:
+        count = self.problem.weights.count
+        basis = argument("basis", count, count)
+        return basis, self.problem.tangents([self._gaps], basis)[0]
+
+    @cached_property
+    def jacobian(self) -> WeightFunction:
+        basis, jacobian = self._jacobian
+        return self.problem.compile([basis[0, 0]], _of_any_length(jacobian), [basis])
+
+    @cached_property
+    def is_linear(self) -> bool:
+        return self._jacobian[1] not in moved_by(self.problem.weights.params, [self._jacobian[1]])
+
+    @cached_property
+    def jumps(self) -> WeightFunction:
+        """In the slope of the loss, along the gap of each kink."""
+        prepared = self.problem.prepared
+        return self.problem.compile(
+            [prepared.loss], _of_any_length(_joined(prepared.differentiate(prepared.loss, self.probes)))
+        )
+
+    @cached_property
+    def tight_slacks(self) -> WeightFunction:
+        (values,) = self._prepared([_joined([slack.stands_for for slack in self._slacks])])
+        return self.problem.compile([values.sum()], _of_any_length(values))
+
+
+def _of_any_length(*arrays: Variable) -> list[tuple[Variable, tuple[int, ...]]]:
+    """The results of a function take the shapes that the data give them."""
+    return [(each, tuple(length or 0 for length in each.type.shape)) for each in arrays]
+
+
+def _joined(arrays: Sequence[Variable]) -> Variable:
+    return tensor.concatenate([each.flatten().astype("float64") for each in arrays])
+
+
+def _terms_of(total: Variable, depth: int) -> Iterator[Variable]:
+    if depth and (terms := signed_terms(total)):
+        for _, each in terms:
+            yield from _terms_of(each, depth - 1)
+    else:
+        yield total
