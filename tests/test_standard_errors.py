@@ -302,3 +302,10 @@ def test_threads_that_fit_one_loss_each_get_their_own_answer():
     for number in range(4):
         rows = slice(0, 50 + 30 * number)
         np.testing.assert_allclose(found[number], [np.polyfit(PLACES[rows], SEEN[rows] + number, 1)[::-1]] * 100)
+
+
+@pytest.mark.parametrize("clusters", [None, np.arange(200)])
+def test_rows_without_a_gradient_count_if_part_of_it_is_outside_the_sum(clusters):
+    rate, counts = param(1, "rate"), T.lvector()
+    fit = downhill.fit(200 * rate - counts.sum() * T.log(rate), COUNTS, robust=True, clusters=clusters)
+    assert fit.stderr["rate"] == pytest.approx(COUNTS.std(ddof=1) / np.sqrt(200))

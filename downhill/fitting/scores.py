@@ -51,14 +51,15 @@ class _Kept:
         with quick_building():
             scores, basis = self._scores(count)
             has_score = tensor.neq(scores, 0).any(axis=1).astype("float64")
+            length = scores.shape[0].astype("float64")
             if clusters is None:
                 arrays = [(each, (count,) * each.ndim) for each in _row_sums(scores, self.terms.is_ordered)]
-                return problem.compile([has_score.sum()], arrays, [basis])
+                return problem.compile([has_score.sum(), length], arrays, [basis])
             ids = tensor.lvector("clusters")
             totals = tensor.inc_subtensor(tensor.zeros((clusters, count), "float64")[ids], scores)
             sizes = tensor.inc_subtensor(tensor.zeros((clusters,), "float64")[ids], has_score)
         arrays = [(totals, (clusters, count)), (sizes, (clusters,))]
-        return problem.compile([sizes.sum()], arrays, [basis], [ids])
+        return problem.compile([sizes.sum(), length], arrays, [basis], [ids])
 
     @cached_property
     def finder(self) -> StructureFinder:
@@ -132,6 +133,8 @@ class Scores:
         if scores is None or not np.isfinite(scores.data).all():
             raise NoRows("the gradients of its rows are not finite")
         has_score = np.bincount(rows_of(scores), scores.data != 0, scores.shape[0]).clip(max=1)
+        if not _are_balanced(np.asarray(scores.sum(axis=0)), np.asarray(scores.power(2).sum(axis=0))):
+            has_score = np.ones(len(has_score))
         if self._clusters is None:
             return scores, has_score
         members = scipy.sparse.csr_matrix((np.ones(len(has_score)), (self._clusters, np.arange(len(has_score)))))
@@ -140,18 +143,29 @@ class Scores:
     def along(self, x: np.ndarray, directions: np.ndarray) -> tuple[int, Moments]:
         """The rows that have a score, and the moments along each column of a square matrix."""
         found = self._kept.moments(self._batch, x, directions)
-        if found is None or not np.isfinite(found[1]).all():
+        if found is None or not np.isfinite(found[2]).all():
             raise NoRows("the gradients of its rows are not finite")
-        rows, first, second, *rest = found
+        rows, length, first, second, *rest = found
         if not rest:
+            if not _are_balanced(first.sum(axis=0), (first**2).sum(axis=0)):
+                rows, second = length, np.bincount(self._clusters)
             totals = (first - second[:, None] * first.sum(axis=0) / max(1, rows))[second > 0]
             support = np.count_nonzero(first, axis=0)
             return int(rows), Moments(len(totals), totals.T @ totals, (totals**4).sum(axis=0), support, None)
         third, fourth, support, *lagged = rest
+        rows = rows if _are_balanced(first, second.diagonal()) else length
         mean = first / max(1, rows)
         fourth = fourth - 4 * mean * third + 6 * mean**2 * second.diagonal() - 3 * rows * mean**4
         neighbours = lagged[0] - (rows - 1) * mean**2 if lagged else None
         return int(rows), Moments(int(rows), second - np.outer(first, mean), fourth, support, neighbours)
+
+
+def _are_balanced(sums: np.ndarray, squares: np.ndarray) -> bool:
+    """Whether the scores add up to zero. Only then is a row without one no observation, as a masked row is none.
+
+    Otherwise a part of each score is written outside the sum, as in ``n * rate - counts.sum() * log(rate)``.
+    """
+    return bool((sums**2 <= 0.01 * squares).all())
 
 
 def _row_sums(scores: Variable, is_ordered: bool) -> list[Variable]:
