@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .evaluator import ROUNDING, Point
+from .formulas import doubling_pays, falls_short, is_resolved
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.choice import hessian_at, hessian_model
 from .linear.hessian import squared_scales
@@ -21,9 +22,7 @@ COLLAPSE = (
 )
 
 _MOST_DOUBLINGS = 60
-_TOO_GOOD = 3  # Times the model's promise.
 _LATE = 1e-3  # Of the loss or its fall: what is left to gain.
-_RESOLUTION = 1e-8  # Of the loss or its fall: what rounding the weights may change at a minimum.
 
 
 class NewtonSolver(TrustRegion):
@@ -82,9 +81,9 @@ class NewtonSolver(TrustRegion):
             self.evaluator.noise = min(measure_noise(self.evaluator, point), _LATE**2 * whole)
             if fall > 0 and measure_noise(self.evaluator, trial) > min(fall / 10, _LATE**2 * whole):
                 return point
-        for _ in range(_MOST_DOUBLINGS if 1.2 < ratio < _TOO_GOOD else 0):
+        for _ in range(_MOST_DOUBLINGS if falls_short(ratio) else 0):
             further, slope = self.evaluator.at(2 * trial.x - point.x), trial.gradient.dot(point.x - trial.x)
-            if further is None or not 0.05 * (point.loss - trial.loss) < trial.loss - further.loss < 2 * slope:
+            if further is None or not doubling_pays(point.loss - trial.loss, trial.loss - further.loss, slope):
                 break
             trial = further
         self._last_fall = point.loss - trial.loss if fall > 0 else self._last_fall
@@ -103,7 +102,7 @@ class NewtonSolver(TrustRegion):
         noise = 10 * ROUNDING * self.evaluator.noise
         epsilon, hessian, loss = self.evaluator.epsilon, abs(point.hessian), abs(point.loss)
         fall, stiffness = self._first_loss - point.loss, hessian.diagonal().dot(point.x * point.x)
-        if epsilon**2 * stiffness > max(_RESOLUTION, epsilon) * max(fall, loss) and (fall > 0 or loss > error):
+        if not is_resolved(epsilon, stiffness, max(fall, loss)) and (fall > 0 or loss > error):
             return False
         allowed = np.sqrt(2 * min(error, max(math.sqrt(epsilon) * max(loss, fall), noise)) * hessian.diagonal())
         allowed += ROUNDING * epsilon * hessian.dot(abs(point.x))

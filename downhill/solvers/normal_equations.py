@@ -18,14 +18,17 @@ class Totals(NamedTuple):
     negatives: Variable  # Those whose weight is below.
 
 
+def with_weight(weight: Variable, rows: Variable) -> Variable:
+    """What has no weight is left out even if it is NaN, as for a missing value."""
+    return tensor.switch(tensor.eq(weight, 0), np.float64(0), tensor.sqrt(abs(weight).astype("float64")) * rows)
+
+
 def weighted_rows(squares: Squares, tangents: Sequence[Variable], width: int) -> tuple[list[Variable], list[Variable]]:
     """For each array of squares, a vector of residuals and a matrix of their derivatives along ``width`` directions."""
-    vectors, matrices, zero = [], [], np.float64(0)
+    vectors, matrices = [], []
     for (weight, residual, _), tangent in zip(squares.terms, tangents):
-        # What has no weight is left out even if it is NaN, as for a missing value.
-        is_absent, root = tensor.eq(weight, 0), tensor.sqrt(abs(weight).astype("float64"))
-        vectors.append(tensor.switch(is_absent, zero, root * residual).flatten())
-        jacobian = tensor.switch(is_absent[..., None], zero, root[..., None] * tangent)
+        vectors.append(with_weight(weight, residual).flatten())
+        jacobian = with_weight(weight[..., None], tangent)
         matrices.append(jacobian if residual.ndim == 1 else jacobian.reshape((residual.size, width)))
     return vectors, matrices
 

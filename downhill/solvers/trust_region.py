@@ -7,6 +7,7 @@ from enum import Enum, auto
 
 import numpy as np
 
+from . import formulas
 from .evaluator import Point
 from .linear.dense import DenseModel
 from .linear.model import QuadraticModel
@@ -14,9 +15,6 @@ from .rounding import lower_along_flats, measure_noise
 from .solver import Solver
 
 _MOST_ITERATIONS = 2000
-_ENOUGH = 1e-11  # A step of this share of each weight ends the search.
-_FADING = 0.8  # Of a weight's scale, in an iteration.
-_NEAR = 0.01  # Of the loss: what a move onto a bound may change.
 
 Descent = Generator[Point, None, bool]  # It says whether it has ended at a minimum of its model.
 
@@ -110,12 +108,12 @@ class TrustRegion(Solver):
         if self._manner is Manner.CAUTIOUS:
             scales = np.maximum(scales, abs(point.loss) / np.where(point.x, point.x * point.x, np.inf))
         # A weight whose effect fades is let loose slowly, or it would run off to where it has none.
-        self._scales = scales if is_first else np.maximum(self._scales * _FADING, scales)
+        self._scales = scales if is_first else np.maximum(self._scales * formulas.FADING, scales)
         if is_first:
             self._radius = self._first_radius(point, model)
             if self._manner is not Manner.USUAL:
                 whole_step = math.sqrt(scales.dot(model.newton * model.newton))
-                self._radius = whole_step if self._manner is Manner.BOLD else math.sqrt(abs(point.loss)) / 4
+                self._radius = whole_step if self._manner is Manner.BOLD else formulas.cautious_radius(point.loss)
 
     def _lower_point(self, point: Point, model: QuadraticModel, error: float) -> Point | None:
         """Shrink the region until a step lowers the loss."""
@@ -125,13 +123,10 @@ class TrustRegion(Solver):
             if trial is not None:
                 trial = self._improved(point, trial, length, (point.loss - trial.loss) / expected)
                 ratio = (point.loss - trial.loss) / expected
-            if ratio < 0.25:
-                self._radius = min(self._radius, length or math.inf) / 4
-            elif ratio > 0.75:
-                self._radius = max(self._radius, 2 * length)
-            if ratio > 1e-4:
+            self._radius = formulas.next_radius(self._radius, length, ratio)
+            if ratio > formulas.ANY:
                 return trial
-            if not 1e-4 * error < self._radius * math.sqrt(max(abs(point.loss), error)) < math.inf:
+            if not formulas.has_room(self._radius, point.loss, error):
                 return None
 
     def _off_the_saddle(self, point: Point, way_down: np.ndarray, error: float) -> Point | None:
@@ -151,16 +146,14 @@ class TrustRegion(Solver):
     def _polish(self, point: Point, model: QuadraticModel, error: float) -> Iterator[Point]:
         """The loss can no longer tell a better point, but the gradient can: take full steps while they shrink."""
         best, least, level, failures, stretch = None, model.gain, point.loss, 0, 1.0
-        enough = (_ENOUGH * abs(point.x)).tolist()
+        enough = (formulas.ENOUGH * abs(point.x)).tolist()
         while failures < 3 and model.gain > 0 and any(map(operator.gt, map(abs, model.newton.tolist()), enough)):
             trial = self.evaluator.at(point.x - stretch * model.newton)
             if trial is None or (nearby := self._nearby_model(trial, point)) is None:
                 break
-            # The slope that is left shows by how much the model's curvature is off, so the next step allows for it.
-            used = 1 - trial.gradient.dot(model.newton) / (2 * model.gain)
-            stretch = stretch / used if stretch / 10 < used < stretch * 10 else 1
+            stretch = formulas.next_stretch(stretch, trial.gradient.dot(model.newton), model.gain)
             point, model, failures = trial, nearby, failures + 1
-            if model.gain < 0.9 * least and -3 * error <= point.loss - level <= error:
+            if formulas.is_polished(model.gain, least, point.loss - level, error):
                 best, least, failures = point, model.gain, 0
         if best is not None:
             yield best
@@ -180,7 +173,7 @@ class TrustRegion(Solver):
             while (crossing := loose & ((step < least) | (step > most))).any():
                 gaps = np.clip(step, least, most)
                 # From afar only halfway, since a bound is hard to leave. Clipping undoes the rounding of the rest.
-                shares = np.where(scales * gaps**2 > _NEAR * abs(point.loss), 0.5, 1 + 4 * evaluator.epsilon)
+                shares = np.where(scales * gaps**2 > formulas.NEAR * abs(point.loss), 0.5, 1 + 4 * evaluator.epsilon)
                 step, loose = np.where(crossing, shares * gaps, step), loose & ~crossing
                 if loose.any():
                     step = model.damped(units, radius, loose, step)

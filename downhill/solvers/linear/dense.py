@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
+from ..formulas import MOST_DAMPINGS, OVERSHOOT, least_damping, next_damping
+
 LEAST_PIVOT = 1e-7  # Of the scaled matrix. Below it, a Cholesky factor has lost too many digits.
 LEAST_EIGENVALUE = 1e-14
 _MOST_FOR_AN_SVD = 100
@@ -71,7 +73,7 @@ def shortened(solver: Callable[[float], Solve | None], slope: np.ndarray, radius
         step = solve(slope)
         if not (length := math.sqrt(step.dot(step))) > 1.25 * radius:
             return step
-        damping += (length / radius - 1) * length * length / step.dot(solve(step))
+        damping = next_damping(damping, length, radius, step.dot(solve(step)))
     return step * (radius / math.sqrt(step.dot(step)))
 
 
@@ -86,12 +88,12 @@ def _damped_step(root: np.ndarray, target: np.ndarray, radius: float) -> np.ndar
         return shortened(lambda damping: _cholesky_solver(matrix, damping), slope, radius)
     left, values, directions, _ = scipy.linalg.lapack.dgesdd(root, full_matrices=False)
     slopes, curvatures = values * target.dot(left), values * values
-    # From below, Newton's method on the reciprocal of the length cannot overshoot.
-    damping = max(*(abs(slopes) / radius - curvatures).tolist(), LEAST_EIGENVALUE**2 * curvatures[0], 1e-300)
-    for _ in range(20):
+    least = least_damping(math.sqrt(slopes.dot(slopes)), curvatures.sum(), radius)
+    damping = max(least, LEAST_EIGENVALUE**2 * curvatures[0], 1e-300)
+    for _ in range(MOST_DAMPINGS):
         damped = curvatures + damping
         step = slopes / damped
-        if not (length := math.sqrt(step.dot(step))) > 1.1 * radius:
+        if not (length := math.sqrt(step.dot(step))) > OVERSHOOT * radius:
             break
-        damping += (length / radius - 1) * length * length / step.dot(step / damped)
+        damping = next_damping(damping, length, radius, step.dot(step / damped))
     return step.dot(directions)

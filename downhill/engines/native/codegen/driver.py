@@ -43,6 +43,10 @@ class _Record:
         return _Record(self.code, self[index])
 
 
+def _word(arg: _Record | Value) -> Value:
+    return arg.address if isinstance(arg, _Record) else arg
+
+
 class _Mailbox(_Record):
     """A task's place on the board. Its state is atomic, and hands the other words from thread to thread."""
 
@@ -78,15 +82,10 @@ class _DriverFunction(FunctionBuilder):
             part.function.linkage = "internal"
             pairs = zip(args, part.parameters)
             part.leave(write(part, *(_Record(part, word) if isinstance(arg, _Record) else word for arg, word in pairs)))
-        return self._call(module.globals[write.__name__], args)
+        return self.call_function(module.globals[write.__name__], list(map(_word, args)))
 
     def call_address(self, address: Value, *args: Any) -> Value:
-        signature = ir.FunctionType(_WORD, [_WORD] * len(args))
-        return self._call(self.builder.inttoptr(address.llvm, signature.as_pointer()), args)
-
-    def _call(self, function: ir.Value, args: tuple[Any, ...]) -> Value:
-        words = [(arg.address if isinstance(arg, _Record) else arg).llvm for arg in args]
-        return Value(self.builder, self.builder.call(function, words), "int64")
+        return super().call_address(address, *map(_word, args))
 
     @contextmanager
     def records(

@@ -1,7 +1,7 @@
 """Function builder: a kernel's arguments, control flow, variables and memory."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -148,6 +148,14 @@ class FunctionBuilder:
 
     def when(self, condition: Value, likely: bool | None = None) -> Any:
         return self.builder.if_then(condition.llvm, likely)
+
+    def call_function(self, function: ir.Value, args: Sequence[Value]) -> Value:
+        return Value(self.builder, self.builder.call(function, [each.llvm for each in args]), "int64")
+
+    def call_address(self, address: Value, *args: Value) -> Value:
+        """Call a function of the same kind as this."""
+        signature = ir.FunctionType(_WORD, [_WORD] * len(args))
+        return self.call_function(self.builder.inttoptr(address.llvm, signature.as_pointer()), args)
 
     def leave(self, result: Value | int) -> None:
         """Return. It must be the last thing in the function, or in a ``when``."""

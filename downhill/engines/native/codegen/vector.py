@@ -100,6 +100,15 @@ class Value:
             value = combine(value.shuffle(range(half)), value.shuffle(range(half, 2 * half)))
         return value.lane(0)
 
+    def bits(self) -> "Value":
+        """Of a condition: an integer with a bit for each lane."""
+        packed = self.builder.bitcast(self.llvm, ir.IntType(self.lanes)) if self.lanes else self.llvm
+        return self.like(self.builder.zext(packed, llvm_type("int64")), "int64")
+
+    def lowest_bit(self) -> "Value":
+        """Its position, in an integer that is not zero."""
+        return self.like(self.builder.cttz(self.llvm, llvm_type("bool")(1)))
+
     def select(self, then: Any, otherwise: Any) -> "Value":
         """``then`` where this is true, else ``otherwise``. One of the two must be a value."""
         first, second = then.match(otherwise) if isinstance(then, Value) else otherwise.match(then)[::-1]

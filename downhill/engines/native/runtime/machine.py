@@ -111,6 +111,15 @@ class Machine:
         kind, message = self._schedules[self.is_short(starts, done)].errors[job[layout.JOB_ERROR] - 1]
         return done, kind(message)
 
+    @property
+    def job_address(self) -> int:
+        """With which native code can have the driver make the last run again."""
+        return self._job_address
+
+    @property
+    def calls_lapack(self) -> bool:
+        return self._calls_lapack
+
     def finished(self) -> int:
         """The healthy updates of all runs. The driver counts them, so no exception can come between."""
         return self._job[layout.JOB_FINISHED]

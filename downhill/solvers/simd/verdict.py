@@ -1,0 +1,145 @@
+"""How a lane's search ends: at a plain minimum with its errors, lost where the data say nothing, or unsettled."""
+
+import math
+from typing import NamedTuple
+
+from ...engines.native.codegen.frame import Frame
+from ...engines.native.codegen.vector import Value
+from ..formulas import is_resolved
+from . import layout as at
+from .layout import Ending, SearchCode
+from .linalg import LANES, Cholesky, Vector, any_of, diagonal, full_rows, in_any_lane, larger, only, sqrt, total
+from .state import Cell, Phase, State, get_all, set_all
+from .step import Box, Model, allowed
+
+USUAL, CAUTIOUS, BOLD = range(3)  # The manners of ``trust_region.Manner``.
+
+_PATIENCE = 12  # The evaluations between two looks at the progress.
+_MOST_ITERATIONS = 500
+_VAGUE = 3  # A standard error, over its weight's size now and at the start.
+_CLEARLY_LOWER = 25  # Variances of a residual.
+_AGREEMENT = 0.02  # Between the Hessian and the change in the gradient. The general rule for errors allows more.
+
+
+class Progress(NamedTuple):
+    """What a round has found in each lane."""
+
+    is_finite: Value
+    is_regular: Value  # The Hessian is convex, and far from singular.
+    is_at_rest: Value  # Stationary and polished.
+    is_stuck: Value
+    steps: Value  # From its best point.
+
+
+class Verdicts:
+    def __init__(
+        self,
+        frame: Frame,
+        code: SearchCode,
+        state: State,
+        trial: list[Cell],
+        box: Box | None,
+        epsilon: Value,
+        phase: Value,
+    ) -> None:
+        self._frame, self._code, self._state, self._trial, self._box = frame, code, state, trial, box
+        self._epsilon, self._phase = epsilon, phase
+
+    def give(self, progress: Progress, model: Model, cholesky: Cholesky, stiffness: Value, sums: Vector) -> None:
+        frame, state = self._frame, self._state
+        has_not_begun = (self._phase == Phase.START) & ~progress.is_finite
+        is_due = progress.steps & (state.evaluations.get() >= _PATIENCE)
+        with frame.when(in_any_lane(progress.is_at_rest | progress.is_stuck | is_due | has_not_begun)):
+            inverse = cholesky.inverse(self._code.has_covariance)
+            count, free = state.base.count.get(), self._code.weights
+            if model.free is not None:
+                free = total(each.cast("float64") for each in model.free)
+            variance = 2 * model.loss / (count - free) if self._code.is_squares else model.loss * 0 + 1
+            is_plain = progress.is_at_rest & progress.is_regular & (state.manner.get() == USUAL)
+            is_plain &= count > free if self._code.is_squares else self._is_resolved(model, stiffness)
+            if self._box is not None:
+                assert model.free is not None
+                is_plain &= ~any_of(a & b for a, b in zip(model.free, self._box.is_on_bound(model.x)))
+            self._record(model, [[variance * each for each in row] for row in inverse], progress.is_at_rest)
+            if self._code.is_squares:
+                self._end(Ending.CONVERGED, is_plain)
+            else:
+                self._probe(Phase.PROBE_AHEAD, model, cholesky, is_plain)
+            is_over = (progress.is_at_rest & ~is_plain) | progress.is_stuck
+            with frame.when(in_any_lane(is_over | is_due | has_not_begun)):
+                self._look_back(model, diagonal(inverse), cholesky.has_zero_row(), is_over, is_due & ~is_over)
+                self._end(Ending.UNSETTLED, has_not_begun)
+                self._end(Ending.BAD_START, has_not_begun & ~(abs(sums[at.SUM_SHOWN]) < math.inf))
+        if not self._code.is_squares:
+            self._take_probes(model, cholesky, sums)
+
+    def _end(self, ending: Ending, where: Value) -> None:
+        self._state.results[at.RESULT_ENDING].set(ending, where)
+        self._state.phase.set(Phase.ENDED, where)
+
+    def _record(self, model: Model, covariance: list[Vector], where: Value) -> None:
+        """The last step is too short to need an evaluation."""
+        state, errors = self._state, list(map(sqrt, diagonal(covariance)))
+        rows = full_rows(covariance) if self._code.has_covariance else []
+        if (free := model.free) is not None:
+            errors = [is_free.select(each, math.nan) for each, is_free in zip(errors, free)]
+            rows = [[(a & b).select(each, math.nan) for each, b in zip(row, free)] for row, a in zip(rows, free)]
+        x = [(self._phase == Phase.RETURN).select(x, x - step) for x, step in zip(model.x, model.newton)]
+        x = allowed(self._code, self._box, x)
+        numbers = get_all([state.iterations, state.base.shown, state.base.count])
+        set_all(state.results[1:], [*numbers, *x, *errors, *(each for row in rows for each in row)], where)
+
+    def _look_back(self, model: Model, inverse: Vector, has_no_effect: Value, is_over: Value, is_due: Value) -> None:
+        """A descent is lost if it has all but stopped gaining, and the data leave some weight's very size open.
+
+        Squares then set out in the other manners, as the general solver would. That takes over if they do much better.
+        """
+        state, count, manner = self._state, larger(self._state.base.count.get(), 1), self._state.manner.get()
+        variance = (2 * model.loss if self._code.is_squares else 1) / count
+        sizes = [larger(abs(x), abs(start)) * _VAGUE for x, start in zip(model.x, get_all(state.start))]
+        is_open = [(variance * each > size * size) & (size > 0) for each, size in zip(inverse, sizes)]
+        is_vague = has_no_effect | any_of(is_open if model.free is None else map(Value.__and__, is_open, model.free))
+        is_slow = is_due & (state.recent_loss.get() - model.loss < variance / 2)
+        is_late = is_due & (state.iterations.get() > _MOST_ITERATIONS)
+        state.recent_loss.set(model.loss, is_due)
+        state.evaluations.set(0, is_due)
+        is_first = manner == USUAL
+        is_over |= is_late | (is_slow & (is_vague | ~is_first))
+        state.first_end.set(model.loss, is_over & is_first)
+        is_beaten = model.loss * (1 + _CLEARLY_LOWER / count) < state.first_end.get()
+        is_lost = is_over & is_first.select(is_vague & (state.was_regular.get() > 0), ~is_beaten)
+        self._end(Ending.UNSETTLED, is_over)
+        self._end(Ending.UNDETERMINED, is_lost)
+        if self._code.is_squares:
+            state.begin(manner + 1, again := is_lost & (manner < BOLD) & (model.loss > state.error.get()))
+            set_all(self._trial, get_all(state.start), again)
+
+    # A loss that is not squares may only seem to be at a minimum.
+
+    def _is_resolved(self, model: Model, stiffness: Value) -> Value:
+        """As in ``NewtonSolver._is_stationary``."""
+        epsilon, whole = self._epsilon, larger(abs(model.loss), self._state.first_loss.get() - model.loss)
+        return is_resolved(epsilon, stiffness, whole, LANES) & (model.gain <= sqrt(epsilon) * whole)
+
+    def _probe(self, phase: Phase, model: Model, cholesky: Cholesky, where: Value) -> None:
+        move = only(cholesky.backward(list(map(sqrt, cholesky.reciprocals))), model.free)
+        length = self._reach() * (1 if phase is Phase.PROBE_AHEAD else -1)
+        set_all(self._trial, [x + length * each for x, each in zip(model.x, move)], where)
+        self._state.phase.set(phase, where)
+
+    def _reach(self) -> Value:
+        return 3 * sqrt(self._state.error.get())
+
+    def _take_probes(self, model: Model, cholesky: Cholesky, sums: Vector) -> None:
+        """Whether the curvature holds as far as the loss can hide a move, unlike at a kink or on a plateau."""
+        is_ahead, is_behind = self._phase == Phase.PROBE_AHEAD, self._phase == Phase.PROBE_BEHIND
+        with self._frame.when(in_any_lane(is_ahead | is_behind)):
+            change = only([a - b for a, b in zip(sums[at.SUM_GRADIENT :], model.gradient)], model.free)
+            inverse_length = is_ahead.select(1 / self._reach(), -1 / self._reach())
+            bends = [a * sqrt(b) * inverse_length for a, b in zip(cholesky.forward(change), cholesky.reciprocals)]
+            disagrees = any_of(~(abs(each) < _AGREEMENT) for each in only([a - 1 for a in bends], model.free))
+            self._probe(Phase.PROBE_BEHIND, model, cholesky, is_ahead)
+            self._end(Ending.CONVERGED, is_behind)
+            with self._frame.when(in_any_lane(is_over := (is_ahead | is_behind) & disagrees)):
+                inverse = diagonal(cholesky.inverse(False))
+                self._look_back(model, inverse, cholesky.has_zero_row(), is_over, is_over & ~is_over)
