@@ -15,6 +15,7 @@ from ..symbolic.library import Variable, in_declared_formats, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective
 from .linear.colouring import WIDEST_PASS
+from .linear_predictors import Assembly, Predictor, hessian_blocks, widest_predictor
 from .normal_equations import normal_equations, totals_of, weighted_rows
 from .structure import Data, Structure, StructureFinder
 from .weight_function import WeightFunction, argument
@@ -95,7 +96,8 @@ class Problem:
         if self.prepared.is_careful:
             return False
         careful, self._products = self.objective.prepared(careful=True), {}
-        vars(self).pop("gradient", None)
+        for name in ("gradient", "_predictor", "predictor_hessian"):
+            vars(self).pop(name, None)
         self.prepared = careful
         return True
 
@@ -115,6 +117,23 @@ class Problem:
                 (products,) = self.tangents([self._flat_gradient()], basis)
             self._products[width] = self.compile([abs(products).sum()], [(products, basis.type.shape)], [basis])
         return self._products[width]
+
+    @cached_property
+    def _predictor(self) -> Predictor | None:
+        return widest_predictor(self.prepared.loss, self.weights) if self.weights.count <= MOST_FOR_A_MATRIX else None
+
+    @property
+    def suits_dense_steps(self) -> bool:
+        return self.weights.count <= MOST_FOR_DENSE_STEPS or self._predictor is not None
+
+    @cached_property
+    def predictor_hessian(self) -> tuple[WeightFunction, Assembly] | None:
+        """A quicker way to the dense Hessian, if most weights are in one linear predictor."""
+        if (predictor := self._predictor) is None:
+            return None
+        with quick_building():
+            assembly = Assembly(hessian_blocks(self.prepared, self.weights, predictor), self.weights.count)
+        return self.compile([abs(assembly.joined).sum()], [(assembly.joined, (assembly.size,))]), assembly
 
     @cached_property
     def has_exact_hessian(self) -> bool:

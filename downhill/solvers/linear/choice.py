@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 
 from ..evaluator import Evaluator, Point
-from ..problem import MOST_FOR_A_MATRIX, MOST_FOR_DENSE_STEPS
+from ..problem import MOST_FOR_A_MATRIX
 from .conjugate_gradients import HessianOperator, KrylovModel, hessian_operator
 from .gauss_newton import dense_gauss_newton_model
 from .hessian import dense_hessian, dense_hessian_model, sparse_hessian, squared_scales
@@ -18,7 +18,7 @@ def hessian_at(evaluator: Evaluator, point: Point, previous: Any = None) -> Any:
     """An array, a sparse matrix or a ``HessianOperator``; None if it is not finite. ``previous`` is the last one."""
     if (structure := evaluator.structure(of_squares=False)) is not None:
         return sparse_hessian(evaluator, point, structure)
-    if len(point.x) <= MOST_FOR_DENSE_STEPS or isinstance(previous, np.ndarray):
+    if evaluator.problem.suits_dense_steps or isinstance(previous, np.ndarray):
         return dense_hessian(evaluator, point)
     return hessian_operator(evaluator, point, None if previous is None else abs(previous.diagonal()))
 

@@ -2,15 +2,17 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from .. import finite_differences
 from ..evaluator import ROUNDING, Evaluator, Point
 from ..structure import SparseMatrix, Structure
 from .dense import LEAST_PIVOT, DenseModel, by_cholesky
+
+_MOST_WITHOUT_SHORTCUTS = 8
 
 
 class Eigensystem(NamedTuple):
@@ -30,8 +32,14 @@ def dense_hessian(evaluator: Evaluator, point: Point) -> np.ndarray | None:
     """Exact, unless an op has no second derivative. None if it is not finite."""
     if structure := evaluator.structure(of_squares=False):
         return None if (sparse := sparse_hessian(evaluator, point, structure)) is None else sparse.toarray()
-    if evaluator.problem.has_exact_hessian:
-        matrix = evaluator.hessian_products(point.x, evaluator.problem.identity)
+    if (problem := evaluator.problem).has_exact_hessian:
+        if (
+            (quick := problem.predictor_hessian)
+            and (sums := evaluator.call(quick[0], point.x))
+            and math.isfinite(sums[0])
+        ):
+            return quick[1].matrix(sums[1])
+        matrix = evaluator.hessian_products(point.x, problem.identity)
     else:
         found = finite_differences.measure_matrix(evaluator, point, finite_differences.first_guess(evaluator, point))
         matrix = found.matrix / found.units / found.units[:, None]
@@ -47,13 +55,18 @@ def products_along(evaluator: Evaluator, point: Point, directions: np.ndarray) -
 
 def squared_scales(point: Point) -> np.ndarray:
     """The curvature along each weight; or for one that has little, what its slope or its neighbours suggest."""
-    scales = np.maximum(abs(point.hessian.diagonal()), 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
-    if not (is_known := scales > 0).all():
-        rows = scipy.sparse.csr_matrix(abs(point.hessian))[~is_known]
-        theirs = scales[rows.indices]
-        rows.data = np.where(theirs > 0, rows.data**2 / np.where(theirs > 0, theirs, 1), rows.data)
-        scales[~is_known] = rows.max(axis=1).toarray().ravel()
-    return scales
+    own = abs(point.hessian.diagonal())
+    scales = np.maximum(own, 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
+    if (is_known := (scales > 0) & (scales == own)).all():
+        return scales
+    if isinstance(sizes := abs(point.hessian), np.ndarray):
+        coupled = np.where(is_known, sizes**2 / np.where(is_known, scales, 1), sizes * (scales == 0)).max(axis=1)
+    else:
+        sizes = sizes.tocsr()
+        is_firm, theirs = is_known[sizes.indices], scales[sizes.indices]
+        sizes.data = np.where(is_firm, sizes.data**2 / np.where(is_firm, theirs, 1), sizes.data * (theirs == 0))
+        coupled = sizes.max(axis=1).toarray().ravel()
+    return np.where(is_known, scales, np.maximum(scales, coupled))
 
 
 def least_curvature(evaluator: Evaluator) -> float:
@@ -61,10 +74,21 @@ def least_curvature(evaluator: Evaluator) -> float:
     return evaluator.epsilon**1.5 if evaluator.problem.has_exact_hessian else ROUNDING * evaluator.epsilon
 
 
+def is_plain(evaluator: Evaluator, hessian: Any) -> bool:
+    """Whether it is exact to many digits, and large enough for a shortcut to pay."""
+    is_exact = evaluator.problem.has_exact_hessian and ROUNDING * evaluator.epsilon < LEAST_PIVOT
+    return is_exact and type(hessian) is np.ndarray and len(hessian) > _MOST_WITHOUT_SHORTCUTS
+
+
 def eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> Eigensystem:
     scales = np.sqrt(squared_scales(point)[free])
     scales[scales == 0] = 1
-    values, vectors = np.linalg.eigh(point.hessian[np.ix_(free, free)] / scales / scales[:, None])
+    matrix = (point.hessian if free.all() else point.hessian[np.ix_(free, free)]) / scales / scales[:, None]
+    if is_plain(evaluator, matrix) and (model := by_cholesky(matrix, scales)):
+        lengths = np.linalg.norm(vectors := scipy.linalg.lapack.dtrtri(model.root)[0], axis=0)
+        if lengths.dot(lengths) < 1 / LEAST_PIVOT:
+            return Eigensystem(scales, vectors / lengths / scales[:, None], lengths**-2)
+    values, vectors = np.linalg.eigh(matrix)
     floor = ROUNDING * evaluator.epsilon
     if len(values) and (abs(values).min() < max(LEAST_PIVOT, floor) or not evaluator.problem.has_exact_hessian):
         vectors = vectors / np.sqrt(np.maximum(abs(values), floor))
