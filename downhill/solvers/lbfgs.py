@@ -8,11 +8,12 @@ import numpy as np
 from ..updates.options import check_range, count
 from .evaluator import Evaluator, Point
 from .lbfgs_rounds import LBFGSRounds, Settings
+from .linear.choice import negative_curvature
 from .newton import NewtonSolver
 from .optimizer import SolverOptimizer
+from .problem import MOST_FOR_DENSE_STEPS
 from .solver import Solver, Steps, Verdict
 
-_MOST_FOR_NEWTON = 1000
 _CLEARLY_CONVEX = 1e-4  # The least eigenvalue of a scaled Hessian that differences can vouch for.
 
 
@@ -26,7 +27,9 @@ class LBFGSSolver(LBFGSRounds):
         """First derivatives cannot tell a minimum from a saddle, or from a valley that falls too slowly to show."""
         verdict = yield from super().search()
         stops_sooner = self._settings.ftol or self._settings.gtol
-        if stops_sooner or self._is_clearly_convex() or len(self.point.x) > _MOST_FOR_NEWTON:
+        if stops_sooner or self._is_clearly_convex():
+            return verdict
+        if len(self.point.x) > MOST_FOR_DENSE_STEPS and not (verdict is Verdict.CONVERGED and self._is_on_a_saddle()):
             return verdict
         has_matrix = self.curvature is not None and self.curvature.matrix is not None
         if verdict is Verdict.STALLED and not has_matrix:
@@ -34,6 +37,9 @@ class LBFGSSolver(LBFGSRounds):
         level = self.point.loss - math.sqrt(self.evaluator.epsilon) * abs(self.point.loss)
         second_opinion = yield from self.hand_over(NewtonSolver(self.evaluator, self.point))
         return second_opinion if verdict is Verdict.CONVERGED or self.point.loss < level else verdict
+
+    def _is_on_a_saddle(self) -> bool:
+        return negative_curvature(self.evaluator, self.point) is not None
 
     def _is_clearly_convex(self) -> bool:
         if self.curvature is None or (matrix := self.curvature.matrix) is None:
