@@ -8,6 +8,7 @@ from .evaluator import Point
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.choice import gauss_newton_model
 from .linear.model import QuadraticModel
+from .linear.sparse import SparseModel
 from .optimizer import SolverOptimizer
 from .solver import Steps, Verdict
 from .trust_region import Descent, TrustRegion
@@ -20,6 +21,8 @@ class LMSolver(TrustRegion):
 
     def search(self) -> Steps:
         is_stationary = yield from self._descend(start := self.point)
+        if is_stationary and self.is_singular and self._is_as_singular_elsewhere(start):
+            return Verdict.CONVERGED
         if self.is_singular or not is_stationary:
             is_stationary = yield from self._descend_otherwise(start, is_stationary)
         if self.is_singular and self.point.loss > self._error_at(self.point):
@@ -32,10 +35,22 @@ class LMSolver(TrustRegion):
             is_stationary = (yield from self._descend(self.point)) or verdict is Verdict.CONVERGED
         return Verdict.CONVERGED if is_stationary else Verdict.STALLED
 
+    def _nudged(self) -> Point | None:
+        x = self.point.x
+        return self.evaluator.at(x + _NUDGE * np.where(x, x, 1) * np.random.default_rng(0).normal(size=len(x)))
+
+    def _is_as_singular_elsewhere(self, start: Point) -> bool:
+        """Then it is the model's own freedom, as of a scene's frame, and no reason to search a large problem again."""
+        if isinstance(self.point.hessian, np.ndarray) or not self.point.hessian.diagonal().any():
+            return False
+        if (nudged := self._nudged()) is None:
+            return False
+        models = [each for each in map(self._model_at, (self.point, start, nudged)) if isinstance(each, SparseModel)]
+        return models[0].nullity == min(each.nullity for each in models)
+
     def _descend_from_nearby(self, is_stationary: bool) -> Descent:
         """Steps keep the symmetry of a start, such as two equal terms or a product of zeros, and end on a saddle."""
-        before, noise = self.point, np.random.default_rng(0).normal(size=len(self.point.x))
-        if (nudged := self.evaluator.at(before.x + _NUDGE * np.where(before.x, before.x, 1) * noise)) is None:
+        if (nudged := self._nudged()) is None:
             return is_stationary
         return (yield from self._descend_again(nudged, is_stationary))
 

@@ -6,9 +6,9 @@ import numpy as np
 import scipy.sparse
 
 from ...engines.native.routines import routine
+from ...symbolic.analysis.sparsity import MOST_COLOURS
 from .patterns import Pattern, filled, rows_of
 
-MOST_COLOURS = 2000
 WIDEST_PASS, _MOST_IN_A_PASS = 32, 2**24  # Directions, and values in their products.
 
 

@@ -7,6 +7,7 @@ import scipy.sparse.linalg
 
 from ...engines.native.routines import routine
 from .patterns import Pattern, filled, rows_of
+from .schur import places_in, schur_factor
 
 MOST_ENTRIES = 50_000_000  # Of a factor. With its copies and its selected inverse it then takes about 2 GB.
 _MOST_WORK = 2e10  # Multiplications in one factorization, which then takes some ten seconds.
@@ -25,53 +26,61 @@ class SparseLDL:
         self._diagonal = starts[1:] - 1
         self._upper.data[self._diagonal] = 1
         self._solver = qdldl.Solver(self._upper, upper=True)
+        self._lower, _, self._order = self._solver.factors()
+        self._schur = schur_factor(self._upper, self._lower, self._order)
+        if self._schur is not None:
+            self._solver, self._lower, self._order = self._schur, self._schur.lower, self._schur.order
         self._places: np.ndarray | None = None
+        self._pivots: np.ndarray | None = None
+        self.was_singular = False  # A hint at what to try first.
 
     def factor(self, matrix: scipy.sparse.csr_matrix, shifts: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Of the ``free`` rows and columns, with ``shifts`` added to their diagonal; the rest is the identity.
 
         It gives the pivot of each row. Only if all are above zero is the matrix positive definite, and fit for use.
         """
-        upper = self._upper
-        upper.data = values = matrix.data[self._kept]
+        upper, values = self._upper, matrix.data[self._kept]
         values[self._diagonal] += shifts
         if not free.all():
             values *= free[upper.indices] & np.repeat(free, np.diff(upper.indptr))
             values[self._diagonal[~free]] = 1
-        self._solver.update(upper, upper=True)
-        self._lower, self._pivots, self._order = self._solver.factors()
+        if self._pivots is None or not np.array_equal(values, upper.data):
+            self._pivots, upper.data = None, values  # Ctrl-C may come before the new ones.
+            self._pivots = self._by_qdldl() if self._schur is None else self._schur.factor(values)
         pivots = np.empty(self.size)
         pivots[self._order] = self._pivots
+        return pivots
+
+    def _by_qdldl(self) -> np.ndarray:
+        self._solver.update(self._upper, upper=True)
+        self._lower, pivots, _ = self._solver.factors()
         return pivots
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         return self._solver.solve(vector)
 
     def _inverse_on_the_factor(self) -> np.ndarray:
-        lower, size = self._lower, self.size
-        inverse, arrays = np.zeros(lower.nnz + size), (lower.indptr, lower.indices)
-        _takahashi(size, *arrays, lower.data, self._pivots, inverse, np.zeros(size), np.zeros(size))
+        lower, (size, head) = self._lower, self._lower.shape
+        inverse = np.concatenate([np.zeros(lower.nnz + head), self._schur.corner_inverse() if self._schur else []])
+        arrays = lower.indptr, lower.indices, lower.data, self._pivots, inverse, np.zeros(size), np.zeros(size)
+        _takahashi(head, size - head, *arrays)
         return inverse
 
     def inverse_diagonal(self) -> np.ndarray:
-        found = np.empty(self.size)
-        found[self._order] = self._inverse_on_the_factor()[-self.size :]
+        found, head, rest = np.empty(self.size), self._lower.shape[1], self._inverse_on_the_factor()[self._lower.nnz :]
+        found[self._order] = np.r_[rest[:head], rest[head :: self.size - head + 1]]
         return found
 
     def selected_inverse(self) -> scipy.sparse.csr_matrix:
-        lower, size = self._lower, self.size
         if self._places is None:
-            rank = np.argsort(self._order)
-            ends = rank[rows_of(self.pattern)], rank[self.pattern.indices]
-            columns, rows = np.minimum(*ends), np.maximum(*ends)
-            keys = np.repeat(np.arange(size), np.diff(lower.indptr)) * size + lower.indices
-            self._places = np.where(rows == columns, lower.nnz + rows, keys.searchsorted(columns * size + rows))
+            self._places = places_in(self._lower, self._order, rows_of(self.pattern), self.pattern.indices)
         return filled(self.pattern, self._inverse_on_the_factor()[self._places])
 
 
 @routine
 def _takahashi(
-    size: int,
+    head: int,
+    shared: int,
     starts: np.ndarray,
     rows: np.ndarray,
     lower: np.ndarray,
@@ -80,19 +89,26 @@ def _takahashi(
     column: np.ndarray,
     sums: np.ndarray,
 ) -> int:
-    """Takahashi's recurrence, from the last column back. ``inverse`` has the factor's entries and then the diagonal."""
-    diagonal = starts[size]
-    for j in range(size - 1, -1, -1):
+    """Takahashi's recurrence, from the last sparse column back. ``places_in`` gives the layout of ``inverse``."""
+    diagonal = starts[head]
+    for j in range(head - 1, -1, -1):
         first, stop = starts[j], starts[j + 1]
         for entry in range(first, stop):
             column[rows[entry]], sums[rows[entry]] = lower[entry], 0.0
         for entry in range(first, stop):
-            k, factor, last = rows[entry], lower[entry], rows[stop - 1]
-            total, other, end = factor * inverse[diagonal + k], starts[k], starts[k + 1]
-            while other < end and rows[other] <= last:
-                sums[rows[other]] += factor * inverse[other]
-                total += column[rows[other]] * inverse[other]
-                other += 1
+            k, factor = rows[entry], lower[entry]
+            if k < head:
+                total, other, end, last = factor * inverse[diagonal + k], starts[k], starts[k + 1], rows[stop - 1]
+                while other < end and rows[other] <= last:
+                    sums[rows[other]] += factor * inverse[other]
+                    total += column[rows[other]] * inverse[other]
+                    other += 1
+            else:
+                place = diagonal + (k - head) * shared
+                total = factor * inverse[place + k]
+                for other in range(entry + 1, stop):
+                    sums[rows[other]] += factor * inverse[place + rows[other]]
+                    total += lower[other] * inverse[place + rows[other]]
             sums[k] += total
         total = 1.0 / pivots[j]
         for entry in range(first, stop):

@@ -27,14 +27,17 @@ class SparseModel:
     ) -> None:
         self._ldl, self._hessian, self._gradient, self._free = ldl, hessian, gradient * free, free
         self._scales, self._shift, self._edge = np.where(scales > 0, scales, 1), 0.0, 0.0
-        self.is_singular = False
-        if not (ldl.factor(hessian, 0 * scales, free) > LEAST_PIVOT * hessian.diagonal().clip(0))[free].all():
-            self._shift = least = LEAST_SHIFT * epsilon
-            self.is_singular = self._is_convex_with(least)
+        self.is_singular, self.nullity = False, 0  # The directions that have no effect.
+        floors, least = LEAST_PIVOT * hessian.diagonal().clip(0) * free, LEAST_SHIFT * epsilon
+        is_in_doubt = ldl.was_singular and not (ldl.factor(hessian, least * self._scales, free) > 2 * floors).all()
+        if is_in_doubt or not (ldl.factor(hessian, 0 * scales, free) > floors).all():
+            self._shift, pivots = least, ldl.factor(hessian, least * self._scales, free)
+            self.is_singular, self.nullity = bool((pivots > 0).all()), (pivots < LEAST_PIVOT * self._scales)[free].sum()
             if not self.is_singular:
                 self._edge = self._least_shift_above(least)
                 self._shift = 1.5 * self._edge
                 self._is_convex_with(self._shift)
+        ldl.was_singular = self.is_singular
         self.newton = ldl.solve(self._gradient)
         self.gain = float(self._gradient.dot(self.newton)) / 2
 

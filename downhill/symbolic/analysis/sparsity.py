@@ -26,6 +26,7 @@ Pattern: TypeAlias = Any  # A boolean CSR matrix.
 Rule = Callable[["Sparsity", Apply], list[Pattern]]
 
 MOST_ENTRIES = 100_000_000  # Of any one pattern.
+MOST_COLOURS = 2000  # Products that a matrix may take.
 _MOST_WORK = 4e9
 _FEW_ROWS = 16
 
@@ -180,6 +181,9 @@ def _pooled(pattern: Pattern, groups: np.ndarray, count: int) -> Pattern:
 
 def products(one: Pattern, other: Pattern) -> Pattern:
     """The pattern of ``one.T @ other``."""
+    block = np.minimum(np.diff(one.indptr), np.diff(other.indptr)).max(initial=0)  # The side of the largest full one.
+    if block > np.clip(one.shape[1] / 3, _FEW_ROWS, MOST_COLOURS):
+        raise NotSparse
     return _mixed(one.T.tocsr(), other)
 
 
