@@ -176,6 +176,23 @@ def test_kernels_take_a_batch(name, places):
     assert ("= Loop(" in listing) == ((name, places) == ("search", (1,)))
 
 
+@pytest.mark.parametrize("name", ["sort", "spectrum", "convolution"])
+def test_kernels_leave_a_loop_whose_state_does_not_need_them(name):
+    graph, *shapes = KERNELS[name]
+    xs, y = inputs = inputs_for(values := normal((4, *shapes[0]), shapes[1]))
+
+    def step(x, state, y):
+        return T.tanh(state + graph(x, y).sum()), graph(x + state, y)
+
+    (states, results), _ = scan(step, [xs], [0 * y.sum(), None], [y])
+    loss = T.sin(states).sum() + T.sin(results).sum()
+    assert_engines_agree([states, results, *grad(loss, inputs)], dict(zip(inputs, values)))
+    function = downhill.function(inputs, results, verbose=0)
+    function(*values)
+    body = [line for line in function.explain().partition("# From these primitives")[2].splitlines() if line[:1] == " "]
+    assert body and not [line for line in body if "= Output(" in line or "= Contraction(" in line]
+
+
 @only_pytensor
 def test_sorts_and_convolutions_under_vectorize_graph():
     def graph(x, y):
