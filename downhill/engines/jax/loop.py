@@ -8,14 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...compiler.errors import Unsupported
-from ...helpers.lru_cache import LRUCache
+from ...symbolic.graph.cache import kept_with
 from ...symbolic.library import Apply, Variable
 from ...symbolic.vmap import is_vmap
 from .hoisting import Body
 from .translation import JaxValue, NeedsValue, Translation, is_known, rule
 
 _MOST_UNROLLED = 32
-_bodies = LRUCache(64)
 
 
 class _Window:
@@ -87,7 +86,8 @@ def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxVa
     )
     windows = [_Window(*each, True) for each in filled] + [_Window(*each, [0], False) for each in started]
     last_only = tuple(steps > 0 and len(each) <= 2 for each in op.outer_sitsot(given))
-    body = _bodies.get((op, last_only), lambda: Body(op, last_only))
+    bodies = kept_with(op, "downhill_bodies")  # So that the constants in them go with the loss.
+    body = bodies[op, last_only] = bodies.get((op, last_only)) or Body(op, last_only)
     failures = []
 
     def step(carry: Any, arrived: Any) -> Any:
