@@ -4,11 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
-from support import NATIVE, param
+from support import NATIVE, assert_engines_agree, by_native_engine, param
+from test_masks import KEPT, LABELS, MEASURED, W, X, Y, values, with_gradients
 
 import downhill
 from downhill.compiler import program
 from downhill.symbolic import tensor as T
+from downhill.symbolic.library import ifelse
+from downhill.updates.step_cache import StepCache
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -84,3 +87,45 @@ def test_many_results_of_changing_lengths(kind, compilations):
         assert [each.tolist() for each in compiled(*given)] == [each.tolist() for each in expected]
         assert total.get_value().tolist() == np.concatenate(expected).tolist()
     assert len(compilations) <= 20
+
+
+@pytest.fixture
+def unmeasured(monkeypatch):
+    """As if the lengths had already needed too many plans."""
+    monkeypatch.setattr(program, "_programs", StepCache(4))
+    monkeypatch.setattr(program.Program, "_has_too_many_variants", lambda *_: True)
+
+
+SEEN = Y[KEPT]
+PADDED = {
+    "slices": lambda: SEEN[1:].sum() * SEEN[-2:].sum() + SEEN[1:-1:2].sum() ** 2 + (SEEN[-9::3] ** 2).sum(),
+    "nested slices": lambda: (X[KEPT][::-1][:3, 1:][1:] @ W[1:]).sum(axis=0),
+    "written slice": lambda: (T.set_subtensor(SEEN[2:4], 7) * T.cumsum(SEEN)).sum(),
+    "top": lambda: T.cumsum(T.sort(SEEN)[-3:]).sum() + T.cumsum(T.sort(-SEEN)[::-1][:2]).sum(),
+    "gathered": lambda: T.cumsum(X[KEPT][T.argsort(LABELS[KEPT], kind="stable")[-4:]] @ W[0]).sum(),
+    "from the end": lambda: T.cumsum(SEEN[-1 - T.argsort(SEEN)]).sum(),
+}
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_padded_forms_have_kernels(name, unmeasured):
+    outputs = with_gradients(PADDED[name]())
+    for share, rows in [(0.6, 11), (0, 11), (0.05, 11), (1, 11), (1, 1)]:
+        assert_engines_agree(outputs, values(share, rows), simplify=False)
+
+
+def test_padding_stays_behind_nan_and_an_index_is_checked(unmeasured):
+    given = {Y: np.array([5, np.nan, 0, np.inf, np.nan, 1]), LABELS: np.array([-1, 0, -1, 3, 0, 2])}
+    order, picked = by_native_engine([T.argsort(SEEN), T.sort(SEEN)[LABELS[KEPT]]], given, [(4,), (4,)])
+    assert order.tolist() == [3, 1, 0, 2]
+    np.testing.assert_array_equal(picked, [1, np.nan, 1, np.nan])
+    with pytest.raises(IndexError, match="out of bounds"):
+        by_native_engine([SEEN[LABELS[KEPT] + 1].sum()], given, [()])
+
+
+@pytest.mark.parametrize("name", [*MEASURED, "branch"])
+def test_any_other_length_stays_in_python(name, unmeasured):
+    result = MEASURED[name]() if name in MEASURED else ifelse(SEEN.shape[0] > 1, T.sort(SEEN)[-2:].mean(), W[0, 0])
+    outputs = [result] if name in ("places", "repeat") else [result, *with_gradients(result)]
+    for share in (0.6, 0):
+        assert_engines_agree(outputs, values(share), simplify=False, may_call=True)

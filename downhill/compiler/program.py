@@ -34,9 +34,9 @@ from .transforms.sparse_rows import by_rows
 _MOST_PLANS_KEPT = 64
 _MOST_SCHEDULES_KEPT = 128
 # Each call that measures takes a lowering of its own, and lengths can be empty or short in exponentially many ways.
-# Beyond these limits, arrays whose shapes depend on values stay in Python. The second is for one length.
-_MOST_MEASURING_CALLS, _MOST_VARIANTS, _FEWEST_VARIANTS = 12, 256, 3
-_IN_PYTHON = (NOT_MEASURED + 1,)  # Then this comes first among the lengths, which tells them from earlier ones.
+# Beyond these limits, arrays whose shapes depend on values are padded, or stay in Python.
+_MOST_MEASURING_CALLS, _MOST_VARIANTS, _FEWEST_VARIANTS = 8, 256, 3
+_UNMEASURED = (NOT_MEASURED + 1,)  # Then this comes first among the lengths, which tells them from earlier ones.
 
 Shapes = tuple[tuple[int, ...], ...]
 Found = tuple[int, ...]  # Lengths that depend on values, in the order in which an update measures them.
@@ -162,8 +162,8 @@ class Program:
                 return known
             if self._may_measure and self._has_too_many_variants(shapes, form):
                 self._may_measure, self._plans = False, []
-            if not self._may_measure and found[:1] != _IN_PYTHON:
-                return self.plan(shapes, form, _IN_PYTHON)
+            if not self._may_measure and found[:1] != _UNMEASURED:
+                return self.plan(shapes, form, _UNMEASURED)
             plan = self._new_plan(shapes, form, found)
             self._plans = [*self._plans[1 - _MOST_PLANS_KEPT :], (form, shapes, plan)]
         value = plan.bind(shapes, found)
@@ -174,11 +174,9 @@ class Program:
         """Among the plans for these shapes, which differ only in the lengths that they have measured."""
         plans = [plan for known, _, plan in self._plans if known == form]
         plans = [plan for plan in plans if plan.bind(shapes, tuple(map(now, plan.measured)))]
-        if any(sum(map(is_measure, plan.checks)) > _MOST_MEASURING_CALLS for plan in plans):
-            return True
-        lengths = [len(plan.measured) for plan in plans if plan.is_complete]
-        most = min(_MOST_PLANS_KEPT // 2, _MOST_VARIANTS // max([1, *lengths]) ** 2)
-        return len(lengths) >= max(_FEWEST_VARIANTS, most)
+        calls = max((sum(map(is_measure, plan.checks)) for plan in plans), default=0)
+        most = min(_MOST_PLANS_KEPT // 2, _MOST_VARIANTS // max([1, *(len(plan.measured) for plan in plans)]) ** 2)
+        return calls > _MOST_MEASURING_CALLS or len(plans) - calls >= max(_FEWEST_VARIANTS, most)
 
     def _known_plan(self, shapes: Shapes, form: Form, found: Found) -> tuple[Plan, Binding] | None:
         for known_form, _, plan in self._plans:
@@ -196,7 +194,7 @@ class Program:
         while True:
             build = Algebra()
             build.outside = outside = Outside(found, pinned, self._may_measure)
-            outside.lengths += () if self._may_measure else _IN_PYTHON
+            outside.lengths += () if self._may_measure else _UNMEASURED
             try:
                 known, pattern = self._leaves(build, shapes, form, varying, pinned)
                 stores, outlets = self._lower(Lowering(build, known, self._reported))

@@ -20,14 +20,15 @@ def update_step(
     outputs, side_updates = [*prepared.monitors, *prepared.pooling.statistics], prepared.updates
     model_values = [*outputs, *prepared.gradients, *side_updates.values(), *derived]
     with quick_building():
-        # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
-        pairs = zip(objective.params, prepared.gradients)
-        watched = [prepared.loss, *(gradient + rule[param] if param in rule else gradient for param, gradient in pairs)]
+        watched = [prepared.loss, *prepared.gradients]
         if (counts := prepared.pooling.counts_of_loss) and not rule.keys().isdisjoint(objective.params):
             is_skipped = functools.reduce(operator.or_, (tensor.eq(count, 0) for count in counts))
             watched = [tensor.switch(is_skipped, np.zeros((), each.dtype), each) for each in watched]
             rule = {state: fit_update(state, tensor.switch(is_skipped, state, new)) for state, new in rule.items()}
             side_updates = {state: _unless(is_skipped, state, new) for state, new in side_updates.items()}
+        # A sum is finite only if both terms are, so one pass watches a gradient and its parameter.
+        pairs = zip(objective.params, watched[1:])
+        watched[1:] = [gradient + rule[param] if param in rule else gradient for param, gradient in pairs]
     updates = {**side_updates, **rule}
     updates |= streams.implicit_updates(list(rule.values()), updates)
     return Step(objective.inputs, outputs, updates, watched, model_values)

@@ -62,7 +62,7 @@ class Outside:
 
     found: Sequence[int] = ()
     pinned: Container[int] = (0,)
-    may_measure: bool = True  # Otherwise an array whose shape depends on values stays in Python.
+    may_measure: bool = True  # Otherwise an array whose shape depends on values is padded, or stays in Python.
     may_postpone: bool = False
     waiting: dict[Node, None] = field(default_factory=dict)  # The integers that the next call is to measure.
     lengths: list[Dim] = field(default_factory=list)

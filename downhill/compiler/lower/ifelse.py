@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
 
 from ...symbolic.graph.traversal import always_needed, walk
 from ...symbolic.library import Apply, Variable
@@ -59,8 +61,10 @@ def _branch(low: Lowering, when: Node, outputs: Sequence[Variable], outside: Con
         return [low.tensor(*pair) for pair in zip(low.graph(outputs), outputs)]
     step = build.sizes.step(1)
 
-    def inside(value: Result) -> Result:
+    def inside(value: Result) -> Any:
         """The counter is always zero. Adding it makes whatever reads the value part of the body."""
+        if not build.outside.may_measure and isinstance(value := low.for_call(value), Opaque) and value.parts:
+            return replace(value, parts=tuple((inside(part), shape) for part, shape in value.parts))
         if isinstance(value, (Deferred, Opaque)):
             raise Unsupported("a branch of ifelse that reads a selection or an object")
         if not isinstance(value, Node) or isinstance(value.base, Virtual) or value.number is not None:

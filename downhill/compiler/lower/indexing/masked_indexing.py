@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 from ....symbolic.library import Apply
 from ...ir.builder import Builder
 from ...ir.nodes import Node
-from ...ir.sizes import count
+from ...ir.sizes import count, fixed
 from ..lowering import Array, Lowered, Lowering, Result, SparseRows, rule, shortcut
 from ..opaque import Opaque
 from .masked import Counts, Selected, counts
 from .nonzero import flat, true_places
+from .padded import places_of, sliced_mask
 from .ragged import Ragged
 from .selection import Entry, Selection, constant_mask, read, write
 from .subtensor import index_of
@@ -74,14 +75,21 @@ def _by_selected(build: Builder, x: Node | Selected, index: list[Any]) -> _Dense
         isinstance(each, Selected) and (each.mask, len(each.values.shape)) == (first.mask, 1) for each in arrays
     ):
         return None
-    plain = [each.over(build, 0) if isinstance(each, Selected) else each for each in index]
+    plain: list[Any] = [each.over(build, 0) if isinstance(each, Selected) else each for each in index]
+    is_in_order = False
     if isinstance(x, Selected):
-        if x.mask is not first.mask or not getattr(index[x.axis], "is_counting", False):
+        is_in_order = x.mask is first.mask and getattr(index[x.axis], "is_counting", False)
+        if not is_in_order and (build.outside.may_measure or not isinstance(index[x.axis], Selected)):
             return None
-        plain[x.axis] = build.position(x.mask.shape, 0)
+        entry = plain[x.axis]
+        plain[x.axis] = build.position(x.mask.shape, 0) if is_in_order else places_of(build, x.mask, entry, first.mask)
     if 0 in array.shape:
         return None
-    return _Dense(array, plain, first.mask, Selection(build, array, plain).place, not isinstance(x, Selected))
+    return _Dense(array, plain, first.mask, Selection(build, array, plain).place, not is_in_order)
+
+
+def _step_of(entry: slice) -> int:
+    return 1 if entry.step is None else fixed(entry.step)
 
 
 def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first: int) -> _Dense | None:
@@ -106,9 +114,12 @@ def _dense(low: Lowering, node: Apply, x: Result, args: Sequence[Result], first:
         return _by_selected(build, x, index)
     if not isinstance(x, Selected) or any(isinstance(each, Node) for each in index):
         return None
-    if index[x.axis] not in (_ALL, slice(None, None, -1)):
+    if (entry := index[x.axis]) in (_ALL, slice(None, None, -1)):
+        mask = read(build, x.mask, [entry])
+    elif not build.outside.may_measure and isinstance(entry, slice) and (step := _step_of(entry)) > 0:
+        mask, index[x.axis] = sliced_mask(build, x.mask, entry.start, entry.stop, step), _ALL
+    else:
         return None
-    mask = read(build, x.mask, [index[x.axis]])
     return _Dense(x.values, index, mask, sum(isinstance(each, slice) for each in index[: x.axis]))
 
 

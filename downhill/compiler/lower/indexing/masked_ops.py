@@ -13,6 +13,7 @@ from ...ir.sizes import count, now
 from ..identity import UNCHANGED
 from ..lowering import RULES, Lowered, Lowering, Result, shortcut
 from .masked import Counts, Postponed, Selected, common, counts, items_of
+from .padded import sorted_in_place
 from .ragged import Ragged
 
 # Multiplications for each row of a product. With more, it pays to move the selected rows together first.
@@ -85,7 +86,11 @@ def _sort(low: Lowering, node: Apply, x: Result, *axis: Result) -> Lowered:
     if not isinstance(x, Selected):
         return None
     along = low.axis(node, [x, *axis])
-    return None if along == x.axis else x.like(_dense(low, node, [x, *axis])[0])
+    if along != x.axis:
+        return x.like(_dense(low, node, [x, *axis])[0])
+    if low.build.outside.may_measure or len(x.values.shape) > 1:
+        return None
+    return sorted_in_place(low.build, x, lambda padded: _dense(low, node, [padded, *axis])[0])
 
 
 @shortcut("Dot", "Blockwise")

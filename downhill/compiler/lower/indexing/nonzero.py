@@ -16,13 +16,16 @@ def count_of(build: Builder, mask: Node) -> Node:
     return build.reduce(Fn.ADD, build.cast(flat(build, mask), "int64"), [0])
 
 
+def places_and_room(build: Builder, mask: Node) -> Node:
+    return build.add(TruePlaces((build.dense(flat(build, mask)),), (count(mask.shape) + 1,), "int64"))
+
+
 def true_places(build: Builder, mask: Node) -> list[Node]:
     """``numpy.nonzero``."""
     if 0 in mask.shape:
         return [build.full(0, [0], "int64")] * len(mask.shape)
     length = build.length(measured(build, count_of(build, mask)))
-    room = build.add(TruePlaces((build.dense(flat(build, mask)),), (count(mask.shape) + 1,), "int64"))
-    rest, places = build.view(room, [length], 0, [1]), []
+    rest, places = build.view(places_and_room(build, mask), [length], 0, [1]), []
     for axis in reversed(mask.shape[1:]):
         divisor = build.scalar(axis, "int64")
         places.append(build.map(Fn.REMAINDER, rest, divisor))
