@@ -84,8 +84,9 @@ class Lagrangian:
 
     @cached_property
     def jacobian(self) -> WeightFunction:
+        """Of the gaps, flattened."""
         basis, jacobian = self._jacobian
-        return self.problem.compile([basis[0, 0]], _of_any_length(jacobian), [basis])
+        return self.problem.compile([basis[0, 0]], _of_any_length(jacobian.flatten()), [basis])
 
     @cached_property
     def is_linear(self) -> bool:
@@ -106,7 +107,7 @@ class Lagrangian:
 
 
 def _of_any_length(*arrays: Variable) -> list[tuple[Variable, tuple[int, ...]]]:
-    """The results of a function take the shapes that the data give them."""
+    """Vectors, as results of a function, take the lengths that the data give them."""
     return [(each, tuple(length or 0 for length in each.type.shape)) for each in arrays]
 
 

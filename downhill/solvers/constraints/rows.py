@@ -87,7 +87,8 @@ class RowEvaluator:
         if (jacobian := self._jacobian) is None:
             if (found := evaluator.call(lagrangian.jacobian, x, lagrangian.problem.identity)) is None:
                 return None
-            jacobian = np.where(np.isfinite(found[-1]) & ~is_absent[:, None], found[-1], 0)
+            jacobian = found[-1].reshape(len(gaps), len(x))
+            jacobian[~np.isfinite(jacobian) | is_absent[:, None]] = 0
             self._jacobian = jacobian if lagrangian.is_linear else None
         share, is_edge, slopes = _ROUNDING * evaluator.epsilon, roles == Role.EDGE, abs(jacobian)
         errors = share * (np.where(is_absent, 0, sizes) + slopes.dot(abs(x)))
