@@ -27,6 +27,7 @@ from ..symbolic.library import (
     Variable,
     config,
     grad,
+    has_named_axes,
     in_declared_formats,
     is_float,
     is_sparse,
@@ -36,6 +37,7 @@ from ..symbolic.library import (
 from ..symbolic.random import streams
 from ..symbolic.random.streams import implied_updates
 from ..symbolic.rewrite.library_rewrites import quick_building
+from ..symbolic.rewrite.named_axes import values_of
 from ..symbolic.rewrite.sign_invariance import with_free_signs
 from ..symbolic.rewrite.stabilize import stabilized
 from ..util import find_inputs_and_params
@@ -153,6 +155,8 @@ class Objective:
                 )
             if not is_float(param) or is_sparse(param) or param.dtype == "float16":
                 raise TypeError(f"params must be dense float32 or float64, but {param} is {param.type}")
+            if has_named_axes(param):
+                raise TypeError(f"the parameter {param} has named axes; make a plain shared(), and use its as_xtensor")
             if param not in leaves:
                 raise ValueError(f"the loss does not depend on {param}; remove it from params")
             if param in self.updates:
@@ -191,7 +195,7 @@ class Prepared:
         self.is_careful, self._params = careful, objective.params
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
         shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
-        results = [*outputs, *updates.values()]
+        results = list(map(values_of, [*outputs, *updates.values()]))
         # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
         self.numbers = ConstantArrays(traversal.walk(results)[1], only_uniform=True)
         rebuilt = deeply(results, lambda: with_free_signs(without_raising(stabilized(results, shaped))))
