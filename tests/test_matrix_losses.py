@@ -211,7 +211,7 @@ def test_one_factorization_serves_all_solves_and_their_gradients():
     a = param(np.kron(A, np.eye(2)))
     optimizer = downhill.SGD(S.solve(a, np.ones(10)).sum() + (np.arange(10.0) @ inverse(a))[0] + T.log(N.det(a)))
     next(optimizer.iterate(**NATIVE))
-    assert optimizer.explain().partition("# From these primitives")[2].count("task=Elimination") == 1
+    assert optimizer.explain().partition("# From these primitives")[2].count("task=LU") == 1
 
 
 def raising_cholesky(a):

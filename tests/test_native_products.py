@@ -70,4 +70,4 @@ def test_matrix_that_serves_a_stack_has_one_product_for_its_gradient(form):
     run_epochs(optimizer, 1, [[data]], learning_rate=1, **NATIVE)
     rows = data.reshape(-1, 9) if "stack" in form and "vectors" not in form else data[:, 0]
     np.testing.assert_array_equal(start - w.get_value(), rows.T @ rows @ start)
-    assert "float64[9, 11] = Product" in optimizer.explain() or "float64[11, 9] = Product" in optimizer.explain()
+    assert "float64[9, 11] = Matmul" in optimizer.explain() or "float64[11, 9] = Matmul" in optimizer.explain()

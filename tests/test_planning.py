@@ -14,8 +14,8 @@ from downhill.compiler.ir.nodes import (
     Check,
     Gather,
     Map,
+    Matmul,
     Paste,
-    Product,
     Reduce,
     Store,
     View,
@@ -204,8 +204,8 @@ MALFORMED = {
     "piece lies inside": lambda s, w: Paste((s.array(2, 4), w), w.shape, "float32", (2, 0)),
     "indices fit": lambda s, w: Gather((w, s.array(3)), (3,), "float32"),
     "reduces its axes": lambda s, w: Reduce((w,), (3,), "float32", Fn.ADD, (0,)),
-    "shapes fit": lambda s, w: Product((w, w), (3, 4), "float32"),
-    "factors are in memory": lambda s, w: Product((w, s.full(1, (4, 2), "float32")), (3, 2), "float32"),
+    "shapes fit": lambda s, w: Matmul((w, w), (3, 4), "float32"),
+    "factors are in memory": lambda s, w: Matmul((w, s.full(1, (4, 2), "float32")), (3, 2), "float32"),
     "condition is boolean": lambda s, w: Check((w,), (), "bool", ValueError, ""),
 }
 

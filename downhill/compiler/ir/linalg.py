@@ -40,7 +40,7 @@ class Triangular(Task):
 
 
 @dataclass(frozen=True)
-class Elimination(Task):
+class LU(Task):
     """LU with row exchanges, as LAPACK leaves it by columns, and then three rows of indices as floats.
 
     They are the row that each step exchanged, the row of the matrix that each row of the factors stands for, and the
@@ -51,12 +51,12 @@ class Elimination(Task):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class OnStack(KernelOp):
+class Linalg(KernelOp):
     task: Task
 
 
 @dataclass(frozen=True)
-class Eigensystem(Task):
+class Eigh(Task):
     """Of one triangle: the values as they rise, and the vectors as rows. Their signs depend on both settings."""
 
     routine: str
@@ -65,7 +65,7 @@ class Eigensystem(Task):
 
 
 @dataclass(frozen=True)
-class SingularSystem(Task):
+class SVD(Task):
     """The values as they fall, the left vectors as rows, and the right vectors as columns."""
 
     is_full: bool
@@ -73,7 +73,7 @@ class SingularSystem(Task):
 
 
 @dataclass(frozen=True)
-class Reflections(Task):
+class QR(Task):
     """QR, by columns: R with the reflections below it, and Q."""
 
     is_full: bool
@@ -89,7 +89,7 @@ class Decomposition(KernelOp):
     task: Task
 
 
-@verify_node.register(OnStack)
+@verify_node.register(Linalg)
 @verify_node.register(Decomposition)
 def _verify(node: KernelOp) -> None:
     for arg in node.args:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Sequence
 
 from .builder import Builder
-from .linalg import Elimination, OnStack, Task, Triangular, Zeros
+from .linalg import LU, Linalg, Task, Triangular, Zeros
 from .nodes import Node, Virtual
 from .sizes import Dim, Shape, count
 from .triangular import zeros_of
@@ -51,8 +51,8 @@ def on_stacks(build: Builder, task: Task, *args: Node) -> Node:
     if isinstance(task, Triangular) and _is_worth_transposing(build, *args):
         args = build.dense(args[0]), args[1]
     stacking, (rows, columns) = Stacking(build, *args), args[-1].shape[-2:]
-    shape = stacking.height, rows + 3 * isinstance(task, Elimination), columns
-    return stacking.unstacked(build.add(OnStack(stacking.stacks, shape, args[0].dtype, task)))
+    shape = stacking.height, rows + 3 * isinstance(task, LU), columns
+    return stacking.unstacked(build.add(Linalg(stacking.stacks, shape, args[0].dtype, task)))
 
 
 def _is_worth_transposing(build: Builder, triangle: Node, other: Node) -> bool:

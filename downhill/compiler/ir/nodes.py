@@ -165,12 +165,12 @@ class Output(Node):
     index: int
 
 
-class Product(KernelOp):
+class Matmul(KernelOp):
     """Of two matrices, or of two stacks of them."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SparseProduct(KernelOp):
+class SparseMatmul(KernelOp):
     """Of CSR rows, given as pointers, indices and data, or of their transpose, with a dense matrix."""
 
     rows: Dim

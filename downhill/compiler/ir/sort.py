@@ -20,7 +20,7 @@ class Sort(KernelOp):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Search(KernelOp):
+class SearchSorted(KernelOp):
     """How many of the first vector, which is sorted, come before each of the second."""
 
     counts_equal: bool
@@ -31,7 +31,7 @@ class TruePlaces(KernelOp):
 
 
 @verify_node.register(Sort)
-@verify_node.register(Search)
+@verify_node.register(SearchSorted)
 @verify_node.register(TruePlaces)
 def _verify(node: KernelOp) -> None:
     require(all(arg.strides == dense_strides(arg.shape) for arg in node.args), node, "its arguments are in C order")

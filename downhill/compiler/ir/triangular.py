@@ -3,7 +3,7 @@
 import numpy as np
 
 from .elementwise import Fn
-from .linalg import Cholesky, OnStack, Triangular, Zeros
+from .linalg import Cholesky, Linalg, Triangular, Zeros
 from .nodes import Iota, Map, Node, Stored, View
 from .sizes import Dim, now
 
@@ -37,9 +37,9 @@ def _vanishes(x: Node, larger: int, smaller: int, depth: int) -> bool:
         case Stored(array=array):
             matrices = np.moveaxis(array.reshape([now(each) for each in x.shape]), (larger, smaller), (-2, -1))
             return not np.tril(matrices, -1).any()
-        case OnStack(task=Cholesky()):
+        case Linalg(task=Cholesky()):
             return side is Zeros.BELOW
-        case OnStack(task=Triangular(is_upper=is_upper, zeros=zeros)):
+        case Linalg(task=Triangular(is_upper=is_upper, zeros=zeros)):
             return side is zeros is (Zeros.BELOW if is_upper else Zeros.ABOVE)
         case Map(function=Fn.MULTIPLY | Fn.AND):
             return any(map(vanishes, x.args))

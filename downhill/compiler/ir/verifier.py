@@ -11,10 +11,10 @@ from .nodes import (
     Iota,
     KernelOp,
     Map,
+    Matmul,
     Node,
     Output,
     Paste,
-    Product,
     Reduce,
     Scatter,
     Store,
@@ -111,7 +111,7 @@ def _check(node: Check) -> None:
 
 
 @verify_node.register
-def _product(node: Product) -> None:
+def _product(node: Matmul) -> None:
     a, b = map(_lengths, node.args)
     require(a[-1] == b[-2] and [*a[:-1], b[-1]] == _lengths(node) and a[:-2] == b[:-2], node, "its shapes fit")
     require(not any(isinstance(arg.base, Virtual) for arg in node.args), node, "its factors are in memory")

@@ -5,7 +5,7 @@ from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.linalg_builder import swapped
 from ..ir.matmul import dot
-from ..ir.nodes import Node, SparseProduct
+from ..ir.nodes import Node, SparseMatmul
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 
 
@@ -17,7 +17,7 @@ def _sparse_dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtyp
         raise Unsupported("a product of two sparse matrices")
     build.same(a.shape[1], b.shape[0], "a matrix product")
     columns = build.dense(build.cast(build.arrange(b, [0, None]) if len(b.shape) == 1 else b, dtype))
-    product = SparseProduct((*a.parts, columns), (a.shape[0], columns.shape[1]), dtype, a.rows, a.is_transposed)
+    product = SparseMatmul((*a.parts, columns), (a.shape[0], columns.shape[1]), dtype, a.rows, a.is_transposed)
     return build.reshape(build.add(product), (a.shape[0], *b.shape[1:]))
 
 

@@ -10,7 +10,7 @@ from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.nodes import Node, Output
 from ..ir.sizes import count, fixed
-from ..ir.sort import Search, Sort, Sorted
+from ..ir.sort import SearchSorted, Sort, Sorted
 from .indexing.selection import read
 from .lowering import Array, Lowered, Lowering, rule
 
@@ -63,4 +63,4 @@ def _search(low: Lowering, node: Apply, *args: Array) -> Lowered:
     dtype, flat = np.result_type(table.dtype, values.dtype).name, (count(values.shape),)
     both = read(build, table, sorter), build.reshape(values, flat)
     vectors = tuple(build.dense(build.cast(each, dtype)) for each in both)
-    return build.reshape(build.add(Search(vectors, flat, "int64", node.op.side == "right")), values.shape)
+    return build.reshape(build.add(SearchSorted(vectors, flat, "int64", node.op.side == "right")), values.shape)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir.elementwise import Fn
-from ..ir.nodes import KernelOp, Output, Product, SparseProduct, dense_strides
+from ..ir.nodes import KernelOp, Matmul, Output, SparseMatmul, dense_strides
 from ..ir.sizes import count
 from .kernels import Access, Gemm, Kernel, Parameters, SparseMatmulCode
 
@@ -19,8 +19,8 @@ def describe_kernel_op(node: KernelOp, outputs: Sequence[Output]) -> Kernel:
     raise NotImplementedError(type(node).__name__)
 
 
-@describe_kernel_op.register(Product)
-def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(Matmul)
+def _product(node: Matmul, outputs: Sequence[Output]) -> Kernel:
     a, b = node.args
     *batch, rows, depth = a.shape
     columns = b.shape[-1]
@@ -41,8 +41,8 @@ def _product(node: Product, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, shape, arguments.buffers, accesses, arguments.sizes, cost)
 
 
-@describe_kernel_op.register(SparseProduct)
-def _sparse(node: SparseProduct, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(SparseMatmul)
+def _sparse(node: SparseMatmul, outputs: Sequence[Output]) -> Kernel:
     pointers, indices, data, dense = node.args
     rows, is_transposed, columns = node.rows, node.is_transposed, node.shape[1]
     shape = (rows, columns)

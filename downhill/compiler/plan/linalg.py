@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..ir.linalg import (
+    LU,
+    QR,
+    SVD,
     Decomposition,
-    Eigensystem,
-    Elimination,
-    OnStack,
-    Reflections,
-    SingularSystem,
+    Eigh,
+    Linalg,
     Task,
     Triangular,
     Zeros,
@@ -71,7 +71,7 @@ class ImplicitQRCode(LinalgCode):
 
 
 def _kernel(
-    kind: type[LinalgCode], node: OnStack | Decomposition, results: Sequence[Node], scratch: Dim, cost: Dim
+    kind: type[LinalgCode], node: Linalg | Decomposition, results: Sequence[Node], scratch: Dim, cost: Dim
 ) -> Kernel:
     height, rows, columns = node.args[-1].shape
     is_by_columns = kind is BlockedTriangularCode and isinstance(node.task, Triangular) and height == 1
@@ -86,13 +86,13 @@ def _kernel(
     return Kernel(code, shape, buffers, accesses, arguments.sizes, height * cost)
 
 
-@describe_kernel_op.register(OnStack)
-def _on_stack(node: OnStack, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(Linalg)
+def _on_stack(node: Linalg, outputs: Sequence[Output]) -> Kernel:
     task, (_, side, columns), itemsize = node.task, node.args[-1].shape, np.dtype(node.dtype).itemsize
     if (steps := operation_count(task, side, columns)) <= MOST_OPERATIONS:
         return _kernel(UnrolledLinalgCode, node, [node], 0, 20 * int(steps) + 200 * side)
     work = side * side * (columns + 24) * itemsize // 4 + side * (1000 + 30 * columns)
-    if isinstance(task, Elimination):
+    if isinstance(task, LU):
         kind, scratch = (LapackCode, side) if task.by_lapack else (LUCode, (side + 1) * (side + PANEL_MARGIN))
         return _kernel(kind, node, [node], scratch, 2 * work)
     width, height = PANEL_BYTES // itemsize, side + 2 * PANEL_MARGIN
@@ -105,16 +105,16 @@ def _on_stack(node: OnStack, outputs: Sequence[Output]) -> Kernel:
 
 def result_sizes(task: Task, rows: Any, columns: Any, rank: Any) -> list[Any]:
     """The elements of each result of a decomposition, from sizes or from values in generated code."""
-    if isinstance(task, SingularSystem):
+    if isinstance(task, SVD):
         return [rank, *(side * (side if task.is_full else rank) for side in (rows, columns))]
-    if isinstance(task, Reflections):
+    if isinstance(task, QR):
         return [rows * columns, rows * (rows if task.is_full else rank)]
     return [rows, rows * rows]
 
 
 def lapack_workspace(task: Task, rows: Any, columns: Any, rank: Any) -> Any:
     """At least the working memory that the routine asks for, with enough for it to work in blocks."""
-    squares = 4 if isinstance(task, SingularSystem) else 2 * isinstance(task, Eigensystem)
+    squares = 4 if isinstance(task, SVD) else 2 * isinstance(task, Eigh)
     return squares * rank * rank + _LAPACK_BLOCK * (rows + columns + _LAPACK_BLOCK)
 
 

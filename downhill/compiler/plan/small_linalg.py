@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 from ..ir.elementwise import Fn
-from ..ir.linalg import Cholesky, Elimination, Task, Triangular
+from ..ir.linalg import LU, Cholesky, Task, Triangular
 from ..ir.sizes import Dim
 
 MOST_OPERATIONS = 330
@@ -16,7 +16,7 @@ Scalar = TypeVar("Scalar")
 def operation_count(task: Task, side: Dim, columns: Dim) -> float:
     if not (isinstance(side, int) and isinstance(columns, int)):
         return math.inf
-    if isinstance(task, Elimination):
+    if isinstance(task, LU):
         return 2 * side**2 * (side + 2)
     return side**2 * (side / 3 + 2) if isinstance(task, Cholesky) else side * (side + 2) * columns + side**2
 

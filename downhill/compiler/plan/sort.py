@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.nodes import Node, Output, Scratch
-from ..ir.sort import Search, Sort, Sorted, TruePlaces
+from ..ir.sort import SearchSorted, Sort, Sorted, TruePlaces
 from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
@@ -66,8 +66,8 @@ def _sort(node: Sort, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, node.shape, [x.base, *rooms, *outputs], accesses, parameters.sizes, rows * length * _SORT_COST)
 
 
-@describe_kernel_op.register(Search)
-def _search(node: Search, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(SearchSorted)
+def _search(node: SearchSorted, outputs: Sequence[Output]) -> Kernel:
     table, values = node.args
     parameters = Parameters()
     offsets = parameters.length(table.offset), parameters.length(values.offset)

@@ -8,9 +8,9 @@ import numpy as np
 
 from ..ir.builder import Builder
 from ..ir.elementwise import Fn
-from ..ir.linalg import OnStack
+from ..ir.linalg import Linalg
 from ..ir.loop import State
-from ..ir.nodes import Gather, Leaf, Map, Node, Paste, Product, Reduce, Store, View, Virtual, in_order
+from ..ir.nodes import Gather, Leaf, Map, Matmul, Node, Paste, Reduce, Store, View, Virtual, in_order
 from ..ir.sizes import Size, Symbol, count, fixed, now, total
 from .small_linalg import MOST_OPERATIONS, UnrolledLinalg, operation_count
 
@@ -22,9 +22,9 @@ ElementIndex = tuple[int, ...]
 
 def _instructions(node: Node) -> int:
     elements = now(count(node.shape))
-    if isinstance(node, Product):
+    if isinstance(node, Matmul):
         return 2 * elements * now(node.args[0].shape[-1])
-    if isinstance(node, OnStack):  # As a kernel of its own it is no faster.
+    if isinstance(node, Linalg):  # As a kernel of its own it is no faster.
         return _VECTOR_NODE * now(node.shape[0])
     if isinstance(node, Reduce):
         return now(count(node.args[0].shape))
@@ -36,9 +36,9 @@ def _can_unroll(node: Node, given: set[Node]) -> bool:
     is_outside = node.base in given or isinstance(node.base, Virtual)
     if isinstance(node, View):
         return is_outside or not any(isinstance(each, Size) for each in (*sizes, node.offset))
-    is_known = isinstance(node, Leaf | Map | Paste | Reduce | Product)
+    is_known = isinstance(node, Leaf | Map | Paste | Reduce | Matmul)
     is_known |= isinstance(node, Gather) and node.args[0].base in given
-    is_known |= isinstance(node, OnStack) and operation_count(node.task, *node.args[-1].shape[1:]) <= MOST_OPERATIONS
+    is_known |= isinstance(node, Linalg) and operation_count(node.task, *node.args[-1].shape[1:]) <= MOST_OPERATIONS
     operands = node.args[1:] if isinstance(node, Gather) else node.args
     return is_known and not any(isinstance(each, Size) for each in (*sizes, *(n for x in operands for n in x.shape)))
 
@@ -92,12 +92,12 @@ class _Scalars:
         return self._build.view(base, (), place, ())
 
     def compute(self, node: Node) -> None:
-        if isinstance(node, OnStack):
+        if isinstance(node, Linalg):
             self._elements[node] = [x for place in range(fixed(node.shape[0])) for x in self._factorized(node, place)]
         elif not isinstance(node, Leaf | View):
             self._elements[node] = [self._compute(node, index) for index in _indices(node)]
 
-    def _factorized(self, node: OnStack, place: int) -> list[Node]:
+    def _factorized(self, node: Linalg, place: int) -> list[Node]:
         def apply(function: Fn, *args: Node) -> Node:
             return self._apply(function, "bool" if function.traits.is_test else node.dtype, *args)
 
@@ -125,7 +125,7 @@ class _Scalars:
                 ranges = [range(fixed(n)) if axis in axes else [next(kept)] for axis, n in enumerate(first.shape)]
                 terms = [self._build.cast(self.element(first, each), node.dtype) for each in itertools.product(*ranges)]
                 return _pairwise(functools.partial(self._apply, function, node.dtype), terms)
-            case Product():
+            case Matmul():
                 *batch, row, column = index
                 pairs = [((*batch, row, k), (*batch, k, column)) for k in range(fixed(first.shape[-1]))]
                 factors = [(self.element(first, a), self.element(others[0], b)) for a, b in pairs]

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from ..ir.builder import Builder
 from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
-from ..ir.linalg import OnStack
+from ..ir.linalg import Linalg
 from ..ir.loop import Carry, Kept, Loop, Record, State
 from ..ir.loop_builder import new_loop, record, storage_order
-from ..ir.nodes import Check, Map, Node, Output, Paste, Product, Reduce, Scatter, View
+from ..ir.nodes import Check, Map, Matmul, Node, Output, Paste, Reduce, Scatter, View
 from ..ir.sizes import Dim, Shape, count, is_rows, now
 from ..ir.views import at_step, entries, flipped
 from .loop_sums import LoopSums, linear_places
@@ -167,7 +167,7 @@ class Recurrence:
         if places and not (isinstance(term, Reduce) and term.args[0].base in self._recurrent):
             self._linear.add(term)
             return [factor for place in places for factor in self._factors(term.args[place])]
-        is_product = isinstance(term, Product) and len(term.shape) == 2
+        is_product = isinstance(term, Matmul) and len(term.shape) == 2
         is_outer = isinstance(term, Map) and term.function is Fn.MULTIPLY and all(0 in x.strides for x in term.args)
         if is_product or is_outer or (isinstance(term, Scatter) and term.function is Fn.ADD):
             return list(term.args)
@@ -237,4 +237,4 @@ class Recurrence:
 def is_costly(node: Node) -> bool:
     if isinstance(node, Map):
         return node.function.traits.cost >= _LEAST_COSTLY
-    return isinstance(node, Product | Reduce | OnStack | Contraction | Output)
+    return isinstance(node, Matmul | Reduce | Linalg | Contraction | Output)

@@ -6,7 +6,7 @@ from ..ir.elementwise import Fn
 from ..ir.linalg_builder import swapped
 from ..ir.loop import Motion
 from ..ir.matmul import dot
-from ..ir.nodes import Map, Node, Paste, Product, Reduce, Scatter, View
+from ..ir.nodes import Map, Matmul, Node, Paste, Reduce, Scatter, View
 from ..ir.sizes import Symbol, count, symbols_of
 from ..ir.views import view_of
 from .vmap import Vmap, has_batch_rule, with_loop_order
@@ -35,7 +35,7 @@ class LoopSums:
                 args = [batch.each(arg) for arg in node.args]
                 order = build.loop_order(args[:1], list(range(len(args[0].shape))))
                 return build.add(Scatter(with_loop_order(build, args, order), node.shape, node.dtype, Fn.ADD))
-            case Product(args=(a, b)) if len(node.shape) == 2:
+            case Matmul(args=(a, b)) if len(node.shape) == 2:
                 left, right = swapped(build, batch.each(a)), batch.each(b)
                 order = [*build.loop_order([right], [0, 1]), 2]
                 left, right = (build.arrange(each, order) for each in (left, right))
@@ -81,7 +81,7 @@ def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:
             return list(range(len(node.args)))
         case Map(function=Fn.SWITCH):
             return [] if 0 in moving else [1, 2]
-        case Map(function=Fn.MULTIPLY) | Product():
+        case Map(function=Fn.MULTIPLY) | Matmul():
             return moving if len(moving) == 1 else []
         case Map(function=Fn.DIVIDE | Fn.CAST) | Reduce(function=Fn.ADD) | Scatter(function=Fn.ADD):
             return moving if moving == [0] and node.args[0].dtype.startswith("float") else []

@@ -19,7 +19,7 @@ from ..ir.nodes import (
     Reduce,
     Scatter,
     Slot,
-    SparseProduct,
+    SparseMatmul,
     Store,
     View,
     in_order,
@@ -39,7 +39,7 @@ class _Touched:
     def __init__(self, build: Builder, sources: Sequence[Node], entries: Mapping[Node, int]) -> None:
         self._build, self._table_rows = build, fixed(sources[0].shape[0])
         self._scatters = {each: self._index_of(each) for each in sources if isinstance(each, Scatter)}
-        self._products = [each for each in sources if isinstance(each, SparseProduct)]
+        self._products = [each for each in sources if isinstance(each, SparseMatmul)]
         self._vectors = list(dict.fromkeys(map(self._flat, self._scatters.values())))
         self._matrices = {each.args[:3]: each.rows for each in self._products}
         self._entries = entries
@@ -84,7 +84,7 @@ class _Touched:
         )
         return self._with(node, args)
 
-    def _product(self, node: SparseProduct) -> Node:
+    def _product(self, node: SparseMatmul) -> Node:
         first = FIRST_OF_SOURCES + len(self._vectors) + 3 * list(self._matrices).index(node.args[:3])
         lengths = [node.rows + 1, *[self._entries[node.args[0]]] * 2]
         parts = [self._output(first + n, (length,), node.args[n].dtype) for n, length in enumerate(lengths)]
@@ -111,7 +111,7 @@ class _Touched:
             return build.view(self.restricted(base), shape, x.offset, x.strides)
         if isinstance(x, Scatter):
             return self._scatter(x)
-        return self._product(x) if isinstance(x, SparseProduct) else self._with(x, list(map(self.restricted, x.args)))
+        return self._product(x) if isinstance(x, SparseMatmul) else self._with(x, list(map(self.restricted, x.args)))
 
 
 class _Restatement:

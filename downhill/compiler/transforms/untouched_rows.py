@@ -12,7 +12,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from ..ir.elementwise import Fn
-from ..ir.nodes import Map, Node, Reduce, Scatter, Slot, SparseProduct, dense_strides, is_map
+from ..ir.nodes import Map, Node, Reduce, Scatter, Slot, SparseMatmul, dense_strides, is_map
 from ..ir.sizes import Dim, Shape, count, now
 
 
@@ -79,7 +79,7 @@ def is_source(node: Node) -> bool:
         return False
     if isinstance(node, Scatter):
         return row_argument(node) is not None
-    return isinstance(node, SparseProduct) and node.is_transposed and isinstance(node.args[0], Slot)
+    return isinstance(node, SparseMatmul) and node.is_transposed and isinstance(node.args[0], Slot)
 
 
 def _is(rest: Rest, number: float) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from ..ir.builder import Builder
 from ..ir.contraction import Contraction
 from ..ir.elementwise import Fn
-from ..ir.linalg import Decomposition, OnStack
+from ..ir.linalg import Decomposition, Linalg
 from ..ir.linalg_builder import on_stacks, swapped
 from ..ir.loop import Kept, Loop, Motion
 from ..ir.loop_builder import new_loop, record
@@ -21,13 +21,13 @@ from ..ir.nodes import (
     Cumulate,
     Gather,
     Map,
+    Matmul,
     Node,
     Output,
     Paste,
-    Product,
     Reduce,
     Scatter,
-    SparseProduct,
+    SparseMatmul,
     View,
     Virtual,
     in_order,
@@ -35,7 +35,7 @@ from ..ir.nodes import (
 )
 from ..ir.scalar_loop import ScalarLoop, as_operand
 from ..ir.sizes import Dim, Shape, Symbol, along, count, fixed, symbols_of, typical
-from ..ir.sort import Search, Sort
+from ..ir.sort import SearchSorted, Sort
 from ..ir.transpose import Transpose
 from ..ir.views import reshaped, view_of
 from ..ir.winograd import WinogradTransform
@@ -148,7 +148,7 @@ def has_batch_rule(motion: Motion, node: Node, step: Symbol) -> bool:
             return all(has_batch_rule(motion, each, step) for each in motion.body(node.roots, node.step))
         case Paste(starts=starts):
             return not any(step in symbols_of(start) for start in starts)
-        case Search(args=(table, _)):
+        case SearchSorted(args=(table, _)):
             return not any(cause.is_state or cause.step == step for cause in motion.causes(table))
     return isinstance(node, Check) or not node.args or type(node) in batch_rule.registry
 
@@ -234,7 +234,7 @@ def _scatter(node: Scatter, batch: Vmap) -> Node:
 
 
 @batch_rule.register
-def _product(node: Product, batch: Vmap) -> Node:
+def _product(node: Matmul, batch: Vmap) -> Node:
     return _batched_dot(batch.build, *map(batch.each, node.args))
 
 
@@ -270,7 +270,7 @@ def _as_product(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node |
 
 
 @batch_rule.register
-def _sparse_product(node: SparseProduct, batch: Vmap) -> Node:
+def _sparse_product(node: SparseMatmul, batch: Vmap) -> Node:
     """The items are more columns."""
     build, (*matrix, dense), (rows, columns) = batch.build, node.args, node.shape
     wide = build.reshape(build.arrange(batch.each(dense), [1, 2, 0]), (dense.shape[0], columns * batch.length))
@@ -342,7 +342,7 @@ def _sort(node: Sort, batch: Vmap) -> Node:
 
 
 @batch_rule.register
-def _search(node: Search, batch: Vmap) -> Node:
+def _search(node: SearchSorted, batch: Vmap) -> Node:
     table, values = node.args
     found = _taller(node, [table, batch.build.dense(_stacked(values, batch))], batch)
     return batch.build.reshape(found, (batch.length, *node.shape))
@@ -360,5 +360,5 @@ def _decomposition(node: Decomposition, batch: Vmap) -> Node:
 
 
 @batch_rule.register
-def _on_stack(node: OnStack, batch: Vmap) -> Node:
+def _on_stack(node: Linalg, batch: Vmap) -> Node:
     return on_stacks(batch.build, node.task, *map(batch.each, node.args))

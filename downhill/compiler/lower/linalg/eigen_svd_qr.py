@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
-from ...ir.linalg import Decomposition, Eigensystem, Reflections, SingularSystem, Task
+from ...ir.linalg import QR, SVD, Decomposition, Eigh, Task
 from ...ir.linalg_builder import Stacking, swapped
 from ...ir.nodes import Node, Output
 from ...ir.sizes import Shape
@@ -31,7 +31,7 @@ def _parts(build: Builder, task: Task, a: Node, shapes: Sequence[Shape]) -> list
     return [stacking.unstacked(build.add(each)) for each in outputs]
 
 
-def eigensystem(build: Builder, task: Eigensystem, a: Node, metric: Node | None = None) -> list[Node]:
+def eigensystem(build: Builder, task: Eigh, a: Node, metric: Node | None = None) -> list[Node]:
     """The values, and the vectors as columns. With a ``metric``, those of the generalized problem."""
     side = side_of(build, a, "eigh")
     if metric is None:
@@ -53,15 +53,13 @@ def singular_system(build: Builder, a: Node, is_full: bool, has_any_signs: bool)
         return [swapped(build, right), values, swapped(build, left)]
     rank = build.sizes.minimum(rows, columns)
     shapes = [(rank,), (rows if is_full else rank, rows), (columns, columns if is_full else rank)]
-    values, left, right = _parts(build, SingularSystem(is_full, by_rotations), a, shapes)
+    values, left, right = _parts(build, SVD(is_full, by_rotations), a, shapes)
     return [swapped(build, left), values, swapped(build, right)]
 
 
 def orthogonal_factors(build: Builder, a: Node, is_full: bool) -> list[Node]:
     rows, columns = a.shape[-2:]
     kept = rows if is_full else build.sizes.minimum(rows, columns)
-    packed, q = (
-        swapped(build, each) for each in _parts(build, Reflections(is_full), a, [(columns, rows), (kept, rows)])
-    )
+    packed, q = (swapped(build, each) for each in _parts(build, QR(is_full), a, [(columns, rows), (kept, rows)]))
     r = build.view(packed.base, (*packed.shape[:-2], kept, columns), packed.offset, packed.strides)
     return [q, only(build, r, Fn.GREATER_EQUAL)]

@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeAlias
 
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
-from ...ir.linalg import Cholesky, Elimination, OnStack, Triangular, Zeros
+from ...ir.linalg import LU, Cholesky, Linalg, Triangular, Zeros
 from ...ir.linalg_builder import on_stacks, shared_axes, swapped
 from ...ir.matmul import dot
-from ...ir.nodes import Gather, Node, Product
+from ...ir.nodes import Gather, Matmul, Node
 from ...ir.sizes import Dim, count, is_rows, typical
 from ...ir.triangular import zeros_of
 from ..indexing.selection import read
@@ -50,8 +50,8 @@ def mirrored(build: Builder, lower: Node) -> Node:
 def _known_factor(build: Builder, a: Node) -> Node | None:
     """The lower triangular matrix whose product with its transpose is ``a``, which has lost half of its digits."""
     product = a.base
-    is_product = isinstance(product, Product) or (
-        isinstance(product, OnStack) and not getattr(product.task, "solves", True)
+    is_product = isinstance(product, Matmul) or (
+        isinstance(product, Linalg) and not getattr(product.task, "solves", True)
     )
     if not is_product or count(a.shape) != count(product.shape) or a.offset != 0:
         return None
@@ -118,7 +118,7 @@ class Factors(NamedTuple):
 
 def eliminated(build: Builder, a: Node) -> Factors:
     side = a.shape[-1]
-    packed = on_stacks(build, Elimination(build.sizes.holds(operator.gt, side, _MOST_WITHOUT_LAPACK)), a)
+    packed = on_stacks(build, LU(build.sizes.holds(operator.gt, side, _MOST_WITHOUT_LAPACK)), a)
     batch = [slice(None)] * (len(a.shape) - 2)
     indices = (read(build, packed, [*batch, side + row]) for row in range(3))
     return Factors(swapped(build, read(build, packed, [*batch, slice(side)])), *indices)

@@ -11,7 +11,7 @@ from ....symbolic.ops import core_op, is_lower, op_name
 from ...errors import Unsupported
 from ...ir.builder import Builder
 from ...ir.elementwise import Fn
-from ...ir.linalg import Eigensystem, Elimination
+from ...ir.linalg import LU, Eigh
 from ...ir.linalg_builder import swapped
 from ...ir.matmul import dot
 from ...ir.nodes import Map, Node, is_map
@@ -140,7 +140,7 @@ def _order_of_exchanges(low: Lowering, node: Apply, exchanges: Array) -> Lowered
     build, cast = low.build, low.tensor(exchanges, node.inputs[0])
     row, side = cast.base.args[0] if is_map(cast.base, Fn.CAST) else cast, cast.shape[-1]
     is_whole_row = row.base.shape[1:] == (side + 3, side) and row.offset == side * side and cast.strides[-1] == 1
-    if not (isinstance(getattr(row.base, "task", None), Elimination) and is_whole_row):
+    if not (isinstance(getattr(row.base, "task", None), LU) and is_whole_row):
         raise Unsupported("pivots that are not straight from lu_factor")
     order = build.view(row.base, row.shape, row.offset + side * (1 if node.op.inverse else 2), row.strides)
     return build.view(build.add(Map((order,), order.shape, "int64", Fn.CAST)), cast.shape, cast.offset, cast.strides)
@@ -150,16 +150,12 @@ def _order_of_exchanges(low: Lowering, node: Apply, exchanges: Array) -> Lowered
 def _eigh(build: Builder, op: Any, *matrices: Node) -> list[Node]:
     """The routine is the library's own, since the signs of the vectors depend on it."""
     usual = "evr" if op_name(op) == "Eigvalsh" and hasattr(op, "overwrite_a") and len(matrices) == 1 else "evd"
-    return eigen_svd_qr.eigensystem(
-        build, Eigensystem("sy" + getattr(op, "driver", usual), not is_lower(op)), *matrices
-    )
+    return eigen_svd_qr.eigensystem(build, Eigh("sy" + getattr(op, "driver", usual), not is_lower(op)), *matrices)
 
 
 @_matrix_rule("downhill.AnyEigh")
 def _any_eigh(build: Builder, op: Any, a: Node) -> list[Node]:
-    return eigen_svd_qr.eigensystem(
-        build, Eigensystem("syevd", not is_lower(op), eigen_svd_qr.suits_rotations(build, a)), a
-    )
+    return eigen_svd_qr.eigensystem(build, Eigh("syevd", not is_lower(op), eigen_svd_qr.suits_rotations(build, a)), a)
 
 
 def _folded(build: Builder, op: Any, vectors: Node, middle: Node) -> Node:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from .....compiler.ir.linalg import Eigensystem
+from .....compiler.ir.linalg import Eigh
 from .....compiler.plan.linalg import ImplicitQRCode
 from ..frame import Buffer, Frame, Register, emit_code
 from ..vector import Value
@@ -26,7 +26,7 @@ _MOST_STEPS_EACH = 30
 def _emit(code: ImplicitQRCode, frame: Frame) -> None:
     with each_matrix(code, frame) as (place, (matrix,)):
         work = _ImplicitQR(frame, code, place)
-        if isinstance(code.task, Eigensystem):
+        if isinstance(code.task, Eigh):
             work.eigensystem(matrix.swapped() if code.task.is_upper else matrix)
         else:
             work.singular_system(matrix)

@@ -6,7 +6,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from .....compiler.ir.linalg import Eigensystem, Elimination, Reflections, SingularSystem, Task
+from .....compiler.ir.linalg import LU, QR, SVD, Eigh, Task
 from .....compiler.plan.linalg import LapackCode, LinalgCode, lapack_workspace, result_sizes
 from .. import externals
 from ..frame import Buffer, Frame, Register, emit_code
@@ -56,7 +56,7 @@ def is_finite(frame: Frame, memory: Buffer, columns: Value, rows: Value, task: T
     """Of the part that is read of a matrix that is stored by columns."""
     lanes = lanes_for(frame, memory.dtype, None)
     zeros = Register(frame, frame.number([0] * lanes, memory.dtype))
-    is_upper = task.is_upper if isinstance(task, Eigensystem) else None
+    is_upper = task.is_upper if isinstance(task, Eigh) else None
     with frame.loop(0, columns) as column:
         end = column + 1 if is_upper else rows
         with frame.loop(column if is_upper is False else 0, end, lanes) as top:
@@ -70,7 +70,7 @@ def _emit(code: LapackCode, frame: Frame) -> None:
     caller, task = LapackCaller(frame, code), code.task
     rows = caller.rows
     with each_matrix(code, frame) as (place, (matrix,)):
-        if isinstance(task, Elimination):
+        if isinstance(task, LU):
             _eliminate(caller, matrix, frame.buffer(1, code.dtype).shifted(place * (rows + 3) * rows))
         else:
             decompose(caller, matrix, place)
@@ -82,7 +82,7 @@ def decompose(caller: LapackCaller, matrix: Matrix, place: Value) -> None:
     read = {part: frame.buffer(1 + i, code.dtype).shifted(place * sizes[part]) for i, part in enumerate(code.parts)}
     has_all = code.parts != (0,)
     parts = [read.get(part) or caller.take(size if has_all else 1) for part, size in enumerate(sizes)]
-    copy = parts[0] if isinstance(task, Reflections) else caller.take(rows * columns)
+    copy = parts[0] if isinstance(task, QR) else caller.take(rows * columns)
     caller.by_columns(matrix, copy)
     caller.has_failed.set(~is_finite(frame, copy, columns, rows, task))
     with frame.when(~caller.has_failed.get()):
@@ -106,7 +106,7 @@ def _eliminate(caller: LapackCaller, matrix: Matrix, result: Buffer) -> None:
     write_permutations(frame, exchanges, side)
 
 
-def _eigensystem(caller: LapackCaller, task: Eigensystem, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _eigensystem(caller: LapackCaller, task: Eigh, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     side, job, (values, vectors) = caller.rows, "V" if has_all else "N", parts
     triangle, room = "U" if task.is_upper else "L", lapack_workspace(task, side, side, side)
     work, integers = (caller.take(room), room), (caller.take(10 * side + 3), 10 * side + 3)
@@ -119,16 +119,14 @@ def _eigensystem(caller: LapackCaller, task: Eigensystem, a: Buffer, parts: Sequ
         copy_matrix(caller.frame, Matrix(a, side, 1), side, side, Matrix(vectors, side, 1))
 
 
-def _singular_system(
-    caller: LapackCaller, task: SingularSystem, a: Buffer, parts: Sequence[Buffer], has_all: bool
-) -> None:
+def _singular_system(caller: LapackCaller, task: SVD, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     rows, columns, rank, (values, left, right) = caller.rows, caller.columns, caller.rank, parts
     job, room = "N" if not has_all else "A" if task.is_full else "S", lapack_workspace(task, rows, columns, rank)
     vectors = left, rows, right, columns if task.is_full else rank
     caller.call("gesdd", job, rows, columns, a, rows, values, *vectors, caller.take(room), room, caller.take(8 * rank))
 
 
-def _reflections(caller: LapackCaller, task: Reflections, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
+def _reflections(caller: LapackCaller, task: QR, a: Buffer, parts: Sequence[Buffer], has_all: bool) -> None:
     rows, columns, rank = caller.rows, caller.columns, caller.rank
     room = lapack_workspace(task, rows, columns, rank)
     scales, work = caller.take(rank), (caller.take(room), room)
@@ -139,7 +137,7 @@ def _reflections(caller: LapackCaller, task: Reflections, a: Buffer, parts: Sequ
 
 
 _ROUTINES: dict[type[Task], Callable[..., None]] = {
-    Eigensystem: _eigensystem,
-    SingularSystem: _singular_system,
-    Reflections: _reflections,
+    Eigh: _eigensystem,
+    SVD: _singular_system,
+    QR: _reflections,
 }
