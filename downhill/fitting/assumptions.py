@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -32,12 +33,27 @@ class Request(NamedTuple):
     likelihood: bool
     robust: bool
     clusters: np.ndarray | None  # Numbered from zero.
+    level: float = 0.95
+    intervals: str = "errors"
     is_posterior: bool = False  # The loss is a whole negative log density, whatever it looks like.
+
+
+class Family(Enum):
+    """What likelihood the loss defines."""
+
+    SQUARES = auto()
+    LIKELIHOOD = auto()
+    OTHER = auto()
 
 
 class Errors(NamedTuple):
     spread: AnySpread
     assumption: str
+    bread: AnySpread | None = None  # The inverse curvature that they come from.
+    variance: float = math.nan  # The factor from that to the covariance. A sandwich has none.
+    observations: int | None = None
+    freedom: float = math.inf  # Of Student's t for the intervals.
+    family: Family = Family.OTHER
 
 
 ScoresOf = Callable[[bool], Scores]  # Of the squares, or of the loss.
@@ -73,7 +89,10 @@ def errors_of_squares(
     if (freedom := residuals - bread.rank) <= 0:
         return withheld(len(point.x), covariance.NO_FREEDOM)
     assumption = f"least squares, with the scatter of the {residuals:,} residuals ({freedom:,} degrees of freedom)"
-    return Errors(bread.scaled(2 * point.loss / freedom), f"Errors assume {assumption}.")
+    variance = 2 * point.loss / freedom
+    return Errors(
+        bread.scaled(variance), f"Errors assume {assumption}.", bread, variance, residuals, freedom, Family.SQUARES
+    )
 
 
 def errors_of_any_loss(
@@ -96,10 +115,19 @@ def _likelihood(scale: float) -> str:
 def _as_declared(bread: AnySpread, point: Point, request: Request, scores: Callable[[], Scores]) -> Errors:
     if math.isnan(scale := 1 if request.is_posterior else point.count):
         return withheld(len(point.x), _TWO_MEANS)
+    rows = None
     with contextlib.suppress(NoRows):  # Then nothing is there to check the user's word against.
-        _warn_if_contradicted(_sandwich(scores(), point.x, bread), scale, request.is_posterior)
+        _warn_if_contradicted(sandwich := _sandwich(scores(), point.x, bread), scale, request.is_posterior)
+        rows = sandwich.rows
     assumed = "a normal posterior around its mode" if request.is_posterior else f"{_likelihood(scale)}, as declared"
-    return Errors(bread.scaled(1 / scale), f"Errors assume {assumed}.")
+    errors = _of_a_likelihood(bread, scale, rows, assumed)
+    return errors._replace(family=Family.OTHER) if request.is_posterior else errors
+
+
+def _of_a_likelihood(bread: AnySpread, scale: float, rows: int | None, assumed: str) -> Errors:
+    return Errors(
+        bread.scaled(1 / scale), f"Errors assume {assumed}.", bread, 1 / scale, rows, math.inf, Family.LIKELIHOOD
+    )
 
 
 def _warn_if_contradicted(sandwich: Sandwich, scale: float, is_posterior: bool) -> None:
@@ -127,13 +155,17 @@ def _from_the_rows(bread: AnySpread, point: Point, request: Request, scores: Cal
     if sandwich.is_serially_correlated():
         return withheld(len(point.x), _SERIAL)
     rows = f"{sandwich.rows:,} rows"
+
+    def as_sandwich(why: str, freedom: int = sandwich.rows - bread.rank) -> Errors:
+        return Errors(sandwich.spread(), f"Errors are the sandwich, {why}.", bread, math.nan, sandwich.rows, freedom)
+
     if request.clusters is not None:
-        return Errors(sandwich.spread(), f"Errors are the sandwich, for {sandwich.units:,} clusters of {rows}.")
+        return as_sandwich(f"for {sandwich.units:,} clusters of {rows}", sandwich.units - 1)
     if request.robust:
-        return Errors(sandwich.spread(), f"Errors are the sandwich, for {rows}.")
+        return as_sandwich(f"for {rows}")
     for scale in dict.fromkeys([point.count, 1, sandwich.rows]):
         if scale >= 1 and sandwich.bears_out(scale):
-            return Errors(bread.scaled(1 / scale), f"Errors assume {_likelihood(scale)}, which the {rows} bear out.")
+            return _of_a_likelihood(bread, scale, sandwich.rows, f"{_likelihood(scale)}, which the {rows} bear out")
     if sandwich.terms.has_several_sets:
         return withheld(len(point.x), _SEVERAL_SETS)
-    return Errors(sandwich.spread(), f"Errors are the sandwich, since the {rows} do not bear out a likelihood.")
+    return as_sandwich(f"since the {rows} do not bear out a likelihood")

@@ -1,6 +1,7 @@
 """Fitting in one call."""
 
 import sys
+from numbers import Real
 from typing import Any
 
 from .assumptions import Request
@@ -8,6 +9,8 @@ from .fit_problem import lock_of
 from .fitter import Fitter
 from .result import Fit
 from .scores import cluster_numbers
+
+INTERVALS = ("errors", "profile")
 
 
 def fit(
@@ -19,6 +22,8 @@ def fit(
     likelihood: bool = False,
     robust: bool = False,
     clusters: Any = None,
+    level: float = 0.95,
+    intervals: str = "errors",
     **options: Any,
 ) -> Fit:
     """Minimize ``loss`` on all of ``data``, leave its parameters there, and give them with their standard errors.
@@ -36,18 +41,27 @@ def fit(
         A number of starts to try: the present values, and others within the bounds or around them. Or a list of
         starts, each a dict by name or a list with a value for each parameter. The lowest result is kept.
     covariance
-        Whether to compute it and the standard errors. By default, if the parameters have up to 1,000 values.
+        Whether to compute it and the standard errors. By default it is left out above 1,000 values in the parameters,
+        and the errors too unless the problem is sparse.
     likelihood
         Declare that the loss is a negative log-likelihood, or the mean of one. The errors then come from its Hessian.
     robust
         Ask for the sandwich, which holds for independent rows whatever their variances.
     clusters
         A label for each row. It asks for the sandwich in which only rows with different labels are independent.
+    level
+        How often the intervals are to cover the truth.
+    intervals
+        ``'errors'`` takes them from the standard errors, and ``'profile'`` from the loss with the rest fitted anew.
     options
         The keywords of :func:`minimize`, such as ``params``, ``bounds`` and ``callback``. ``verbose`` is 0 by default.
     """
+    if isinstance(level, bool) or not (isinstance(level, Real) and 0 < level < 1):
+        raise ValueError(f"level must be a share between 0 and 1, such as 0.95, not {level!r}")
+    if intervals not in INTERVALS:
+        raise ValueError(f"intervals must be one of {INTERVALS}, not {intervals!r}")
     numbers = None if clusters is None else cluster_numbers(clusters)
-    request = Request(covariance, likelihood, robust or clusters is not None, numbers)
+    request = Request(covariance, likelihood, robust or clusters is not None, numbers, float(level), intervals)
     if "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model):
         from .pymc_models import fit_model
 

@@ -9,15 +9,18 @@ from ..data import feeds, opening, sources
 from ..data.batches import Batches, FullBatch
 from ..data.convert import in_port_order, ports_for
 from ..engines import Engines, check_choice
-from ..helpers.locks import Mutex, cache_lock
+from ..helpers.locks import Mutex, cache_lock, cached_property
 from ..solvers.problem import Problem
+from ..solvers.weight_function import WeightFunction
 from ..symbolic.analysis.shapes import Lengths
 from ..symbolic.graph import traversal
 from ..symbolic.graph.cache import kept_with
 from ..symbolic.graph.constants import ConstantArrays
 from ..symbolic.library import AnyVariable, Mode, Variable
+from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective, check_loss
 from ..updates.options import DEFAULTS, Options
+from .derived import mark_of
 
 PROBLEM_OPTIONS = ("params", "inputs", "engine", "mode", "threads", "device", "precision")
 
@@ -29,7 +32,16 @@ class FitProblem(Problem):
         self._constants = ConstantArrays(traversal.walk([objective.loss])[1])
         self.scores: dict[Hashable, Any] = {}  # What scores.py has compiled.
         self.first_start: np.ndarray | None = None  # The last that the user has chosen.
+        self.marks = [mark_of(param) for param in objective.params]
         self.last_end: list[float] = []
+
+    @cached_property
+    def mean_weight(self) -> WeightFunction:
+        """Of the squares. Their total comes with it, so that the rows are passed over as for any other sum."""
+        with quick_building():
+            sums = [(each.weight.sum(), (each.weight > 0).sum()) for each in self.squares.terms]
+            total, count = (sum(column).astype("float64") for column in zip(*sums))
+            return self.compile([total / count, self.squares.total], [])
 
     def is_current(self) -> bool:
         """The user may have resized a parameter, or refilled an array that the loss holds as a constant."""

@@ -8,7 +8,7 @@ import numpy as np
 from ..helpers.warning import warn
 from ..solvers.constraints.leaves import with_their_leaves
 from ..solvers.constraints.piecewise import piecewise_of
-from ..solvers.evaluator import Evaluator
+from ..solvers.evaluator import Evaluator, Point
 from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..solvers.solver import Verdict, blas_threads_for, stall_message
 from ..symbolic.analysis.constraints import check_constraints
@@ -16,8 +16,11 @@ from ..updates import transforms
 from ..updates.trace import by_param
 from . import active_set, covariance
 from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares, withheld
+from .criteria import information_criteria
+from .derived import directions_of
 from .fit_problem import problem_for
-from .result import Fit, by_label
+from .profile import profile_ends
+from .result import Fit, Uncertainty, by_label, quantile
 from .scores import Scores, check_length
 from .search import End, Search
 from .selected_errors import SelectedSpread
@@ -45,6 +48,7 @@ class Fitter:
         self._evaluator = Evaluator(problem, lambda: batch, limits, bool(options.get("natural_units")))
         self._search = Search(problem, piecewise_of(problem, constraints), self._evaluator, data, options)
         self.weights, self.spread = problem.weights, _NOT_ASKED.spread
+        self._point_of_squares: Point | None = None  # If the errors are theirs.
 
     def fit(self, starts: Any, request: Request) -> Fit:
         problem, options, weights, search = self._problem, self._options, self.weights, self._search
@@ -55,6 +59,8 @@ class Fitter:
             is_sparse = not has_all and self._evaluator.has_matrix(of_squares)
             has_all = has_all or (request.robust and not is_sparse)
             wants_errors = has_all or is_sparse
+        if request.intervals == "profile" and not (wants_errors and has_all):
+            raise ValueError("intervals='profile' needs the covariance; pass covariance=True, or fewer parameters")
         if wants_errors and has_all:
             problem.require_room_for_matrix()
         if request.clusters is not None and problem.objective.inputs:
@@ -68,19 +74,36 @@ class Fitter:
                 raise ValueError("a checkpoint holds one search; leave out either checkpoint or starts")
             end, reached = search.from_all(points, starts is None, wants_errors and not request.likelihood)
             weights.assign(end.point.x)
-            end, (self.spread, assumption) = self._errors(end, request) if wants_errors else (end, _NOT_ASKED)
-            matrix = self.spread.covariance() if wants_errors and has_all else None
+            end, errors = self._errors(end, request) if wants_errors else (end, _NOT_ASKED)
+            self.spread = spread = errors.spread
+            matrix = spread.covariance() if wants_errors and has_all else None
+            uncertainty = self._uncertainty(end, errors, request)
         problem.last_end = end.point.x.tolist()
         if end.stop_reason == Verdict.STALLED.value:
             is_noisy = bool(problem.prepared.updates)
             warn(stall_message(search.algo, end.iterations, is_noisy, False, end.advice), RuntimeWarning)
-        errors = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
-        if isinstance(self.spread, SelectedSpread):
-            errors = np.sqrt(self.spread.variances())
-        params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(errors)))
-        reasons = by_label(self.spread.reasons, params)
+        deviations = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
+        if isinstance(spread, SelectedSpread):
+            deviations = np.sqrt(spread.variances())
+        params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(deviations)))
         found = end.point.monitors[0], end.stop_reason, search.algo, end.iterations
-        return Fit(params, stderr, matrix, *found, assumption, reasons, len(points), reached)
+        told = errors.assumption, by_label(spread.reasons, params), len(points), reached, request.level
+        return Fit(params, stderr, matrix, *found, *told, *self._counts(end, errors), None, uncertainty)
+
+    def _counts(self, end: End, errors: Errors) -> tuple[int | None, int | None, float | None, float | None]:
+        """The observations, the degrees of freedom, and the information criteria."""
+        rows, point = errors.observations, self._point_of_squares or end.point
+        criteria = information_criteria(errors, point, lambda: self._problem.mean_weight(self._batch, point.x)[0])
+        return rows, None if rows is None or errors.bread is None else rows - errors.bread.rank, *criteria
+
+    def _uncertainty(self, end: End, errors: Errors, request: Request) -> Uncertainty:
+        evaluator, ends = self._evaluator, None
+        if request.intervals == "profile":
+            point = self._point_of_squares or end.point
+            profiled = evaluator if self._point_of_squares is None else evaluator.of_squares()
+            ends = profile_ends(profiled, point, self._search.refit, errors, quantile(request.level, errors.freedom))
+        directions = directions_of(errors.spread) if errors is not _NOT_ASKED else None
+        return Uncertainty(self._problem.marks, directions, evaluator.low, evaluator.high, errors.freedom, ends)
 
     def _errors(self, end: End, request: Request) -> tuple[End, Errors]:
         def scores_of(of_squares: bool) -> Scores:
@@ -98,6 +121,7 @@ class Fitter:
         if search.squares is not None and not request.likelihood:
             point = end.point if search.algo == "lm" and end is found else search.squares.at(end.point.x)
             if point is not None and point.count:
+                self._point_of_squares = point
                 return end, errors_of_squares(search.squares, point, request, scores_of, active)
         end = search.polished(end)
         self.weights.assign(end.point.x)

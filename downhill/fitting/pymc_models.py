@@ -1,6 +1,7 @@
 """The posterior mode of a PyMC model, with its variables on their own scales."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,12 +12,16 @@ from ..solvers.linear.colouring import colour_jacobian
 from ..solvers.weights import Weights
 from ..symbolic.analysis.sparsity import NotSparse, Sparsity
 from ..symbolic.autodiff.jvp import moved_by
+from ..symbolic.graph.traversal import walk
 from ..symbolic.library import Mode, Variable, function, is_float
+from ..symbolic.ops import Trait, has_trait
 from ..symbolic.rewrite.library_rewrites import quick_building
 from .assumptions import Request
 from .covariance import Spread, marked
+from .derived import directions_of
 from .fitter import Fitter
-from .result import Fit, by_label
+from .pymc_draws import NormalApproximation
+from .result import Fit, Uncertainty, by_label, quantile
 from .search import BadStart
 from .selected_errors import SelectedSpread
 
@@ -49,16 +54,26 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
     read, x = _reader(outputs, fitter.weights), fitter.weights.read()
     estimates = dict(zip([each.name for each in named], read(x)))
     sizes = [each.size for each in estimates.values()]
-    errors, matrix, reasons = np.full(sum(sizes), np.nan), None, {}
+    errors, matrix, reasons, directions = np.full(sum(sizes), np.nan), None, {}, None
     if isinstance(fitter.spread, SelectedSpread):
         errors, reasons = _carried_over_sparsely(read, x, fitter.spread, outputs, params)
     elif found.covariance is not None:
         suspects = moved_by([each for each in params if np.isnan(found.stderr[each.name]).any()], outputs)
         is_suspect = np.repeat([each in suspects for each in outputs], sizes)
-        errors, matrix = _carried_over(read, x, fitter.spread, _probe(params), is_suspect, sum(sizes[: len(params)]))
+        errors, free = _carried_over(read, x, fitter.spread, _probe(params), is_suspect, sum(sizes[: len(params)]))
+        matrix, directions = free.covariance(), directions_of(free)
         reasons = marked(np.isnan(errors), next(iter(found.reasons.values()), _NOT_FINITE))
         is_discrete = np.repeat([not is_float(each) for each in outputs], sizes)
         errors[is_discrete], reasons = np.nan, reasons | marked(is_discrete, "it is discrete")
+    limits, ends = np.full((2, len(errors)), [[-np.inf], [np.inf]]), None
+    _carry_ends(limits, np.full((2, len(x)), [[-np.inf], [np.inf]]), outputs, fitter.weights)
+    if found._uncertainty is not None and found._uncertainty.ends is not None:
+        reach = quantile(found.level, math.inf) * np.array([-errors, errors])
+        ends = np.clip(np.concatenate(list(estimates.values()), axis=None) + reach, *limits)
+        _carry_ends(ends, found._uncertainty.ends, outputs, fitter.weights)
+    root: Any = "it has no covariance; fit with covariance=True"
+    if found.covariance is not None and isinstance(fitter.spread, Spread):
+        root = "; ".join(f"{name}: {why}" for name, why in found.reasons.items()) or fitter.spread.root
     pieces = zip(estimates.items(), np.split(errors, np.cumsum(sizes)))
     return dataclasses.replace(
         found,
@@ -66,7 +81,39 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
         stderr={name: piece.reshape(estimate.shape) for (name, estimate), piece in pieces},
         covariance=matrix,
         reasons=by_label(reasons, estimates),
+        coords=_coords(model, estimates),
+        _uncertainty=Uncertainty(None, directions, *limits, math.inf, ends),
+        _posterior=NormalApproximation.of(model, dict(zip(found.params, fitter.weights.shapes)), x, root),
     )
+
+
+def _coords(model: Any, estimates: dict[str, np.ndarray]) -> dict[str, dict[str, tuple]]:
+    """For each variable whose dimensions all have names."""
+    found = {}
+    for name, values in estimates.items():
+        dims = model.named_vars_to_dims.get(name, ())
+        if dims and all(dims) and len(set(dims)) == values.ndim:
+            found[name] = {dim: tuple(model.coords[dim] or range(length)) for dim, length in zip(dims, values.shape)}
+    return found
+
+
+def _carry_ends(ends: np.ndarray, unconstrained: np.ndarray, outputs: Sequence[Variable], weights: Weights) -> None:
+    """Write low and high values into ``ends``, for the variables that are elementwise functions of their own alone."""
+
+    def is_elementwise(output: Variable, param: Variable) -> bool:
+        moved, (leaves, nodes) = moved_by([param], [output]), walk([output])
+        on_the_way = (node for node in nodes if node.outputs[0] in moved)
+        is_alone = not any(leaf in weights.params and leaf is not param for leaf in leaves)
+        return is_alone and all(has_trait(node, Trait.ELEMENTWISE, Trait.IDENTITY) for node in on_the_way)
+
+    free, first = outputs[: len(weights.params)], 0
+    with np.errstate(all="ignore"):
+        lows, highs = map(_reader(free, weights), unconstrained)
+    for output, param, low, high in zip(free, weights.params, lows, highs):
+        if is_elementwise(output, param):
+            pair = np.array([low.ravel(), high.ravel()])
+            ends[:, first : first + low.size] = np.where(pair[0] > pair[1], pair[::-1], pair)
+        first += low.size
 
 
 def _carried_over_sparsely(
@@ -127,8 +174,8 @@ def _carried_over(
     probe: float,
     is_suspect: np.ndarray,
     kept: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The delta method: the errors of all values, and the covariance of the first ``kept``.
+) -> tuple[np.ndarray, Spread]:
+    """The delta method: the errors of all values, and the spread of the first ``kept``.
 
     A suspect depends on a weight without an error. It still gets one if the data identify it, as they may a sum.
     """
@@ -142,7 +189,8 @@ def _carried_over(
     with np.errstate(all="ignore"):
         for column, change in enumerate(map(slope, spread.root.T)):
             root[:, column], variances = change[:kept], variances + change**2
-        drifts = sum(change**2 for change in map(slope, spread.blind.T))
+        blind = np.reshape(list(map(slope, spread.blind.T)), (-1, len(variances))).T
+        drifts = np.square(blind).sum(axis=1)
         is_known = np.isfinite(variances) & (~is_suspect | (drifts < 1e-8 * variances))
-        matrix = Spread(root, root[:, :0], marked(~is_known[:kept], "")).covariance()
-    return np.where(is_known, np.sqrt(variances), np.nan), matrix
+    free = Spread(root, blind[:kept] * ~is_known[:kept, None], marked(~is_known[:kept], ""))
+    return np.where(is_known, np.sqrt(variances), np.nan), free

@@ -1,5 +1,6 @@
 """The searches of one fit: which solver it takes, and the lowest end from its starts."""
 
+import contextlib
 import math
 import warnings
 from time import perf_counter
@@ -12,6 +13,7 @@ from ..solvers.constraints.feasibility import Infeasible
 from ..solvers.constraints.piecewise import Piecewise
 from ..solvers.constraints.sqp import ActiveSet
 from ..solvers.evaluator import Evaluator, Point
+from ..solvers.levenberg import LMSolver
 from ..solvers.newton import NewtonSolver
 from ..solvers.solver import Solver, Verdict, solve
 from ..symbolic.analysis.constraints import refuse_constraints
@@ -92,6 +94,18 @@ class Search:
         if end.point.hessian is not None and self.algo != "lm":
             return end
         return self._by_newton(end)
+
+    def refit(self, evaluator: Evaluator, starts: list[np.ndarray]) -> tuple[Point | None, bool]:
+        """Over what another evaluator leaves free, from the lowest start; and whether that has converged."""
+        points = []
+        for x in starts:
+            with contextlib.suppress(Infeasible):
+                points.append(evaluator.at(self._piecewise.feasible(evaluator, x)))
+        if (start := min(filter(None, points), key=lambda point: point.loss, default=None)) is None:
+            return None, False
+        solver = self._piecewise.solver((LMSolver if evaluator.is_of_squares else NewtonSolver)(evaluator, start))
+        verdict = solve(solver, lambda _: True)
+        return solver.point, verdict is Verdict.CONVERGED
 
     def _by_newton(self, end: End) -> End:
         if (start := self._any_loss.at(end.point.x)) is None:

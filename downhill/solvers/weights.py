@@ -16,7 +16,7 @@ class Weights:
         self.shapes = [np.shape(param.get_value(borrow=True)) for param in params]
         self.lengths = [math.prod(shape) for shape in self.shapes]
         self.count = sum(self.lengths)
-        self.spans = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(self.lengths)])]
+        self.spans = _spans(self.shapes)
         self._is_single = np.repeat([param.dtype == "float32" for param in params], self.lengths)
         self._has_singles = self._is_single.any()
 
@@ -47,11 +47,17 @@ class Weights:
         return self.join(low), self.join(high)
 
     def pieces(self, joined: Variable) -> list[Variable]:
-        """Each parameter's part of a symbolic array whose first axis runs over the weights."""
-        rest = joined.type.shape[1:]
-        return [
-            tensor.specify_shape(joined[span].reshape((*shape, *rest)), (*shape, *rest))
-            if shape
-            else joined[span.start]
-            for span, shape in zip(self.spans, self.shapes)
-        ]
+        return pieces_of(joined, self.shapes)
+
+
+def _spans(shapes: Sequence[tuple[int, ...]]) -> list[slice]:
+    return [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(map(math.prod, shapes))])]
+
+
+def pieces_of(joined: Variable, shapes: Sequence[tuple[int, ...]]) -> list[Variable]:
+    """Each parameter's part of a symbolic array whose first axis runs over the weights."""
+    rest = joined.type.shape[1:]
+    return [
+        tensor.specify_shape(joined[span].reshape((*shape, *rest)), (*shape, *rest)) if shape else joined[span.start]
+        for span, shape in zip(_spans(shapes), shapes)
+    ]
