@@ -6,9 +6,9 @@ import scipy
 from support import GRAPH, INTERPRETED, param
 
 import downhill
-from downhill.solvers.linear import ldl
-from downhill.solvers.linear.colouring import colour_hessian, colour_jacobian
-from downhill.solvers.linear.patterns import filled, symmetric
+from downhill.solvers.sparse import ldl
+from downhill.solvers.sparse.colouring import colour_hessian, colour_jacobian
+from downhill.solvers.sparse.patterns import filled, symmetric
 from downhill.symbolic import function, shared
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.sparsity import Sparsity

@@ -10,7 +10,7 @@ import scipy
 from ..solvers.evaluator import Evaluator, Point
 from ..solvers.linear.dense import by_cholesky
 from ..solvers.linear.gauss_newton import least_singular_value, spectrum
-from ..solvers.linear.hessian import dense_hessian, eigensystem
+from ..solvers.linear.hessian import dense_hessian, eigensystem, is_plain
 from ..solvers.run_off import run_off
 
 ON_BOUND = "it rests on a bound"
@@ -105,7 +105,9 @@ def inverse_gauss_newton(evaluator: Evaluator, point: Point) -> Spread:
 def inverse_hessian(evaluator: Evaluator, point: Point) -> Spread:
     """Of the loss as it is written. Weights that have run off are taken as fixed."""
     is_held = evaluator.is_on_bound(point)
-    point.hessian = dense_hessian(evaluator, point)
+    # The search's last one is from a point that the loss cannot tell from this. Only near a ridge does that matter.
+    if not (is_plain(evaluator, point.hessian) and by_cholesky(point.hessian, point.gradient)):
+        point.hessian = dense_hessian(evaluator, point)
     if point.hessian is None:
         return unknown(len(point.x), NO_HESSIAN)
     spread = _inverse_over(evaluator, point, ~is_held)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..interop.pymc_graphs import initial_point, posterior_graph
-from ..solvers.linear.colouring import colour_jacobian
+from ..solvers.sparse.colouring import colour_jacobian
 from ..solvers.weights import Weights
 from ..symbolic.analysis.sparsity import NotSparse, Sparsity
 from ..symbolic.autodiff.jvp import moved_by

@@ -9,8 +9,8 @@ from ..data.batches import Batches, FullBatch
 from ..data.columns import Column
 from ..data.convert import ports_for
 from ..helpers.locks import cached_property
-from ..solvers.linear.patterns import rows_of
-from ..solvers.structure import StructureFinder
+from ..solvers.sparse.patterns import rows_of
+from ..solvers.sparse.structure import StructureFinder
 from ..solvers.weight_function import WeightFunction, argument
 from ..symbolic.analysis.row_terms import NoRows, RowTerms, held_arrays, row_terms
 from ..symbolic.autodiff.jvp import NoJacobian

@@ -10,11 +10,11 @@ import scipy.sparse
 
 from ..solvers.evaluator import Evaluator, Point
 from ..solvers.linear.choice import hessian_at
-from ..solvers.linear.ldl import SparseLDL, is_affordable
-from ..solvers.linear.patterns import Pattern, filled, quadratic_forms, symmetric
 from ..solvers.linear.sparse import LEAST_SHIFT
 from ..solvers.run_off import run_off
-from ..solvers.structure import SparseMatrix
+from ..solvers.sparse.ldl import SparseLDL, is_affordable
+from ..solvers.sparse.patterns import Pattern, filled, quadratic_forms, symmetric
+from ..solvers.sparse.structure import SparseMatrix
 from ..symbolic.analysis.sparsity import NotSparse, products
 from . import covariance
 from .covariance import marked

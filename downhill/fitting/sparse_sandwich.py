@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import scipy.sparse
 
-from ..solvers.linear.patterns import gram
+from ..solvers.sparse.patterns import gram
 from ..symbolic.analysis.row_terms import NoRows
 from ..symbolic.analysis.sparsity import NotSparse
 from .covariance import marked

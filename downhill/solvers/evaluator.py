@@ -12,9 +12,9 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..symbolic.analysis.squares import NotSquares
 from ..updates import transforms
-from .linear.patterns import gram
 from .problem import MOST_FOR_DENSE_STEPS, MOST_WITHOUT_STRUCTURE, Problem
-from .structure import Structure
+from .sparse.patterns import gram
+from .sparse.structure import Structure
 from .weight_function import WeightFunction
 
 ROUNDING = 100  # The error of a loss, in epsilons.

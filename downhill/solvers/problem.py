@@ -14,10 +14,10 @@ from ..symbolic.autodiff.jvp import NoJacobian, push_forward
 from ..symbolic.library import Variable, in_declared_formats, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective
-from .linear.colouring import WIDEST_PASS
 from .linear_predictors import Assembly, Predictor, hessian_blocks, widest_predictor
 from .normal_equations import normal_equations, totals_of, weighted_rows
-from .structure import Data, Structure, StructureFinder
+from .sparse.colouring import WIDEST_PASS
+from .sparse.structure import Data, Structure, StructureFinder
 from .weight_function import WeightFunction, argument
 from .weights import Weights
 

@@ -9,7 +9,7 @@ import scipy
 
 from .. import finite_differences
 from ..evaluator import ROUNDING, Evaluator, Point
-from ..structure import SparseMatrix, Structure
+from ..sparse.structure import SparseMatrix, Structure
 from .dense import LEAST_PIVOT, DenseModel, by_cholesky
 
 _MOST_WITHOUT_SHORTCUTS = 8

@@ -6,8 +6,8 @@ import numpy as np
 import scipy.sparse
 
 from ...helpers.locks import cached_property
+from ..sparse.ldl import SparseLDL
 from .dense import LEAST_PIVOT, Solve, shortened
-from .ldl import SparseLDL
 
 LEAST_SHIFT = 500  # Epsilons: enough to outweigh the rounding of a singular matrix.
 _INVERSE_ITERATIONS = 40

@@ -5,15 +5,15 @@ from typing import Any
 
 import scipy.sparse
 
-from ..helpers.locks import cached_property
-from ..symbolic.analysis.shapes import Unknown
-from ..symbolic.analysis.sparsity import NotSparse, Sparsity, products, value_of
-from ..symbolic.graph.constants import digest_of
-from ..symbolic.graph.traversal import shared_leaves, walk
-from ..symbolic.library import Variable, is_random
-from .linear.colouring import Colouring, colour_hessian, colour_jacobian
-from .linear.ldl import SparseLDL, is_affordable
-from .linear.patterns import Pattern, symmetric
+from ...helpers.locks import cached_property
+from ...symbolic.analysis.shapes import Unknown
+from ...symbolic.analysis.sparsity import NotSparse, Sparsity, products, value_of
+from ...symbolic.graph.constants import digest_of
+from ...symbolic.graph.traversal import shared_leaves, walk
+from ...symbolic.library import Variable, is_random
+from .colouring import Colouring, colour_hessian, colour_jacobian
+from .ldl import SparseLDL, is_affordable
+from .patterns import Pattern, symmetric
 
 Data = Mapping[Variable, Any]  # The value of each input.
 
