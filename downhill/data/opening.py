@@ -10,7 +10,7 @@ from ..updates.options import RunOptions
 from . import feeds, sources
 from .convert import Port, in_port_order, is_one_array, ports_for
 from .dataset import Dataset
-from .survey import Survey, survey
+from .batch_analysis import Survey, survey
 
 
 @waits_for("preparing the data")
