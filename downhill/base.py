@@ -86,6 +86,7 @@ class Optimizer:
         *("__dict__", "__weakref__"),
     )
 
+    _bound_settings: Settings
     _default_batch_size: ClassVar[int] = DEFAULT_BATCH_SIZE
     _advice: ClassVar[str] = "try a lower learning_rate, clipping or bounds"  # After a step that is not finite.
 

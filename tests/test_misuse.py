@@ -42,7 +42,7 @@ CASES = {
     "validate_every must be": lambda w, x, y: {"validate_every": 0},
     "engine must be one of": lambda w, x, y: {"engine": "gpu"},
     "low <= high": lambda w, x, y: {"bounds": {w: (1, 0)}},
-    "keys are among the parameters": lambda w, x, y: {"param_options": {"w": {}}},
+    "keys are among the parameters": lambda w, x, y: {"param_options": {"v": {}}},
     "apply to the whole run": lambda w, x, y: {"param_options": {w: {"patience": 1}}},
 }
 

@@ -100,3 +100,15 @@ def test_a_sweep_compiles_nothing(compilations):
         options = {"momentum": value, "weight_decay": value, "max_gradient_norm": value, "bounds": {w: (-value, 9)}}
         downhill.minimize(loss, learning_rate=schedules.cosine(value, 5), max_updates=1, **options, **NATIVE)
     assert not compilations
+
+
+def test_bounds_and_param_options_take_names():
+    first, second, third = param(0, "w"), param(0, "w"), param(0)
+    optimizer = downhill.SGD(first + second + third)
+    own = {"w_1": {"learning_rate": 2}, third: {"learning_rate": 3}}
+    run_epochs(optimizer, 1, learning_rate=1, param_options=own, bounds={"unnamed0": (-2.5, None)}, verbose=0)
+    assert [each.get_value() for each in (first, second, third)] == [-1, -2, -2.5]
+    with pytest.raises(ValueError, match=r"bounds must be.*\['w', 'w_1', 'unnamed0'\]"):
+        optimizer.minimize(bounds={"v": (0, 1)})
+    with pytest.raises(ValueError, match=r"\['w'\] both as a variable and by name"):
+        optimizer.minimize(bounds={"w": (0, 1), first: (0, 2)})

@@ -14,7 +14,7 @@ from ..updates.objective import Objective, Prepared
 _MOST_KEPT = 8
 
 
-class Survey:
+class BatchAnalysis:
     def __init__(
         self, objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]
     ) -> None:
@@ -53,11 +53,13 @@ class Survey:
             return pitfalls.adds_prior_to_total(self._prepared.loss, self._params, self._flow)
 
 
-def survey(objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]) -> Survey:
+def analysis_of(
+    objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]
+) -> BatchAnalysis:
     """It is kept with the prepared loss, so that a repeated run pays nothing."""
     key, kept = (*objective.inputs, *shapes, *axes), prepared.surveys
     if (found := kept.get(key)) is None:
         if len(kept) >= _MOST_KEPT:
             kept.clear()
-        found = kept[key] = Survey(objective, prepared, shapes, axes)
+        found = kept[key] = BatchAnalysis(objective, prepared, shapes, axes)
     return found

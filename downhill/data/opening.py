@@ -1,6 +1,6 @@
 """Turns what was given as ``train``, ``valid`` or a data set to evaluate into feeds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -8,9 +8,10 @@ from ..helpers.waiting import waits_for
 from ..updates.objective import Objective, Prepared
 from ..updates.options import RunOptions
 from . import feeds, sources
+from .batch_analysis import BatchAnalysis, analysis_of
+from .batch_feeds import CallableFeed, IterableFeed, ListFeed
 from .convert import Port, in_port_order, is_one_array, ports_for
 from .dataset import Dataset
-from .batch_analysis import Survey, survey
 
 
 @waits_for("preparing the data")
@@ -27,24 +28,24 @@ def open_for_run(
     ports = ports_for(objective.inputs, objective.column_names, is_training=True)
     prepared = prepared or objective.prepared()
     data = _wrapped(train, "train", options.rng, ports, options, default_size)
-    train_feed = valid_feed = feeds.open_feed(data, ports, "train")
+    train_feed = valid_feed = _feed_of(data, ports, "train")
     train_feed.report_shapes(partial(_check_shapes, objective, prepared))
     if isinstance(train_feed, feeds.ArrayFeed):
-        found = survey(objective, prepared, *train_feed.layout)
+        found = analysis_of(objective, prepared, *train_feed.layout)
         _check_batch_size(data, train_feed, found, objective)
         _choose_rows(data, train_feed, found, options)
     if valid is None or valid is train:
         if isinstance(train_feed, feeds.ArrayFeed) and train_feed.order.mix:
             validated = objective.prepared_for_validation(options.valid_loss, known=prepared)
-            if survey(objective, validated, *train_feed.layout).monitors_ordered_by:
-                valid_feed = feeds.open_feed(data, ports, "valid")  # With the rows as they were given.
+            if analysis_of(objective, validated, *train_feed.layout).monitors_ordered_by:
+                valid_feed = _feed_of(data, ports, "valid")  # With the rows as they were given.
         valid_feed = valid_feed.for_evaluation(options.valid_batches)
         valid_feed.is_training_data = True
     else:
         rng = None if options.rng is None else draw_seed()
         valid_feed = _open(valid, "valid", rng, objective, options, default_size)
         valid_feed.resize(options.valid_batches)
-        valid_feed = feeds.evaluation_feed(valid_feed)
+        valid_feed = _held_out(valid_feed)
     train_feed.resize(options.train_batches)
     return train_feed, valid_feed
 
@@ -52,7 +53,7 @@ def open_for_run(
 @waits_for("preparing the data")
 def open_for_evaluation(data: Any, objective: Objective, options: RunOptions, default_size: int) -> feeds.Feed:
     rng = None if isinstance(data, Dataset) else 0
-    return feeds.evaluation_feed(_open(data, "dataset", rng, objective, options, default_size))
+    return _held_out(_open(data, "dataset", rng, objective, options, default_size))
 
 
 def require_arrays(data: Sequence[Any], ports: Sequence[Port]) -> None:
@@ -67,9 +68,35 @@ def _open(
     data: Any, argument: str, rng: Any, objective: Objective, options: RunOptions, default_size: int
 ) -> feeds.Feed:
     ports = ports_for(objective.inputs, objective.column_names)
-    feed = feeds.open_feed(_wrapped(data, argument, rng, ports, options, default_size), ports, argument)
+    feed = _feed_of(_wrapped(data, argument, rng, ports, options, default_size), ports, argument)
     feed.report_shapes(partial(_check_shapes, objective, objective.prepared_for_validation(options.valid_loss)))
     return feed
+
+
+def _feed_of(data: Any, ports: Sequence[Port], argument: str) -> feeds.Feed:
+    if isinstance(data, Dataset):
+        if type(data).iterate is not Dataset.iterate or type(data).__iter__ is not Dataset.__iter__:
+            return IterableFeed(data, ports)
+        return CallableFeed(data, ports) if callable(data.inputs) else feeds.ArrayFeed(data, ports)
+    if data is None or (isinstance(data, (list, tuple)) and not data):
+        if ports:
+            raise ValueError(f"{argument} is empty, but the loss needs data for {[each.name for each in ports]}")
+        return feeds.Feed()
+    if isinstance(data, (list, tuple)):
+        return ListFeed(data, ports)
+    if isinstance(data, Iterator) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
+        raise TypeError(
+            f"{argument} is a {type(data).__name__}, which cannot be read once for each epoch; pass arrays, "
+            "a list of batches, or a callable that returns the next batch, such as lambda: next(generator)"
+        )
+    return IterableFeed(data, ports)
+
+
+def _held_out(feed: feeds.Feed) -> feeds.Feed:
+    """A held-out data set is read in order, unless its epochs are samples of its batches."""
+    if isinstance(feed, feeds.ArrayFeed) and feed.length < feed.batch_count:
+        return feed
+    return feed.for_evaluation()
 
 
 def _wrapped(data: Any, argument: str, rng: Any, ports: Sequence[Port], options: RunOptions, default_size: int) -> Any:
@@ -86,7 +113,7 @@ def _wrapped(data: Any, argument: str, rng: Any, ports: Sequence[Port], options:
     return data
 
 
-def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, options: RunOptions) -> None:
+def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: BatchAnalysis, options: RunOptions) -> None:
     """Mix the rows if they may be mixed, and say what the batches are."""
     order, choice = feed.order, options.shuffle_rows if data.shuffle_rows is None else data.shuffle_rows
     if order.size == order.rows:
@@ -99,7 +126,7 @@ def _choose_rows(data: Dataset, feed: feeds.ArrayFeed, found: Survey, options: R
         feed.mix_rows(data.contents.is_seeded or options.rng is not None)
 
 
-def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: Survey, objective: Objective) -> None:
+def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: BatchAnalysis, objective: Objective) -> None:
     if not data.contents.is_size_chosen and feed.batch_count > 1 and found.adds_prior_to_total:
         objective.warn_once(
             "prior",
@@ -110,7 +137,7 @@ def _check_batch_size(data: Dataset, feed: feeds.ArrayFeed, found: Survey, objec
 
 
 def _check_shapes(objective: Objective, prepared: Prepared, shapes: list[tuple[int, ...]], axes: list[int]) -> None:
-    if crossed := survey(objective, prepared, shapes, axes).crossed_shapes:
+    if crossed := analysis_of(objective, prepared, shapes, axes).crossed_shapes:
         prediction, target = crossed
         objective.warn_once(
             "shapes",

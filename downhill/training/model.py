@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..data.batch_feeds import single_batch
 from ..data.batches import Batches, FullBatch
 from ..data.convert import ports_for
-from ..data.feeds import Feed, single_batch
+from ..data.feeds import Feed
 from ..data.generators import plain, set_generator
 from ..engines import Engines, Runner
 from ..engines.on_device import OnDevice

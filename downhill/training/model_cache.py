@@ -85,7 +85,12 @@ class ModelKey:
         if isinstance(value, tuple):
             return tuple(map(self._without_numbers, value))
         if is_number(value) and id(value) not in self._users:
-            return self.numbers.setdefault(value, len(self.numbers)), type(value), value.dtype, value.exact.shape
+            return (
+                self.numbers.setdefault(value, len(self.numbers)),
+                type(value).__name__,
+                value.dtype,
+                value.exact.shape,
+            )
         self.is_cacheable &= isinstance(value, AnyVariable)
         return value if self.is_cacheable else None
 

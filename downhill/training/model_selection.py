@@ -1,4 +1,4 @@
-"""Validates a run, keeps its record, and chooses the parameters that it ends with."""
+"""Model selection: validates a run, keeps its record, and chooses the parameters that it ends with."""
 
 import math
 from collections.abc import Iterable
@@ -20,9 +20,10 @@ from .snapshot import Snapshot
 from .validation import Validation, Validator
 
 _ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
+_FEWEST_BATCHES_FOR_A_TREND = 8
 
 
-class Judge:
+class ModelSelector:
     """Whatever validates leaves the run's guard holding."""
 
     def __init__(
@@ -108,19 +109,19 @@ class Judge:
         self.best.params, self.best.carried = chosen[0].params, chosen[0].carried
         return True
 
-    def is_undefined(self) -> bool:
+    def _is_undefined(self) -> bool:
         """Whether the latest validation has found no finite loss, and the parameters are to blame."""
         seen = self._latest
         return seen is not None and not (math.isfinite(seen.monitors[0]) or seen.is_void)
 
-    def step_back(self) -> None:
-        """Take back the last update, if it can be, and validate there."""
-        if self._model.previous.step_back():
-            self.validate(is_closing=True, has_failed=True)
+    def leave_undefined_point(self) -> bool:
+        """Save what the epochs since the best have gained: take back the last update, or else search the line to it.
 
-    def backtrack(self) -> bool:
-        """Look for a new best on the line from the best to the present parameters, and say whether there is one."""
-        if self.record.best_monitors is None:
+        Say whether the best is now a point on that line.
+        """
+        if self._is_undefined() and self._model.previous.step_back():
+            self.validate(is_closing=True, has_failed=True)
+        if not self._is_undefined() or self.record.best_monitors is None:
             return False
         present = [lasting_value(each) for each in self._model.carried]
         line = points_between(self.best.params, [each.get_value() for each in self._model.objective.params])
@@ -161,6 +162,15 @@ class Judge:
         elif record.best_monitors is not None:
             self._model.restore_best(self.best)
         return self.kept_epoch() == len(self.history)
+
+    def fall_in_training(self, last_batches: np.ndarray) -> tuple[float, float] | None:
+        """The first and the last training loss, if it has clearly fallen. ``last_batches`` are those of an epoch."""
+        losses = self.history.train["loss"]
+        if len(losses) == 1 and len(last_batches) >= _FEWEST_BATCHES_FOR_A_TREND:
+            losses = last_batches
+        if self.validator.feed.is_training_data and self._model.validates_training_loss:
+            losses = np.concatenate([self.history.valid["loss"][:1], losses])
+        return early_stopping.clear_fall(losses, float(self._model.precision.eps))
 
     def saved(self) -> Snapshot:
         return {

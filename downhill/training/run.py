@@ -15,20 +15,18 @@ from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
 from ..updates.options import RunOptions
-from . import early_stopping, non_finite, restarts
-from .checkpoint import CheckpointFile
+from . import non_finite, restarts
+from .autosave import Autosave
 from .console import Console
 from .migration import migrated
 from .model import Best, Model
-from .model_selection import Judge
+from .model_selection import ModelSelector
 from .passes import Fault, Passes
 from .snapshot import PastRun, Snapshot, check_fit
 from .validation import Validator
 
 Monitors = dict[str, float]
 Stride = Literal["update", "epoch", "run"]
-
-_FEWEST_BATCHES_FOR_A_TREND = 8
 
 
 class Run:
@@ -40,18 +38,20 @@ class Run:
         self._optimizer = weakref.ref(optimizer)  # For the callback. The optimizer holds the run.
         self.model, self.options, self.best, self._max_epochs = model, options, best, max_epochs
         self.is_live = False
-        self._file = None if options.checkpoint is None else CheckpointFile(options.checkpoint, options.resume)
+        self._autosave = Autosave(options, (0, 0, None))
+        self._file = self._autosave.file
         self._names = model.objective.monitor_names
         self._console = Console(options.verbose, model.algorithm, model.objective, max_epochs)
         self.guard = InterruptGuard(self._save_unless_over if self._file else None)
         self.passes = Passes(model.trainer, model.pooling, train, self.guard, model.redo_carefully)
-        self.judge = Judge(model, options, best, Validator(model, valid, self.guard), self._console, train.length)
-        self.history = self.judge.history
+        self.selector = ModelSelector(
+            model, options, best, Validator(model, valid, self.guard), self._console, train.length
+        )
+        self.history = self.selector.history
         self.stop_reason: str | None = None
         self._final: Snapshot | None = None
-        self.deadline = self._next_save = self._next_save_within_epoch = math.inf
+        self.deadline = math.inf
         self._has_trained, self._has_sound_state = False, True
-        self._saved_position = self._position()
 
     @waits_for("reading the checkpoint")
     def resume(self, previous: PastRun | None) -> None:
@@ -64,15 +64,15 @@ class Run:
             pairs = zip(self.model.objective.params, previous.best_params)
             untouched = all(np.array_equal(param.get_value(borrow=True), best) for param, best in pairs)
             self._restore(previous.snapshot, "the last run", untouched and previous.stop_reason is not None)
-        self._saved_position = self._position()
+        self._autosave.saved_position = self._position()
 
     def _restore(self, saved: Snapshot, source: str, with_params: bool) -> None:
         check_fit(saved, self._state(), source)
         self.model.restore(saved, with_params)
-        self.judge.restore(saved)
+        self.selector.restore(saved)
         self.passes.restore(saved)
         self.passes.runner = self.model.trainer
-        if self.judge.record.restarts:
+        if self.selector.record.restarts:
             restarts.lift_step_limits(self.model)
 
     def past(self) -> PastRun:
@@ -86,7 +86,7 @@ class Run:
 
     def steps(self, stride: Stride) -> Iterator[tuple[Monitors, Monitors]]:
         """Run to the end, yielding after each update, after each epoch, or not at all."""
-        passes, options, names, judge = self.passes, self.options, self._names, self.judge
+        passes, options, names, selector = self.passes, self.options, self._names, self.selector
         publish, shown, validation = self.model.engines.publish, None, Monitors()
         with self.active():
             while self.may_continue():
@@ -105,12 +105,12 @@ class Run:
                 else:
                     continue
                 publish()
-                if (validated := judge.record.last_monitors) is not shown:
+                if (validated := selector.record.last_monitors) is not shown:
                     shown, validation = validated, dict(zip(names, validated or ()))
                 yield dict(zip(names, latest)), validation.copy()
 
     def _next_validation(self) -> int:
-        validated = self.judge.record.validated_epoch
+        validated = self.selector.record.validated_epoch
         return 0 if validated is None else validated + self.options.validate_every
 
     def may_continue(self) -> bool:
@@ -125,10 +125,10 @@ class Run:
                 if epoch >= self._next_validation() and not self.passes.filled:
                     self._validate()
                     may_restart = self.model.can_restart and self.stop_reason is None
-                    if may_restart and restarts.is_overdue(self.judge.record, self.history, self.options.patience):
+                    if may_restart and restarts.is_overdue(self.selector.record, self.history, self.options.patience):
                         self._restart()
                     self.guard.release()
-                if self.judge.record.stale_validations > self.options.patience:
+                if self.selector.record.stale_validations > self.options.patience:
                     self.stop_reason = self.stop_reason or "patience"
         return self.stop_reason is None
 
@@ -138,14 +138,14 @@ class Run:
         if not self._has_trained:  # Clocks start here, after the compilation.
             self._has_trained = True
             self.deadline = math.inf if options.max_seconds is None else now + options.max_seconds
-            self._plan_next_save(now, now)
+            self._autosave.plan(now, now)
         if means is not None:
             self.history.add_epochs(means)
         if now >= console.next_refresh:
             passes = self.passes
             console.engine(self.model.trainer)
             console.refresh(
-                self.history, self.judge.record, passes.filled / passes.feed.length if passes.feed.length else 0
+                self.history, self.selector.record, passes.filled / passes.feed.length if passes.feed.length else 0
             )
         if means is not None and console.shows_every_epoch:
             console.epochs(len(self.history), means)
@@ -155,11 +155,12 @@ class Run:
         if means is not None and options.callback is not None:
             self.model.engines.publish()
             options.callback(self._optimizer())
-        if now >= (self._next_save_within_epoch if means is None else self._next_save) and self.stop_reason is None:
+        autosave = self._autosave
+        if now >= (autosave.due_within_epoch if means is None else autosave.due) and self.stop_reason is None:
             self.guard.holding = True
             started = perf_counter()
             self._save_unless_over()
-            self._plan_next_save(started, perf_counter())
+            autosave.plan(started, perf_counter())
             self.guard.release()
 
     def _may_restart(self) -> bool:
@@ -172,7 +173,7 @@ class Run:
         model = self.model
         if not (self._may_restart() and restarts.has_overshot(self.history)):
             return False
-        if (fraction := restarts.next_fraction(self.judge.record)) is None:
+        if (fraction := restarts.next_fraction(self.selector.record)) is None:
             return False
         model.restore_best(self.best)
         restarts.restart(model, fraction)
@@ -180,7 +181,7 @@ class Run:
         return True
 
     def _validate(self, is_closing: bool = False) -> None:
-        if (check := self.judge.validate(is_closing)) is not None:
+        if (check := self.selector.validate(is_closing)) is not None:
             self.guard.holding = True
             self._meet_fault(Fault(0, 0, check=check), False)
 
@@ -188,25 +189,25 @@ class Run:
 
     def _meet_fault(self, fault: Fault, ended_epoch: bool) -> None:
         """The update that failed has changed nothing, but the one before may have left the loss's domain."""
-        self.passes.fault, model, judge, epoch = None, self.model, self.judge, len(self.history)
+        self.passes.fault, model, selector, epoch = None, self.model, self.selector, len(self.history)
         cause, is_data = non_finite.cause_of(fault, model)
         self.stop_reason, self._has_sound_state = "non-finite", False
         try:
             saved = self._file and self._file.read_own()  # It is not to be overwritten with anything worse.
-            if saved and (saved_epoch := len(saved["history"]["epochs"])) > (judge.record.validated_epoch or 0):
-                judge.consider([Best(saved["params"], saved["carried"])], saved_epoch)
+            if saved and (saved_epoch := len(saved["history"]["epochs"])) > (selector.record.validated_epoch or 0):
+                selector.consider([Best(saved["params"], saved["carried"])], saved_epoch)
             if not (is_data or fault.watched or self._may_restart()):
                 model.previous.step_back()
-            judge.validate(is_closing=True, has_failed=True)
+            selector.validate(is_closing=True, has_failed=True)
             if not is_data and self._restart():
                 self.stop_reason, self._has_sound_state = None, True
                 return
-            is_between = self._leave_undefined_point()
+            is_between = selector.leave_undefined_point()
         except KeyboardInterrupt:
-            judge.conclude(False, True)
+            selector.conclude(False, True)
             raise
         self.guard.holding = True
-        is_last = judge.conclude(True, True)
+        is_last = selector.conclude(True, True)
         self._has_sound_state = is_data and is_last
         where = f"in batch {fault.batch} of epoch {epoch}" if ended_epoch else f"after epoch {epoch}"
         what = ": ".join(filter(None, [f"{non_finite.subject_of(fault, model)} {where}", cause]))
@@ -215,18 +216,12 @@ class Run:
         has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
         self.warn(f"{what}, so {kept}; {non_finite.advice_for(is_data, has_moved, model)}")
 
-    def _leave_undefined_point(self) -> bool:
-        """Save what the epochs since the best have gained. Say whether that took a point that no update reached."""
-        if self.judge.is_undefined():
-            self.judge.step_back()
-        return self.judge.is_undefined() and self.judge.backtrack()
-
     def warn(self, message: str, category: type[Warning] = RuntimeWarning) -> None:
         self._console.clear()
         warn(message, category)
 
     def _is_validated(self) -> bool:
-        return self.judge.record.validated_epoch == len(self.history) and not self.passes.filled
+        return self.selector.record.validated_epoch == len(self.history) and not self.passes.filled
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -246,8 +241,8 @@ class Run:
             try:
                 if not len(self.history) + self.passes.filled:
                     self.model.previous.restore([])
-                if self.judge.record.best_monitors is not None:
-                    self.judge.check_resumed_record()
+                if self.selector.record.best_monitors is not None:
+                    self.selector.check_resumed_record()
                     self.guard.release()
                 yield
             except KeyboardInterrupt:
@@ -267,40 +262,33 @@ class Run:
         self.guard.holding = True
         self._final = self._snapshot()
         self.model.table_copies.lend(self._final["best_params"])
-        if self._file is not None:
-            self._write(self._final)
+        self._autosave.save(self._final)
         try:
             self.guard.release()
             if not self._is_validated() and self.stop_reason != "non-finite":
                 self._validate(is_closing=True)
             if self.stop_reason != "non-finite" and self.options.keep == "best":
-                self._leave_undefined_point()
+                self.selector.leave_undefined_point()
         except KeyboardInterrupt:
             self.stop_reason = "interrupted"
         self.guard.holding = True
         if self.stop_reason != "non-finite":
-            self.judge.conclude(self._is_validated(), False)
+            self.selector.conclude(self._is_validated(), False)
             self._warn_if_fruitless()
-        judge, self.best.own = self.judge, []
-        self._console.summary(str(self.stop_reason), len(self.history), judge.kept_epoch(), judge.kept_monitors())
+        selector, self.best.own = self.selector, []
+        self._console.summary(str(self.stop_reason), len(self.history), selector.kept_epoch(), selector.kept_monitors())
 
     def _warn_if_fruitless(self) -> None:
         history = self.history
         if len(history) and self.model.pooling.counts_of_loss and not np.isfinite(history.train["loss"]).any():
             self.warn(f"the loss has trained nothing, as {non_finite.EMPTY}")
-        elif len(history) and self.judge.kept_epoch() == 0:
-            losses = history.train["loss"]
-            if len(losses) == 1 and len(self.last_epoch) >= _FEWEST_BATCHES_FOR_A_TREND:
-                losses = self.last_epoch[:, 0]
-            if self.judge.validator.feed.is_training_data and self.model.validates_training_loss:
-                losses = np.concatenate([history.valid["loss"][:1], losses])
-            if fall := early_stopping.clear_fall(losses, float(self.model.precision.eps)):
-                self.warn(
-                    f"the training loss fell from {fall[0]:.6g} to {fall[1]:.6g}, but no validation improved on "
-                    "the starting parameters, so those are restored; check the validation data and loss, or pass "
-                    "keep='last' to keep what was trained",
-                    UserWarning,
-                )
+        elif self.selector.kept_epoch() == 0 and (fall := self.selector.fall_in_training(self.last_epoch[:, 0])):
+            self.warn(
+                f"the training loss fell from {fall[0]:.6g} to {fall[1]:.6g}, but no validation improved on "
+                "the starting parameters, so those are restored; check the validation data and loss, or pass "
+                "keep='last' to keep what was trained",
+                UserWarning,
+            )
 
     def result(self) -> tuple[Monitors, Monitors]:
         """The last epoch's training monitors, and the validation of the parameters that were kept."""
@@ -309,13 +297,13 @@ class Run:
             train = self.model.pooling.means(*self.passes.unfinished())[0]
         elif train is None:
             train = self.model.evaluate(self.passes.feed.for_evaluation())
-        return dict(zip(self._names, map(float, train))), dict(zip(self._names, self.judge.kept_monitors()))
+        return dict(zip(self._names, map(float, train))), dict(zip(self._names, self.selector.kept_monitors()))
 
     # Saving.
 
     def _state(self) -> Snapshot:
         """Arrays are not copied, so it must be used before the next update."""
-        return self.model.saved() | self.judge.saved() | self.passes.saved()
+        return self.model.saved() | self.selector.saved() | self.passes.saved()
 
     def _snapshot(self) -> Snapshot:
         saved = self._state()
@@ -325,18 +313,5 @@ class Run:
         return len(self.history), self.passes.filled, self.stop_reason
 
     def _save_unless_over(self) -> None:
-        has_news = self._final is None and self._position() != self._saved_position
-        if self._file is not None and has_news and not self._file.was_replaced():
-            self._write(self._snapshot())
-            self._saved_position = self._position()
-
-    @waits_for("saving the checkpoint")
-    def _write(self, snapshot: Snapshot) -> None:
-        assert self._file is not None
-        self._file.write(snapshot)
-
-    def _plan_next_save(self, last_began: float, last_ended: float) -> None:
-        if self._file is not None:
-            interval = self.options.checkpoint_every
-            self._next_save = last_ended + interval
-            self._next_save_within_epoch = last_ended + (interval or max(1, 10 * (last_ended - last_began)))
+        if self._final is None:
+            self._autosave.save_news(self._position(), self._snapshot)

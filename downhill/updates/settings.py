@@ -16,7 +16,7 @@ from ..symbolic.graph.hyperparameters import is_number, quickly_shared
 from ..symbolic.library import AnyVariable, Variable
 from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
-from .objective import Objective, Prepared
+from .objective import Objective, Prepared, distinct_labels
 from .options import WHOLE_MODEL_OPTIONS, Options
 
 
@@ -87,9 +87,18 @@ def take_options(algorithm: Configurable, prepared: Prepared, given: Mapping[str
 
 
 def by_param(given: Any, option: str, params: Sequence[Variable]) -> Mapping[Variable, Any]:
-    if given and (not isinstance(given, Mapping) or not set(given) <= set(params)):
-        raise ValueError(f"{option} must be a dict whose keys are among the parameters {params}")
-    return given or {}
+    """A dict that is keyed by parameters or by their names, as one keyed by parameters."""
+    if not given:
+        return {}
+    named = dict(zip(distinct_labels(params), params))
+    known = named | dict(zip(params, params))
+    if not isinstance(given, Mapping) or not all(key in known for key in given):
+        raise ValueError(f"{option} must be a dict whose keys are among the parameters or their names, {list(named)}")
+    keyed = {known[key]: value for key, value in given.items()}
+    if len(keyed) < len(given):
+        twice = [name for name, param in named.items() if name in given and param in given]
+        raise ValueError(f"{option} has {twice} both as a variable and by name; give each parameter once")
+    return keyed
 
 
 def _override(
