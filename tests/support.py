@@ -25,6 +25,7 @@ NATIVE = {"engine": "native", "verbose": 0}
 GRAPH = {"engine": "graph", "mode": INTERPRETED, "verbose": 0}
 # DOWNHILL_TEST_DEVICE=gpu runs the JAX engine's tests on one.
 JAX = {"engine": "jax", "device": os.environ.get("DOWNHILL_TEST_DEVICE", "cpu"), "verbose": 0}
+DEFAULT_ENGINE = "native"  # Of the tests of single ops, which test_jax_like_native.py runs on JAX too.
 FIRST_ORDER = [
     "adadelta", "adagrad", "adam", "adamax", "adamw", "esgd", "irprop+", "irprop-", "nag", "radam", "rmsprop",
     "rprop", "rprop+", "rprop-", "sgd",
@@ -82,8 +83,9 @@ def by_library(outputs, givens, simplify=True):
         return [np.asarray(value) for value in compiled(*givens.values())]
 
 
-def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engine="native", may_call=False):
+def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engine=None, may_call=False):
     """Unless it ``may_call``, every op must have kernels, or this would compare the library with itself."""
+    engine = engine or DEFAULT_ENGINE
     results = [shared(np.zeros(shape, each.dtype)) for each, shape in zip(outputs, shapes)]
     step = Step(list(givens), [], dict(zip(results, outputs)), [], outputs if simplify else [])
     ports = ports_for(list(givens))
@@ -96,7 +98,7 @@ def by_native_engine(outputs, givens, shapes, threads=None, simplify=True, engin
     return [each.get_value() for each in results]
 
 
-def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine="native", may_call=False):
+def assert_engines_agree(outputs, givens, threads=None, simplify=True, engine=None, may_call=False):
     expected = by_library(outputs, givens, simplify)
     found = by_native_engine(outputs, givens, [each.shape for each in expected], threads, simplify, engine, may_call)
     is_single = any(each.dtype == "float32" for each in [*givens, *outputs])

@@ -77,6 +77,9 @@ def _write(translation: Translation, node: Apply, x: JaxValue, y: JaxValue, *ind
     if op_name(node.op) == "IncSubtensor" and is_known(*indices):
         entries = raw_index_of(node, indices)
         return translation.call(node, _write_slices, x, y, entries, node.op.set_instead_of_inc)
+    if getattr(node.op, "ignore_duplicates", False) and not node.op.set_instead_of_inc:
+        index = tuple(raw_index_of(node, indices))
+        return translation.call(node, lambda: x.at[index].set(x[index] + y))
     return translation.by_library(node, x, y, *indices)
 
 

@@ -74,7 +74,9 @@ def _choose(translation: Translation, node: Apply, condition: JaxValue) -> list[
     results = []
     for side, variables in sides.items():
         if (node.inputs[0], side) not in translation.branches:
-            translation.branches[node.inputs[0], side] = Translation(translation.known, translation.context)
+            translation.branches[node.inputs[0], side] = Translation(
+                translation.known, translation.context, translation.reported, is_conditional=True
+            )
         branch = translation.branches[node.inputs[0], side]
         results.append(branch.values(variables))
         if not is_known(branch.failure):

@@ -11,7 +11,8 @@ from jax.experimental.sparse import BCOO
 from ...compiler.errors import Unsupported
 from ...symbolic.backends.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse
-from ...symbolic.ops import op_name
+from ...symbolic.ops import axes_of, op_name
+from .scalar_loop import iterate
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
 
@@ -29,6 +30,7 @@ def _ndtri_exp(y: jax.Array) -> jax.Array:
 _FUNCTIONS = {
     "Erfcinv": lambda x: -jax.scipy.special.ndtri(x / 2) / math.sqrt(2),
     "Erfcx": jax.scipy.special.erfcx,
+    "GammaIncDer": jax.lax.igamma_grad_a,
     "NdtriExp": _ndtri_exp,
     "RoundHalfAwayFromZero": jax.lax.round,
     "Trunc": jnp.trunc,
@@ -44,7 +46,12 @@ def _lengths(node: Apply, *values: JaxValue) -> list[int]:
 @rule("Elemwise")
 def _elementwise(translation: Translation, node: Apply, *inputs: JaxValue) -> JaxValue:
     """JAX would make a float32 of an int64 and a float32, and a float64 of the exponential of an int8."""
-    name, result = op_name(node.op.scalar_op), node.outputs[0]
+    scalar_op = getattr(node.op, "scalar_op", node.op)
+    name, result = op_name(scalar_op), node.outputs[0]
+    if hasattr(scalar_op, "is_while") and not is_known(*inputs):
+        return iterate(translation, node, *inputs)
+    if name == "Second" and scalar_op is node.op:
+        return inputs[1]
     if name == "Second":
         zeros = np.zeros if np.size(inputs[0]) <= MOST_KNOWN else jnp.zeros
         return translation.by_library(node, zeros(np.shape(inputs[0]), node.inputs[0].dtype), inputs[1])
@@ -55,15 +62,28 @@ def _elementwise(translation: Translation, node: Apply, *inputs: JaxValue) -> Ja
     else:
         common = result.dtype if is_float(result) else np.result_type(*(each.dtype for each in [*node.inputs, result]))
         inputs = tuple(cast(each, common) for each in inputs)
+    if name == "IntDiv" and not is_float(result):  # NumPy's integers give zero for a division by zero.
+        return jnp.where(inputs[1] == 0, 0, translation.by_library(node, *inputs))
     if name == "Pow" and is_known(inputs[1]) and inputs[1].size == 1 and float(inputs[1].item()).is_integer():
         return inputs[0] ** int(inputs[1].item()) if is_float(result) else translation.by_library(node, *inputs)
-    return _FUNCTIONS[name](*inputs) if name in _FUNCTIONS else translation.by_library(node, *inputs)
+    return (
+        _FUNCTIONS[name](*jnp.broadcast_arrays(*inputs))
+        if name in _FUNCTIONS
+        else translation.by_library(node, *inputs)
+    )
 
 
 @rule("CAReduce", "CumOp")
 def _reduce(translation: Translation, node: Apply, x: JaxValue) -> JaxValue:
-    """A float is summed in the wider of its dtype and the result's; GPUs sum in trees, which keeps the digits."""
-    return translation.by_library(node, cast(x, np.promote_types(node.inputs[0].dtype, node.outputs[0].dtype)))
+    """As on the native engine, float32 stays so in gradients and rules. GPUs sum in trees, which keeps the digits."""
+    dtype = np.promote_types(node.inputs[0].dtype, node.outputs[0].dtype)
+    if dtype != "float32" or node in translation.reported:
+        dtype = np.promote_types(dtype, getattr(node.op, "acc_dtype", None) or dtype)
+    x = cast(x, dtype)
+    if op_name(node.op) == "ProdWithoutZeros" and not is_known(x):
+        axes = axes_of(node)
+        return jnp.where((x == 0).all(axes), 0, jnp.where(x == 0, 1, x).prod(axes))
+    return translation.by_library(node, x)
 
 
 @rule("Dot", "BatchedDot", "sparse.Dot", "sparse.StructuredDot")

@@ -16,7 +16,7 @@ from ...symbolic.random.constraints import with_checked_draws
 from ...symbolic.rewrite.library_rewrites import simplify
 from ...updates.step import HEALTHY, Step
 from ...updates.step_cache import StepCache
-from . import convolution, indexing, inner_graphs, loop, rules  # noqa: F401  They register their rules.
+from . import convolution, indexing, inner_graphs, linalg, loop, rules, sort  # noqa: F401  They register their rules.
 from .translation import Context, JaxValue, Translation, cast, is_known
 
 # A larger constant is an argument: inside the code it would slow compiling, and count against its size.
@@ -73,6 +73,10 @@ class TracedStep:
         leaves = traversal.walk(
             [*self._simplified.values(), *results], self._simplified.keys() - self._simplified.values()
         )[0]
+        reported = [
+            self._simplified[each] for each in results[: self.width - 1 + len(new_values)] if each in self._simplified
+        ]
+        self._reported = set(traversal.walk(reported, set(self._simplified.values()) - set(reported))[1])
         self.constants = [each for each in leaves if _is_large_constant(each)]
         self.needs_values = False
         self.loops = LRUCache(64)
@@ -90,7 +94,7 @@ class TracedStep:
         values = dict(zip(self.written, state)) | dict(zip(self.read, arguments.read)) | known
         given = {self._shared[place]: value for place, value in values.items()}
         given.update(zip([*self._inputs, *self._keys, *self.constants], [*batch, *keys, *arguments.constants]))
-        translation = Translation(given, context)
+        translation = Translation(given, context, self._reported)
         translation.known.update(zip(self._simplified, translation.values(list(self._simplified.values()))))
         results = translation.values(self._results)
         monitors, new_state = results[: self.width - 1], results[self.width - 1 :][: len(state)]

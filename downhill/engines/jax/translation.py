@@ -4,7 +4,7 @@ PyTensor translates each op. Its translation of a whole graph would not do: it t
 JAX needs as numbers, and it drops assertions. Here what is known is computed at once, by NumPy.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from jax.experimental.sparse import BCOO
 from ...compiler.errors import ShapeMismatch, Unsupported
 from ...symbolic.backends.jax_dispatch import translation_of
 from ...symbolic.library import Apply, Variable, is_random, is_sparse
-from ...symbolic.ops import Rules, ScalarOp, kind_of, op_name
+from ...symbolic.ops import Rules, kind_of, op_name
 
 # A NumPy value where it is known while tracing, and otherwise one of JAX.
 JaxValue = Any
@@ -64,10 +64,21 @@ def cast(value: JaxValue, dtype: Any) -> JaxValue:
 
 
 class Translation:
-    """The values of variables. ``failure`` is zero, or the number of the first check that failed."""
+    """The values of variables. ``failure`` is zero, or the number of the first check that failed.
 
-    def __init__(self, known: Mapping[Variable, JaxValue], context: Context) -> None:
+    ``reported`` are the nodes behind the values that the user sees. What ``is_conditional`` may turn out not to be
+    needed, so even a check that is known to fail must wait for the run.
+    """
+
+    def __init__(
+        self,
+        known: Mapping[Variable, JaxValue],
+        context: Context,
+        reported: Container[Apply] = (),
+        is_conditional: bool = False,
+    ) -> None:
         self.known, self.context = dict(known), context
+        self.reported, self.is_conditional = reported, is_conditional
         self.failure: JaxValue = np.int32(0)
         self.branches: dict[tuple[Variable, bool], Translation] = {}
 
@@ -89,8 +100,7 @@ class Translation:
         return [known[each] for each in outputs]
 
     def apply(self, node: Apply, inputs: Sequence[JaxValue]) -> list[JaxValue]:
-        # PyTensor translates an op on bare scalars as it is.
-        special = None if isinstance(node.op, ScalarOp) else RULES.get(kind_of(node.op))
+        special = RULES.get(kind_of(node.op))
         results = special(self, node, *inputs) if special else self.by_library(node, *inputs)
         results = results if isinstance(results, (list, tuple)) else [results]
         return [
@@ -119,7 +129,7 @@ class Translation:
             raise ShapeMismatch(error) from error
 
     def check(self, holds: JaxValue, kind: type[Exception], message: str) -> None:
-        if not is_known(holds):
+        if not is_known(holds) or (self.is_conditional and not np.all(holds)):
             self.context.checks.append((kind, message))
             self.note(jnp.where(holds.all(), np.int32(0), np.int32(len(self.context.checks))))
         elif not np.all(holds):
@@ -132,7 +142,7 @@ class Translation:
 
     def inside(self, inputs: Sequence[Variable], values: Sequence[JaxValue]) -> "Translation":
         """A translation of an inner graph, whose failure the caller must take up."""
-        return Translation(dict(zip(inputs, values, strict=True)), self.context)
+        return Translation(dict(zip(inputs, values, strict=True)), self.context, (), self.is_conditional)
 
 
 def _perform(node: Apply, inputs: Sequence[JaxValue]) -> list[JaxValue]:

@@ -17,6 +17,7 @@ FRAGILE_REWRITES = (
     "local_div_to_reciprocal",  # Divides in float32 if the divisor is float32 or a small integer.
     "local_log_erfc",  # Fails on float32. The stabilizer has done its work by then.
     "local_subtensor_of_adv_subtensor",  # Slices an index array that is broadcast.
+    "psd_solve_to_chol_solve",  # Reads the lower triangle, whichever the solve was told to.
     *["local_add_of_sparse_write"] * (RELEASE < (3, 4)),  # Loses the shape of a term that is broadcast.
 )
 _BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
