@@ -22,7 +22,7 @@ setup(
         "threadpoolctl>=3.5",  # Earlier ones miss the OpenBLAS in the wheels of NumPy 2.
         "aesara>=2.9.4,<2.10; python_version < '3.12'",
         "setuptools>=65.7,<74; python_version < '3.12'",  # Aesara does not import with later ones.
-        "pytensor>=3.2,<3.5; python_version >= '3.12'",  # Earlier ones lack some gradients, or have them wrong.
+        "pytensor>=3.2.2,<3.5; python_version >= '3.12'",  # Earlier ones lack some gradients, or have them wrong.
     ],
     extras_require={
         "plot": ["matplotlib>=3.7"],

@@ -3,7 +3,7 @@
 from downhill.symbolic.library import IS_AESARA, IS_BEFORE_3, linalg
 
 N, S = linalg("nlinalg"), linalg("slinalg")
-inverse = N.matrix_inverse
+inverse, qr = N.matrix_inverse, (N if IS_AESARA else S).qr
 
 
 def eigh(a, lower=True):

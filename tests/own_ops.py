@@ -4,7 +4,7 @@ import numpy as np
 
 from downhill.symbolic import NAME
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import IS_BEFORE_3, module
 
 Op, Apply = module("graph.op").Op, module("graph.basic").Apply
 
@@ -26,7 +26,7 @@ class Blind(Op):
     def pullback(self, inputs, outputs, gradients):
         return [gradients[0] * self.slope(inputs[0])]
 
-    if NAME == "aesara":
+    if IS_BEFORE_3:
         L_op = pullback
 
 

@@ -9,7 +9,7 @@ from test_native_ops import ANY_REAL, CUBE, PAIRS, UNIT_INTERVAL, at, given
 from downhill.helpers.lru_cache import LRUCache
 from downhill.symbolic import grad, scan, shared
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import ifelse, module
 
 pytestmark = only_pytensor
 
@@ -159,7 +159,7 @@ def test_assertions_are_kept():
 
 
 def test_only_the_chosen_branch_can_fail():
-    ifelse, x, i = module("conditional").ifelse, T.dvector(), T.lscalar()
+    x, i = T.dvector(), T.lscalar()
     givens = {x: np.array([7.0, 8, 9]), i: np.array(5)}
     assert by_jax(ifelse(x.shape[0] > 5, x[5], x[0]), givens) == 7
     assert by_jax(ifelse(i < x.shape[0], x[i], x[1]), givens) == 8

@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from matrices import N, S, cholesky, eigh, inverse
+from matrices import N, S, cholesky, eigh, inverse, qr
 from support import assert_engines_agree, by_library, by_native_engine, only_pytensor
 from targets import HOST, RUNNABLE, generate_for
 
 from downhill.symbolic import grad, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import IS_AESARA, module
+from downhill.symbolic.library import IS_AESARA, IS_BEFORE_3, linalg
 
 
 def given(*shapes, dtype="float64", is_open=False):
@@ -62,7 +62,7 @@ def test_triangular_solve(side, columns, lower, trans, unit):
 def test_solve_with_a_factor(side, lower):
     givens = given((side, side), (side, 2))
     a, b = givens
-    check(S.cho_solve((a, lower), b), givens, with_gradient=not IS_AESARA)
+    check(S.cho_solve((a, lower), b), givens, with_gradient=not IS_BEFORE_3)
 
 
 @pytest.mark.parametrize("side", [3, 11])
@@ -107,7 +107,7 @@ def test_lu(side):
     a, b = shuffled(*list(givens)[:1]), list(givens)[1]
     check([*S.lu(a), *S.lu(a, permute_l=True), *S.lu(a, p_indices=True)], givens)
     check([*S.lu_factor(a), S.lu_solve(S.lu_factor(T.stack([a, a.T])), b, b_ndim=1)], givens)
-    other_pivots = module("tensor.linalg.decomposition.lu").pivot_to_permutation(S.lu(a, p_indices=True)[0])
+    other_pivots = linalg("slinalg", "decomposition.lu").pivot_to_permutation(S.lu(a, p_indices=True)[0])
     assert_engines_agree([other_pivots], givens, may_call=True)
 
 
@@ -128,9 +128,9 @@ def test_generalized_eigenvalues():
 def test_svd_qr_and_pseudoinverse(shape):
     givens = given(shape)
     (a,) = givens
-    check([*N.svd(a, full_matrices=False), *N.qr(a, "reduced")], givens, with_gradient=not IS_AESARA)
-    check([N.svd(a, compute_uv=False), N.qr(a, "r")], givens, with_gradient=not IS_AESARA)
-    check([*N.svd(a), *N.qr(a, "complete")], givens, with_gradient=False)
+    check([*N.svd(a, full_matrices=False), *qr(a, "reduced")], givens, with_gradient=not IS_AESARA)
+    check([N.svd(a, compute_uv=False), qr(a, "r")], givens, with_gradient=not IS_AESARA)
+    check([*N.svd(a), *qr(a, "complete")], givens, with_gradient=False)
     check(N.pinv(a), givens, with_gradient=not IS_AESARA or shape[0] == shape[1])
 
 
@@ -142,7 +142,7 @@ def test_svd_qr_and_pseudoinverse(shape):
         lambda a, b, side: S.solve_triangular(cholesky(a), b, lower=True, b_ndim=1),
         lambda a, b, side: S.solve(shuffled(a), b[..., None] * b[..., None, :2]),
         lambda a, b, side: [inverse(a), N.det(a), *N.slogdet(a)],
-        lambda a, b, side: [*eigh(a), *N.qr(T.specify_shape(a, (None, side, side))), N.svd(a, compute_uv=False)],
+        lambda a, b, side: [*eigh(a), *qr(T.specify_shape(a, (None, side, side))), N.svd(a, compute_uv=False)],
         lambda a, b, side: [T.trace(a, axis1=1, axis2=2), S.cho_solve((a, True), b, b_ndim=1)],
     ],
 )
@@ -178,7 +178,7 @@ def test_matrix_that_is_not_finite(side, spoiler):
     (a,) = givens
     givens[a][1, 0] = spoiler
     factor = S.Cholesky(on_error="nan")(a) if IS_AESARA else cholesky(a)
-    results = [factor, eigh(a)[1], N.svd(a)[0], N.qr(a)[1], N.det(a).reshape((1, 1))]
+    results = [factor, eigh(a)[1], N.svd(a)[0], qr(a)[1], N.det(a).reshape((1, 1))]
     for found in by_native_engine(results, givens, [(side, side)] * 4 + [(1, 1)]):
         assert not np.isfinite(found[-1, -1])
 

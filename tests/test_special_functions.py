@@ -14,6 +14,7 @@ from support import NATIVE, by_native_engine, only_pytensor, param, values_of
 import downhill
 from downhill.symbolic import NAME, grad
 from downhill.symbolic import tensor as T
+from downhill.symbolic.rewrite.workarounds import mend
 
 PI = Decimal("3.141592653589793238462643383279502884197")
 BERNOULLI = [(1, 6), (-1, 30), (1, 42), (-1, 30), (5, 66), (-691, 2730), (7, 6), (-3617, 510), (43867, 798)]
@@ -24,7 +25,7 @@ def natively(function, *arrays, gradients=()):
     """The function's values, and then its gradient in each of the numbered arguments."""
     arrays = [each.ravel() for each in np.broadcast_arrays(*arrays)]
     inputs = [T.vector(dtype=each.dtype.name) for each in arrays]
-    value = function(*inputs)
+    value = mend(function(*inputs))
     outputs = [value, *(grad(value.sum(), inputs[place]) for place in gradients)]
     return by_native_engine(outputs, dict(zip(inputs, arrays)), [arrays[0].shape] * len(outputs), simplify=False)
 

@@ -6,9 +6,9 @@ from scipy import special
 from support import NATIVE, by_native_engine, only_pytensor, param
 
 import downhill
-from downhill.symbolic import NAME, grad, scan, softmax
+from downhill.symbolic import grad, scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import IS_BEFORE_3
 from downhill.symbolic.ops import OpFromGraph
 from downhill.updates.objective import Objective
 
@@ -146,7 +146,7 @@ def test_body_of_a_loop_keeps_its_digits():
 def test_logits_less_their_total():
     def formula(w):
         logits = T.concatenate([w, w])
-        return (logits - module("tensor.special").logsumexp(logits, axis=0, keepdims=True))[0]
+        return (logits - T.logsumexp(logits, axis=0, keepdims=True))[0]
 
     np.testing.assert_allclose(value_and_slope(formula, 1e17), [-np.log(2), 0], rtol=1e-12)
 
@@ -183,7 +183,7 @@ def test_pymc_density_far_from_the_mode(family):
 
 
 def with_own_gradient(w):
-    v, name = T.dvector(), "pullback" if NAME == "pytensor" else "lop_overrides"
+    v, name = T.dvector(), "lop_overrides" if IS_BEFORE_3 else "pullback"
     return OpFromGraph([v], [T.log(1 - T.sigmoid(v))], **{name: lambda inputs, outputs, slopes: [7 * slopes[0]]})(w)
 
 

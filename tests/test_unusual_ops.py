@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
-from matrices import N, S
+from matrices import N, S, qr
 from support import NAME, only_pytensor, param
 
 import downhill
 from downhill.symbolic import scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import module
+from downhill.symbolic.library import IS_BEFORE_3, module
 from downhill.symbolic.ops import OpFromGraph
 
 RNG = np.random.default_rng(0)
@@ -75,7 +75,7 @@ def test_factors_of_a_matrix_that_is_not_square(a):
         assert_same(computed(lambda a: list(S.lu(a, **options)), a), scipy.linalg.lu(a, **options))  # noqa: B023
     assert_same(computed(lambda a: list(S.lu_factor(a)), a), scipy.linalg.lu_factor(a))
     (packed, factors), r = scipy.linalg.qr(a, mode="raw")
-    assert_same(computed(lambda a: list(N.qr(a, mode="raw")), a), [packed, factors, r])
+    assert_same(computed(lambda a: list(qr(a, mode="raw")), a), [packed, factors, r])
 
 
 def test_functions_of_integers_are_not_rounded():
@@ -103,7 +103,7 @@ def test_named_axes_in_a_function():
     assert "call_python" not in function.explain()
 
 
-@only_pytensor
+@pytest.mark.skipif(IS_BEFORE_3, reason="needs PyTensor 3, whose loops can be rebuilt with named axes")
 def test_named_axes_in_a_loss_and_in_its_loop(on):
     named, w = module("xtensor").as_xtensor, param(V)
 

@@ -172,7 +172,7 @@ def _slopes(op: Any, dtypes: Sequence[str], places: Sequence[int]) -> tuple[list
 @_RULES.register("OpFromGraph")
 def _through_graph(node: Apply, moving: Moving) -> Results:
     op, moving = node.op, _all_in_full(node, moving)
-    if has_own_gradient(op) if IS_AESARA else op.pullback_overrides:
+    if has_own_gradient(op) if IS_BEFORE_3 else op.pullback_overrides:
         return _by_gradient(node, moving)
     graph, inputs = graph_of(op), [each.copy() if is_float(each) else each for each in node.inputs]
     body = rebuild(graph.outputs, dict(zip(graph.inputs, inputs)))

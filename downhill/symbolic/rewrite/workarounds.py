@@ -10,9 +10,22 @@ import numpy as np
 
 from ..graph.inner_graphs import graph_of
 from ..graph.traversal import constant_scalar, rebuild, walk
-from ..library import IS_AESARA, Apply, Constant, Variable, is_float, is_sparse, module, shared, tensor
-from ..ops import Trait, has_trait, kind_of, producer
+from ..library import (
+    IS_AESARA,
+    IS_BEFORE_3,
+    RELEASE,
+    Apply,
+    Constant,
+    Variable,
+    is_float,
+    is_sparse,
+    module,
+    shared,
+    tensor,
+)
+from ..ops import Trait, core_producer, has_trait, kind_of, producer
 from .convolution import FORMS, restated_result
+from .incomplete_gamma import with_exact_derivative
 from .indexing import plain_indexing, with_lengths, with_masks_checked, with_values_fitted
 
 
@@ -40,7 +53,7 @@ def opened(variable: Variable) -> Variable:
 def with_same_gradient(node: Apply, inputs: Sequence[Variable], results: Sequence[Variable]) -> list[Variable]:
     """The outputs of an ``OpFromGraph`` like that of ``node``, over another graph."""
     op = node.op
-    if IS_AESARA:
+    if IS_BEFORE_3:
         names = ("lop_overrides", "grad_overrides", "rop_overrides")
         overrides = {name: getattr(op, name) for name in names}
     else:
@@ -75,6 +88,10 @@ def _of_floats(node: Apply) -> Variable | None:
     if is_float(node.outputs[0]) or node.outputs[0].dtype.startswith("complex"):
         return None
     return node.op(*(each.astype("float64") for each in node.inputs))
+
+
+def _batch_of_floats(node: Apply) -> Variable | None:
+    return _of_floats(node) if _RULES.get(core_producer(node.outputs[0]) or "") is _of_floats else None
 
 
 def _total(node: Apply) -> Variable | None:
@@ -154,7 +171,9 @@ _RULES: dict[str, Callable[[Apply], Variable | None]] = {
     **dict.fromkeys(["Cast", "Ceil", "Floor", "RoundHalfAwayFromZero", "RoundHalfToEven", "Trunc"], _rounding),
     "IntDiv": _floor_division,
     **({"sparse.Dot": _sparse_product, "IncSubtensor": with_values_fitted} if IS_AESARA else {}),
-    **(dict.fromkeys(["Eigvalsh", "Expm", "LogSoftmax", "Softmax"], _of_floats) if IS_AESARA else {}),
+    **(dict.fromkeys(["Eigvalsh", "Expm", "LogSoftmax", "Softmax"], _of_floats) if IS_BEFORE_3 else {}),
+    **({"Blockwise": _batch_of_floats} if IS_BEFORE_3 else {}),
+    **(dict.fromkeys(["GammaInc", "GammaIncC"], with_exact_derivative) if RELEASE < (3, 4) and not IS_AESARA else {}),
     # Its own convolutions compile only with a BLAS to link, and some of its poolings have no gradient.
     **(dict.fromkeys(FORMS, restated_result) if IS_AESARA else {}),
 }

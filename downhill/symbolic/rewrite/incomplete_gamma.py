@@ -36,16 +36,14 @@ class GammaIncDer(_scalar.BinaryScalarOp):
         return -width * quad(integrand, 0, np.inf, epsabs=0, epsrel=1e-11, full_output=True)[0]
 
 
-_derivative = GammaIncDer(_scalar.upgrade_to_float, name="gammainc_der")
-
-
 class _ExactInShape:
     sign: int
 
     def pullback(self, inputs: Sequence[Variable], outputs: Any, gradients: Sequence[Variable]) -> list[Variable]:
         (shape, x), gradient = inputs, gradients[0] if self.sign > 0 else -gradients[0]
         density = _scalar.exp((shape - 1) * _scalar.log(x) - x - _scalar.gammaln(shape))
-        return [gradient * _derivative(shape, x), gradient * density]
+        derivative = GammaIncDer(_scalar.upgrade_to_float, name="gammainc_der")
+        return [gradient * derivative(shape, x), gradient * density]
 
     L_op = pullback
 
