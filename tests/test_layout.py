@@ -1,28 +1,28 @@
-"""Imports run one way."""
+"""Imports run one way, and what is known of the libraries and their ops stays in its place."""
 
 import ast
 import graphlib
+import itertools
+from collections import defaultdict
 
 import pytest
 from support import ROOT, run_python
 
-# From the bottom up. A module may import from its own layer and from those before it; the longest match places it.
+# From the bottom up. A folder or a file may import from its own layer and from those before it.
 LAYERS = [
     ["helpers"],
     ["symbolic"],
     ["interop"],
-    ["util", "schedules", "updates", "helpers.waiting"],
-    ["data", "dataset"],
-    ["compiler.errors", "compiler.ir"],
-    ["compiler.lower", "compiler.transforms", "compiler.plan"],
+    ["util", "schedules", "updates"],
+    ["data"],
     ["compiler"],
     ["engines"],
     ["training"],
-    ["base"],
+    ["base", "dataset"],
     ["first_order", "adaptive", "solvers", "lbfgs"],
     ["fitting"],
     ["theano"],
-    [""],
+    ["__init__"],
     ["cli", "__main__"],
 ]
 
@@ -58,18 +58,42 @@ def is_within(name, package):
     return name == package or name.startswith(f"{package}.")
 
 
-def layer_of(name):
-    places = [(len(each), level) for level, layer in enumerate(LAYERS) for each in layer if is_within(name, each)]
-    assert places, f"{name} needs a place in LAYERS"
-    return max(places)[1]
+def crossings():
+    """For each import, the folder in which the two modules part, and their files or folders there."""
+    for name in PATHS:
+        for other in OURS[name] - {name}:
+            ours, theirs = (PATHS[each].relative_to(ROOT / "downhill").with_suffix("").parts for each in (name, other))
+            depth = next(depth for depth, (a, b) in enumerate(zip(ours, theirs)) if a != b)
+            yield ".".join(ours[:depth]), ours[depth], theirs[depth], f"{name} imports {other}"
 
 
-def test_no_module_imports_from_a_layer_above():
-    assert [(name, other) for name in PATHS for other in OURS[name] if layer_of(other) > layer_of(name)] == []
+def test_no_import_runs_up_a_layer():
+    levels = {part: level for level, layer in enumerate(LAYERS) for part in layer}
+    assert set(levels) == {name.partition(".")[0] or "__init__" for name in PATHS}
+    assert [how for folder, ours, theirs, how in crossings() if not folder and levels[theirs] > levels[ours]] == []
 
 
-def test_there_are_no_cycles():
-    assert set(graphlib.TopologicalSorter(OURS).static_order()) == set(PATHS)
+def test_the_files_and_folders_of_each_folder_form_no_cycle():
+    needs, examples = defaultdict(set), {}
+    for folder, ours, theirs, how in crossings():
+        needs[folder, ours].add((folder, theirs))
+        examples[(folder, theirs), (folder, ours)] = how
+    try:
+        graphlib.TopologicalSorter(needs).prepare()
+    except graphlib.CycleError as error:
+        pytest.fail("; ".join(examples[pair] for pair in itertools.pairwise(error.args[1])))
+
+
+def test_the_library_is_reached_by_path_only_in_its_own_places():
+    def reaches(tree):
+        imports = (node for node in ast.walk(tree) if isinstance(node, ast.ImportFrom))
+        names = {each.name for node in imports if (node.module or "").endswith("library") for each in node.names}
+        attributes = (node for node in ast.walk(tree) if isinstance(node, ast.Attribute))
+        names |= {node.attr for node in attributes if getattr(node.value, "id", None) == "library"}
+        return names & {"module", "linalg", "root"}
+
+    outside = [name for name in PATHS if not is_within(name, "symbolic") and not is_within(name, "theano")]
+    assert [name for name in outside if reaches(TREES[name])] == []
 
 
 @pytest.mark.parametrize(
@@ -78,7 +102,7 @@ def test_there_are_no_cycles():
         ({"aesara", "pytensor", "theano", "downhill"}, ["symbolic"]),
         ({"llvmlite"}, ["engines.native"]),
         ({"jax"}, ["engines.jax", "symbolic.backends.jax_dispatch"]),
-        ({"pymc", "pytensor_ml"}, ["interop", "fitting.pymc_models"]),
+        ({"pymc", "pytensor_ml"}, ["interop"]),
     ],
     ids=["libraries", "llvm", "jax", "models"],
 )

@@ -160,7 +160,7 @@ class _NotArithmetic:
         return not is_arithmetic and producer(variable) != "Clip"
 
 
-_RULES: dict[str, Callable[[Apply], Variable | None]] = {
+_RULES: dict[str | Trait, Callable[[Apply], Variable | None]] = {
     "AdvancedIncSubtensor": _indexing,
     "AdvancedSubtensor": _indexing,
     "CumOp": _cumulation,
