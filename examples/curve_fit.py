@@ -3,6 +3,7 @@
 import click
 import matplotlib.pyplot as plt
 import numpy as np
+import scipy.stats
 
 import downhill
 from downhill.symbolic import shared
@@ -20,7 +21,7 @@ def spectrum(library, x, background, rate, heights, centres, widths):
 
 @click.command(help=__doc__)
 @click.option("--points", default=80, show_default=True)
-@click.option("--quick", is_flag=True, help="Draw the band from a tenth of the curves.")
+@click.option("--quick", is_flag=True, help="Draw the band at a tenth of the places.")
 @click.option("--picture", type=click.Path(dir_okay=False), help="Save the fit here.")
 def main(points, quick, picture):
     rng = np.random.default_rng(0)
@@ -29,20 +30,22 @@ def main(points, quick, picture):
 
     params = {name: shared(np.array(value), name=name) for name, value in START.items()}
     x, y = T.dvector("x"), T.dvector("y")
-    loss = ((spectrum(T, x, **params) - y) ** 2).sum()
-    bounds = {params["centres"]: ([0, 5], [5, 10]), params["widths"]: (0.1, 3)}
-    fit = downhill.fit(loss, [places, counts], bounds=bounds, starts=10)
+    curve = spectrum(T, x, **params)
+    bounds = {"centres": ([0, 5], [5, 10]), "widths": (0.1, 3)}
+    fit = downhill.fit(((curve - y) ** 2).sum(), [places, counts], bounds=bounds, starts=10)
     click.echo(fit)
 
-    # The band holds 95% of the curves whose parameters are drawn from the estimates and their covariance.
-    grid, estimates = np.linspace(0, 10, 400), np.concatenate(list(fit.params.values()), axis=None)
-    draws = rng.multivariate_normal(estimates, fit.covariance, 200 if quick else 2000)
-    curves = [spectrum(np, grid, *np.split(draw, [1, 2, 4, 6])) for draw in draws]
+    grid = np.linspace(0, 10, 40 if quick else 400)
+    middle, errors = fit.derive(curve, grid)
+    reach = scipy.stats.t.ppf(0.975, fit.degrees_of_freedom) * errors
+    gap, error = fit.derive(params["centres"][1] - params["centres"][0])
+    click.echo(f"The peaks are {gap:.2f} +- {error:.2f} apart.")
+
     figure, axes = plt.subplots(figsize=(8, 4), layout="constrained")
     axes.plot(places, counts, "k.", markersize=4, label="data")
     axes.plot(grid, spectrum(np, grid, **TRUTH), "--", color="crimson", linewidth=1, label="truth")
-    axes.plot(grid, spectrum(np, grid, **fit.params), label="fit")
-    axes.fill_between(grid, *np.percentile(curves, [2.5, 97.5], axis=0), alpha=0.25, label="95% band")
+    axes.plot(grid, middle, label="fit")
+    axes.fill_between(grid, middle - reach, middle + reach, alpha=0.25, label="95% band")
     axes.set(xlabel="x", ylabel="y", xlim=(0, 10))
     axes.legend(frameon=False)
     if picture:
