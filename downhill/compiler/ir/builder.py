@@ -1,4 +1,4 @@
-"""Makes nodes, and keeps them in a normal form."""
+"""The IR builder: makes nodes in a normal form, and eliminates common subexpressions."""
 
 import math
 import operator

@@ -1,4 +1,4 @@
-"""The primitive that convolutions, and their gradients, are instances of."""
+"""Tensor contraction: the primitive that convolutions, and their gradients, are instances of."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The primitives that factorize matrices or solve with them. Each takes stacks: the first axis counts the matrices."""
+"""Linear algebra: factorizations and triangular solves. Each takes stacks, whose first axis counts the matrices."""
 
 from dataclasses import dataclass
 from enum import Enum

@@ -1,4 +1,4 @@
-"""The primitives that hold a body: a loop, its states, and what it leaves behind.
+"""Loops: the primitive, its loop-carried states, and the records that it leaves behind.
 
 A body is made of ordinary nodes. They belong to a loop by reading one of its states, or a view whose offset moves with
 its step. Any other node is outside, so nothing that stays the same is ever computed in a loop.
@@ -76,12 +76,12 @@ class Record(Output):
 
 
 class Motion:
-    """Tells which loops each node moves with."""
+    """Loop variance: tells which loops each node moves with. A node that moves with none is invariant."""
 
     def __init__(self) -> None:
         self._causes: dict[Node, frozenset[Cause]] = {}
         self.open: list[Symbol] = []  # The loops whose bodies are being lowered.
-        self.batches: set[Symbol] = set()  # The counters that are no loops, since ``vmap`` will make axes of them.
+        self.batches: dict[Symbol, Dim] = {}  # The counters of which ``vmap`` will make axes, and their lengths.
         # The arrays that a loop can keep, under the node that would compute them again for all steps.
         self.recorded: dict[Node, Node] = {}
 

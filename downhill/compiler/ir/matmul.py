@@ -53,7 +53,7 @@ def _multiply(build: Builder, a: Node, b: Node) -> Node:
     if is_rows(columns) and not is_rows(rows) and rows != 1 and not batch:  # Keep rows of data first.
         return swapped(build, _multiply(build, swapped(build, b), swapped(build, a)))
     args = tuple(build.dense(each) if isinstance(each.base, Virtual) else each for each in (a, b))
-    loops = set(build.motion.open) - build.motion.batches
+    loops = set(build.motion.open) - build.motion.batches.keys()
     if not batch and any(build.motion.moves(a, step) and not build.motion.moves(b, step) for step in loops):
         args = args[0], _laid_out(build, args[1])
     return build.add(Matmul(args, (*batch, rows, columns), a.dtype))

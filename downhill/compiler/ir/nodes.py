@@ -1,4 +1,4 @@
-"""The few primitives that every step is restated in.
+"""The intermediate representation (IR): the few primitives that every step is restated in.
 
 A computed node is an array in C order. A ``View`` reads one through an offset and strides, which is how
 broadcasting, transposes, slices and reshapes cost nothing.

@@ -1,4 +1,4 @@
-"""Writes out primitives for people to read."""
+"""The IR printer: writes out primitives for people to read."""
 
 from collections.abc import Iterator, Sequence
 

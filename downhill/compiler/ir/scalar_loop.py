@@ -1,4 +1,4 @@
-"""A loop that each element runs by itself, as a series or a continued fraction is summed."""
+"""Scalar loops: each element runs one by itself, as a series or a continued fraction is summed."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

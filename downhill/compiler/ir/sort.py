@@ -1,4 +1,4 @@
-"""The primitives that sort, search and pick out. All follow NumPy's order, in which NaN comes last."""
+"""Sort, searchsorted and nonzero. All follow NumPy's order, in which NaN comes last."""
 
 from dataclasses import dataclass
 from enum import IntEnum

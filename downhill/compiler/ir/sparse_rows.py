@@ -1,4 +1,4 @@
-"""The primitives by which an update keeps to the rows of a table that its batch touches."""
+"""Sparse updates: the primitives by which an update keeps to the rows of a table that its batch touches."""
 
 from dataclasses import dataclass
 

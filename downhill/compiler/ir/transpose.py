@@ -1,4 +1,4 @@
-"""A copy into another layout that reads and writes whole vectors, where a map would gather each element."""
+"""Transpose: a copy into another layout that reads and writes whole vectors, where a map would gather each element."""
 
 from dataclasses import dataclass
 

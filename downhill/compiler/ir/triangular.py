@@ -1,4 +1,4 @@
-"""Tells from how a matrix was computed whether it is triangular, so that work on its zeros can be left out."""
+"""Triangular structure: tells it from how a matrix was computed, so that work on its zeros can be left out."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Checks what later passes take for granted about primitives. The tests run it on everything that they lower."""
+"""The IR verifier: checks what later passes take for granted. The tests run it on everything that they lower."""
 
 import functools
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The primitive that takes small squares of pixels, or of filters, to Winograd's points and back."""
+"""Winograd's transforms, which take small squares of pixels, or of filters, to his points and back."""
 
 from dataclasses import dataclass
 from typing import TypeAlias

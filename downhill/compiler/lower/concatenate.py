@@ -1,4 +1,4 @@
-"""Making, joining and splitting arrays."""
+"""Concatenation and splitting, ranges, and identity matrices."""
 
 import numpy as np
 

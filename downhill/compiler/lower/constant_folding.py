@@ -1,4 +1,4 @@
-"""Works out once what depends on constants alone, by the op's own Python code."""
+"""Constant folding: works out once what depends on constants alone, by the op's own Python code."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The libraries' scalar ops, on arrays and on sizes."""
+"""Elementwise ops: the libraries' scalar ops, on arrays and on sizes."""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Ops whose value is one of their inputs, or that hold a graph."""
+"""Identities and inlining: ops whose value is one of their inputs, or that hold a graph."""
 
 import operator
 

@@ -1,4 +1,4 @@
-"""Walks a graph of the library's ops, and restates each by its rule."""
+"""Lowering: walks a graph of the library's ops, and restates each by its rule."""
 
 from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,4 +1,4 @@
-"""Works out integers on their way to being a shape, an axis or a slice, before any kernel runs."""
+"""Shape folding: works out integers on their way to being a shape, an axis or a slice, before any kernel runs."""
 
 import itertools
 import operator

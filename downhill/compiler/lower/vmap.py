@@ -32,7 +32,7 @@ def _batched(
     if length == 0:
         raise Unsupported("an operation over no items")
     step = build.sizes.step(length)
-    build.motion.batches.add(step)
+    build.motion.batches[step] = length
 
     def in_nodes(value: Result, variable: Variable) -> Node | Selected | Ragged:
         stays_apart = isinstance(value, Selected) and not build.motion.moves(value.mask, step)

@@ -1,4 +1,4 @@
-"""Filters of 3 x 3 with many channels, by Winograd's 16 products for each 2 x 2 pixels in place of 36.
+"""Winograd's convolution for filters of 3 x 3 with many channels: 16 products for each 2 x 2 pixels in place of 36.
 
 Only this smallest form is used. In it a pixel is computed from its own window alone, by sums and halves, so zeros stay
 zeros, a flat region still gives pixels that tie, and the rounding error is that of the plain sum.

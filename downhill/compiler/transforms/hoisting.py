@@ -39,6 +39,7 @@ class Recurrence:
         self._linear: set[Node] = set()
         self._recurrent: set[Node] = set()  # What the states need.
         self._inside: set[Node] = set()
+        self._leaving_loops: dict[Node, bool] = {}
         self._lasts: dict[Node, Node] = {}
         # Inside another loop or a batch, the number of steps that `until` allows is no size, but this value.
         self.count: Node | None = None
@@ -86,24 +87,29 @@ class Recurrence:
         self._most_elements = max(self._most_elements, _MOST_STATE_SIZES * now(count(shape)))
 
     def _can_leave(self, node: Node) -> bool:
-        if isinstance(node, View):
-            return True
-        if self._is_ragged or not has_batch_rule(self._motion, node, self.step):
-            return False
-        return self._fits(node)
+        if isinstance(node, View) or self._is_ragged:
+            return isinstance(node, View)
+        if isinstance(node, Output):
+            return self._fits(node) and self._can_leave(node.args[0])
+        if node in self._leaving_loops:
+            return self._leaving_loops[node]
+        can_leave = has_batch_rule(self._motion, node, self.step) and self._fits(node)
+        if isinstance(node, Loop):  # Each of its records asks again.
+            self._leaving_loops[node] = can_leave
+        return can_leave
 
     def _fits(self, node: Node) -> bool:
         """For all steps at once. A branch would no longer be skipped, nor would a loop fail at its own step."""
         if isinstance(node, Loop):
             inner = self._motion.body(node.roots, node.step)
             return not node.checks and node.when is None and all(map(self._fits, inner))
-        is_small = isinstance(node, View) or now(count(node.shape)) <= self._most_elements
-        return is_small and (not isinstance(node, Output) or self._fits(node.args[0]))
+        return isinstance(node, View) or now(count(node.shape)) <= self._most_elements
 
     def _is_wide(self, node: Node) -> bool:
         """Whether it fills vectors, with the batches that it is part of."""
-        batches = (each for each in self._motion.open if each in self._motion.batches)
-        lengths = [each.last + 1 for each in batches if self.needs_state(node) or self._motion.moves(node, each)]
+        motion = self._motion
+        batches = [each for each in motion.open if self.needs_state(node) or motion.moves(node, each)]
+        lengths = [motion.batches.get(each, 1) for each in batches]
         return any(map(is_rows, (*node.shape, *lengths))) or now(count((*node.shape, *lengths))) >= _VECTOR_ELEMENTS
 
     def _in_order(self, x: Node) -> Node:

@@ -108,7 +108,7 @@ def _log_determinant(build: Builder, op: Any, a: Node, dtype: str | None = None)
 def _require_square(build: Builder, a: Node) -> None:
     if not build.sizes.holds(operator.eq, *a.shape[-2:]):
         raise Unsupported("lu of a matrix that is not square")
-    build.same(*a.shape[-2:], "lu")
+    factorizations.side_of(build, a, "lu")
 
 
 @_matrix_rule("LU")
