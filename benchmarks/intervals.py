@@ -118,6 +118,32 @@ def simulate(case, unit, repeats, seed=0, rows=200):
     return np.mean(hits, axis=0), assumed
 
 
+def simulate_kinds(repeats, seed=0):
+    """For each other kind of interval, the share that covers the rate of a decay, or its half-life."""
+    rng, (x, y), hits = np.random.default_rng(seed), T.dvectors("x", "y"), Counter()
+    height, rate = shared(1.0, name="height"), shared(1.0, name="rate")
+    curve, few, many = height * T.exp(-rate * x), np.linspace(0, 3, 8), np.linspace(0, 3, 200)
+    squares, likelihood, half_life = ((curve - y) ** 2).sum(), (curve - y * T.log(curve)).sum(), np.log(2) / rate
+    groups = np.arange(200) % 40
+    for _ in range(repeats):
+        noisy, counted = [few, 9 * np.exp(-few) + rng.normal(0, 0.3, 8)], [few, rng.poisson(9 * np.exp(-few))]
+        fanning = [many, 9 * np.exp(-many) * (1 + rng.normal(0, 0.1, 200))]
+        grouped = [many, 9 * np.exp(-many) + rng.normal(0, 0.2, 200) + rng.normal(0, 0.3, 40)[groups]]
+        for name, loss, data, options in [
+            ("Student's t, 8 points", squares, noisy, {}),
+            ("Profile of squares, 8 points", squares, noisy, {"intervals": "profile"}),
+            ("Profile of a likelihood, 8 counts", likelihood, counted, {"intervals": "profile", "likelihood": True}),
+            ("robust=True, noise that fans out", squares, fanning, {"robust": True}),
+            ("Its profile", squares, fanning, {"robust": True, "intervals": "profile"}),
+            ("40 clusters", squares, grouped, {"clusters": groups}),
+        ]:
+            low, high = downhill.fit(loss, data, starts=[[8, 0.8]], **options).intervals["rate"]
+            hits[name] += low < 1 < high
+        value, error = downhill.fit(squares, noisy).derive(half_life)
+        hits["A derived half-life, 8 points"] += abs(value - np.log(2)) < scipy.special.stdtrit(6, 0.975) * error
+    return {name: number / repeats for name, number in hits.items()}
+
+
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--repeats", default=2000, show_default=True, help="Data sets of 200 rows, for each loss and unit.")
@@ -133,6 +159,10 @@ def main(names, repeats, seed):
             click.echo(f"| {name} | {unit:g} | {', '.join(f'{100 * each:.1f}' for each in covered)} | {kinds} |")
             shares += covered.tolist()
     click.echo(f"\nThe {len(shares)} intervals cover {100 * min(shares):.1f} to {100 * max(shares):.1f}% of the time.")
+    if not names:
+        click.echo("\n| Kind | Covered, % |\n|---|--:|")
+        for name, share in simulate_kinds(repeats, seed).items():
+            click.echo(f"| {name} | {100 * share:.1f} |")
 
 
 if __name__ == "__main__":
