@@ -136,6 +136,12 @@ def test_data_in_which_nothing_is_selected_is_named():
         optimizer.minimize([e, m], batch_size=8, shuffle_rows=False, **NATIVE)
 
 
+def test_an_empty_row_is_no_empty_batch():
+    loss = ((M * E * param(1)).sum(axis=1) / M.sum(axis=1)).mean()
+    with pytest.raises(ValueError, match=r"divide by maximum\(counts, 1\)"):
+        downhill.minimize(loss, sorted_sequences(), inputs=[E, M], **NATIVE)
+
+
 def test_a_ratio_is_resumed_in_the_middle_of_an_epoch(tmp_path):
     def optimizer():
         return downhill.Adam(RATIOS["totals"](T, (E * param(0.5) - 1) ** 2, M), inputs=[E, M])

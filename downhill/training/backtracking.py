@@ -1,6 +1,6 @@
 """Backtracking: the ways back from parameters at which the loss is not defined."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,14 +32,21 @@ class PreviousParams:
         for place, (copy, param) in enumerate(self.updates.items()):
             copy.set_value(saved[place] if len(saved) == len(self.updates) else param.get_value(borrow=True))
 
-    def step_back(self) -> bool:
-        """Say whether that has changed anything."""
-        has_moved = False
-        for copy, param in self.updates.items():
-            if not np.array_equal(value := np.array(copy.get_value(borrow=True)), param.get_value(borrow=True)):
-                param.set_value(value, borrow=True)
-                has_moved = True
-        return has_moved
+    def step_back(self, helps: Callable[[], bool] = lambda: True) -> bool:
+        """Unless it changes nothing, or it turns out there that it does not help. Say whether it stands."""
+        left = {param: param.get_value(borrow=True) for param in self.updates.values()}
+        before = {param: np.array(copy.get_value(borrow=True)) for copy, param in self.updates.items()}
+        if all(np.array_equal(before[param], value) for param, value in left.items()):
+            return False
+        _assign(before)
+        if not (has_helped := helps()):
+            _assign(left)
+        return has_helped
+
+
+def _assign(values: Mapping[Variable, Any]) -> None:
+    for param, value in values.items():
+        param.set_value(np.asarray(value), borrow=True)
 
 
 def points_between(start: Sequence[Any], end: Sequence[Any]) -> Iterator[list[np.ndarray]]:

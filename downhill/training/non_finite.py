@@ -1,6 +1,6 @@
 """Explains a value that is not finite."""
 
-from ..data.batches import FullBatch
+from ..data.batches import Batches, FullBatch
 from ..helpers.waiting import waits_for
 from ..symbolic.library import Variable
 from .model import Model
@@ -27,12 +27,21 @@ def cause_of(fault: Fault, model: Model, loss: Variable = None) -> tuple[str | N
     return operation, operation is not None and " holds " in operation
 
 
+@waits_for("looking for the cause of a value that is not finite")
+def recurs(fault: Fault, model: Model) -> bool:
+    """Whether the batch that failed is known to fail with the present parameters too."""
+    return isinstance(fault.batches, Batches) and bool(
+        model.objective.first_non_finite(fault.batches.batch(fault.index))
+    )
+
+
 def cause_at_start(fault: Fault | None, model: Model, valid_loss: Variable) -> str:
     """Why the first validation is not finite, with advice."""
     if fault is None:
         return EMPTY
     cause, is_data = cause_of(fault, model, model.objective.loss if valid_loss is None else valid_loss)
-    return "; ".join(filter(None, [cause, None if is_data else "check the starting parameters"]))
+    advice = None if is_data else "check the starting parameters" + _for_counts(cause)
+    return "; ".join(filter(None, [cause, advice]))
 
 
 def subject_of(fault: Fault, model: Model) -> str:
@@ -44,9 +53,14 @@ def subject_of(fault: Fault, model: Model) -> str:
     return f"the loss, over the parameters {names}, is not finite"
 
 
-def advice_for(is_data: bool, has_moved: bool, model: Model) -> str:
+def advice_for(cause: str | None, is_data: bool, has_moved: bool, model: Model) -> str:
     if is_data:
         return "remove or fill such values, or mask them in the loss"
     if not has_moved:
-        return "no step had been taken, so start from other parameters or change the loss there"
-    return model.advice
+        return "no step had been taken, so start from other parameters or change the loss there" + _for_counts(cause)
+    return model.advice + _for_counts(cause)
+
+
+def _for_counts(cause: str | None) -> str:
+    is_empty = cause is not None and cause.startswith("division(0, 0)")
+    return ", or if it divides by counts for each row or column, divide by maximum(counts, 1)" * is_empty

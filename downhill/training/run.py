@@ -197,7 +197,7 @@ class Run:
             if saved and (saved_epoch := len(saved["history"]["epochs"])) > (selector.record.validated_epoch or 0):
                 selector.consider([Best(saved["params"], saved["carried"])], saved_epoch)
             if not (is_data or fault.watched or self._may_restart()):
-                model.previous.step_back()
+                model.previous.step_back(lambda: not non_finite.recurs(fault, model))
             selector.validate(is_closing=True, has_failed=True)
             if not is_data and self._restart():
                 self.stop_reason, self._has_sound_state = None, True
@@ -214,7 +214,7 @@ class Run:
         kept = "the last finite parameters are kept" if is_last else "the best parameters are restored"
         kept = "parameters between the best and the last are kept" if is_between else kept
         has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
-        self.warn(f"{what}, so {kept}; {non_finite.advice_for(is_data, has_moved, model)}")
+        self.warn(f"{what}, so {kept}; {non_finite.advice_for(cause, is_data, has_moved, model)}")
 
     def warn(self, message: str, category: type[Warning] = RuntimeWarning) -> None:
         self._console.clear()

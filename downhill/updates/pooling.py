@@ -10,7 +10,11 @@ from ..symbolic.analysis.ratios import Formula, Ratios, Statistic
 from ..symbolic.library import Variable
 
 _SMALL_STEP = 2.0**-10
-_REDUCTIONS = {Statistic.TOTAL: np.add.reduce, Statistic.MAXIMUM: np.max, Statistic.MINIMUM: np.min}
+_REDUCTIONS: dict[Statistic, Any] = {
+    Statistic.TOTAL: np.add.reduce,
+    Statistic.MAXIMUM: np.max,
+    Statistic.MINIMUM: np.min,
+}
 
 
 class Pooling:

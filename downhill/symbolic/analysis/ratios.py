@@ -68,7 +68,8 @@ class Formula:
         for place, (variable, part) in enumerate(self.parts.items()):
             values[variable] = np.sqrt(place + 2) * (scales if part is Statistic.TOTAL else np.ones(2))
         with np.errstate(all="ignore"):
-            return bool(np.isclose(*self(values), rtol=1e-6, atol=0))
+            far, farther = self(values)
+            return bool(abs(far - farther) <= 1e-6 * abs(far))
 
 
 def _numpy_form(node: Apply | None) -> Callable[..., Any] | None:
@@ -211,9 +212,9 @@ class Ratios:
         new: dict[Variable, Variable] = {}
         one = tensor.constant(np.ones((), "float32"))
         for node in walk([scalar])[1]:
-            result, first = node.outputs[0], node.inputs[0] if node.inputs else None
-            if result not in self._from_data or len(node.outputs) > 1 or not node.inputs or is_sparse(result):
+            if (result := node.outputs[0]) not in self._from_data or len(node.outputs) > 1 or is_sparse(result):
                 continue
+            first = node.inputs[0]
             if producer(result) == "Sum" and producer(first) == "MakeVector":
                 new[result] = functools.reduce(operator.add, first.owner.inputs).astype(result.dtype)
             elif producer(result) == "DimShuffle" and result.ndim and not first.ndim:

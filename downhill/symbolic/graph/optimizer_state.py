@@ -9,7 +9,7 @@ from ..library import Variable
 from .hyperparameters import Hyperparameter, TensorShared, filled
 
 
-class State(TensorShared):  # type: ignore[misc,valid-type]
+class State(TensorShared):
     """Each run starts it from ``initial``: a number, a hyperparameter, or an expression of those."""
 
     initial: Any = 0
@@ -43,7 +43,7 @@ class StepLimit(Hyperparameter):
     after_restart = 0.0
 
 
-class ValidationWatcher(TensorShared):  # type: ignore[misc,valid-type]
+class ValidationWatcher(TensorShared):
     """State that validations change, and updates only read."""
 
     def note_validation(self, staleness: float) -> None:
