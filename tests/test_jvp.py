@@ -9,7 +9,7 @@ from matrices import S, cholesky, eigh
 from random_batches import interpreted
 
 import downhill
-from downhill.symbolic import conv2d, grad, scan, shared, softmax
+from downhill.symbolic import NAME, conv2d, grad, scan, shared, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.autodiff.jvp import NoJacobian, push_forward
 from downhill.symbolic.graph.traversal import walk
@@ -64,6 +64,16 @@ FUNCTIONS = {
     "the gradient of a factorization": lambda w: grad(T.sin(S.solve(cholesky(gram(w)), w)).sum(), w),
     "the gradient of a density": lambda w: grad((T.gammaln(w) * softmax(w) * w.max()).sum(), w),
 }
+
+
+def vectorized_loop(w):
+    row = T.dvector()
+    states = scan(lambda x, state, rate: T.sin(state * rate + x), [row], [row[0]], [w[0, 1]])[0]
+    return random_batches.by_vectorize_graph([states], {row: w}, None)[0]
+
+
+if NAME == "pytensor":
+    FUNCTIONS["a vectorized loop"] = vectorized_loop
 
 
 @pytest.mark.parametrize("name", FUNCTIONS)

@@ -118,6 +118,15 @@ def test_named_axes_in_a_loss_and_in_its_loop(on):
     np.testing.assert_allclose(after_one_step((inside + outside.values) / 2, w, on), expected)
 
 
+@only_pytensor
+def test_a_loss_may_have_named_axes_but_a_parameter_not():
+    w, named = param(V, "w"), module("xtensor.type").xtensor_shared(V, dims=("column",), name="named")
+    loss = ((module("xtensor").as_xtensor(w, dims=("column",)) - 2 * named) ** 2).sum()
+    np.testing.assert_allclose(downhill.fit(loss, params=[w]).params["w"], 2 * V)
+    with pytest.raises(TypeError, match="named has named axes"):
+        downhill.fit(loss)
+
+
 class Rounded(OpFromGraph):
     """Its graph gives the gradient, and its own code the value."""
 

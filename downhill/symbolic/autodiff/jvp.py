@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..graph.inner_graphs import graph_of, has_own_gradient
-from ..graph.scan_parts import ScanParts, copied_parts, scan_of
+from ..graph.scan_parts import ScanParts, Tapped, copied_parts, scan_of
 from ..graph.traversal import rebuild, remake, walk
 from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, grad, is_float, is_sparse, module, tensor
 from ..ops import (
@@ -179,6 +179,20 @@ def _through_graph(node: Apply, moving: Moving) -> Results:
     return jvp(body, {inputs[place]: tangent for place, tangent in moving.items()})
 
 
+@_RULES.register("Blockwise")
+def _through_batch(node: Apply, moving: Moving) -> Results:
+    """A vectorized loop gets its tangent loop, which is cheaper than a gradient of its gradient."""
+    if op_name(node.op.core_op) != "Scan":
+        return _default(node, moving)
+    core, moving = node.op._create_dummy_core_node(node.inputs), _all_in_full(node, moving)
+    directions = {place: core.inputs[place].type.clone(dtype="float64")() for place in moving}
+    found = {output: each for output, each in zip(node.outputs, _through_loop(core, directions)) if each is not None}
+    batches = dict(zip([*core.inputs, *core.outputs], [*node.inputs, *node.outputs]))
+    batches |= {direction: moving[place] for place, direction in directions.items()}
+    found = dict(zip(found, module("graph.replace").vectorize_graph(list(found.values()), batches)))
+    return [found.get(output) for output in node.outputs]
+
+
 def _eigensystem(node: Apply, moving: Moving) -> Results:
     (values, vectors), change = node.outputs, _all_in_full(node, moving)[0]
     lower = change if is_lower(node.op) else change.T
@@ -214,7 +228,7 @@ def _through_loop(node: Apply, moving: Moving) -> Results:
         return _in_full(value, found[value])
 
     places: dict[int, int] = {}  # For each output that moves, where the new loop has its tangent.
-    tapped, mapped, untraced = [], [], list(parts.untraced)
+    tapped, mapped, untraced = list[Tapped](), list[tuple[Variable, Variable]](), list(parts.untraced)
     for number, (each, whole) in enumerate(zip(parts.tapped, given.tapped)):
         tapped.append(each)
         if each.reads[0] in inner:
