@@ -1,7 +1,5 @@
 """Losses with kinks and edges reach their minima, as users write them."""
 
-import warnings
-
 import numpy as np
 import pytest
 import scipy.optimize
@@ -48,6 +46,7 @@ QUANTILE_SPELLINGS = {
     "indicator": lambda r, m: r * (0.8 - (r < 0)),
     "weighted abs": lambda r, m: T.switch(r < 0, np.float64(0.2), np.float64(0.8)) * abs(r),
     "sign": lambda r, m: r * (sign(r) / 2 + 0.3),
+    "stack": lambda r, m: T.max(T.stack([0.8 * r, -0.2 * r]), axis=0),
     "root": lambda r, m: T.sqrt(r**2) / 2 + 0.3 * r,
 }
 
@@ -141,12 +140,18 @@ def test_a_concave_kink_is_no_minimum():
     assert fit.converged and fit.params["w"] == pytest.approx(-0.5)
 
 
-def test_kinks_that_meet_are_never_falsely_converged():
-    w = param([3, 1], "w")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        fit = downhill.fit(T.maximum(T.maximum(w[0], w[1]), -w.sum()) + (w**2).sum() / 100, covariance=False)
-    assert not fit.converged or abs(fit.loss) < 1e-12
+def test_the_largest_deviation_is_minimized():
+    times, height, rate = np.linspace(0, 2, 101), param(1, "height"), param(0.1, "rate")
+    fit = downhill.fit(abs(height * T.exp(rate * times) - 1 - times).max())
+    misses = fit.params["height"] * np.exp(fit.params["rate"] * times) - 1 - times
+    np.testing.assert_allclose([misses[0], -misses.min(), misses[-1]], fit.loss, rtol=1e-12)  # Chebyshev's alternation.
+    assert fit.converged and np.isnan(fit.stderr["rate"])
+
+
+def test_kinks_that_meet_within_an_array_are_not_called_converged():
+    a, b = param([3, 2], "a"), param([1, 4], "b")
+    with pytest.warns(RuntimeWarning, match="stalled"):
+        assert not downhill.fit(T.maximum(T.maximum(a, b), 1 - a - b).sum()).converged
 
 
 SMOOTH = {
@@ -196,7 +201,7 @@ def test_a_pareto_scale_ends_on_the_edge_of_its_support():
 
 def test_a_uniform_distribution_ends_on_both_edges():
     low, width = param(0, "low"), param(7, "width")
-    density = T.switch((y > low) & (y < low + T.exp(width)), -width, -np.inf)
+    density = T.log(T.switch((y > low) & (y < low + T.exp(width)), T.exp(-width), 0))
     fit = downhill.fit(-density.mean(), [SAMPLE])
     assert fit.converged and np.isnan(list(fit.stderr.values())).all()
     np.testing.assert_allclose([fit.params["low"], np.exp(fit.params["width"])], [SAMPLE.min(), np.ptp(SAMPLE)], 1e-12)

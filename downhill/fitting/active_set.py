@@ -22,10 +22,14 @@ _FIXED = 1e-9  # A weight's share in the directions that are left.
 
 def has_kinked_rows(active: ActiveSet) -> bool:
     """Whether the data lie across a kink, as for a quantile. A penalty has no more kinks than weights to act on."""
-    model, sides = active.model, active.solution.sides
-    for block, kink in enumerate(model.rows.lagrangian.kinks):
-        own = (model.rows.blocks == block) & (model.jumps > 0)
-        is_met = (sides[own] == 0).any() or (kink.is_sharp and len(np.unique(sides[own])) > 1)
+    model, rows, sides = active.model, active.model.rows, active.solution.sides
+    if np.count_nonzero((rows.roles == Role.PIECE) & (sides == 0)) > rows.lagrangian.slacks_of_loss:
+        return True
+    is_sharp = np.isin(rows.blocks, [block for block, kink in enumerate(rows.lagrangian.kinks) if kink.is_sharp])
+    groups = np.where(np.bincount(rows.blocks)[rows.blocks] > 1, rows.blocks, -1)  # A loop may have made the rows.
+    for group in np.unique(groups[model.jumps > 0]):
+        own = (groups == group) & (model.jumps > 0)
+        is_met = (sides[own] == 0).any() or len(np.unique(sides[own & is_sharp])) > 1
         if is_met and own.sum() > model.here.jacobian[own].any(axis=0).sum():
             return True
     return False

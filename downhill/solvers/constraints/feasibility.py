@@ -20,7 +20,8 @@ class Infeasible(ValueError):
 
 def feasible_point(rows: RowEvaluator, x: np.ndarray) -> np.ndarray:
     if (start := rows.start_at(x)) is None:
-        raise Infeasible(f"{_not_finite(rows, x)} at the start; try other starting parameters")
+        named = _listed(rows, rows.blocks[rows.is_undefined]) if rows.is_undefined.any() else "a constraint"
+        raise Infeasible(f"{named} is not finite at the start; try other starting parameters")
     first, rng, sizes = None, np.random.default_rng(0), abs(start.x)
     # Where the constraints are linear, the first failure is a proof.
     for nudge in _NUDGES[: 1 if rows.lagrangian.is_linear else None]:
@@ -35,15 +36,6 @@ def feasible_point(rows: RowEvaluator, x: np.ndarray) -> np.ndarray:
             first, sizes = search, np.maximum(search.region.sizes, search.region.units)
     assert first is not None
     raise Infeasible(first.explanation())
-
-
-def _not_finite(rows: RowEvaluator, x: np.ndarray) -> str:
-    if (
-        found := rows.evaluator.call(rows.lagrangian.gaps, np.r_[x, np.zeros(len(rows.evaluator.low) - len(x))])
-    ) is None:
-        return "a check in the constraints fails"
-    blocks = rows.blocks[~np.isfinite(found[-2]) & (rows.roles >= Role.INEQUALITY)]
-    return f"{_listed(rows, blocks)} is not finite"
 
 
 def _listed(rows: RowEvaluator, blocks: np.ndarray) -> str:
@@ -135,9 +127,7 @@ class _PhaseOne:
             text += f" in {np.count_nonzero(here.violations[own]):,} of its {own.sum():,} elements"
         pulls = abs(step.solution.multipliers) > 1e-3 * self._weights
         labels = np.array([block.label for block in rows.lagrangian.blocks])[rows.blocks]
-        rivals = [
-            _listed(rows, rows.blocks[(pulls | (here.violations != 0)) & self._is_constraint & (labels != label)])
-        ]
+        rivals = [_listed(rows, rows.blocks[(pulls | (here.violations != 0)) & (labels != "") & (labels != label)])]
         is_held = (here.x <= rows.evaluator.low) | (here.x >= rows.evaluator.high)
         rivals += ["the bounds"] * bool((is_held & (step.slopes != 0)).any())
         text += f", in conflict with {others}" if (others := " and ".join(filter(None, rivals))) else ""

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...data.batches import FullBatch
-from ...helpers.locks import cached_property
-from ...symbolic.analysis.constraints import SmoothConstraints
-from ...symbolic.analysis.kinks import Kink, Kinks
-from ...symbolic.autodiff.jvp import NoJacobian
+from ...symbolic.analysis.comparisons import comparisons_in
+from ...symbolic.analysis.constraints import label_of
+from ...symbolic.analysis.kinks import Kinks
+from ...symbolic.analysis.slacks import Lifting
+from ...symbolic.autodiff.jvp import NoJacobian, moved_by
 from ...symbolic.graph import traversal
 from ...symbolic.graph.constants import ConstantArrays
 from ...symbolic.graph.patterns import is_same
@@ -19,7 +20,7 @@ from ..evaluator import Evaluator
 from ..problem import MOST_FOR_A_MATRIX, Problem
 from ..solver import Solver, Steps, Verdict
 from .feasibility import feasible_point
-from .lagrangian import Lagrangian, Role
+from .lagrangian import Block, Lagrangian, Role, reads_data
 from .rows import Iterate, RowEvaluator, TooLarge, require_room
 from .sqp import SQPSolver
 
@@ -39,11 +40,28 @@ class Piecewise:
             if problem.prepared.updates:
                 raise ValueError("constraints need the same loss at every call, without noise or updates")
         with quick_building():
-            self._smooth = SmoothConstraints(constraints, objective.params)
-            self._found = found = Kinks(objective.loss, objective.params)
+            lifting = Lifting(objective.params)
+            loss, self._slacks = lifting.of_loss(objective.loss), lifting.slacks
+            self._blocks = [Block(each.gap, Role.PIECE) for each in lifting.inequalities]
+            self._found = found = Kinks(loss, objective.params)
+            for place, constraint in enumerate(constraints):
+                self._add(constraint, label_of(place, constraint))
         is_beyond = bool(problem.prepared.updates) or problem.weights.count > MOST_FOR_A_MATRIX
-        self.is_plain = is_beyond or not (constraints or found.kinks or found.edges)
+        self.is_plain = is_beyond or not (self._blocks or found.kinks or found.edges)
         self._lagrangians: dict[tuple, Lagrangian] = {}
+
+    def _add(self, constraint: Variable, label: str) -> None:
+        params = self._problem.objective.params
+        if constraint not in moved_by(params, [constraint]):
+            raise ValueError(f"{label} does not depend on any of the parameters {params}")
+        lifting = Lifting(params)
+        for part in filter(None, comparisons_in(constraint)):
+            if part.is_equality:
+                self._blocks.append(Block(part.gap, Role.EQUALITY, label))
+            else:
+                lifting.add(part)
+        self._blocks += [Block(each.gap, Role.INEQUALITY, label) for each in lifting.inequalities]
+        self._slacks += lifting.slacks
 
     def serves(self, constraints: Sequence[Variable]) -> bool:
         """Whether these are its constraints, which may have been written out again."""
@@ -66,19 +84,18 @@ class Piecewise:
         """At first the constraints and the sharp kinks; thoroughly, all. None if that adds nothing."""
         kinks, edges = self._found.kinks, self._found.edges if is_thorough else []
         if isinstance(evaluator.next_batch(), FullBatch):  # Its rows are never in memory at once.
-            kinks, edges = self._without_data, []
+            if reads_data(self.constraints):
+                raise ValueError("a constraint that reads the data needs all of it in memory; pass NumPy arrays")
+            kinks, edges = [kink for kink in kinks if not reads_data(kink.members)], []
         if not is_thorough:
             kinks = [kink for kink in kinks if kink.is_sharp]
-        if not (edges or any(not kink.is_sharp for kink in kinks) if is_thorough else kinks or self.constraints):
+        if not (edges or any(not kink.is_sharp for kink in kinks) if is_thorough else kinks or self._blocks):
             return None
         if (key := (*kinks, len(edges))) not in self._lagrangians:
             with quick_building():
-                self._lagrangians[key] = Lagrangian(self._problem, self._found, kinks, edges, self._smooth)
+                others = [*self._blocks, *(Block(edge.gap, Role.EDGE) for edge in edges)]
+                self._lagrangians[key] = Lagrangian(self._problem, self._found, kinks, others, self._slacks)
         return RowEvaluator(self._lagrangians[key], evaluator)
-
-    @cached_property
-    def _without_data(self) -> list[Kink]:
-        return [kink for kink in self._found.kinks if not traversal.free_inputs(traversal.walk(kink.members)[0])]
 
     def forget_data(self) -> None:
         for lagrangian in self._lagrangians.values():

@@ -3,12 +3,15 @@
 import copy
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from ...data.batches import Batches
 from ..evaluator import Evaluator, Point
 from ..linear.hessian import dense_hessian
 from ..problem import MOST_FOR_A_MATRIX
+from ..weight_function import WeightFunction
 from .lagrangian import Lagrangian, Role
 
 MOST_ENTRIES = 10**8  # Of the Jacobian. It then has 800 MB, and a step takes several.
@@ -50,6 +53,7 @@ class RowEvaluator:
         own.low, own.high = np.concatenate([own.low, -unbounded]), np.concatenate([own.high, unbounded])
         self._jacobian: np.ndarray | None = None
         self.roles = self.blocks = np.zeros(0, int)  # Of each row.
+        self.is_undefined = np.zeros(0, bool)  # The constraints that were not finite at the last point.
         self._ends: list[int] = []  # Of the kinks' blocks.
 
     def start_at(self, x: np.ndarray) -> Iterate | None:
@@ -57,9 +61,9 @@ class RowEvaluator:
         evaluator, lagrangian, count = self.evaluator, self.lagrangian, self.evaluator.weights.count
         require_room(count)
         x = np.concatenate([x, np.zeros(count - self.count)]).clip(evaluator.low, evaluator.high)
-        if count > self.count and (slacks := evaluator.call(lagrangian.tight_slacks, x)):
-            x[self.count :] = slacks[-1]
-        if (found := evaluator.call(lagrangian.gaps, x)) is None:
+        if count > self.count:
+            self._tighten(x)
+        if (found := self._call(lagrangian.gaps, x)) is None:
             return None
         lengths = np.array(found[:-2], int)
         if (rows := lengths.sum()) * count > MOST_ENTRIES:
@@ -72,20 +76,33 @@ class RowEvaluator:
         self._ends = lengths.cumsum()[: len(lagrangian.kinks)].tolist()
         return self.at(x, x)
 
+    def _call(self, function: WeightFunction, x: np.ndarray, *arguments: np.ndarray) -> list[Any] | None:
+        return function(
+            self.evaluator.next_batch() if self.lagrangian.rows_read_data else Batches([], 1), x, *arguments
+        )
+
+    def _tighten(self, x: np.ndarray, chosen: slice = slice(None)) -> None:
+        """Give slacks the values that they stand for."""
+        if found := self._call(self.lagrangian.tight_slacks, x):
+            x[self.count :][chosen] = found[-1][chosen]
+
     def at(self, x: np.ndarray, origin: np.ndarray) -> Iterate | None:
         """After a step from ``origin``, whose rounding counts too. None if a constraint is not finite."""
         evaluator, lagrangian, roles = self.evaluator, self.lagrangian, self.roles
         x = evaluator.weights.rounded(x.clip(evaluator.low, evaluator.high))
-        if not np.isfinite(x).all() or (found := evaluator.call(lagrangian.gaps, x)) is None:
+        if lagrangian.slacks_of_loss:  # Or the model would promise what the loss has gained already.
+            self._tighten(x, slice(lagrangian.slacks_of_loss))
+        if not np.isfinite(x).all() or (found := self._call(lagrangian.gaps, x)) is None:
             return None
         gaps, sizes = found[-2:]
         if len(gaps) != len(roles):
             raise ValueError("the number of elements in a constraint must not depend on the parameters")
         is_absent = ~np.isfinite(gaps)  # As a missing value or an infinite limit is.
-        if (is_absent & (roles >= Role.INEQUALITY) & ~((gaps < 0) & (roles == Role.INEQUALITY))).any():
+        self.is_undefined = is_absent & (roles >= Role.INEQUALITY) & ~((gaps < 0) & (roles == Role.INEQUALITY))
+        if self.is_undefined.any():
             return None
         if (jacobian := self._jacobian) is None:
-            if (found := evaluator.call(lagrangian.jacobian, x, lagrangian.problem.identity)) is None:
+            if (found := self._call(lagrangian.jacobian, x, lagrangian.problem.identity)) is None:
                 return None
             jacobian = found[-1].reshape(len(gaps), len(x))
             jacobian[~np.isfinite(jacobian) | is_absent[:, None]] = 0

@@ -18,9 +18,7 @@ from .rows import Iterate, RowEvaluator
 _MOST_WIDENINGS, _MOST_POLISHINGS, _MOST_WAYS_DOWN = 8, 8, 3
 _ENOUGH = 1e-9  # After a step of this share of each weight, Newton's next would be rounding.
 _MOST_GAUSS_NEWTON = 50  # Iterations.
-_TANGLED = (
-    "several of its kinks meet there; write the largest of three or more terms as constraints on a further variable"
-)
+_TANGLED = "several kinks meet there; keep a further parameter above each piece with constraints=, and minimize that"
 
 
 class ActiveSet(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from ..graph.patterns import squared_in
 from ..graph.traversal import constant_scalar, rebuild
 from ..library import Variable, is_float, tensor
-from ..ops import op_name, producer, value_inputs
+from ..ops import axes_of, axis_of, op_name, operands, producer, value_inputs
 from .comparisons import Comparison, as_inequality
 from .factors import as_power
 from .linear_forms import Form, LinearForms, proportion, signed_terms
@@ -36,12 +36,22 @@ def with_plain_kinks(outputs: Sequence[Variable], params: Sequence[Variable], fo
     return rebuild(outputs, {}, improve)
 
 
+def extreme_sign(variable: Variable) -> int:
+    """1 for the largest element along some axes, -1 for the smallest, and else 0."""
+    sign = {"Max": 1, "MaxAndArgmax": 1, "Min": -1}.get(producer(variable) or "", 0)
+    return sign if sign and not variable.index else 0
+
+
 def _plain_form(variable: Variable, moving: set[Variable], forms: LinearForms) -> Variable | None:
     kind, inputs = producer(variable), variable.owner.inputs
     if kind == "Clip":
         value, low, high = inputs
         raised = value if constant_scalar(low) == -np.inf else tensor.maximum(value, low)
         return raised if constant_scalar(high) == np.inf else raised - tensor.maximum(value - high, 0)
+    if (sign := extreme_sign(variable)) and producer(stacked := inputs[0]) == "Join":
+        axis, pair = axis_of(stacked.owner), operands(stacked.owner)
+        if axes_of(variable.owner) == (axis,) and [each.broadcastable[axis] for each in pair] == [True, True]:
+            return (tensor.maximum if sign > 0 else tensor.minimum)(*pair).squeeze(axis)
     if kind in ("Pow", "Sqrt"):
         base, exponent = as_power(variable)
         if exponent == 0.5 and (squared := squared_in(base)) is not None:

@@ -1,7 +1,7 @@
 """Kinks, where the slope of a loss jumps, and edges, beyond which a ``switch`` makes it infinite."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..autodiff.jvp import moved_by
@@ -9,7 +9,7 @@ from ..graph.traversal import constant_scalar, remake, walk
 from ..library import Apply, Variable, is_float, tensor
 from ..ops import Trait, contracts, has_trait, is_linear_in, producer, selects, value_inputs
 from .comparisons import Comparison, comparisons_in
-from .factors import as_power
+from .factors import as_power, is_product_or_ratio
 from .kink_spellings import with_plain_kinks
 from .linear_forms import Form, LinearForms, proportion
 
@@ -97,11 +97,16 @@ class Kinks:
             seen.add(variable)
             node, kind = variable.owner, producer(variable)
             if kind == "Switch" and (side := _finite_side(node)) is not None:
-                found = filter(None, comparisons_in(node.inputs[0], side))
-                self.edges += [each for each in found if not (each.is_equality or self._moving.isdisjoint(each[:2]))]
+                self._add_edges([node.inputs[0]], side)
                 waiting.append(node.inputs[1 if side else 2])
+            elif kind == "Log":
+                self._add_edges(_zero_unless(node.inputs[0]), True)
             elif kind == "Alloc" or (kind != "Switch" and has_trait(node, *_KEEP_ALL)):
                 waiting += [each for place, each in enumerate(node.inputs) if is_linear_in(node, [place])]
+
+    def _add_edges(self, conditions: Iterable[Variable], are_true: bool) -> None:
+        found = (each for condition in conditions for each in comparisons_in(condition, are_true) if each)
+        self.edges += [each for each in found if not (each.is_equality or self._moving.isdisjoint(each[:2]))]
 
     def on_given_sides(self, given: dict[Kink, tuple[Variable, Variable]]) -> Variable:
         """The loss, with two vectors for each of these kinks.
@@ -131,6 +136,18 @@ def _shaped_like(model: Variable, vector: Variable) -> Variable:
     if not model.ndim:
         return vector[0]
     return tensor.specify_shape(vector.reshape(tuple(model.shape)), model.type.shape)
+
+
+def _zero_unless(density: Variable, depth: int = 4) -> Iterator[Variable]:
+    """The conditions that it is multiplied by, or that switch it off."""
+    kind, inputs = producer(density), density.owner.inputs if density.owner else []
+    if density.dtype == "bool":
+        yield density
+    elif kind == "Switch" and inputs[0].dtype == "bool" and 0 in (branches := list(map(constant_scalar, inputs[1:]))):
+        yield inputs[0] if branches[1] == 0 else ~inputs[0]
+    elif depth and is_product_or_ratio(density):
+        for factor in inputs[:1] if kind == "TrueDiv" else inputs:
+            yield from _zero_unless(factor, depth - 1)
 
 
 def _finite_side(switch: Apply) -> bool | None:
