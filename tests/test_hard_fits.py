@@ -176,3 +176,10 @@ def test_complex_data_has_two_residuals_for_each_point(name):
     assert fit.algo == "lm" and "60 residuals" in fit.assumption
     np.testing.assert_allclose(fit.params["b"], both[0], rtol=1e-6)
     np.testing.assert_allclose(fit.covariance.diagonal(), both[1].diagonal(), rtol=1e-4)
+
+
+def test_a_parameter_of_length_one_moves_inside_a_loop():
+    level, seen = param([0], "level"), RNG.normal(3, 1, 20)
+    terms, _ = downhill.symbolic.scan(lambda each, level: T.cosh(level[0] - each), [seen], non_sequences=[level])
+    found = downhill.fit(terms.sum(), algo="lbfgs").params["level"]
+    assert found == pytest.approx(np.log(np.exp(seen).sum() / np.exp(-seen).sum()) / 2)

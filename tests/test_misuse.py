@@ -18,7 +18,7 @@ CASES = {
     "params must be shared variables": lambda w, x, y: {"params": [np.ones(3)]},
     "does not depend on other": lambda w, x, y: {"params": [w, param(1, "other")]},
     "complex parameter": lambda w, x, y: {"loss": abs(param(1j, dtype="complex128")) + w.sum()},
-    "'newton' is unknown; choose one of adadelta": lambda w, x, y: {"algo": "newton"},
+    "'simplex' is unknown; choose one of adadelta": lambda w, x, y: {"algo": "simplex"},
     "2 inputs.*1 arrays": lambda w, x, y: {"train": [x]},
     "2 inputs.*3 arrays": lambda w, x, y: {"train": [x, y, y]},
     "'y' has 1 dimensions": lambda w, x, y: {"train": [x, y[:, None]]},
