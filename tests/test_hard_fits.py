@@ -181,5 +181,6 @@ def test_complex_data_has_two_residuals_for_each_point(name):
 def test_a_parameter_of_length_one_moves_inside_a_loop():
     level, seen = param([0], "level"), RNG.normal(3, 1, 20)
     terms, _ = downhill.symbolic.scan(lambda each, level: T.cosh(level[0] - each), [seen], non_sequences=[level])
-    found = downhill.fit(terms.sum(), algo="lbfgs").params["level"]
-    assert found == pytest.approx(np.log(np.exp(seen).sum() / np.exp(-seen).sum()) / 2)
+    fit, best = downhill.fit(terms.sum()), np.log(np.exp(seen).sum() / np.exp(-seen).sum()) / 2
+    level.set_value([9.0])
+    assert fit.params["level"] == pytest.approx(best) and fit.derive(terms)[0] == pytest.approx(np.cosh(best - seen))

@@ -39,7 +39,7 @@ class WeightFunction:
     ) -> None:
         with quick_building():
             joined = argument("weights", weights.count)
-            pieces = {param: fit_update(param, piece) for param, piece in zip(weights.params, weights.pieces(joined))}
+            pieces = {param: piece.astype(param.dtype) for param, piece in zip(weights.params, weights.pieces(joined))}
             results = traversal.rebuild([*numbers, *(each for each, _ in arrays), *updates.values()], pieces)
             rooms = [shared(np.zeros(shape), borrow=True) for _, shape in arrays]
             pairs = zip([*rooms, *updates], results[len(numbers) :])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 
-from ..library import IS_AESARA, Apply, Constant, SharedVariable, Variable
+from ..library import IS_AESARA, Apply, Constant, SharedVariable, Variable, module
 from ..ops import op_name, producer
 
 
@@ -93,12 +93,20 @@ def remake(node: Apply, inputs: list[Variable]) -> list[Variable]:
     if hasattr(op, "build_inner_graph"):  # PyTensor's softmax and its kin are made for their input types.
         return op(*inputs, return_list=True)
     if op_name(op) == "Scan":  # Its inner graph was typed for the old broadcast patterns.
-        inputs = [now if _pattern(now) == _pattern(old) else old for now, old in zip(inputs, node.inputs)]
+        inputs = [
+            now if _pattern(now) == _pattern(old) else _typed_like(old, now) for now, old in zip(inputs, node.inputs)
+        ]
     if IS_AESARA and op_name(op) == "OpFromGraph":  # Its `make_node` rebuilds the op if a shared input changes.
         return type(node)(op, inputs, [each.type() for each in node.outputs]).outputs
     if IS_AESARA and op_name(op) == "PermuteRowElements":  # Its `make_node` takes any variable for "inverse".
         inputs = [*inputs[:2], bool(inputs[2].data)]
     return op.make_node(*inputs).outputs
+
+
+def _typed_like(old: Variable, now: Variable) -> Variable:
+    """The libraries have no common op that forgets a length of one."""
+    view = module("compile.ops").view_op
+    return module("graph.basic").Apply(view, [now], [old.type.clone(dtype=now.dtype)()]).outputs[0]
 
 
 def _pattern(variable: Variable) -> tuple[bool, ...] | None:
