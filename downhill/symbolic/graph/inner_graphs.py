@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Sequence
 from functools import cache
 from typing import Any
 
-from ..library import IS_AESARA, Apply, Variable, tensor
+from ..library import IS_AESARA, IS_BEFORE_3, Apply, Variable, tensor
 from ..ops import Trait, has_trait, kind_of
 from .traversal import rebuild
 
@@ -22,9 +22,9 @@ def inlined(node: Apply, inputs: Sequence[Variable]) -> list[Variable]:
 
 def has_own_gradient(op: Any) -> bool:
     """Whether an ``OpFromGraph`` must stay whole until it has been differentiated."""
-    if not IS_AESARA:
+    if not IS_BEFORE_3:
         return op.pullback_overrides is not None or op.pushforward_overrides is not None
-    return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default",) * 3
+    return (op.lop_overrides, op.grad_overrides, op.rop_overrides) != ("default" if IS_AESARA else None,) * 3
 
 
 def scan_like(op: Any, inputs: Sequence[Variable], results: Sequence[Variable]) -> Any:
