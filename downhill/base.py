@@ -22,8 +22,9 @@ from .training.run import Monitors, Run, Stride
 from .training.snapshot import PastRun, Snapshot
 from .updates import options as known
 from .updates import trace, transforms
-from .updates.objective import Objective, Prepared
+from .updates.objective import Objective
 from .updates.options import Options
+from .updates.prepared import Prepared
 from .updates.settings import Settings, take_options, temporarily
 from .updates.trace import Derive, Rule, Trace
 from .util import as_float

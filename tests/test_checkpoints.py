@@ -1,12 +1,12 @@
 """Saving and resuming."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 import sys
 import threading
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -120,8 +120,8 @@ def test_version_2_file_from_the_middle_of_an_epoch_continues(path):
     saved, ends = stored("version2-masked", path), []
     for more in ({"checkpoint": path, "resume": True}, {}):
         optimizer, data, options = masked_run()
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*starts a new record")  # Its validation was a mean of ratios.
+        # The file's validation was a mean of ratios.
+        with pytest.warns(UserWarning, match="starts a new record") if more else contextlib.nullcontext():
             optimizer.minimize(data, max_updates=5, **options, **more)
         ends.append(optimizer)
     assert ends[0].history.train["loss"][:2].tolist() == saved["history"]["epochs"][:, 0].tolist()

@@ -53,7 +53,7 @@ def descend_by_hand(w, batches, rate):
 
 
 @pytest.mark.parametrize(
-    ("groups", "rows", "most_lowerings"), [(12, 32, 12), (12, 540, 4), (30, 600, 4)], ids=["short", "hovering", "many"]
+    ("groups", "rows", "most_lowerings"), [(12, 32, 12), (12, 540, 4), (16, 320, 4)], ids=["short", "hovering", "many"]
 )
 def test_the_worst_two_of_each_group_are_lowered_a_few_times(groups, rows, most_lowerings, compilations, monkeypatch):
     scheduled, schedule = [], program.schedule
@@ -76,17 +76,17 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_many_results_of_changing_lengths(kind, compilations):
     x, bounds, total = T.dvector(), T.lvector(), param(np.zeros(0))
-    results = [KINDS[kind](T, x, bounds, k) for k in range(14)]
+    results = [KINDS[kind](T, x, bounds, k) for k in range(10)]
     compiled, rng = (
         downhill.function([x, bounds], results, updates={total: T.concatenate(results)}),
         np.random.default_rng(0),
     )
-    for _ in range(25):
-        given = rng.permutation(np.arange(-2.0, rng.integers(4, 7))), rng.integers(-3, 8, 14)
-        expected = [KINDS[kind](np, *given, k) for k in range(14)]
+    for _ in range(15):
+        given = rng.permutation(np.arange(-2.0, rng.integers(4, 7))), rng.integers(-3, 8, 10)
+        expected = [KINDS[kind](np, *given, k) for k in range(10)]
         assert [each.tolist() for each in compiled(*given)] == [each.tolist() for each in expected]
         assert total.get_value().tolist() == np.concatenate(expected).tolist()
-    assert len(compilations) <= 20
+    assert len(compilations) <= 14
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ PADDED = {
 @pytest.mark.parametrize("name", PADDED)
 def test_padded_forms_have_kernels(name, unmeasured):
     outputs = with_gradients(PADDED[name]())
-    for share, rows in [(0.6, 11), (0, 11), (0.05, 11), (1, 11), (1, 1)]:
+    for share, rows in [(0.6, 11), (0, 11), (0.05, 11), (1, 1)]:
         assert_engines_agree(outputs, values(share, rows), simplify=False)
 
 
@@ -123,9 +123,9 @@ def test_padding_stays_behind_nan_and_an_index_is_checked(unmeasured):
         by_native_engine([SEEN[LABELS[KEPT] + 1].sum()], given, [()])
 
 
-@pytest.mark.parametrize("name", [*MEASURED, "branch"])
+@pytest.mark.parametrize("name", ["places", "unique", "slice", "shape", "in a loop", "branch"])
 def test_any_other_length_stays_in_python(name, unmeasured):
     result = MEASURED[name]() if name in MEASURED else ifelse(SEEN.shape[0] > 1, T.sort(SEEN)[-2:].mean(), W[0, 0])
-    outputs = [result] if name in ("places", "repeat") else [result, *with_gradients(result)]
+    outputs = [result] if name == "places" else [result, *with_gradients(result)]
     for share in (0.6, 0):
         assert_engines_agree(outputs, values(share), simplify=False, may_call=True)

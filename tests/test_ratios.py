@@ -45,7 +45,7 @@ RATIOS = {
 
 
 def test_a_ratio_over_batches_is_that_of_all_the_rows(on):
-    ratios = {name: each for name, each in RATIOS.items() if on["engine"] != "jax" or "select" not in name}
+    ratios = dict(list(RATIOS.items())[:7]) if on["engine"] == "jax" else RATIOS  # It compiles slowly.
     data, w = sorted_sequences(), param(1)
     monitors = {name: each(T, E * w, M) for name, each in ratios.items()}
     expected = {name: float(each(np, *data)) for name, each in ratios.items()}

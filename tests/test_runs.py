@@ -270,3 +270,17 @@ def test_a_model_that_waits_for_another_run_holds_no_data_and_goes_with_its_loss
     del params, loss
     gc.collect()
     assert variable() is None
+
+
+def test_a_model_is_handed_on_without_the_data_of_an_evaluation_or_a_step(tracings):
+    _, loss, data = regression()
+    for use in (lambda each, arrays: each.evaluate(arrays), lambda each, arrays: each.f_step(*arrays)):
+        tracings.clear()
+        optimizer, arrays = downhill.SGD(loss), [each.copy() for each in data]
+        optimizer.minimize(data, max_updates=1, batch_size=0, **NATIVE)
+        was_traced, seen = bool(tracings), weakref.ref(arrays[0])
+        use(optimizer, arrays)
+        del optimizer, arrays
+        gc.collect()
+        assert seen() is None
+    assert not was_traced

@@ -10,7 +10,7 @@ from ..symbolic.graph.hyperparameters import quickly_shared
 from ..symbolic.graph.optimizer_state import Seed
 from ..symbolic.library import Variable, shared, tensor
 from ..symbolic.random import noise
-from ..updates.objective import Prepared
+from ..updates.prepared import Prepared
 from ..updates.trace import Derive
 from ..util import shared_like
 from .rms import Averaging, blend

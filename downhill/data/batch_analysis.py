@@ -9,7 +9,8 @@ from ..symbolic.diagnostics import pitfalls
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable
 from ..symbolic.rewrite.library_rewrites import quick_building
-from ..updates.objective import Objective, Prepared
+from ..updates.objective import Objective
+from ..updates.prepared import Prepared
 
 _MOST_KEPT = 8
 
@@ -57,7 +58,7 @@ def analysis_of(
     objective: Objective, prepared: Prepared, shapes: Sequence[KnownShape], axes: Sequence[int]
 ) -> BatchAnalysis:
     """It is kept with the prepared loss, so that a repeated run pays nothing."""
-    key, kept = (*objective.inputs, *shapes, *axes), prepared.surveys
+    key, kept = (*objective.inputs, *shapes, *axes), prepared.analyses
     if (found := kept.get(key)) is None:
         if len(kept) >= _MOST_KEPT:
             kept.clear()

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 from ..helpers.waiting import waits_for
-from ..updates.objective import Objective, Prepared
+from ..updates.objective import Objective
 from ..updates.options import RunOptions
+from ..updates.prepared import Prepared
 from . import feeds, sources
 from .batch_analysis import BatchAnalysis, analysis_of
 from .batch_feeds import CallableFeed, IterableFeed, ListFeed

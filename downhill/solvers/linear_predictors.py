@@ -10,7 +10,7 @@ from ..symbolic import ops
 from ..symbolic.autodiff.jvp import moved_by, push_forward
 from ..symbolic.graph.traversal import rebuild, walk
 from ..symbolic.library import Apply, Variable, is_sparse, tensor
-from ..updates.objective import Prepared
+from ..updates.prepared import Prepared
 from .weights import Weights
 
 _FEWEST_COLUMNS = 4

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..symbolic.analysis.tables import tables_in
 from ..symbolic.library import Variable
-from ..updates.objective import Prepared
+from ..updates.prepared import Prepared
 from ..util import shared_like
 
 _LARGEST_TABLE = 4096  # Elements. An update of a larger one may touch only a few rows, and a copy would pass over all.

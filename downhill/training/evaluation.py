@@ -10,7 +10,7 @@ from ..engines import Engines
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, is_random
 from ..symbolic.ops import producer
-from ..updates.objective import Prepared
+from ..updates.prepared import Prepared
 from ..updates.step import Step
 
 

@@ -20,7 +20,8 @@ from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import put
 from ..symbolic.graph.optimizer_state import StepSize, ValidationWatcher
 from ..symbolic.library import Apply, Variable, is_random
-from ..updates.objective import Objective, Prepared
+from ..updates.objective import Objective
+from ..updates.prepared import Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
 from .backtracking import PreviousParams

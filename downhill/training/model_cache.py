@@ -20,7 +20,7 @@ from ..symbolic.graph.hyperparameters import is_number, put, set_number
 from ..symbolic.graph.optimizer_state import State
 from ..symbolic.graph.traversal import walk
 from ..symbolic.library import AnyVariable, Constant, Variable, config
-from ..updates.objective import Prepared
+from ..updates.prepared import Prepared
 from ..updates.settings import Configurable, Settings, bind
 from .model import Model
 

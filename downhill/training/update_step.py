@@ -9,7 +9,8 @@ import numpy as np
 from ..symbolic.library import Variable, ifelse, is_random, tensor
 from ..symbolic.random import streams
 from ..symbolic.rewrite.library_rewrites import quick_building
-from ..updates.objective import Objective, Prepared, fit_update
+from ..updates.objective import Objective
+from ..updates.prepared import Prepared, fit_update
 from ..updates.step import Step
 
 

@@ -1,4 +1,4 @@
-"""What is minimized: the loss with its parameters, inputs, monitors and side updates, checked and prepared."""
+"""What is minimized: the loss with its parameters, inputs, monitors and side updates, checked."""
 
 import contextlib
 import itertools
@@ -7,26 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from ..helpers.locks import cached_property
 from ..helpers.warning import warn
 from ..interop import conventions_of
 from ..interop.conventions import Conventions
-from ..symbolic.analysis.domain import has_bounded_domain
-from ..symbolic.autodiff.scan_gradient import with_scan_gradients_mended
-from ..symbolic.autodiff.strong_zeros import careful_gradients
 from ..symbolic.diagnostics import non_finite, pitfalls
-from ..symbolic.diagnostics.linalg_errors import without_raising
 from ..symbolic.graph import traversal
 from ..symbolic.graph.cache import kept_with, leaves_of
-from ..symbolic.graph.constants import ConstantArrays
-from ..symbolic.graph.recursion_limit import deeply, refuse_depth
+from ..symbolic.graph.recursion_limit import refuse_depth
 from ..symbolic.library import (
     AnyVariable,
     Constant,
     SharedVariable,
     Variable,
     config,
-    grad,
     has_named_axes,
     in_declared_formats,
     is_float,
@@ -37,11 +30,8 @@ from ..symbolic.library import (
 from ..symbolic.random import streams
 from ..symbolic.random.streams import implied_updates
 from ..symbolic.rewrite.library_rewrites import quick_building
-from ..symbolic.rewrite.named_axes import values_of
-from ..symbolic.rewrite.sign_invariance import with_free_signs
-from ..symbolic.rewrite.stabilize import stabilized
 from ..util import find_inputs_and_params
-from .pooling import Pooling
+from .prepared import Prepared, fit_update
 
 
 class Objective:
@@ -67,7 +57,7 @@ class Objective:
             if given != name:
                 warn(f"the monitor name {given!r} is taken; it is reported as {name!r}")
 
-    def prepared(self, loss: Variable = None, careful: bool = False) -> "Prepared":
+    def prepared(self, loss: Variable = None, careful: bool = False) -> Prepared:
         """The prepared loss, or another one to validate with. Each is kept for later runs and optimizers.
 
         In ``careful`` gradients an exact zero times anything is zero. They are slower, and otherwise the same.
@@ -85,12 +75,12 @@ class Objective:
                 outputs, updates = restate(outputs, self.updates)
                 updates = {target: value for target, value in updates.items() if target not in shapes}
                 updates |= streams.implicit_updates([*outputs, *updates.values()], updates)
-                prepared = kept[key] = Prepared(self, outputs, updates, shapes, is_trained, careful)
+                prepared = kept[key] = Prepared(outputs, updates, shapes, is_trained, self.monitor_gradients, careful)
         return prepared
 
     def prepared_for_validation(
-        self, loss: Variable = None, known: "Prepared | None" = None, careful: bool = False
-    ) -> "Prepared":
+        self, loss: Variable = None, known: Prepared | None = None, careful: bool = False
+    ) -> Prepared:
         """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts.
 
         The prepared training loss may be ``known`` already.
@@ -180,57 +170,6 @@ class Objective:
         return inputs
 
 
-class Prepared:
-    """A loss over real parameter shapes, stabilized, with its gradients, monitors and side updates."""
-
-    def __init__(
-        self,
-        objective: Objective,
-        outputs: Sequence[Variable],
-        updates: Mapping[Variable, Variable],
-        shapes: Mapping[Variable, tuple[int, ...]],
-        with_gradients: bool,
-        careful: bool,
-    ) -> None:
-        self.is_careful, self._params = careful, objective.params
-        # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
-        shaped = {param: tensor.specify_shape(param, shape) for param, shape in shapes.items() if shape}
-        results = list(map(values_of, [*outputs, *updates.values()]))
-        # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
-        self.numbers = ConstantArrays(traversal.walk(results)[1], only_uniform=True)
-        rebuilt = deeply(results, lambda: with_free_signs(without_raising(stabilized(results, shaped))))
-        self.loss = rebuilt[0]
-        self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
-        self.monitors = list(self.outputs)
-        self.surveys: dict[Any, Any] = {}  # What data/survey.py has found out.
-        self.offered_models: list[Any] = []  # See training/model_cache.py.
-        self.updates = {target: fit_update(target, value) for target, value in zip(updates, rebuilt[len(outputs) :])}
-        self.gradients: list[Variable] = []
-        if with_gradients or objective.monitor_gradients:
-            gradients = self.differentiate(self.loss, objective.params)
-            self.gradients = [
-                tensor.specify_shape(gradient.astype(param.dtype), shape)
-                for gradient, (param, shape) in zip(gradients, shapes.items())
-            ]
-        if objective.monitor_gradients:
-            self.monitors += [tensor.square(gradient).sum() for gradient in self.gradients]
-
-    @cached_property
-    def pooling(self) -> Pooling:
-        with quick_building():
-            return Pooling(self.outputs, len(self.monitors), self._params)
-
-    @cached_property
-    def has_bounded_domain(self) -> bool:
-        return has_bounded_domain([self.loss], self._params)
-
-    def differentiate(self, cost: Variable, params: Sequence[Variable], **options: Any) -> list[Variable]:
-        """The gradients of an expression that is built on this loss, as careful as its own."""
-        gradients = deeply([cost], lambda: grad(cost, list(params), disconnected_inputs="ignore", **options))
-        gradients = with_scan_gradients_mended(gradients)
-        return careful_gradients(gradients, cost) if self.is_careful else gradients
-
-
 def check_loss(loss: Any, argument: str) -> Variable:
     if not isinstance(loss, AnyVariable):
         refuse_other_library(loss, argument)
@@ -271,19 +210,6 @@ def _check_updates(updates: Any) -> dict[Variable, Variable]:
             raise TypeError(f"updates can only change shared variables, not {target!r}")
         checked[target] = fit_update(target, value)
     return checked
-
-
-def fit_update(target: Variable, value: Any) -> Variable:
-    """``value`` in the type of the shared variable that it updates."""
-    if isinstance(target.type, tensor.TensorType):
-        value = tensor.as_tensor_variable(value)
-        if value.ndim != target.ndim:
-            raise ValueError(f"{target} has {target.ndim} dimensions, but its update has {value.ndim}")
-        if is_float(target) or not is_float(value):
-            value = value.astype(target.dtype)
-        if any(is_one and not ours for is_one, ours in zip(value.broadcastable, target.broadcastable)):
-            value = tensor.second(target, value)  # The libraries refuse a length of one that the target lacks.
-    return target.type.filter_variable(value)
 
 
 def as_list(given: Any) -> list[Any]:

@@ -16,8 +16,9 @@ from ..symbolic.graph.hyperparameters import is_number, quickly_shared
 from ..symbolic.library import AnyVariable, Variable
 from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
-from .objective import Objective, Prepared, distinct_labels
+from .objective import Objective, distinct_labels
 from .options import WHOLE_MODEL_OPTIONS, Options
+from .prepared import Prepared
 
 
 @dataclass(eq=False)

@@ -8,7 +8,7 @@ from typing import ClassVar, Protocol
 from ..symbolic.library import Variable, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
-from .objective import Prepared, fit_update
+from .prepared import Prepared, fit_update
 from .settings import Configurable, Settings, bind, temporarily
 from .settings import by_param as by_param
 from .transforms import Updates
