@@ -55,6 +55,7 @@ FUNCTIONS = {
     "updates": with_updates,
     "a branch": lambda w: ifelse(w[0, 0] > 0, w * w, w * w[Assert("not taken")(T.as_tensor(0), w[0, 0] < 0)]),
     "a mask": lambda w: (w * X[:2])[w > 0.9] ** 2,
+    "a declared one": lambda w: T.specify_shape(w[:1], (1, 3)) * X + w[:, :1].reshape((1, 2)).sum(1) * w[0],
     "a permutation": lambda w: T.permute_row_elements(w * w, [1, 2, 0]),
     "a solve of two that move": lambda w: S.solve(gram(w) + X[:2, :2], w) + S.solve_triangular(gram(w), w),
     "a spectrum": lambda w: eigh(gram(w) + X[:2, :2], lower=False)[1] ** 2 * eigh(gram(w) + X[:2, :2])[0],

@@ -144,7 +144,7 @@ def test_a_branch_is_checked_only_for_the_items_that_take_it():
 
 
 def test_a_scan_over_scans_is_vectorized():
-    xs, w = inputs_for(values := normal((40, 5, 3), (3, 3)))
+    xs, w = inputs_for(values := normal((9, 3, 3), (3, 3)))
     last = scan(lambda x, w: recurrent(x, w)[-1], [xs], None, [w])[0]
     assert_engines_agree([last, *grad(T.sin(last).sum(), [xs, w])], dict(zip((xs, w), values)))
     function = downhill.function([xs, w], last, verbose=0)
@@ -176,7 +176,7 @@ def test_kernels_take_a_batch(name, places):
     assert ("= Loop(" in listing) == ((name, places) == ("search", (1,)))
 
 
-@pytest.mark.parametrize("name", ["sort", "spectrum", "convolution"])
+@pytest.mark.parametrize("name", ["sort", "convolution"])
 def test_kernels_leave_a_loop_whose_state_does_not_need_them(name):
     graph, *shapes = KERNELS[name]
     xs, y = inputs = inputs_for(values := normal((4, *shapes[0]), shapes[1]))

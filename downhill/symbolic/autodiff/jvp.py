@@ -50,7 +50,7 @@ def moved_by(params: Sequence[Variable], outputs: Sequence[Variable]) -> set[Var
 
 def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | None]:
     """The tangents of ``outputs`` along one direction; None for one that does not move."""
-    known = {each: direction.astype("float64") for each, direction in directions.items()}
+    known = {each: _as_tangent(each, direction) for each, direction in directions.items()}
     for node in walk(outputs, directions)[1]:
         read = value_inputs(node)
         moving = {place: known[each] for place, each in enumerate(node.inputs) if each in known and each in read}
@@ -59,7 +59,7 @@ def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | No
         if moving and any(map(is_float, node.outputs)):
             for output, tangent in zip(node.outputs, (_RULES.find(node) or _default)(node, moving)):
                 if tangent is not None and is_float(output):
-                    known.setdefault(output, tangent.astype("float64"))
+                    known.setdefault(output, _as_tangent(output, tangent))
     return [_in_full(each, known[each]) if each in known else None for each in outputs]
 
 
@@ -93,20 +93,25 @@ def pull_back(node: Apply, place: int, cotangent: Variable) -> Variable:
     return rebuild([slope], {inputs[place]: node.inputs[place], output: node.outputs[0]})[0]
 
 
-def _in_full(variable: Variable, tangent: Variable | None) -> Variable:
-    """A tangent with the shape of its variable, and the same lengths of one declared. None is zero.
+def _is_dense(variable: Variable) -> bool:
+    return isinstance(variable.type, tensor.TensorType) and not is_sparse(variable)
 
-    Until an op needs this, a tangent may be left to broadcasting.
-    """
-    if is_sparse(variable) or not isinstance(variable.type, tensor.TensorType):
+
+def _as_tangent(variable: Variable, change: Variable) -> Variable:
+    """In float64, and with the variable's lengths of one declared, since only those are broadcast."""
+    change = change.astype("float64")
+    if not _is_dense(variable) or all(map(operator.le, variable.broadcastable, change.broadcastable)):
+        return change
+    return tensor.specify_shape(change, [1 if is_one else None for is_one in variable.broadcastable])
+
+
+def _in_full(variable: Variable, tangent: Variable | None) -> Variable:
+    """A tangent with the shape of its variable; None is zero. Until an op needs this, it is left to broadcasting."""
+    if not _is_dense(variable):
         return tangent
-    if tangent is None:
-        tangent = tensor.second(variable, np.float64(0))
-    elif any(ours and not theirs for ours, theirs in zip(tangent.broadcastable, variable.broadcastable)):
-        tangent = tensor.second(variable, tangent)
-    if tangent.broadcastable == variable.broadcastable:
-        return tangent
-    return tensor.specify_shape(tangent, [1 if is_one else None for is_one in variable.broadcastable])
+    if tangent is None or any(map(operator.gt, tangent.broadcastable, variable.broadcastable)):
+        tangent = tensor.second(variable, np.float64(0) if tangent is None else tangent)
+    return _as_tangent(variable, tangent)
 
 
 def _all_in_full(node: Apply, moving: Moving) -> Moving:
