@@ -11,7 +11,7 @@ from ..symbolic.graph import traversal
 from ..symbolic.library import Variable, shared
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..training.passes import is_parameter_check
-from ..updates.objective import fit_update
+from ..updates.prepared import fit_update
 from ..updates.step import Step
 from .weights import Weights
 
