@@ -1,9 +1,10 @@
-"""``theano.function``: on the native engine where its arguments allow, and else the library's own."""
+"""``theano.function`` on the native engine: directly where its arguments allow, and else through the mode."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from ..engines.native.function import function as native_function
+from ..engines.native.linker import MODE
 from ..helpers.locks import cached_property
 from ..symbolic.backends.function_arguments import is_array
 from ..symbolic.library import AnyVariable, SharedVariable, Variable, is_sparse, module, root, undeprecated
@@ -47,6 +48,7 @@ def function(
     served = {"updates": updates, "givens": givens, "name": name, "on_unused_input": on_unused_input}
     served |= {"allow_input_downcast": allow_input_downcast}
     served |= {"no_default_updates": no_default_updates} if no_default_updates else {}
+    mode = MODE if mode in _PLAIN_MODES else mode
     others = {"mode": mode, "accept_inplace": accept_inplace, "rebuild_strict": rebuild_strict, "profile": profile}
     if not isinstance(inputs, (list, tuple)):
         raise TypeError(f"inputs must be a list, even of one, not {type(inputs).__name__}")
@@ -61,7 +63,7 @@ def function(
         outputs = _bare(outputs)
         listed = [] if outputs is None else [outputs]
     are_arrays = all(map(is_array, [*inputs, *listed]))
-    if are_arrays and mode in _PLAIN_MODES and rebuild_strict and not (accept_inplace or profile):
+    if are_arrays and mode == MODE and rebuild_strict and not (accept_inplace or profile):
         return NativeFunction(inputs, outputs, served)
     return undeprecated(root.function)(inputs, outputs, **served, **others)
 
@@ -88,7 +90,7 @@ class NativeFunction:
     @cached_property
     def _of_the_library(self) -> Any:
         inputs, outputs, options = self._arguments
-        return undeprecated(root.function)(inputs, outputs, **options)
+        return undeprecated(root.function)(inputs, outputs, MODE, **options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -75,7 +75,7 @@ class Function:
         self._parts, self._is_single, self._keys, self._allow_downcast = parts, is_single, keys, allow_downcast
         self.name, self._threads, self._verbose = name, threads, verbose
         self._names = [each.name for each in parts.inputs]
-        self._takers = [_taker(port, allow_downcast) for port in ports_for(parts.inputs)]
+        self._takers = [taker(port, allow_downcast) for port in ports_for(parts.inputs)]
         with compile_lock:  # A fork during an import would leave the child waiting for it.
             from .executable import Executable
 
@@ -105,17 +105,18 @@ class Function:
         return self._executable.listing()
 
 
-def _taker(port: Port, allow_downcast: bool | None) -> Callable[[Any], Any]:
+def taker(port: Port, allow_downcast: bool | None) -> Callable[[Any], Any]:
     """A function that gives an argument as the engine takes it. The library decides on all that need converting."""
     dtype, ndim, kind = port.dtype, port.ndim, port.variable.type
     is_free = not (port.fixed_lengths or port.is_sparse)
+    fixed_shape = None if port.is_sparse else kind.shape
     takes_floats = ndim == 0 and (dtype == "float64" or (dtype == config.floatX and allow_downcast is not False))
     takes_integers = ndim == 0 and dtype.kind in "iu"
     integers = range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) if takes_integers else range(0)
 
     def take(value: Any) -> Any:
         if type(value) is np.ndarray:
-            is_ready = is_free and value.dtype is dtype and value.ndim == ndim
+            is_ready = value.dtype is dtype and (value.ndim == ndim if is_free else value.shape == fixed_shape)
             if is_ready and value.flags.num & CONTIGUOUS_AND_ALIGNED == CONTIGUOUS_AND_ALIGNED:
                 return value
         elif (takes_floats and type(value) is float) or (type(value) is int and value in integers):

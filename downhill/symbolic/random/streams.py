@@ -98,10 +98,15 @@ def is_frozen(generator: Variable, updates: Mapping[Variable, Variable]) -> bool
 
 def follows_own_draws(generator: Variable, updates: Mapping[Variable, Variable]) -> bool:
     """Whether a generator stays or moves on by drawing, as keys can; it might be given another's state."""
-    state = updates.get(generator, generator)
+    return origin_of(updates.get(generator, generator))[0] is generator
+
+
+def origin_of(state: Variable) -> tuple[Variable, int]:
+    """The generator from which a state follows by draws alone, and their number."""
+    draws = 0
     while state.owner is not None and state in (sources := _sources(state.owner)):
-        state = sources[state]
-    return state is generator
+        state, draws = sources[state], draws + 1
+    return state, draws
 
 
 def with_keyed_draws(outputs: Sequence[Variable], keys: Mapping[Variable, Variable]) -> list[Variable]:

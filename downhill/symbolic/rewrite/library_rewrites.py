@@ -20,7 +20,7 @@ FRAGILE_REWRITES = (
     "psd_solve_to_chol_solve",  # Reads the lower triangle, whichever the solve was told to.
     *["local_add_of_sparse_write"] * (RELEASE < (3, 4)),  # Loses the shape of a term that is broadcast.
 )
-_BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
+BACK_END_REWRITES = ("fusion", "inplace", "BlasOpt", "cxx_only")
 
 
 @contextmanager
@@ -51,7 +51,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     """Equivalent outputs over the same inputs and shared variables."""
     leaves = [leaf for leaf in walk(outputs)[0] if not isinstance(leaf, Constant)]
     query = module("graph.rewriting.db").RewriteDatabaseQuery(
-        include=["fast_run"], exclude=[*_BACK_END_REWRITES, *FRAGILE_REWRITES]
+        include=["fast_run"], exclude=[*BACK_END_REWRITES, *FRAGILE_REWRITES]
     )
     with quick_building(), skipping_failed_rewrites():
         graph = FunctionGraph(leaves, list(outputs), clone=True, copy_inputs=False)
