@@ -33,7 +33,11 @@ def by_scipy(data, **options):
     def residuals(b):
         return b[0] * np.exp(-b[1] * data[0]) + b[2] - data[1]
 
-    return scipy.optimize.least_squares(residuals, [1, 1, 0.2], "cs", xtol=1e-15, ftol=None, gtol=None, **options).x
+    b = scipy.optimize.least_squares(residuals, [1, 1, 0.2], "cs", xtol=1e-15, ftol=None, gtol=None, **options).x
+    for _ in range(0 if options else 10):  # It stops where the loss is flat to rounding; Gauss-Newton steps go on.
+        jacobian = np.transpose([residuals(b + 1e-30j * unit).imag for unit in np.eye(3)]) / 1e-30
+        b = b - np.linalg.lstsq(jacobian, residuals(b), rcond=None)[0]
+    return b
 
 
 SQUARES = {

@@ -8,7 +8,7 @@ from support import NATIVE, by_native_engine, only_pytensor, param
 import downhill
 from downhill.symbolic import grad, scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import IS_BEFORE_3
+from downhill.symbolic.library import IS_BEFORE_3, RELEASE
 from downhill.symbolic.ops import OpFromGraph
 from downhill.updates.objective import Objective
 
@@ -142,7 +142,7 @@ def test_body_of_a_loop_keeps_its_digits():
     np.testing.assert_allclose(value_and_slope(formula, TINY), [8 * TINY, 8], rtol=1e-12)
 
 
-@only_pytensor
+@pytest.mark.skipif(RELEASE < (3, 3), reason="needs the op LogSumExp")
 def test_logits_less_their_total():
     def formula(w):
         logits = T.concatenate([w, w])

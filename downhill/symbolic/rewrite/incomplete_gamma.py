@@ -35,15 +35,25 @@ class GammaIncDer(_scalar.BinaryScalarOp):
 
         return -width * quad(integrand, 0, np.inf, epsabs=0, epsrel=1e-11, full_output=True)[0]
 
+    def pullback(self, inputs: Sequence[Variable], outputs: Any, gradients: Sequence[Variable]) -> list[Variable]:
+        shape, x = inputs
+        in_x = _density(shape, x) * (_scalar.log(x) - _scalar.psi(shape))
+        return [module("gradient").grad_not_implemented(self, 0, shape), gradients[0] * in_x]
+
+    L_op = pullback
+
+
+def _density(shape: Variable, x: Variable) -> Variable:
+    return _scalar.exp((shape - 1) * _scalar.log(x) - x - _scalar.gammaln(shape))
+
 
 class _ExactInShape:
     sign: int
 
     def pullback(self, inputs: Sequence[Variable], outputs: Any, gradients: Sequence[Variable]) -> list[Variable]:
         (shape, x), gradient = inputs, gradients[0] if self.sign > 0 else -gradients[0]
-        density = _scalar.exp((shape - 1) * _scalar.log(x) - x - _scalar.gammaln(shape))
         derivative = GammaIncDer(_scalar.upgrade_to_float, name="gammainc_der")
-        return [gradient * derivative(shape, x), gradient * density]
+        return [gradient * derivative(shape, x), gradient * _density(shape, x)]
 
     L_op = pullback
 
