@@ -143,23 +143,22 @@ def glm(sizes, repeats):
             )
 
 
-FAMILIES = {each.__name__: each for each in (smoother, bundle, glm)}
-
-
-def main():
+def main(description, families):
     global clock
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("families", nargs="*", help=f"of {', '.join(FAMILIES)}; by default all")
-    parser.add_argument("--sizes", type=int, nargs="+", help="values, points of the scene, or covariates")
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("families", nargs="*", help=f"of {', '.join(families)}; by default all")
+    parser.add_argument(
+        "--sizes", type=int, nargs="+", help="for a simulated family: its values, points, covariates or groups"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine")
     options = parser.parse_args()
-    if unknown := set(options.families) - set(FAMILIES):
+    if unknown := set(options.families) - set(families):
         parser.error(f"there is no family {unknown.pop()!r}")
     clock = time.process_time if options.cpu_time else clock
-    for name in options.families or FAMILIES:
-        FAMILIES[name](options.sizes, options.repeats)
+    for name in options.families or families:
+        families[name](options.sizes, options.repeats)
 
 
 if __name__ == "__main__":
-    main()
+    main(__doc__, {each.__name__: each for each in (smoother, bundle, glm)})

@@ -65,9 +65,8 @@ def withheld(count: int, reason: str) -> Errors:
 
 def is_selected(evaluator: Evaluator, request: Request, of_squares: bool) -> bool:
     """Whether the errors come from a selected inverse, without the covariance."""
-    return (
-        evaluator.weights.count > MOST_FOR_DENSE_STEPS and not request.covariance and evaluator.has_matrix(of_squares)
-    )
+    is_large = evaluator.weights.count > MOST_FOR_DENSE_STEPS
+    return is_large and not request.covariance and evaluator.structure(of_squares) is not None
 
 
 def _sandwich(scores: Scores, x: np.ndarray, bread: AnySpread) -> Sandwich:

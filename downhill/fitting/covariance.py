@@ -45,6 +45,11 @@ class Spread:
             matrix[list(self.reasons)] = matrix[:, list(self.reasons)] = np.nan
         return matrix
 
+    def variances(self) -> np.ndarray:
+        found = np.square(self.root).sum(axis=1)
+        found[list(self.reasons)] = np.nan
+        return found
+
     def scaled(self, variance: float) -> "Spread":
         return Spread(self.root * math.sqrt(variance), self.blind * math.sqrt(variance), self.reasons)
 

@@ -34,7 +34,12 @@ class Directions(NamedTuple):
 
 
 def directions_of(spread: AnySpread) -> Directions | None:
-    return Directions(spread.root, spread.blind, list(spread.reasons)) if isinstance(spread, Spread) else None
+    if isinstance(spread, Spread):
+        return Directions(spread.root, spread.blind, list(spread.reasons))
+    if spread.random is None:
+        return None
+    is_random, root, blind = spread.random  # Without the effects' covariance, only the fixed weights can be used.
+    return Directions(root, blind * ~is_random[:, None], [*spread.reasons, *np.flatnonzero(is_random).tolist()])
 
 
 def mark_of(variable: Variable) -> Mark:

@@ -7,6 +7,7 @@ from typing import Any
 from .assumptions import Request
 from .fit_problem import lock_of
 from .fitter import Fitter
+from .random_effects import RandomEffectsFitter, listed
 from .result import Fit
 from .scores import cluster_numbers
 
@@ -17,6 +18,7 @@ def fit(
     loss: Any,
     data: Any = None,
     *,
+    random: Any = (),
     starts: Any = None,
     covariance: bool | None = None,
     likelihood: bool = False,
@@ -37,6 +39,9 @@ def fit(
         A scalar expression, or a PyMC model. A model gives its posterior mode, and is left unchanged.
     data
         As ``train`` is for :func:`minimize`.
+    random
+        Parameters, or their names, to integrate out by Laplace's method. The loss is then the joint negative
+        log-likelihood of the data and these effects.
     starts
         A number of starts to try: the present values, and others within the bounds or around them. Or a list of
         starts, each a dict by name or a list with a value for each parameter. The lowest result is kept.
@@ -62,9 +67,11 @@ def fit(
         raise ValueError(f"intervals must be one of {INTERVALS}, not {intervals!r}")
     numbers = None if clusters is None else cluster_numbers(clusters)
     request = Request(covariance, likelihood, robust or clusters is not None, numbers, float(level), intervals)
+    effects = [] if random is None else listed(random)
     if "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model):
         from .pymc_models import fit_model
 
-        return fit_model(loss, data, starts, request, options)
+        return fit_model(loss, data, starts, request, options, effects)
     with lock_of(loss):
-        return Fitter(loss, data, options).fit(starts, request)
+        fitter = RandomEffectsFitter(loss, data, options, effects) if effects else Fitter(loss, data, options)
+        return fitter.fit(starts, request)

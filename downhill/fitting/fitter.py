@@ -15,7 +15,7 @@ from ..symbolic.analysis.constraints import check_constraints
 from ..updates import transforms
 from ..updates.trace import by_param
 from . import active_set, covariance
-from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares, withheld
+from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares, is_selected, withheld
 from .criteria import information_criteria
 from .derived import directions_of
 from .fit_problem import problem_for
@@ -23,11 +23,10 @@ from .profile import profile_ends
 from .result import Fit, Uncertainty, by_label, quantile
 from .scores import Scores, check_length
 from .search import End, Search
-from .selected_errors import SelectedSpread
 from .starts import starting_points
 
 _MOST_FOR_ANY_THREADS = 16  # BLAS leaves its threads asleep for these anyway.
-_NOT_ASKED = Errors(covariance.unknown(0, ""), "Standard errors were not computed; covariance=True asks for them.")
+NOT_ASKED = Errors(covariance.unknown(0, ""), "Standard errors were not computed; covariance=True asks for them.")
 
 
 def _is_default(name: str, value: Any) -> bool:
@@ -43,22 +42,22 @@ class Fitter:
             options |= {} if inputs is None else {"inputs": inputs}
         self._problem = problem = problem_for(loss, options)
         data = options.pop("train", data)
-        limits = transforms.check_bounds(by_param(options.get("bounds"), "bounds", problem.objective.params))
+        self._limits = limits = transforms.check_bounds(
+            by_param(options.get("bounds"), "bounds", problem.objective.params)
+        )
         self._batch = batch = problem.open(data)
         self._evaluator = Evaluator(problem, lambda: batch, limits, bool(options.get("natural_units")))
         self._search = Search(problem, piecewise_of(problem, constraints), self._evaluator, data, options)
-        self.weights, self.spread = problem.weights, _NOT_ASKED.spread
+        self.weights, self.spread = problem.weights, NOT_ASKED.spread
         self._point_of_squares: Point | None = None  # If the errors are theirs.
 
     def fit(self, starts: Any, request: Request) -> Fit:
         problem, options, weights, search = self._problem, self._options, self.weights, self._search
         names, wants_errors = problem.objective.param_names, request.covariance
         of_squares = problem.is_squares and not request.likelihood
-        has_all = bool(wants_errors) or weights.count <= MOST_FOR_DENSE_STEPS  # Of the covariance.
         if wants_errors is None:
-            is_sparse = not has_all and self._evaluator.has_matrix(of_squares)
-            has_all = has_all or (request.robust and not is_sparse)
-            wants_errors = has_all or is_sparse
+            wants_errors = request.robust or self._evaluator.has_matrix(of_squares)
+        has_all = not is_selected(self._evaluator, request, of_squares)  # Of the covariance.
         if request.intervals == "profile" and not (wants_errors and has_all):
             raise ValueError("intervals='profile' needs the covariance; pass covariance=True, or fewer parameters")
         if wants_errors and has_all:
@@ -74,20 +73,32 @@ class Fitter:
                 raise ValueError("a checkpoint holds one search; leave out either checkpoint or starts")
             end, reached = search.from_all(points, starts is None, wants_errors and not request.likelihood)
             weights.assign(end.point.x)
-            end, errors = self._errors(end, request) if wants_errors else (end, _NOT_ASKED)
-            self.spread = spread = errors.spread
-            matrix = spread.covariance() if wants_errors and has_all else None
+            end, errors = self._errors(end, request) if wants_errors else (end, NOT_ASKED)
             uncertainty = self._uncertainty(end, errors, request)
         problem.last_end = end.point.x.tolist()
+        return self._result(end, errors, uncertainty, request, len(points), reached)
+
+    def _result(
+        self, end: End, errors: Errors, uncertainty: Uncertainty, request: Request, starts: int, reached: int
+    ) -> Fit:
+        problem, weights, algo = self._problem, self.weights, self._search.algo
+        self.spread = spread = errors.spread
         if end.stop_reason == Verdict.STALLED.value:
-            is_noisy = bool(problem.prepared.updates)
-            warn(stall_message(search.algo, end.iterations, is_noisy, False, end.advice), RuntimeWarning)
-        deviations = np.full(weights.count, np.nan) if matrix is None else np.sqrt(matrix.diagonal())
-        if isinstance(spread, SelectedSpread):
-            deviations = np.sqrt(spread.variances())
-        params, stderr = dict(zip(names, weights.split(end.point.x))), dict(zip(names, weights.split(deviations)))
-        found = end.point.monitors[0], end.stop_reason, search.algo, end.iterations
-        told = errors.assumption, by_label(spread.reasons, params), len(points), reached, request.level
+            warn(stall_message(algo, end.iterations, bool(problem.prepared.updates), False, end.advice), RuntimeWarning)
+        # Where the errors are all withheld, a large matrix of NaN would say nothing more.
+        has_matrix = errors is not NOT_ASKED and (
+            errors.bread or request.covariance or weights.count <= MOST_FOR_DENSE_STEPS
+        )
+        matrix = spread.covariance() if has_matrix else None
+        if matrix is not None:
+            deviations = np.sqrt(matrix.diagonal())
+        else:
+            deviations = np.full(weights.count, np.nan) if errors is NOT_ASKED else np.sqrt(spread.variances())
+        params, stderr = (
+            dict(zip(problem.objective.param_names, weights.split(each))) for each in (end.point.x, deviations)
+        )
+        found = end.point.monitors[0], end.stop_reason, algo, end.iterations
+        told = errors.assumption, by_label(spread.reasons, params), starts, reached, request.level
         return Fit(params, stderr, matrix, *found, *told, *self._counts(end, errors), None, uncertainty)
 
     def _counts(self, end: End, errors: Errors) -> tuple[int | None, int | None, float | None, float | None]:
@@ -102,7 +113,7 @@ class Fitter:
             point = self._point_of_squares or end.point
             profiled = evaluator if self._point_of_squares is None else evaluator.of_squares()
             ends = profile_ends(profiled, point, self._search.refit, errors, quantile(request.level, errors.freedom))
-        directions = directions_of(errors.spread) if errors is not _NOT_ASKED else None
+        directions = directions_of(errors.spread) if errors is not NOT_ASKED else None
         return Uncertainty(self._problem.marks, directions, evaluator.low, evaluator.high, errors.freedom, ends)
 
     def _errors(self, end: End, request: Request) -> tuple[End, Errors]:

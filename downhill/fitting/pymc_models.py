@@ -21,6 +21,7 @@ from .covariance import Spread, marked
 from .derived import directions_of
 from .fitter import Fitter
 from .pymc_draws import NormalApproximation
+from .random_effects import NoStart, RandomEffectsFitter
 from .result import Fit, Uncertainty, by_label, quantile
 from .search import BadStart
 from .selected_errors import SelectedSpread
@@ -28,7 +29,7 @@ from .selected_errors import SelectedSpread
 _NOT_FINITE = "it is not finite near the mode"
 
 
-def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dict[str, Any]) -> Fit:
+def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dict[str, Any], random: list[Any]) -> Fit:
     if misplaced := sorted({"params", "inputs", "bounds", "train"} & options.keys()) + ["data"] * (data is not None):
         raise ValueError(f"a PyMC model holds its own variables, their bounds and its data; leave out {misplaced}")
     if discrete := [each.name for each in model.free_RVs if not is_float(each)]:
@@ -37,15 +38,24 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
         )
     if not model.free_RVs:
         raise ValueError("the model has no free variables to fit")
+    names, free_names = [getattr(each, "name", each) for each in random], [each.name for each in model.free_RVs]
+    if unknown := [each for each in names if each not in free_names]:
+        raise ValueError(f"random names {unknown}, but the free variables are {free_names}")
+    effects = [each for each in model.free_RVs if each.name in names]
+    value_names = [model.rvs_to_values[each].name for each in effects]
     named = [*model.free_RVs, *model.deterministics]
     with quick_building():  # Or PyMC compiles C for seconds, to run it once.
         if isinstance(starts, (list, tuple)):
             starts = [initial_point(model, each) for each in starts]
-        params, density, outputs = posterior_graph(model)
+            starts = [{name: each[name] for name in each if name not in value_names} for each in starts]
+        params, density, outputs = posterior_graph(model, effects)
     # In natural units the search sets out as find_MAP does, and so towards the same mode.
-    fitter = Fitter(-density, None, {"natural_units": True, **options, "params": params})
+    arguments = -density, None, {"natural_units": True, **options, "params": params}
+    fitter = RandomEffectsFitter(*arguments, value_names) if effects else Fitter(*arguments)
     try:
         found = fitter.fit(starts, request._replace(likelihood=True, is_posterior=True))
+    except NoStart:
+        raise
     except BadStart:
         raise ValueError(
             "the model's log density or its gradient is not finite at the start; "

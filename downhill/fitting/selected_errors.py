@@ -62,6 +62,8 @@ class SelectedSpread:
     reasons: dict[int, str]
     inverse: SparseInverse | None = None
     scale: float = 1
+    # With random effects the inverse is theirs alone. Which weights they are; and a root and blind columns to add.
+    random: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def covariance(self) -> None:
         return None
@@ -81,8 +83,10 @@ class SelectedSpread:
             return apart
         if self.inverse is None:
             raise NotSparse
-        (inverse := self.inverse.covering(jacobian)).is_definite()
-        forms = quadratic_forms(jacobian, inverse.ldl.selected_inverse())
+        own = jacobian if self.random is None else jacobian[:, self.random[0]]
+        (inverse := self.inverse.covering(own)).is_definite()
+        forms = quadratic_forms(own, inverse.ldl.selected_inverse())
+        forms += 0 if self.random is None else np.square(jacobian @ self.random[1]).sum(axis=1)
         return np.where(np.isnan(apart), np.nan, self.scale * forms)
 
 

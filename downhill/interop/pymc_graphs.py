@@ -20,13 +20,17 @@ from ..symbolic.ops import kind_of, producer
 from ..symbolic.rewrite.named_axes import with_plain_axes
 
 
-def posterior_graph(model: Any) -> tuple[list[Variable], Variable, list[Variable]]:
+def posterior_graph(model: Any, integrated: Sequence[Variable] = ()) -> tuple[list[Variable], Variable, list[Variable]]:
     """A new shared variable for each unconstrained value, and in terms of those the log density, without Jacobians,
     and the values of the free variables and then the deterministics.
+
+    Variables that are to be ``integrated`` out on their unconstrained scale keep their Jacobians.
     """
     start, values = initial_point(model, {}), model.value_vars
     params = [shared(np.array(start[each.name], each.dtype), name=each.name, shape=each.type.shape) for each in values]
     outputs, stand_ins = _density_and_values(model), dict(zip(values, params))
+    if moved := [each for each in integrated if model.rvs_to_transforms.get(each) is not None]:
+        outputs[0] += model.logp(moved, jacobian=True) - model.logp(moved, jacobian=False)
     if "pymc.dims" in sys.modules:
         outputs, stand_ins = with_plain_axes(outputs, stand_ins), {}
     density, *named = rebuild(outputs, stand_ins, lambda each: _without_checks(each, model.check_bounds))

@@ -12,7 +12,7 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..symbolic.analysis.squares import NotSquares
 from ..updates import transforms
-from .problem import MOST_FOR_DENSE_STEPS, MOST_WITHOUT_STRUCTURE, Problem
+from .problem import MOST_WITHOUT_STRUCTURE, Problem
 from .sparse.patterns import gram
 from .sparse.structure import Structure
 from .weight_function import WeightFunction
@@ -119,7 +119,7 @@ class Evaluator:
 
     def has_matrix(self, of_squares: bool) -> bool:
         """Whether the curvature is cheap to hold as a matrix, dense or sparse."""
-        return self.weights.count <= MOST_FOR_DENSE_STEPS or self.structure(of_squares) is not None
+        return self.problem.suits_dense_steps or self.structure(of_squares) is not None
 
     def _sparse_gauss_newton(self, x: np.ndarray, structure: Structure) -> list[Any] | None:
         colouring, found = structure.colouring, list[Any]()

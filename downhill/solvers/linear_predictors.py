@@ -9,7 +9,7 @@ import numpy as np
 from ..symbolic import ops
 from ..symbolic.autodiff.jvp import moved_by, push_forward
 from ..symbolic.graph.traversal import rebuild, walk
-from ..symbolic.library import Apply, Variable, is_sparse, tensor
+from ..symbolic.library import Variable, tensor
 from ..updates.prepared import Prepared
 from .weights import Weights
 
@@ -30,16 +30,10 @@ class Block(NamedTuple):
     columns: np.ndarray
 
 
-def is_dense_product(node: Apply) -> bool:
-    """Of two vectors or matrices."""
-    is_matmul = ops.Trait.MATMUL in ops.traits_of(ops.core_op(node.op))
-    return is_matmul and all(1 <= each.ndim <= 2 and not is_sparse(each) for each in node.inputs)
-
-
 def widest_predictor(loss: Variable, weights: Weights) -> Predictor | None:
     """A product of a matrix that the parameters do not change with a whole vector of them, which has most weights."""
     moved, found = moved_by(weights.params, [loss]), []
-    for node in filter(is_dense_product, walk([loss])[1]):
+    for node in filter(ops.is_dense_product, walk([loss])[1]):
         for place, (vector, matrix) in enumerate([node.inputs, node.inputs[::-1]]):
             while ops.passes_through(vector.owner) or (vector.ndim == 2 and ops.producer(vector) == "DimShuffle"):
                 vector = vector.owner.inputs[0]

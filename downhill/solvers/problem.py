@@ -37,6 +37,7 @@ class Problem:
         self.piecewise: dict[bool, Any] = {}  # What constraints/piecewise.py has compiled.
         self._products: dict[int, WeightFunction] = {}
         self._jacobians: dict[tuple[int, int], WeightFunction] = {}
+        self.marginals: dict[Any, Any] = {}  # What has been compiled for each choice of random effects.
         self._finders: dict[bool, StructureFinder] = {}
 
     def compile(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
-from .library import NAME, AnyVariable, Apply, Constant, Variable, module, tensor
+from .library import NAME, AnyVariable, Apply, Constant, Variable, is_sparse, module, tensor
 
 Rule = TypeVar("Rule", bound=Callable[..., Any])
 
@@ -340,6 +340,12 @@ def selects(node: Apply | None) -> bool:
 def contracts(node: Apply | None) -> bool:
     """Whether it sums products of its first two inputs, perhaps over batches."""
     return node is not None and Trait.CONTRACTS in traits_of(core_op(node.op))
+
+
+def is_dense_product(node: Apply) -> bool:
+    """Whether it is the matrix product of two vectors or matrices."""
+    is_matmul = Trait.MATMUL in traits_of(core_op(node.op))
+    return is_matmul and all(1 <= each.ndim <= 2 and not is_sparse(each) for each in node.inputs)
 
 
 def is_linear_in(node: Apply, places: Collection[int]) -> bool:

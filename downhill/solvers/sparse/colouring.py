@@ -1,15 +1,18 @@
 """Greedy colouring: columns that never meet where they are read share one product with the matrix."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import scipy.sparse
 
 from ...engines.native.routines import routine
+from ...helpers.locks import cached_property
 from ...symbolic.analysis.sparsity import MOST_COLOURS
 from .patterns import Pattern, filled, rows_of
 
 WIDEST_PASS, _MOST_IN_A_PASS = 32, 2**24  # Directions, and values in their products.
+
+Products = Callable[[np.ndarray], np.ndarray | None]
 
 
 class Colouring:
@@ -27,14 +30,32 @@ class Colouring:
         entries = [slice(None)] if passes == 1 else [np.flatnonzero(turns == each) for each in range(passes)]
         self._reads = [(each, places[each]) for each in entries]
 
-    def matrix(self, products: Callable[[np.ndarray], np.ndarray | None]) -> scipy.sparse.csr_matrix | None:
+    def _directions(self, turn: int) -> np.ndarray:
+        if len(self._reads) == 1:
+            return self._all_directions
+        return self.colours[:, None] == np.arange(self.width) + turn * self.width
+
+    @cached_property
+    def _all_directions(self) -> np.ndarray:
+        return self.colours[:, None] == np.arange(self.width)
+
+    def entries(self, products: Products) -> np.ndarray | None:
         """From its products with ``width`` directions at a time. None if one of them is."""
         values = np.empty(self.pattern.nnz)
         for turn, (entries, places) in enumerate(self._reads):
-            if (found := products(self.colours[:, None] == np.arange(self.width) + turn * self.width)) is None:
+            if (found := products(self._directions(turn))) is None:
                 return None
             values[entries] = found.take(places)
-        return filled(self.pattern, values)
+        return values
+
+    def matrix(self, products: Products) -> scipy.sparse.csr_matrix | None:
+        return None if (values := self.entries(products)) is None else filled(self.pattern, values)
+
+    def pairs(self, factors: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Lefts and rights such that ``left @ matrix @ right``, over all their columns, sums entries times factors."""
+        shape = self.pattern.shape[0], self.width
+        for turn, (entries, places) in enumerate(self._reads):
+            yield np.bincount(places, factors[entries], shape[0] * shape[1]).reshape(shape), self._directions(turn)
 
 
 def colour_jacobian(pattern: Pattern) -> Colouring | None:
