@@ -13,7 +13,7 @@ from ..solvers.problem import MOST_FOR_DENSE_STEPS
 from ..solvers.solver import Verdict, blas_threads_for, stall_message
 from ..symbolic.analysis.constraints import check_constraints
 from ..updates import transforms
-from ..updates.trace import by_param
+from ..updates.settings import by_param
 from . import active_set, covariance
 from .assumptions import Errors, Request, errors_of_any_loss, errors_of_squares, is_selected, withheld
 from .criteria import information_criteria

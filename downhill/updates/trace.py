@@ -10,7 +10,6 @@ from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
 from .prepared import Prepared, fit_update
 from .settings import Configurable, Settings, bind, temporarily
-from .settings import by_param as by_param
 from .transforms import Updates
 
 Rule = Iterator[tuple[Variable, Variable]]
