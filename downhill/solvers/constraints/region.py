@@ -6,13 +6,14 @@ from .lagrangian import Role
 from .model import Model, Step
 
 _FADING = 0.25  # Of the stake, in an iteration. A loss may pass through zero by chance.
+_LEAST_STAKE = 1e-4  # Of the loss's linear terms, which may cancel.
 
 
 class Region:
     def __init__(self, count: int) -> None:
         self.radius, self.units, self.stake = 1.0, np.zeros(0), 0.0  # The stake is the scale of the loss.
         self.sizes = np.zeros(count)  # The largest so far.
-        self._reaches = np.zeros(count)  # The moves that would change the loss by its stake.
+        self.reaches = np.zeros(count)  # The moves that would change the loss by its stake, if there are any.
 
     @property
     def box(self) -> np.ndarray:
@@ -24,17 +25,17 @@ class Region:
         sizes = np.maximum(self.sizes, abs(here.x))
         sizes = _spread(model, sizes.clip(1) if model.rows.evaluator.has_natural_units else sizes)
         slopes = abs(model.gradient + model.jumps.dot(here.jacobian) / 2) + model.jumps.dot(abs(here.jacobian)) / 2
-        level = abs(here.loss) if model.is_known else 0
+        level = max(abs(here.loss), _LEAST_STAKE * slopes.dot(abs(here.x))) if model.is_known else 0
         stake = max(level, model.jumps.dot(abs(here.gaps)) / 2, _FADING * self.stake)
         self.stake = stake or slopes.dot(sizes) + curvatures.dot(sizes**2) or 1
-        self._reaches = np.minimum(np.sqrt(self.stake / curvatures), self.stake / slopes)
-        self.sizes = _spread(model, np.where((sizes > 0) | np.isinf(self._reaches), sizes, self._reaches))
-        units = np.minimum(self._reaches, self.sizes)
+        reaches = np.minimum(np.sqrt(self.stake / curvatures), self.stake / slopes)
+        self.sizes = _spread(model, np.where((sizes > 0) | np.isinf(reaches), sizes, reaches))
+        units = np.minimum(reaches, self.sizes)
         if not units.all():  # Nothing has any effect here, unless together with another weight.
             units = np.where(units, units, np.nan_to_num(self.stake / abs(model.hessian).dot(units), posinf=1))
         if len(self.units):
             self.radius *= np.exp(np.log(self.units / units).mean())
-        self.units = units
+        self.units, self.reaches = units, np.where(np.isinf(reaches), units, reaches)
 
     def adapt(self, step: Step, ratio: float) -> None:
         """To the share of its promise that a step has kept."""
@@ -47,8 +48,8 @@ class Region:
 
     def loosen(self, chosen: np.ndarray) -> bool:
         """A weight may be near zero by chance, and so unable to move. Say whether one of these was."""
-        chosen = chosen & (self.sizes < self._reaches / 10) & np.isfinite(self._reaches)
-        self.sizes[chosen], self.radius, self.units = self._reaches[chosen], 1, np.zeros(0)
+        chosen = chosen & (self.sizes < self.reaches / 10)
+        self.sizes[chosen], self.radius, self.units = self.reaches[chosen], 1, np.zeros(0)
         return bool(chosen.any())
 
 

@@ -93,9 +93,10 @@ class SQPSolver(Solver):
         return abs(model.hessian.diagonal()).dot(self._here.x**2)
 
     def _error(self, model: Model, step: Step) -> float:
-        """Of the loss, with what the rounding of the rows adds. A minimum of zero at zero has no scale of its own."""
+        """Of the loss, with what rounding the rows and weights adds. A minimum of zero at zero has no scale of its own."""
         here, evaluator = self._here, self.evaluator
         of_rows = np.maximum(3 * abs(step.solution.multipliers), model.jumps).dot(here.errors)
+        of_rows += 10 * evaluator.epsilon * abs(model.gradient).dot(abs(here.x))
         least = evaluator.epsilon**4 * abs(self._first_loss)
         return max(evaluator.rounding_error(here.loss, self._stiffness(model)) + of_rows, least)
 
@@ -121,18 +122,25 @@ class SQPSolver(Solver):
 
     def _unsettled(self, model: Model, step: Step) -> np.ndarray:
         """The weights along which the Lagrangian has a slope that neither a bound nor rounding accounts for."""
-        here, evaluator, multipliers = self._here, self._rows.evaluator, step.solution.multipliers
-        slopes, curvatures = model.gradient + multipliers.dot(here.jacobian), np.square(model.root).sum(axis=0)
+        here, evaluator, is_active = self._here, self._rows.evaluator, step.solution.sides == 0
+        rows, multipliers = here.jacobian[is_active], step.solution.multipliers
+        slopes, own = model.gradient + multipliers.dot(here.jacobian), multipliers[is_active]
         terms = abs(model.gradient) + abs(multipliers).dot(abs(here.jacobian)) + abs(model.hessian).dot(abs(here.x))
-        allowed = 2 * np.sqrt(max(self._error(model, step), step.gain) * curvatures)
+        reach = np.maximum(abs(rows).dot(self._region.reaches), 1e-300)
+        terms += ((abs(own) * reach).max(initial=0) / reach).dot(abs(rows))  # Each has the rounding of the largest.
+        allowed = 2 * np.sqrt(max(self._error(model, step), step.gain) * np.square(model.root).sum(axis=0))
         allowed += evaluator.epsilon**0.75 * terms
-        is_held = ((step.end <= evaluator.low) & (slopes > 0)) | ((step.end >= evaluator.high) & (slopes < 0))
-        is_active, is_loose = step.solution.sides == 0, ~is_held & (allowed > 0) & np.isfinite(slopes + allowed)
-        if (abs(slopes) > allowed)[is_loose].any() and is_active.any():  # Other multipliers may leave less.
-            rows, before = here.jacobian[is_active], multipliers[is_active]
-            change = np.linalg.lstsq((rows / allowed).T[is_loose], (slopes / allowed)[is_loose], rcond=None)[0]
-            slopes += ((before - change).clip(model.least[is_active], model.most[is_active]) - before).dot(rows)
-        return ~(abs(slopes) <= allowed) & ~is_held
+
+        def beyond(slopes: np.ndarray) -> np.ndarray:
+            is_held = ((step.end <= evaluator.low) & (slopes > 0)) | ((step.end >= evaluator.high) & (slopes < 0))
+            return ~(abs(slopes) <= allowed) & ~is_held
+
+        if not (found := beyond(slopes)).any() or not len(rows):
+            return found
+        is_loose = (step.end > evaluator.low) & (step.end < evaluator.high) & np.isfinite(slopes / allowed + allowed)
+        change = np.linalg.lstsq((rows / allowed).T[is_loose], (slopes / allowed)[is_loose], rcond=None)[0]
+        other = (own - change).clip(model.least[is_active], model.most[is_active])  # Multipliers that may leave less.
+        return found & beyond(slopes + (other - own).dot(rows)).any()
 
     def _off_the_saddle(self, model: Model, step: Step) -> Iterate | None:
         """The loss itself must bear out a way down."""
