@@ -46,10 +46,15 @@ class Region:
         elif ratio > 0.75:
             self.radius *= 30 if abs(ratio - 1) < 1e-3 else 2.5
 
-    def loosen(self, chosen: np.ndarray) -> bool:
+    def loosen(self, chosen: np.ndarray, model: Model, step: Step) -> bool:
         """A weight may be near zero by chance, and so unable to move. Say whether one of these was."""
-        chosen = chosen & (self.sizes < self.reaches / 10)
-        self.sizes[chosen], self.radius, self.units = self.reaches[chosen], 1, np.zeros(0)
+        wanted, slopes = self.reaches, abs(model.here.jacobian)
+        if len(slopes):  # It should matter to the row that pulls at it most.
+            rows = (slopes * abs(step.solution.multipliers[:, None])).argmax(axis=0)
+            moves = slopes[rows].dot(self.units) / slopes[rows, np.arange(len(rows))]
+            wanted = np.maximum(wanted, np.nan_to_num(moves, posinf=0))
+        chosen = chosen & (self.sizes < wanted / 10)
+        self.sizes[chosen], self.radius, self.units = wanted[chosen], 1, np.zeros(0)
         return bool(chosen.any())
 
 

@@ -67,7 +67,7 @@ class SQPSolver(Solver):
                 polishings, shortest = 0, math.inf
             if trial is None:
                 if (unsettled := self._unsettled(model, step)).any():
-                    if self.evaluator.is_late() or not self._region.loosen(unsettled):
+                    if self.evaluator.is_late() or not self._region.loosen(unsettled, model, step):
                         break
                     continue
                 if (trial := self._off_the_saddle(model, step)) is None:
@@ -93,7 +93,7 @@ class SQPSolver(Solver):
         return abs(model.hessian.diagonal()).dot(self._here.x**2)
 
     def _error(self, model: Model, step: Step) -> float:
-        """Of the loss, with what rounding the rows and weights adds. A minimum of zero at zero has no scale of its own."""
+        """Of the loss, with what the rows and weights add. A minimum of zero at zero has no scale of its own."""
         here, evaluator = self._here, self.evaluator
         of_rows = np.maximum(3 * abs(step.solution.multipliers), model.jumps).dot(here.errors)
         of_rows += 10 * evaluator.epsilon * abs(model.gradient).dot(abs(here.x))
