@@ -196,12 +196,13 @@ def test_effects_that_all_act_on_each_other():
 def test_what_cannot_be_integrated_is_refused():
     y, mean, u = np.random.default_rng(0).normal(size=6), param(0.0, "mean"), param(np.zeros(6), "u")
     loss, counts = normal(y - mean - u, 0.0) + normal(u, 0.0), shared(np.arange(6), name="counts")
+    seen = T.dvector("seen")
     for bad, options, message in [
         (normal(y - mean - u * counts, 0.0), {"random": [counts], "params": [mean, u]}, "discrete"),
         (normal(y[0] - mean - u[0], 0.0), {}, "no minimum"),
         (normal(y - mean, 0.0) - ((u - y) ** 2).sum(), {}, "no minimum"),
         (loss + T.log(mean - 1), {}, "not finite"),
-        (((y - mean - u) ** 2 + u**2).mean(), {}, "is a mean"),
+        (((seen - mean - u) ** 2 + u**2).mean(), {"data": [y]}, "is a mean"),
         (loss, {"random": ["w"]}, "the parameters are"),
         (loss, {"random": [u, mean]}, "nothing to estimate"),
         (loss, {"bounds": {u: (0, 1)}}, "cannot have bounds"),

@@ -1,6 +1,7 @@
 """The search on a marginal loss. Each gradient takes an inner search, so it seldom measures its Hessian."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,6 +13,7 @@ from .linear.dense import DenseModel
 from .linear.model import QuadraticModel
 from .newton import NewtonSolver
 from .problem import Problem
+from .solver import Steps, Verdict
 from .weights import Weights
 
 _NEAR = 1e-3  # Standard errors, within which a Hessian is not measured again.
@@ -38,7 +40,7 @@ class _Memory:
         self.best: tuple[float, Mode] | None = None
         self.steps = np.zeros(count)  # For differences.
         self.measured: tuple[np.ndarray, np.ndarray] | None = None  # Where, and the Hessian.
-        self.last: Point | None = None
+        self.recent: deque[Point] = deque(maxlen=8)
         self.failure = ""
 
 
@@ -80,7 +82,7 @@ class MarginalEvaluator(Evaluator):
             return None
         if memory.best is None or loss < memory.best[0]:
             memory.best = loss, mode
-        memory.last = Point(x, loss, gradient, [loss], 1)
+        memory.recent.append(Point(x, loss, gradient, [loss], 1))
         return Point(x, loss, gradient, [loss], 1)
 
     def structure(self, of_squares: bool) -> None:
@@ -98,7 +100,7 @@ class MarginalEvaluator(Evaluator):
             memory.measured is None
             or not abs(memory.measured[1].diagonal()).dot((x - memory.measured[0]) ** 2) < _NEAR**2
         ):
-            here = memory.last if memory.last is not None and np.array_equal(memory.last.x, x) else self.gradient(x)
+            here = next((each for each in memory.recent if np.array_equal(each.x, x)), None) or self.gradient(x)
             if here is None:
                 return None
             columns = [self._column(here, weight) for weight in range(len(x))]
@@ -137,6 +139,14 @@ class MarginalSolver(NewtonSolver):
     _before: tuple[Point, np.ndarray] | None = None  # The last point, with the matrix of its model.
     _updates = 0  # Since the last measurement.
 
+    def search(self) -> Steps:
+        """The checks that Newton's method begins with cost too many gradients, so they wait for a bad end."""
+        self._first_loss = self.point.loss
+        if (yield from self._descend(self.point)):
+            return Verdict.CONVERGED
+        self._before, self.point.hessian = None, None
+        return (yield from super().search())
+
     def _model_at(self, point: Point) -> QuadraticModel | None:
         is_guessed = point.hessian is None and self._update(point)
         model = super()._model_at(point)
@@ -154,7 +164,7 @@ class MarginalSolver(NewtonSolver):
         step, change = point.x - before.x, point.gradient - before.gradient
         expected = matrix @ step
         ratio = change.dot(step) / expected.dot(step)
-        is_stale = self._updates >= len(step) / 2 and not 0.5 < ratio < 2
+        is_stale = self._updates >= len(step) and not 1 / 4 < ratio < 4
         if not ratio > 0 or is_stale or not matrix.diagonal().all():
             return False
         point.hessian = (
@@ -164,7 +174,7 @@ class MarginalSolver(NewtonSolver):
 
     def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
         self._last_fall = math.inf  # Updates end more slowly than Newton's method, which is no sign of noise.
-        return super()._improved(point, trial, length, ratio)
+        return super()._improved(point, trial, length, ratio) if trial.loss < point.loss else trial
 
     def _polish(self, point: Point, model: QuadraticModel, error: float) -> Iterator[Point]:
         """One full step gains all the digits that the gradient has."""

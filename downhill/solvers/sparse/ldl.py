@@ -1,5 +1,7 @@
 """Sparse LDLᵀ factorization by QDLDL, and the selected inverse: the inverse's entries where the matrix has some."""
 
+from typing import Any
+
 import numpy as np
 import qdldl
 import scipy.sparse
@@ -32,6 +34,7 @@ class SparseLDL:
             self._solver, self._lower, self._order = self._schur, self._schur.lower, self._schur.order
         self._places: np.ndarray | None = None
         self._pivots: np.ndarray | None = None
+        self._inverse: tuple[Any, Any] = (), None  # The pivots that it belongs to, and its entries.
         self.was_singular = False  # A hint at what to try first.
 
     def factor(self, matrix: scipy.sparse.csr_matrix, shifts: np.ndarray, free: np.ndarray) -> np.ndarray:
@@ -60,10 +63,13 @@ class SparseLDL:
         return self._solver.solve(vector)
 
     def _inverse_on_the_factor(self) -> np.ndarray:
+        if self._inverse[0] is self._pivots:
+            return self._inverse[1]
         lower, (size, head) = self._lower, self._lower.shape
         inverse = np.concatenate([np.zeros(lower.nnz + head), self._schur.corner_inverse() if self._schur else []])
         arrays = lower.indptr, lower.indices, lower.data, self._pivots, inverse, np.zeros(size), np.zeros(size)
         _takahashi(head, size - head, *arrays)
+        self._inverse = self._pivots, inverse
         return inverse
 
     def inverse_diagonal(self) -> np.ndarray:
