@@ -8,7 +8,7 @@ import runpy
 import numpy as np
 import pytest
 import scipy.optimize
-from support import FIRST_ORDER, GRAPH, ROOT, param
+from support import FIRST_ORDER, GRAPH, ROOT, only_pytensor, param
 
 import downhill
 from downhill.symbolic import shared
@@ -147,6 +147,25 @@ def test_what_the_constraints_fix_has_no_error_and_idle_ones_change_nothing():
     assert fit.reasons == {"w[1]": "the constraints fix it"} and fit.params["w"][1] == 1.5
     variances = fit.loss / 98 * np.linalg.inv(X[:, ::2].T @ X[:, ::2]).diagonal()
     np.testing.assert_allclose(fit.stderr["w"][::2] ** 2, variances, rtol=1e-10)
+
+
+@only_pytensor
+def test_a_pymc_model_is_constrained_through_its_variables():
+    pm = pytest.importorskip("pymc")
+    with pm.Model() as model:
+        a, b = pm.Normal("a", 3, 1), pm.HalfFlat("b")
+        pm.Normal("y", b, 1, observed=2.0)
+    fit = downhill.fit(model, constraints=[a + b <= 3])
+    np.testing.assert_allclose([*fit.params.values(), *fit.stderr.values()], [2, 1, 0.5**0.5, 0.5**0.5], rtol=1e-6)
+
+
+def test_profile_intervals_keep_to_the_constraints():
+    w = param(np.zeros(3), "w")
+    loss, constraints = ((x @ w - y) ** 2).sum(), [T.eq(w.sum(), 1)]
+    wald, profile = (
+        downhill.fit(loss, [X, Y], constraints=constraints, **more) for more in ({}, {"intervals": "profile"})
+    )
+    np.testing.assert_allclose(profile.intervals["w"], wald.intervals["w"], rtol=1e-6)
 
 
 # Refusals.

@@ -10,9 +10,10 @@ import numpy as np
 from ..interop.pymc_graphs import initial_point, posterior_graph
 from ..solvers.sparse.colouring import colour_jacobian
 from ..solvers.weights import Weights
+from ..symbolic.analysis.constraints import check_constraints
 from ..symbolic.analysis.sparsity import NotSparse, Sparsity
 from ..symbolic.autodiff.jvp import moved_by
-from ..symbolic.graph.traversal import walk
+from ..symbolic.graph.traversal import rebuild, walk
 from ..symbolic.library import Mode, Variable, function, is_float
 from ..symbolic.ops import Trait, has_trait
 from ..symbolic.rewrite.library_rewrites import quick_building
@@ -49,6 +50,8 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
             starts = [initial_point(model, each) for each in starts]
             starts = [{name: each[name] for name in each if name not in value_names} for each in starts]
         params, density, outputs = posterior_graph(model, effects)
+        if constraints := check_constraints(options.get("constraints")):
+            options = {**options, "constraints": rebuild(constraints, dict(zip(named, outputs)), stop=set(named))}
     # In natural units the search sets out as find_MAP does, and so towards the same mode.
     arguments = -density, None, {"natural_units": True, **options, "params": params}
     fitter = RandomEffectsFitter(*arguments, value_names) if effects else Fitter(*arguments)
