@@ -24,7 +24,9 @@ from .data.opening import require_arrays
 from .dataset import Dataset
 from .engines.native.function import function
 from .first_order import NAG, SGD
+from .fitting.each import fit_each
 from .fitting.fit import fit
+from .fitting.many.result import Fits
 from .fitting.result import Fit
 from .lbfgs import LBFGS
 from .solvers.constraints.leaves import with_their_leaves
@@ -50,6 +52,7 @@ __all__ = [
     "Adamax",
     "Dataset",
     "Fit",
+    "Fits",
     "IRPropMinus",
     "IRPropPlus",
     "Newton",
@@ -65,6 +68,7 @@ __all__ = [
     "dataset",
     "first_order",
     "fit",
+    "fit_each",
     "function",
     "load",
     "minimize",

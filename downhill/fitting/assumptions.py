@@ -21,8 +21,8 @@ from .sparse_sandwich import SparseSandwich
 
 _NONE = "There are no standard errors."
 _DECLARE = "if the loss is a negative log-likelihood, pass likelihood=True"
-_SERIAL = f"the gradients of neighbouring rows are correlated; pass clusters=, or {_DECLARE}"
-_SEVERAL_SETS = f"if each of the inputs is a sample and none a grid, pass robust=True; or {_DECLARE}"
+SERIAL = f"the gradients of neighbouring rows are correlated; pass clusters=, or {_DECLARE}"
+SEVERAL_SETS = f"if each of the inputs is a sample and none a grid, pass robust=True; or {_DECLARE}"
 _TWO_MEANS = "the loss adds up means over different lengths; write it as a total, or pass its data as data"
 
 
@@ -73,6 +73,15 @@ def _sandwich(scores: Scores, x: np.ndarray, bread: AnySpread) -> Sandwich:
     return SparseSandwich(scores, x, bread) if isinstance(bread, SelectedSpread) else Sandwich(scores, x, bread)
 
 
+def about_squares(residuals: int, freedom: int) -> str:
+    scatter = f"the scatter of the {residuals:,} residuals ({freedom:,} degrees of freedom)"
+    return f"Errors assume least squares, with {scatter}."
+
+
+def without_rows(reason: NoRows, request: Request) -> str:
+    return f"the rows of the loss are not known, as {reason}" + ("" if request.robust else f"; {_DECLARE}")
+
+
 def errors_of_squares(
     evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf, active: ActiveSet | None
 ) -> Errors:
@@ -87,10 +96,9 @@ def errors_of_squares(
     residuals = int(point.count)
     if (freedom := residuals - bread.rank) <= 0:
         return withheld(len(point.x), covariance.NO_FREEDOM)
-    assumption = f"least squares, with the scatter of the {residuals:,} residuals ({freedom:,} degrees of freedom)"
     variance = 2 * point.loss / freedom
     return Errors(
-        bread.scaled(variance), f"Errors assume {assumption}.", bread, variance, residuals, freedom, Family.SQUARES
+        bread.scaled(variance), about_squares(residuals, freedom), bread, variance, residuals, freedom, Family.SQUARES
     )
 
 
@@ -147,12 +155,11 @@ def _from_the_rows(bread: AnySpread, point: Point, request: Request, scores: Cal
     try:
         sandwich = _sandwich(scores(), point.x, bread)
     except NoRows as reason:
-        remedy = "" if request.robust else f"; {_DECLARE}"
-        errors = withheld(len(point.x), f"the rows of the loss are not known, as {reason}{remedy}")
+        errors = withheld(len(point.x), without_rows(reason, request))
         errors.spread.reasons |= bread.reasons
         return errors
     if sandwich.is_serially_correlated():
-        return withheld(len(point.x), _SERIAL)
+        return withheld(len(point.x), SERIAL)
     rows = f"{sandwich.rows:,} rows"
 
     def as_sandwich(why: str, freedom: int = sandwich.rows - bread.rank) -> Errors:
@@ -166,5 +173,5 @@ def _from_the_rows(bread: AnySpread, point: Point, request: Request, scores: Cal
         if scale >= 1 and sandwich.bears_out(scale):
             return _of_a_likelihood(bread, scale, sandwich.rows, f"{_likelihood(scale)}, which the {rows} bear out")
     if sandwich.terms.has_several_sets:
-        return withheld(len(point.x), _SEVERAL_SETS)
+        return withheld(len(point.x), SEVERAL_SETS)
     return as_sandwich(f"since the {rows} do not bear out a likelihood")

@@ -15,9 +15,14 @@ def information_criteria(
         return None, None
     rows, count = errors.observations, errors.bread.rank
     if errors.family is Family.LIKELIHOOD:
-        deviance = 2 * point.loss / errors.variance
-    else:
-        assert rows is not None
-        variance, count = point.loss / mean_weight() / rows, count + 1
-        deviance = rows * (math.log(2 * math.pi * variance) + 1) if variance else -math.inf
+        return _criteria(2 * point.loss / errors.variance, rows, count)
+    assert rows is not None
+    return criteria_of_squares(point.loss / mean_weight(), rows, count)
+
+
+def criteria_of_squares(total: float, rows: int, count: int) -> tuple[float | None, float | None]:
+    return _criteria(rows * (math.log(2 * math.pi * total / rows) + 1) if total else -math.inf, rows, count + 1)
+
+
+def _criteria(deviance: float, rows: int | None, count: int) -> tuple[float | None, float | None]:
     return deviance + 2 * count, deviance + math.log(rows) * count if rows else None

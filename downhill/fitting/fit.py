@@ -5,13 +5,15 @@ from numbers import Real
 from typing import Any
 
 from .assumptions import Request
+from .bootstrap import bootstrap_ends
 from .fit_problem import lock_of
 from .fitter import Fitter
+from .native import refit, remember
 from .random_effects import RandomEffectsFitter, listed
 from .result import Fit
 from .scores import cluster_numbers
 
-INTERVALS = ("errors", "profile")
+INTERVALS = ("errors", "profile", "bootstrap")
 
 
 def fit(
@@ -57,7 +59,8 @@ def fit(
     level
         How often the intervals are to cover the truth.
     intervals
-        ``'errors'`` takes them from the standard errors, and ``'profile'`` from the loss with the rest fitted anew.
+        ``'errors'`` takes them from the standard errors, ``'profile'`` from the loss with the rest fitted anew, and
+        ``'bootstrap'`` from fits to rows that are drawn again.
     options
         The keywords of :func:`minimize`, such as ``params``, ``bounds`` and ``callback``. ``verbose`` is 0 by default.
     """
@@ -68,10 +71,22 @@ def fit(
     numbers = None if clusters is None else cluster_numbers(clusters)
     request = Request(covariance, likelihood, robust or clusters is not None, numbers, float(level), intervals)
     effects = [] if random is None else listed(random)
-    if "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model):
+    is_model = "pymc" in sys.modules and isinstance(loss, sys.modules["pymc"].Model)
+    if intervals == "bootstrap" and (is_model or effects):
+        raise ValueError("intervals='bootstrap' is not for PyMC models or random effects; use 'errors' or 'profile'")
+    if is_model:
         from .pymc_models import fit_model
 
         return fit_model(loss, data, starts, request, options, effects)
+    has_no_options = starts is None and not (options or effects or likelihood or request.robust or covariance is False)
     with lock_of(loss):
+        if has_no_options and intervals == "errors" and (found := refit(loss, data, request.level)):
+            return found
         fitter = RandomEffectsFitter(loss, data, options, effects) if effects else Fitter(loss, data, options)
-        return fitter.fit(starts, request)
+        found = fitter.fit(starts, request)
+        if intervals == "bootstrap":
+            ends = bootstrap_ends(fitter.problem, fitter.batch, found, request, options)
+            found._uncertainty = found._uncertainty and found._uncertainty._replace(ends=ends)
+        elif has_no_options:
+            remember(loss, fitter.problem, fitter.batch)
+        return found

@@ -10,6 +10,7 @@ from ..data.batches import Batches, FullBatch
 from ..data.convert import in_port_order, ports_for
 from ..engines import Engines, check_choice
 from ..helpers.locks import Mutex, cache_lock, cached_property
+from ..solvers.normal_equations import mean_weight
 from ..solvers.problem import Problem
 from ..solvers.weight_function import WeightFunction
 from ..symbolic.analysis.shapes import Lengths
@@ -31,6 +32,8 @@ class FitProblem(Problem):
         self._ports, self._known_shapes = ports_for(objective.inputs), None
         self._constants = ConstantArrays(traversal.walk([objective.loss])[1])
         self.scores: dict[Hashable, Any] = {}  # What scores.py has compiled.
+        self.natives: dict[Hashable, Any] = {}  # What has been compiled for the native search.
+        self.fits = 0  # So far, by the general solvers.
         self.first_start: np.ndarray | None = None  # The last that the user has chosen.
         self.marks = [mark_of(param) for param in objective.params]
         self.last_end: list[float] = []
@@ -39,9 +42,7 @@ class FitProblem(Problem):
     def mean_weight(self) -> WeightFunction:
         """Of the squares. Their total comes with it, so that the rows are passed over as for any other sum."""
         with quick_building():
-            sums = [(each.weight.sum(), (each.weight > 0).sum()) for each in self.squares.terms]
-            total, count = (sum(column).astype("float64") for column in zip(*sums))
-            return self.compile([total / count, self.squares.total], [])
+            return self.compile([mean_weight(self.squares), self.squares.total], [])
 
     def is_current(self) -> bool:
         """The user may have resized a parameter, or refilled an array that the loss holds as a constant."""

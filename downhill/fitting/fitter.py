@@ -48,6 +48,7 @@ class Fitter:
         self._batch = batch = problem.open(data)
         self._evaluator = Evaluator(problem, lambda: batch, limits, bool(options.get("natural_units")))
         self._search = Search(problem, piecewise_of(problem, constraints), self._evaluator, data, options)
+        self.problem, self.batch = problem, batch
         self.weights, self.spread = problem.weights, NOT_ASKED.spread
         self._point_of_squares: Point | None = None  # If the errors are theirs.
 

@@ -133,7 +133,7 @@ class Scores:
         if scores is None or not np.isfinite(scores.data).all():
             raise NoRows("the gradients of its rows are not finite")
         has_score = np.bincount(rows_of(scores), scores.data != 0, scores.shape[0]).clip(max=1)
-        if not _are_balanced(np.asarray(scores.sum(axis=0)), np.asarray(scores.power(2).sum(axis=0))):
+        if not are_balanced(np.ravel(scores.sum(axis=0)), np.ravel(scores.power(2).sum(axis=0))):
             has_score = np.ones(len(has_score))
         if self._clusters is None:
             return scores, has_score
@@ -147,25 +147,33 @@ class Scores:
             raise NoRows("the gradients of its rows are not finite")
         rows, length, first, second, *rest = found
         if not rest:
-            if not _are_balanced(first.sum(axis=0), (first**2).sum(axis=0)):
+            if not are_balanced(first.sum(axis=0), (first**2).sum(axis=0)):
                 rows, second = length, np.bincount(self._clusters)
             totals = (first - second[:, None] * first.sum(axis=0) / max(1, rows))[second > 0]
             support = np.count_nonzero(first, axis=0)
             return int(rows), Moments(len(totals), totals.T @ totals, (totals**4).sum(axis=0), support, None)
         third, fourth, support, *lagged = rest
-        rows = rows if _are_balanced(first, second.diagonal()) else length
-        mean = first / max(1, rows)
-        fourth = fourth - 4 * mean * third + 6 * mean**2 * second.diagonal() - 3 * rows * mean**4
-        neighbours = lagged[0] - (rows - 1) * mean**2 if lagged else None
-        return int(rows), Moments(int(rows), second - np.outer(first, mean), fourth, support, neighbours)
+        rows = rows if are_balanced(first, second.diagonal()) else length
+        _, fourth, neighbours = centred_moments(rows, first, second.diagonal(), third, fourth, *lagged)
+        products = second - np.outer(first, first / max(1, rows))
+        return int(rows), Moments(int(rows), products, fourth, support, neighbours)
 
 
-def _are_balanced(sums: np.ndarray, squares: np.ndarray) -> bool:
+def centred_moments(
+    rows: Any, first: np.ndarray, second: np.ndarray, third: np.ndarray, fourth: np.ndarray, lagged: Any = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The second, the fourth and the lagged one around the mean, from the sums of powers."""
+    square = (mean := first / np.maximum(1, rows)) * mean
+    fourth = fourth - 4 * mean * third + 6 * square * second - 3 * rows * square * square
+    return second - first * mean, fourth, None if lagged is None else lagged - (rows - 1) * square
+
+
+def are_balanced(sums: np.ndarray, squares: np.ndarray) -> Any:
     """Whether the scores add up to zero. Only then is a row without one no observation, as a masked row is none.
 
     Otherwise a part of each score is written outside the sum, as in ``n * rate - counts.sum() * log(rate)``.
     """
-    return bool((sums**2 <= 0.01 * squares).all())
+    return (sums**2 <= 0.01 * squares).all(axis=0)
 
 
 def _row_sums(scores: Variable, is_ordered: bool) -> list[Variable]:

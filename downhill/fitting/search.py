@@ -21,6 +21,7 @@ from ..symbolic.analysis.squares import NotSquares
 from ..symbolic.autodiff.jvp import NoJacobian
 from ..updates.options import check_range, count
 from .fit_problem import PROBLEM_OPTIONS, FitProblem
+from .native import native_ends
 
 # Any other option needs what a run has, such as a history or a validation.
 _WITHOUT_A_RUN = {*PROBLEM_OPTIONS, *"algo bounds constraints max_seconds max_updates natural_units rng".split()}
@@ -67,8 +68,11 @@ class Search:
         is_inherited = is_present and given.tolist() == problem.last_end
         problem.first_start = problem.first_start if is_inherited else given
         try:
+            minima, lost = native_ends(problem, self._evaluator, points, self._options) if self._kind else ({}, set())
             for number, x in enumerate(points):
-                if (start := self._evaluator.at(x) if number else first) is not None:
+                if number in minima and (point := self._evaluator.at(minima[number][0])) is not None:
+                    ends.append(End(point, _CONVERGED, minima[number][1]))
+                elif number not in lost and (start := self._evaluator.at(x) if number else first) is not None:
                     ends.append(self._from(start))
             if is_inherited and (retried := self._from_the_first_start(ends)):
                 return retried, 1

@@ -12,12 +12,11 @@ import numpy as np
 from ..data.batches import Batches, FullBatch
 from ..symbolic.analysis.squares import NotSquares
 from ..updates import transforms
+from .formulas import ROUNDING, rounding_error
 from .problem import MOST_WITHOUT_STRUCTURE, Problem
 from .sparse.patterns import gram
 from .sparse.structure import Structure
 from .weight_function import WeightFunction
-
-ROUNDING = 100  # The error of a loss, in epsilons.
 
 
 @dataclass(slots=True)
@@ -160,5 +159,4 @@ class Evaluator:
 
     def rounding_error(self, loss: float, stiffness: float) -> float:
         """Of a sum of squared differences. ``stiffness`` is what changing each weight by its whole size would add."""
-        share, loss = ROUNDING * self.epsilon, abs(loss)
-        return max(share * (loss + math.sqrt(loss) * math.sqrt(stiffness) + share * stiffness), ROUNDING * self.noise)
+        return max(rounding_error(self.epsilon, loss, stiffness), ROUNDING * self.noise)

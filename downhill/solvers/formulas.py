@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 ROUNDING = 100  # The error of a loss, in epsilons.
 ENOUGH = 1e-11  # A step of this share of each weight ends the search.
+POLISH_FAILURES = 3  # Full steps in a row that gain nothing.
 FADING = 0.8  # Of a weight's scale, in an iteration.
 NEAR = 0.01  # Of the loss: what a move onto a bound may change.
 ANY, POOR, GOOD = 1e-4, 0.25, 0.75  # Shares of the model's promise that a step has kept.

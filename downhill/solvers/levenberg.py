@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from .evaluator import Point
+from .formulas import GOOD, first_radius_for_squares
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.choice import gauss_newton_model
 from .linear.model import QuadraticModel
@@ -61,12 +62,11 @@ class LMSolver(TrustRegion):
         return point.hessian.diagonal()
 
     def _first_radius(self, point: Point, model: QuadraticModel) -> float:
-        size, misfit = math.sqrt(self._scales.dot(point.x * point.x)), math.sqrt(point.loss)
-        return max(size, misfit / 10) if size else 10 * misfit  # Linear models start from zeros.
+        return first_radius_for_squares(math.sqrt(self._scales.dot(point.x * point.x)), point.loss)
 
     def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
         """A straight step runs up the side of a curved valley, and a shorter one from there leads back down."""
-        if ratio >= 0.75:
+        if ratio >= GOOD:
             return trial
         step, _, _ = self._step(trial, self._model_at(trial), length / 2)
         other = self.evaluator.at(trial.x - step)

@@ -49,6 +49,13 @@ def totals_of(squares: Squares, residuals: Sequence[Variable], weights: int) -> 
     return Totals(_sum(totals), count, _sum(weighted), _sum(negatives))
 
 
+def mean_weight(squares: Squares) -> Variable:
+    """Of those that have one."""
+    sums = [(each.weight.sum(), (each.weight > 0).sum()) for each in squares.terms]
+    total, count = (_sum(column).astype("float64") for column in zip(*sums))
+    return total / count
+
+
 def _sum(terms: Sequence[Variable]) -> Variable:
     return sum(terms[1:], terms[0]) if terms else tensor.constant(np.float64(0))
 

@@ -147,7 +147,11 @@ class TrustRegion(Solver):
         """The loss can no longer tell a better point, but the gradient can: take full steps while they shrink."""
         best, least, level, failures, stretch = None, model.gain, point.loss, 0, 1.0
         enough = (formulas.ENOUGH * abs(point.x)).tolist()
-        while failures < 3 and model.gain > 0 and any(map(operator.gt, map(abs, model.newton.tolist()), enough)):
+        while (
+            failures < formulas.POLISH_FAILURES
+            and model.gain > 0
+            and any(map(operator.gt, map(abs, model.newton.tolist()), enough))
+        ):
             trial = self.evaluator.at(point.x - stretch * model.newton)
             if trial is None or (nearby := self._nearby_model(trial, point)) is None:
                 break

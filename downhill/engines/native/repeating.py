@@ -34,10 +34,14 @@ class RepeatingWorkspace(Workspace):
             return False
         if self._callbacks or self._slots.keys:
             return False
-        self._machine.run(1, None, self._one_row)  # This sets up the job.
+        self.evaluate()  # This sets up the job.
         self._one_batch.arrays = self._parts = ()
         self.results, self._shapes, self._arrays = self._results, shapes, None
         return True
+
+    def evaluate(self) -> bool:
+        """Once, from Python. False if a check has failed."""
+        return self._machine.run(1, None, self._one_row)[1] is None
 
     def run(self, function: Callable[[int], int], argument: int) -> None:
         """Call native code that calls the driver."""

@@ -48,6 +48,7 @@ class Piecewise:
                 self._add(constraint, label_of(place, constraint))
         is_beyond = bool(problem.prepared.updates) or problem.weights.count > MOST_FOR_A_MATRIX
         self.is_plain = is_beyond or not (self._blocks or found.kinks or found.edges)
+        self.begins_smoothly = self.is_plain or not (self._blocks or any(kink.is_sharp for kink in found.kinks))
         self._lagrangians: dict[tuple, Lagrangian] = {}
 
     def _add(self, constraint: Variable, label: str) -> None:

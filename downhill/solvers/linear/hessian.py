@@ -9,6 +9,7 @@ import scipy
 
 from .. import finite_differences
 from ..evaluator import ROUNDING, Evaluator, Point
+from ..formulas import SLOPE_SCALE
 from ..sparse.structure import SparseMatrix, Structure
 from .dense import LEAST_PIVOT, DenseModel, by_cholesky
 
@@ -56,7 +57,7 @@ def products_along(evaluator: Evaluator, point: Point, directions: np.ndarray) -
 def squared_scales(point: Point) -> np.ndarray:
     """The curvature along each weight; or for one that has little, what its slope or its neighbours suggest."""
     own = abs(point.hessian.diagonal())
-    scales = np.maximum(own, 1e-3 * point.gradient**2 / finite_differences.loss_scale(point))
+    scales = np.maximum(own, SLOPE_SCALE * point.gradient**2 / finite_differences.loss_scale(point))
     if (is_known := (scales > 0) & (scales == own)).all():
         return scales
     if isinstance(sizes := abs(point.hessian), np.ndarray):

@@ -60,18 +60,18 @@ class Descent:
         state.error.set(error, is_accepted)
         self._rescale(model, is_convex, is_accepted)
         is_stationary = is_accepted & (model.gain <= error)
-        is_polished, goes_on_polishing = self._polish(model, stiffness, is_stationary, is_finite, derivatives)
+        is_polished, is_done = self._polish(model, stiffness, is_stationary, is_finite, derivatives)
         set_all(state.point.all, get_all(base.all), is_accepted | is_polished)
 
         steps = (is_accepted & ~is_stationary) | is_rejected
         self._step(model, steps, tries_again)
-        is_regular = is_convex & ~cholesky.has_pivot_below(LEAST_PIVOT) & ~cholesky.has_zero_row()
+        is_regular = ~cholesky.has_pivot_below(LEAST_PIVOT) & ~cholesky.has_zero_row()
         state.was_regular.set(1, is_accepted & is_regular)
         state.evaluations.set(state.evaluations.get() + 1)
         progress = Progress(
             is_finite,
-            is_regular,
-            is_at_rest=((is_stationary | is_polished) & ~goes_on_polishing) | self._is(Phase.RETURN),
+            is_regular & is_convex,
+            is_at_rest=is_done | self._is(Phase.RETURN),
             is_stuck=gives_up | (is_accepted & cholesky.has_pivot_below(_LOST_PIVOT)),
             steps=steps,
         )
@@ -155,13 +155,14 @@ class Descent:
         loss = abs(base.loss.get())
         share = formulas.SLOPE_SCALE / (loss == 0).select(1, loss)
         scales = [larger(abs(a), share * b * b) for a, b in zip(diagonal(hessian), get_all(base.gradient))]
+        is_known = [(scale > 0) & (scale == abs(own)) for scale, own in zip(scales, diagonal(hessian))]
         cells = [Register(self._frame, each) for each in scales]
-        with self._frame.when(in_any_lane(any_of(each == 0 for each in scales))):
+        with self._frame.when(in_any_lane(any_of(~each for each in is_known))):
             inverses = [1 / each for each in scales]
-            for cell, own, row in zip(cells, scales, full_rows(hessian)):
-                for each, scale, inverse in zip(row, scales, inverses):
-                    coupled = (scale > 0).select(each * each * inverse, abs(each))
-                    cell.set((own > 0).select(own, larger(coupled, cell.get())))
+            for cell, stays, row in zip(cells, is_known, full_rows(hessian)):
+                for each, scale, inverse, is_firm in zip(row, scales, inverses, is_known):
+                    coupled = is_firm.select(each * each * inverse, (scale == 0).select(abs(each), 0))
+                    cell.set(stays.select(cell.get(), larger(coupled, cell.get())))
         return [each.get() for each in cells]
 
     def _rescale(self, model: Model, is_convex: Value, where: Value) -> None:
@@ -189,26 +190,28 @@ class Descent:
     def _polish(
         self, model: Model, stiffness: Value, begins: Value, is_finite: Value, derivatives: Vector
     ) -> tuple[Value, Value]:
-        """Full steps while they shrink. Which lanes have gained by one, and which take another."""
+        """Full steps while they shrink. Which lanes have gained by one, and which are done with it."""
         state, has_stepped = self._state, self._is(Phase.POLISH)
-        rise, error, gain = model.loss - state.level.get(), state.error.get(), state.gain.get()
-        has_gained = has_stepped & is_finite & formulas.is_polished(model.gain, gain, rise, error)
+        rise, error, least = model.loss - state.level.get(), state.error.get(), state.least_gain.get()
+        has_gained = has_stepped & is_finite & formulas.is_polished(model.gain, least, rise, error)
+        is_best, failures = begins | has_gained, state.failures.get() + 1
         is_felt = model.gain > self._settled * abs(model.loss) + self._epsilon * self._epsilon * stiffness
         is_long = any_of(abs(step) > formulas.ENOUGH * abs(x) for step, x in zip(model.newton, model.x))
-        goes_on = (begins | has_gained) & is_felt & is_long
+        goes_on = (is_best | (has_stepped & is_finite & (failures < formulas.POLISH_FAILURES))) & is_felt & is_long
         with self._frame.when(in_any_lane(goes_on | has_stepped)):
             slope = dot(derivatives, get_all(state.step))
-            stretch = has_stepped.select(formulas.next_stretch(state.stretch.get(), slope, gain, LANES), 1)
-            state.iterations.set(state.iterations.get() + 1, has_gained & (state.length.get() >= 0))
-            state.length.set(0, begins)
-            state.length.set(-1, has_gained)  # All of its steps count as one iteration.
+            stretch = has_stepped.select(formulas.next_stretch(state.stretch.get(), slope, state.gain.get(), LANES), 1)
+            state.iterations.set(state.iterations.get() + 1 - state.was_polished.get(), has_gained)  # All count as one.
+            state.was_polished.set(has_gained.cast("float64"), is_best)
+            state.failures.set(is_best.select(0, failures))
+            state.least_gain.set(model.gain, is_best)
             state.level.set(model.loss, begins)
             set_all([state.gain, state.stretch, *state.step], [model.gain, stretch, *model.newton], goes_on)
             set_all(self._trial, [x - stretch * step for x, step in zip(model.x, model.newton)], goes_on)
             state.phase.set(Phase.POLISH, goes_on)
-            set_all(self._trial, get_all(state.point.x), has_stepped & ~has_gained)
-            state.phase.set(Phase.RETURN, has_stepped & ~has_gained)
-        return has_gained, goes_on
+            set_all(self._trial, get_all(state.point.x), returns := has_stepped & ~has_gained & ~goes_on)
+            state.phase.set(Phase.RETURN, returns)
+        return has_gained, is_best & ~goes_on
 
     def _step(self, model: Model, steps: Value, tries_again: Value) -> None:
         """Squares try a shorter step from the trial, and Newton's method one twice as long."""

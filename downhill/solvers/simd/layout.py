@@ -20,12 +20,16 @@ class SearchCode(Code):
     source: str  # A digest of the code that writes it.
 
     @property
+    def has_root(self) -> bool:
+        return self.has_covariance and self.width == 1
+
+    @property
     def sums(self) -> int:
         return SUM_GRADIENT + self.weights + self.weights * (self.weights + 1) // 2
 
     @property
     def results(self) -> int:
-        return RESULT_WEIGHTS + self.weights * (2 + self.weights * self.has_covariance)
+        return RESULT_WEIGHTS + self.weights * (2 + self.weights * (self.has_covariance + self.has_root))
 
 
 class Ending(IntEnum):
@@ -55,5 +59,6 @@ COPY_SOURCE, COPY_TARGET, COPY_ELEMENTS, COPY_WORDS = range(4)
 SETTING_EPSILON, SETTING_SETTLED, SETTING_BOUNDS = range(3)
 # After the gradient comes the lower triangle of the Hessian. For squares, both are halved.
 SUM_LOSS, SUM_COUNT, SUM_WEIGHTED, SUM_NEGATIVES, SUM_SHOWN, SUM_GRADIENT = range(6)
-# After the weights come their standard errors, and then perhaps the covariance.
-RESULT_ENDING, RESULT_ITERATIONS, RESULT_LOSS, RESULT_COUNT, RESULT_WEIGHTS = range(5)
+# After the weights come their standard errors, then perhaps the covariance, and then perhaps a root of that.
+# It is the inverse Hessian times RESULT_VARIANCE. For a fit that is undetermined, the loss is the lowest that it found.
+RESULT_ENDING, RESULT_ITERATIONS, RESULT_LOSS, RESULT_COUNT, RESULT_VARIANCE, RESULT_WEIGHTS = range(6)

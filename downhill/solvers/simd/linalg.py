@@ -112,14 +112,24 @@ class Cholesky:
         """The product of a vector with its own solution."""
         return dot([each * each for each in self.forward(vector)], self.reciprocals)
 
-    def inverse(self, is_whole: bool) -> Matrix:
-        """Unless it ``is_whole``, each row has only its entry on the diagonal."""
-        columns = []  # Of the inverse of L, from the diagonal down.
+    def _inverse_columns(self) -> list[Vector]:
+        """Of L, from the diagonal down."""
+        columns = []
         for place, pivot in enumerate(self._pivots):
             column = [Value.of(pivot.builder, 1, pivot.dtype)]
             for row in self._lower[place + 1 :]:
                 column.append(-dot(row[place:], column))
             columns.append(column)
+        return columns
+
+    def inverse_root(self, variance: Value) -> list[Vector]:
+        """The full rows of a matrix whose product with its transpose is the inverse times ``variance``."""
+        roots, zero = [sqrt(variance * each) for each in self.reciprocals], variance.match(0)[1]
+        return [[zero] * i + list(map(operator.mul, each, roots[i:])) for i, each in enumerate(self._inverse_columns())]
+
+    def inverse(self, is_whole: bool) -> Matrix:
+        """Unless it ``is_whole``, each row has only its entry on the diagonal."""
+        columns = self._inverse_columns()
         scaled = [list(map(operator.mul, column, self.reciprocals[place:])) for place, column in enumerate(columns)]
         return [
             [dot(row, columns[j][i - j :]) for j in range(0 if is_whole else i, i + 1)] for i, row in enumerate(scaled)

@@ -76,7 +76,9 @@ class State:
 
         self.fit, self.phase, self.manner, self.iterations, self.evaluations = take(5)
         self.radius, self.length, self.expected, self.error = take(4)
-        self.gain, self.stretch, self.level = take(3)  # Of the polish.
+        self.gain, self.least_gain, self.stretch, self.level, self.failures, self.was_polished = take(
+            6
+        )  # Of the polish.
         self.first_loss, self.recent_loss, self.first_end, self.weighted, self.was_regular = take(5)
         self.start, self.scales, self.step, self.results = *(take(code.weights) for _ in range(3)), take(code.results)
         # The best point, and the one whose model gives the next step.

@@ -10,7 +10,7 @@ from ...symbolic.graph.traversal import constant_scalar, rebuild, walk
 from ...symbolic.library import Variable, tensor
 from ...symbolic.ops import index_of, producer
 from ...symbolic.vmap import vmap
-from ..normal_equations import totals_of, with_weight
+from ..normal_equations import mean_weight, totals_of, with_weight
 from ..problem import Problem
 
 
@@ -23,15 +23,15 @@ class Sums:
 
     def __init__(self, problem: Problem) -> None:
         self._problem, weights = problem, problem.weights
-        self._scalars = [tensor.dscalar() for _ in range(weights.count)]
+        self.scalars = [tensor.dscalar() for _ in range(weights.count)]
         self._parts = {
-            param: np.array([each.astype(param.dtype) for each in self._scalars[span]] + [None])[:-1].reshape(shape)
+            param: np.array([each.astype(param.dtype) for each in self.scalars[span]] + [None])[:-1].reshape(shape)
             for param, span, shape in zip(weights.params, weights.spans, weights.shapes)
         }
 
     def of_squares(self) -> list[Variable]:
         """In the order that ``layout.py`` gives."""
-        squares, count = self._problem.squares, len(self._scalars)
+        squares, count = self._problem.squares, len(self.scalars)
         totals = totals_of(squares, [with_weight(each.weight, each.residual) for each in squares.terms], count)
         arrays = [array for each in squares.terms for array in (each.weight, each.residual)]
         numbers = [*totals, self._problem.prepared.monitors[0]]
@@ -39,7 +39,7 @@ class Sums:
         weights, residuals = restated[len(numbers) :: 2], restated[len(numbers) + 1 :: 2]
         *jacobian, rest = (
             [None if each is None else with_weight(weight, each) for weight, each in zip(weights, column)]
-            for column in (*(self._tangent(residuals, each) for each in self._scalars), residuals)
+            for column in (*(self._tangent(residuals, each) for each in self.scalars), residuals)
         )
         gradient = [_inner(column, rest) for column in jacobian]
         hessian = [_inner(jacobian[row], jacobian[column]) for row, column in lower_triangle(count)]
@@ -49,10 +49,19 @@ class Sums:
         prepared, objective, zero = self._problem.prepared, self._problem.objective, tensor.constant(np.float64(0))
         divisor = tensor.as_tensor_variable(mean_divisor(objective.loss, objective.params, objective.inputs))
         loss, divisor = self._restated([prepared.loss, divisor])
-        gradient = prepared.differentiate(loss, self._scalars)
-        columns = [self._tangent(gradient[place:], each) for place, each in enumerate(self._scalars)]
+        gradient = prepared.differentiate(loss, self.scalars)
+        columns = [self._tangent(gradient[place:], each) for place, each in enumerate(self.scalars)]
         hessian = [columns[column][row - column] for row, column in lower_triangle(len(gradient))]
         return [loss, divisor, zero, zero, loss, *gradient, *(zero if each is None else each for each in hessian)]
+
+    def mean_weight(self) -> Variable:
+        return self._restated([mean_weight(self._problem.squares)])[0]
+
+    def slopes(self, values: Variable) -> tuple[Variable, list[Variable]]:
+        """An array, and its derivative in each weight."""
+        (values,) = self._restated([values])
+        found = [self._tangent([values], each)[0] for each in self.scalars]
+        return values, [values.zeros_like("float64") if each is None else each for each in found]
 
     def _restated(self, outputs: Sequence[Variable]) -> list[Variable]:
         known: dict[Variable, Variable] = {param: _stacked(parts) for param, parts in self._parts.items()}
@@ -72,16 +81,16 @@ class Sums:
 
     def alone(self, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
         """Inputs and outputs for one fit. The weights come first, as a column."""
-        x = tensor.TensorType("float64", (len(self._scalars), 1))()
-        outputs = rebuild(outputs, {each: x[place, 0] for place, each in enumerate(self._scalars)})
+        x = tensor.TensorType("float64", (len(self.scalars), 1))()
+        outputs = rebuild(outputs, {each: x[place, 0] for place, each in enumerate(self.scalars)})
         return [x, *self._problem.objective.inputs], [each.astype("float64") for each in outputs]
 
     def batched(
         self, outputs: Sequence[Variable], is_own: Sequence[bool], lanes: int
     ) -> tuple[list[Variable], list[Variable]]:
         """Inputs and outputs. The weights come first; they and a fit's own data have the lanes last."""
-        x = tensor.TensorType("float64", (len(self._scalars), lanes))()
-        batches, inputs = {each: x[place] for place, each in enumerate(self._scalars)}, [x]
+        x = tensor.TensorType("float64", (len(self.scalars), lanes))()
+        batches, inputs = {each: x[place] for place, each in enumerate(self.scalars)}, [x]
         for each, moves in zip(self._problem.objective.inputs, is_own):
             inputs.append(tensor.TensorType(each.dtype, (*each.type.shape, lanes))() if moves else each)
             if moves:

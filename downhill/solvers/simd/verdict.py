@@ -8,16 +8,31 @@ from ...engines.native.codegen.vector import Value
 from ..formulas import is_resolved
 from . import layout as at
 from .layout import Ending, SearchCode
-from .linalg import LANES, Cholesky, Vector, any_of, diagonal, full_rows, in_any_lane, larger, only, sqrt, total
+from .linalg import (
+    LANES,
+    Cholesky,
+    Matrix,
+    Vector,
+    any_of,
+    diagonal,
+    full_rows,
+    in_any_lane,
+    larger,
+    only,
+    smaller,
+    sqrt,
+    total,
+)
 from .state import Cell, Phase, State, get_all, set_all
 from .step import Box, Model, allowed
 
 USUAL, CAUTIOUS, BOLD = range(3)  # The manners of ``trust_region.Manner``.
 
-_PATIENCE = 12  # The evaluations between two looks at the progress.
-_MOST_ITERATIONS = 500
+_PATIENCE = 10  # The evaluations between two looks at the progress.
+_EARLY, _MOST_ITERATIONS = 30, 500
 _VAGUE = 3  # A standard error, over its weight's size now and at the start.
-_CLEARLY_LOWER = 25  # Variances of a residual.
+_SLOW = 3  # Variances of a residual: what it must gain between them.
+_CLEARLY_LOWER, _PER_WEIGHT = 25, 5  # The same, for another descent to have found more than noise.
 _AGREEMENT = 0.02  # Between the Hessian and the change in the gradient. The general rule for errors allows more.
 
 
@@ -54,13 +69,13 @@ class Verdicts:
             count, free = state.base.count.get(), self._code.weights
             if model.free is not None:
                 free = total(each.cast("float64") for each in model.free)
-            variance = 2 * model.loss / (count - free) if self._code.is_squares else model.loss * 0 + 1
+            variance = 2 * model.loss / (count - free) if self._code.is_squares else model.loss.match(1)[1]
             is_plain = progress.is_at_rest & progress.is_regular & (state.manner.get() == USUAL)
             is_plain &= count > free if self._code.is_squares else self._is_resolved(model, stiffness)
             if self._box is not None:
                 assert model.free is not None
                 is_plain &= ~any_of(a & b for a, b in zip(model.free, self._box.is_on_bound(model.x)))
-            self._record(model, [[variance * each for each in row] for row in inverse], progress.is_at_rest)
+            self._record(model, cholesky, inverse, variance, progress.is_at_rest & (state.manner.get() == USUAL))
             if self._code.is_squares:
                 self._end(Ending.CONVERGED, is_plain)
             else:
@@ -77,17 +92,19 @@ class Verdicts:
         self._state.results[at.RESULT_ENDING].set(ending, where)
         self._state.phase.set(Phase.ENDED, where)
 
-    def _record(self, model: Model, covariance: list[Vector], where: Value) -> None:
+    def _record(self, model: Model, cholesky: Cholesky, inverse: Matrix, variance: Value, where: Value) -> None:
         """The last step is too short to need an evaluation."""
+        covariance = [[variance * each for each in row] for row in inverse]
         state, errors = self._state, list(map(sqrt, diagonal(covariance)))
         rows = full_rows(covariance) if self._code.has_covariance else []
         if (free := model.free) is not None:
             errors = [is_free.select(each, math.nan) for each, is_free in zip(errors, free)]
             rows = [[(a & b).select(each, math.nan) for each, b in zip(row, free)] for row, a in zip(rows, free)]
+        rows += cholesky.inverse_root(variance) if self._code.has_root else []
         x = [(self._phase == Phase.RETURN).select(x, x - step) for x, step in zip(model.x, model.newton)]
         x = allowed(self._code, self._box, x)
         numbers = get_all([state.iterations, state.base.shown, state.base.count])
-        set_all(state.results[1:], [*numbers, *x, *errors, *(each for row in rows for each in row)], where)
+        set_all(state.results[1:], [*numbers, variance, *x, *errors, *(each for row in rows for each in row)], where)
 
     def _look_back(self, model: Model, inverse: Vector, has_no_effect: Value, is_over: Value, is_due: Value) -> None:
         """A descent is lost if it has all but stopped gaining, and the data leave some weight's very size open.
@@ -96,17 +113,22 @@ class Verdicts:
         """
         state, count, manner = self._state, larger(self._state.base.count.get(), 1), self._state.manner.get()
         variance = (2 * model.loss if self._code.is_squares else 1) / count
-        sizes = [larger(abs(x), abs(start)) * _VAGUE for x, start in zip(model.x, get_all(state.start))]
+        is_early = state.iterations.get() < _EARLY  # A weight may well be near zero, but not creep there for long.
+        sizes = [
+            larger(abs(x), is_early.select(abs(start), 0)) * _VAGUE for x, start in zip(model.x, get_all(state.start))
+        ]
         is_open = [(variance * each > size * size) & (size > 0) for each, size in zip(inverse, sizes)]
         is_vague = has_no_effect | any_of(is_open if model.free is None else map(Value.__and__, is_open, model.free))
-        is_slow = is_due & (state.recent_loss.get() - model.loss < variance / 2)
+        is_slow = is_due & (state.recent_loss.get() - model.loss < _SLOW * variance / 2)
         is_late = is_due & (state.iterations.get() > _MOST_ITERATIONS)
         state.recent_loss.set(model.loss, is_due)
         state.evaluations.set(0, is_due)
         is_first = manner == USUAL
         is_over |= is_late | (is_slow & (is_vague | ~is_first))
         state.first_end.set(model.loss, is_over & is_first)
-        is_beaten = model.loss * (1 + _CLEARLY_LOWER / count) < state.first_end.get()
+        lowest = state.results[at.RESULT_LOSS]
+        lowest.set(is_first.select(shown := state.base.shown.get(), smaller(shown, lowest.get())), is_over)
+        is_beaten = model.loss * (1 + (_CLEARLY_LOWER + _PER_WEIGHT * len(inverse)) / count) < state.first_end.get()
         is_lost = is_over & is_first.select(is_vague & (state.was_regular.get() > 0), ~is_beaten)
         self._end(Ending.UNSETTLED, is_over)
         self._end(Ending.UNDETERMINED, is_lost)
