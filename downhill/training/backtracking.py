@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..symbolic.analysis.tables import tables_in
+from ..symbolic.graph.hyperparameters import put
 from ..symbolic.library import Variable
 from ..updates.prepared import Prepared
 from ..util import shared_like
@@ -30,7 +31,8 @@ class PreviousParams:
     def restore(self, saved: Sequence[Any]) -> None:
         """Without saved values, no update is there to take back."""
         for place, (copy, param) in enumerate(self.updates.items()):
-            copy.set_value(saved[place] if len(saved) == len(self.updates) else param.get_value(borrow=True))
+            value = saved[place] if len(saved) == len(self.updates) else param.get_value(borrow=True)
+            put(copy, np.array(value, param.dtype))
 
     def step_back(self, helps: Callable[[], bool] = lambda: True) -> bool:
         """Unless it changes nothing, or it turns out there that it does not help. Say whether it stands."""

@@ -103,7 +103,7 @@ class Passes:
             is_healthy = self._take_stock(batches, *self.runner.run(batches, self.values[self.filled :]))
             now = perf_counter()
         self._is_firm = self._has_place
-        if goal - first >= self._pace or now - started > self._seconds:
+        if 2 * (goal - first) > self._pace or now - started > self._seconds:  # The goal is cut to whole epochs.
             affordable = int((self.filled - first) * self._seconds / (now - started + 1e-9))
             self._pace = max(1, min(affordable, 256 * self._pace, MOST_UPDATES_IN_A_CALL))
         return self._close(length, self.filled // length) if length and self.filled >= length else None
