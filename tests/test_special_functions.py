@@ -184,3 +184,13 @@ def test_censored_gamma_model_is_fitted(batch_size):
     loss = likelihood(T, T.log, logs, T.dmatrix(), T.dmatrix())
     downhill.minimize(loss, data, batch_size=batch_size, **options, **NATIVE)
     np.testing.assert_allclose(values_of([logs]), best, atol=0.03 if batch_size else 1e-4)
+
+
+def test_error_of_a_shape_whose_gradient_has_no_gradient():
+    def likelihood(xp, log, shape, t):
+        return -((t > 4) * log(xp.gammaincc(shape, 4.0)) + (t <= 4) * ((shape - 1) * log(t) - xp.gammaln(shape))).sum()
+
+    times, shape = np.random.default_rng(0).gamma(3, size=200), param(2)
+    result = downhill.fit(likelihood(T, T.log, shape, T.dvector()), times, likelihood=True)
+    near = [likelihood(sp, np.log, shape.get_value() + step, times) for step in (-1e-3, 0, 1e-3)]
+    np.testing.assert_allclose(result.covariance, 1e-6 / np.diff(near, 2)[None], rtol=1e-4)

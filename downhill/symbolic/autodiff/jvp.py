@@ -288,7 +288,7 @@ def _without_until(loop: Apply, parts: ScanParts) -> ScanParts:
 def _gradients(cotangents: Tangents, inputs: list[Variable], op: Any) -> Results:
     try:
         return grad(None, inputs, known_grads=cotangents, disconnected_inputs="ignore", return_disconnected="none")
-    except (NotImplementedError, module("gradient").NullTypeGradError) as error:
+    except (NotImplementedError, module("gradient").NullTypeGradError, module("graph.utils").MethodNotDefined) as error:
         raise NoJacobian(f"there is no Jacobian for {op}, whose gradient has no gradient") from error
 
 
