@@ -1,4 +1,4 @@
-"""Keeps BLAS to one thread. On small arrays its others only cost time, and they spin on the cores that ours need."""
+"""Limits BLAS to one thread. On small arrays its others only cost time, and they spin on the cores that ours need."""
 
 import functools
 from collections.abc import Iterator

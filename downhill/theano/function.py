@@ -112,7 +112,8 @@ class FunctionWithDefaults:
             if default is not None:
                 self.container |= dict.fromkeys([place, each.variable, name], default)
                 updates += [] if each.update is None else [(default, each.update)]
-        self._function = function([each.variable for each in self._inputs], outputs, **options | {"updates": updates})
+        options["updates"] = updates
+        self._function = function([each.variable for each in self._inputs], outputs, **options)
 
     def __call__(self, *args: Any, **named: Any) -> Any:
         if len(args) > len(self._inputs) or not named.keys() <= set(self._names[len(args) :]):

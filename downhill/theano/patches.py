@@ -68,7 +68,7 @@ def _eval(x: Variable, inputs_to_values: Any = None, **kwargs: Any) -> Any:
     values = inputs_to_values or {}
     if kwargs or not all(isinstance(each, AnyVariable) for each in values):
         return _library_eval(x, inputs_to_values, **kwargs)
-    functions, key = vars(x).setdefault("_fn_cache", {}), ("theano", *values)  # Pickles leave that attribute out.
+    functions, key = x.__dict__.setdefault("_fn_cache", {}), ("theano", *values)  # Pickles leave that attribute out.
     if key not in functions:
         functions[key] = function(list(values), x)
     return functions[key](*values.values())

@@ -55,7 +55,7 @@ def _std(input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, co
 
 
 _max, _min = _extremum(tensor.max), _extremum(tensor.min)
-REDUCTIONS = {
+REDUCTIONS: dict[str, Any] = {
     "argmax": _extremum(tensor.argmax),
     "argmin": _extremum(tensor.argmin),
     "max": _max,

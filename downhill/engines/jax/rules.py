@@ -1,6 +1,7 @@
 """Ops whose translation by PyTensor needs other arguments, or would compute something else."""
 
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,7 @@ def _ndtri_exp(y: jax.Array) -> jax.Array:
 
 
 # PyTensor has no translation of these, or one that needs TensorFlow Probability or loses the tail.
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Callable[..., JaxValue]] = {
     "Erfcinv": lambda x: -jax.scipy.special.ndtri(x / 2) / math.sqrt(2),
     "Erfcx": jax.scipy.special.erfcx,
     "GammaIncDer": jax.lax.igamma_grad_a,

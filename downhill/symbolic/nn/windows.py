@@ -1,4 +1,4 @@
-"""Windows that slide over the last axes of an array, which convolution and pooling are made of."""
+"""Sliding windows (im2col) over the last axes of an array, which convolution and pooling are made of."""
 
 import itertools
 import warnings
