@@ -58,7 +58,7 @@ def function_parts(
         results = traversal.rebuild(list(map(values_of, [*outputs, *map(updated.get, targets)])), cut, stop=cut)
         inputs = [cut.get(each, each) for each in inputs]
         _check_use(inputs, traversal.free_inputs(traversal.walk(results)[0]), on_unused or config.on_unused_input)
-        results = deeply(results, lambda: stabilized(results, {}, is_final=True))
+        results = deeply(results, lambda: stabilized(streams.with_open_draws(results), {}, is_final=True))
     return FunctionParts(inputs, results[: len(outputs)], dict(zip(targets, results[len(outputs) :])))
 
 

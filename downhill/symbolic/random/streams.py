@@ -8,9 +8,10 @@ import numpy as np
 
 from ..graph.cache import leaves_of
 from ..graph.inner_graphs import graph_of, scan_like
+from ..graph.scan_body import with_body_improved
 from ..graph.traversal import constant_scalar, rebuild, shared_leaves, walk
 from ..library import IS_AESARA, Apply, Variable, is_random, module, tensor
-from ..ops import op_name, producer
+from ..ops import Trait, has_trait, op_name, producer
 from . import noise
 from .constraints import checked_parameters, parameters_of
 from .distributions import DISTRIBUTIONS
@@ -65,6 +66,23 @@ def _last_state(generator: Variable, nodes: Sequence[Apply]) -> Variable:
 
 def _dummy_draw(generator: Variable) -> tuple:
     return (generator, (), None, 0.0, 1.0) if IS_AESARA else (generator, None, 0.0, 1.0)
+
+
+def with_open_draws(outputs: Sequence[Variable]) -> list[Variable]:
+    """Each op that draws in an inner graph, as PyMC's composite distributions do, gives way to that graph."""
+
+    @functools.cache
+    def opened(node: Apply) -> list[Variable]:
+        graph = graph_of(node.op)
+        return rebuild(graph.outputs, dict(zip(graph.inputs, node.inputs)), visit)
+
+    def visit(variable: Variable) -> Variable:
+        node = variable.owner
+        if not (has_trait(node, Trait.HOLDS_GRAPH) and any(map(is_random, node.inputs))):
+            return variable
+        return with_body_improved(variable, visit) if op_name(node.op) == "Scan" else opened(node)[variable.index]
+
+    return rebuild(outputs, {}, visit)
 
 
 def has_keyed_form(node: Apply) -> bool:
