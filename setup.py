@@ -29,15 +29,16 @@ setup(
         "dask": ["dask[array,distributed]>=2024.8"],
         # The options of XLA that the engine sets are not a stable interface.
         "jax": [f"{each}; python_version >= '3.12'" for each in ("jax>=0.11.2,<0.13", "xxhash>=3")],
+        # The classes through which it takes a C function are not a stable interface.
+        "nutpie": [f"{each}; python_version >= '3.12'" for each in ("nutpie>=0.16.11,<0.17", "pymc>=6")],
         "examples": ["downhill[plot]", "scikit-learn"],
         "test": [
-            "downhill[examples,dask,jax]",
+            "downhill[examples,dask,jax,nutpie]",
             "h5py",
             "keras==2.2.4",  # A program for Theano's names.
             "mpmath",
             "netCDF4",
             "pandas",
-            "pymc; python_version >= '3.12'",
             "pytensor-ml; python_version >= '3.12'",
             "pytest",
             "pytest-xdist",

@@ -33,7 +33,7 @@ def posterior_graph(model: Any, integrated: Sequence[Variable] = ()) -> tuple[li
         outputs[0] += model.logp(moved, jacobian=True) - model.logp(moved, jacobian=False)
     if "pymc.dims" in sys.modules:
         outputs, stand_ins = with_plain_axes(outputs, stand_ins), {}
-    density, *named = rebuild(outputs, stand_ins, lambda each: _without_checks(each, model.check_bounds))
+    density, *named = rebuild(outputs, stand_ins, lambda each: without_checks(each, model.check_bounds))
     return params, density, named
 
 
@@ -46,11 +46,11 @@ def initial_point(model: Any, given: Any) -> dict[str, np.ndarray]:
     return make_initial_point_fn(model=model, overrides=dict(given))(0)
 
 
-def _without_checks(variable: Variable, checks_bounds: bool) -> Variable:
+def without_checks(variable: Variable, checks_bounds: bool) -> Variable:
     """As when PyMC compiles: a parameter outside its domain gives a density of zero, which a mixture can bear."""
     op = variable.owner.op
     if producer(variable) == "Scan":
-        return with_body_improved(variable, lambda each: _without_checks(each, checks_bounds))
+        return with_body_improved(variable, lambda each: without_checks(each, checks_bounds))
     if not isinstance(op, CheckParameterValue) or (checks_bounds and not op.can_be_replaced_by_ninf):
         return variable
     density, *conditions = variable.owner.inputs

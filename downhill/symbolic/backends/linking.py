@@ -81,11 +81,11 @@ def linked_graph(fgraph: Any, storage: Sequence[Cell]) -> LinkedGraph:
     """Generators and other objects become shared variables, which is how the engine takes them."""
     refuse_depth(depth_of(traversal.walk(fgraph.outputs)[1]), "the function")
     with quick_building():
-        leaves = [_stand_in(*pair) for pair in zip(fgraph.inputs, storage)]
+        leaves = [stand_in(*pair) for pair in zip(fgraph.inputs, storage)]
         outputs = traversal.rebuild(
             [values_of(_uncopied(each)) for each in fgraph.outputs], dict(zip(fgraph.inputs, leaves))
         )
-        outputs = deeply(outputs, lambda: stabilized(outputs, {}, is_final=True))
+        outputs = deeply(outputs, lambda: stabilized(streams.with_open_draws(outputs), {}, is_final=True))
     cell_of, targets = dict(zip(leaves, storage)), fgraph.update_mapping or {}
     graph = LinkedGraph(FunctionParts([], [], {}), [], [], {}, {})
     for place, output in enumerate(outputs):
@@ -113,7 +113,8 @@ def _uncopied(output: Variable) -> Variable:
     return _uncopied(output.owner.inputs[0]) if producer(output) in ("DeepCopyOp", "ViewOp") else output
 
 
-def _stand_in(leaf: Variable, cell: Cell) -> Variable:
+def stand_in(leaf: Variable, cell: Cell) -> Variable:
+    """A new leaf. Unless it is an array that is passed in, it is a shared variable whose value is in ``cell``."""
     container = Container(leaf.type, cell)
     if isinstance(leaf, SharedVariable):
         variable = leaf.clone()

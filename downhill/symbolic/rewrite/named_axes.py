@@ -9,11 +9,12 @@ from ..ops import producer
 
 def with_plain_axes(outputs: Sequence[Variable], stand_ins: Mapping[Variable, Variable]) -> list[Variable]:
     """The outputs in terms of plain ``stand_ins`` for their inputs. Data with named axes become constants."""
-    named = {
-        old: module("xtensor").as_xtensor(new, dims=old.type.dims) if has_named_axes(old) else new
-        for old, new in stand_ins.items()
-    }
+    named = {old: named_like(old, new) for old, new in stand_ins.items()}
     return rebuild(_lowered(rebuild(list(map(values_of, outputs)), named)), {}, _as_plain_data)
+
+
+def named_like(model: Variable, values: Variable) -> Variable:
+    return module("xtensor").as_xtensor(values, dims=model.type.dims) if has_named_axes(model) else values
 
 
 def values_of(variable: Variable) -> Variable:
@@ -39,7 +40,13 @@ class _PlainArrays:
 
 
 def _lowered(outputs: list[Variable]) -> list[Variable]:
+    outputs = rebuild(outputs, {}, _without_view)
     return module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
+
+
+def _without_view(variable: Variable) -> Variable:
+    """PyMC names a deterministic by one, which the lowering leaves."""
+    return variable.owner.inputs[0] if has_named_axes(variable) and producer(variable) == "ViewOp" else variable
 
 
 def _as_plain_data(variable: Variable) -> Variable:

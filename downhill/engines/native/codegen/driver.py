@@ -24,7 +24,7 @@ _PY_BUFFER_START, _PY_BUFFER_BYTES, _PY_BUFFER_WORDS = 0, 2, 10  # Of a Py_buffe
 _WORD = llvm_type("int64")
 
 
-class _Record:
+class Record:
     """The words at an address, which indexing reads and writes."""
 
     def __init__(self, code: FunctionBuilder, address: Value) -> None:
@@ -39,35 +39,46 @@ class _Record:
     def after(self, words: Value | int) -> Value:
         return self.address + words * at.WORD
 
-    def follow(self, index: Value | int) -> "_Record":
-        return _Record(self.code, self[index])
+    def follow(self, index: Value | int) -> "Record":
+        return Record(self.code, self[index])
+
+    def load_atomic(self, index: int) -> Value:
+        return self.address.like(self.code.builder.load_atomic(self._pointer(index), "acquire", at.WORD))
+
+    def store_atomic(self, index: int, word: Value) -> None:
+        self.code.builder.store_atomic(word.llvm, self._pointer(index), "release", at.WORD)
+
+    def swap_if(self, index: int, old: int, new: int) -> Value:
+        """Compare and swap: whether this thread is the one that made the change."""
+        swapped = self.code.builder.cmpxchg(self._pointer(index), _WORD(old), _WORD(new), "acquire", "monotonic")
+        return self.address.like(self.code.builder.extract_value(swapped, 1), "bool")
+
+    def _pointer(self, index: int) -> Any:
+        return self.code.builder.inttoptr(self.after(index).llvm, _WORD.as_pointer())
 
 
-def _word(arg: _Record | Value) -> Value:
-    return arg.address if isinstance(arg, _Record) else arg
+def _word(arg: Record | Value) -> Value:
+    return arg.address if isinstance(arg, Record) else arg
 
 
-class _Mailbox(_Record):
+class _Mailbox(Record):
     """A task's place on the board. Its state is atomic, and hands the other words from thread to thread."""
 
-    def __init__(self, board: _Record, task: Value) -> None:
+    def __init__(self, board: Record, task: Value) -> None:
         super().__init__(board.code, board.after(task * at.SEAT_WORDS))
-        self._builder = board.code.builder
-        self._state = self._builder.inttoptr(self.after(at.SEAT_STATE).llvm, _WORD.as_pointer())
 
     def state(self) -> Value:
-        return self.address.like(self._builder.load_atomic(self._state, "acquire", at.WORD))
+        return self.load_atomic(at.SEAT_STATE)
 
     def set_state(self, state: int) -> None:
-        self._builder.store_atomic(_WORD(state), self._state, "release", at.WORD)
+        self.store_atomic(at.SEAT_STATE, self.code.number(state))
 
     def claim(self) -> Value:
         """Whether this thread is the one that gets the task on offer."""
-        swapped = self._builder.cmpxchg(self._state, _WORD(at.OFFERED), _WORD(at.TAKEN), "acquire", "monotonic")
-        return self.address.like(self._builder.extract_value(swapped, 1), "bool")
+        return self.swap_if(at.SEAT_STATE, at.OFFERED, at.TAKEN)
 
 
-class _DriverFunction(FunctionBuilder):
+class DriverFunction(FunctionBuilder):
     """One function of the driver."""
 
     def __init__(self, module: ir.Module, name: str, parameters: int, target: Target) -> None:
@@ -78,10 +89,10 @@ class _DriverFunction(FunctionBuilder):
         """Call the part that ``write`` writes, with values and records."""
         module = self.function.module
         if write.__name__ not in module.globals:
-            part = _DriverFunction(module, write.__name__, len(args), self._target)
+            part = DriverFunction(module, write.__name__, len(args), self._target)
             part.function.linkage = "internal"
             pairs = zip(args, part.parameters)
-            part.leave(write(part, *(_Record(part, word) if isinstance(arg, _Record) else word for arg, word in pairs)))
+            part.leave(write(part, *(Record(part, word) if isinstance(arg, Record) else word for arg, word in pairs)))
         return self.call_function(module.globals[write.__name__], list(map(_word, args)))
 
     def call_address(self, address: Value, *args: Any) -> Value:
@@ -89,12 +100,12 @@ class _DriverFunction(FunctionBuilder):
 
     @contextmanager
     def records(
-        self, first: Value, is_one: Callable[[_Record], Value], words: Callable[[_Record], Value | int]
-    ) -> Iterator[_Record]:
+        self, first: Value, is_one: Callable[[Record], Value], words: Callable[[Record], Value | int]
+    ) -> Iterator[Record]:
         """A loop over records that lie end to end."""
         address = Register(self, first)
-        with self.repeat_while(lambda: is_one(_Record(self, address.get()))):
-            record = _Record(self, address.get())
+        with self.repeat_while(lambda: is_one(Record(self, address.get()))):
+            record = Record(self, address.get())
             yield record
             address.set(record.after(words(record)))
 
@@ -119,7 +130,7 @@ class _DriverFunction(FunctionBuilder):
             declared(self.builder, "SwitchToThread" if "windows" in self._target.triple else "sched_yield", INT32, [])
 
 
-def _run_task(code: _DriverFunction, stage: _Record, slots: _Record, task: Value) -> int:
+def _run_task(code: DriverFunction, stage: Record, slots: Record, task: Value) -> int:
     """Run every kernel of a stage on one task's blocks. Returns the number of a failed check, or zero."""
     span, block = stage[at.STAGE_SPAN], stage[at.STAGE_BLOCK]
     start = stage[at.STAGE_START] + task * span
@@ -135,7 +146,7 @@ def _run_task(code: _DriverFunction, stage: _Record, slots: _Record, task: Value
 
 
 @contextmanager
-def _taking(code: _DriverFunction, seat: _Mailbox, task: Value) -> Iterator[None]:
+def _taking(code: DriverFunction, seat: _Mailbox, task: Value) -> Iterator[None]:
     """Run a task if it is on offer and no other thread gets it first; and then the body."""
     with code.when(seat.state() == at.OFFERED), code.when(seat.claim()):
         seat[at.SEAT_ERROR] = code.call(_run_task, seat.follow(at.SEAT_STAGE), seat.follow(at.SEAT_SLOTS), task)
@@ -143,7 +154,7 @@ def _taking(code: _DriverFunction, seat: _Mailbox, task: Value) -> Iterator[None
         yield
 
 
-def _serve(code: _DriverFunction, board: _Record, task: Value) -> int:
+def _serve(code: DriverFunction, board: Record, task: Value) -> int:
     """Take the tasks that come to one seat, until none has come for a while."""
     seat, spins = _Mailbox(board, task), Register(code, code.number(0))
     with code.repeat_while(lambda: spins.get() < _IDLE_SPINS):
@@ -153,7 +164,7 @@ def _serve(code: _DriverFunction, board: _Record, task: Value) -> int:
     return 0
 
 
-def _run_stage(code: _DriverFunction, stage: _Record, slots: _Record, board: _Record) -> Value:
+def _run_stage(code: DriverFunction, stage: Record, slots: Record, board: Record) -> Value:
     """Tasks are fixed ranges with their own memory, so it does not matter who runs which. The first error counts."""
     tasks = stage[at.STAGE_TASKS]
     with code.loop(1, tasks) as task:
@@ -171,7 +182,7 @@ def _run_stage(code: _DriverFunction, stage: _Record, slots: _Record, board: _Re
     return error.get()
 
 
-def _make_copies(code: _DriverFunction, first: Value) -> None:
+def _make_copies(code: DriverFunction, first: Value) -> None:
     with (
         code.when(first != 0),
         code.records(first, lambda copy: copy[at.COPY_SOURCE] != 0, lambda _: at.COPY_WORDS) as copy,
@@ -179,21 +190,21 @@ def _make_copies(code: _DriverFunction, first: Value) -> None:
         code.copy_bytes(copy[at.COPY_TARGET], copy[at.COPY_SOURCE], copy[at.COPY_BYTES])
 
 
-def _first_row(code: _DriverFunction, starts: _Record, update: Value) -> Value:
+def _first_row(code: DriverFunction, starts: Record, update: Value) -> Value:
     row = Register(code, code.number(0))
     with code.when(starts.address != 0):
         row.set(starts[update])
     return row.get()
 
 
-def _move_slots(code: _DriverFunction, job: _Record, slots: _Record, row: Value, update: Value) -> None:
+def _move_slots(code: DriverFunction, job: Record, slots: Record, row: Value, update: Value) -> None:
     with code.loop(0, job[at.JOB_MOVERS]) as number:
-        mover = _Record(code, job.after(at.JOB_HEADER + number * at.MOVER_WORDS))
+        mover = Record(code, job.after(at.JOB_HEADER + number * at.MOVER_WORDS))
         moved = row * mover[at.MOVER_PER_ROW] + update * mover[at.MOVER_PER_UPDATE]
         slots[mover[at.MOVER_SLOT]] = mover[at.MOVER_BASE] + moved
 
 
-def _run_job(code: _DriverFunction, job: _Record) -> Value:
+def _run_job(code: DriverFunction, job: Record) -> Value:
     """Make a job's updates. Returns how many were finished, and leaves in the job what stopped the rest."""
 
     def stop_if(condition: Value, error: Value, finished: Value) -> None:
@@ -217,7 +228,7 @@ def _run_job(code: _DriverFunction, job: _Record) -> Value:
     return job[at.JOB_UPDATES]
 
 
-def _overlaps(code: _DriverFunction, spans: Value, start: Value, count: Value) -> int:
+def _overlaps(code: DriverFunction, spans: Value, start: Value, count: Value) -> int:
     with (
         code.when((spans != 0) & (count > 0)),
         code.records(spans, lambda span: span[at.SPAN_SLOT] != 0, lambda _: at.SPAN_WORDS) as span,
@@ -228,13 +239,13 @@ def _overlaps(code: _DriverFunction, spans: Value, start: Value, count: Value) -
     return 0
 
 
-def _point(code: _DriverFunction, table_bytes: Value, arrays: Value) -> Value:
+def _point(code: DriverFunction, table_bytes: Value, arrays: Value) -> Value:
     """Set the words of a table of pointers to the addresses of a list of arrays; say whether any overlaps a span.
 
     It is a built-in function of Python's, whose buffer protocol refuses all but contiguous memory.
     """
-    table = _Record(code, code.call_python("PyBytes_AsString", _WORD, table_bytes))
-    view, overlaps = _Record(code, code.stack_words(_PY_BUFFER_WORDS)), Register(code, code.number(0))
+    table = Record(code, code.call_python("PyBytes_AsString", _WORD, table_bytes))
+    view, overlaps = Record(code, code.stack_words(_PY_BUFFER_WORDS)), Register(code, code.number(0))
     count = code.call_python("PyList_Size", _WORD, arrays)
     with code.when(count < 0, likely=False):
         code.leave(0)
@@ -254,11 +265,11 @@ def emit_driver(name: str, target: Target) -> str:
 
     Beside it is the function that sets a table of pointers.
     """
-    code = _DriverFunction(ir.Module(), name, 2, target)
+    code = DriverFunction(ir.Module(), name, 2, target)
     address, worker = code.parameters
     with code.when(worker != 0):
-        code.leave(code.call(_serve, _Record(code, address), worker))
-    code.leave(code.call(_run_job, _Record(code, address)))
-    pointer = _DriverFunction(code.function.module, name + at.POINTER_SUFFIX, 2, target)
+        code.leave(code.call(_serve, Record(code, address), worker))
+    code.leave(code.call(_run_job, Record(code, address)))
+    pointer = DriverFunction(code.function.module, name + at.POINTER_SUFFIX, 2, target)
     pointer.leave(_point(pointer, *pointer.parameters))
     return str(code.function.module)

@@ -41,6 +41,14 @@ SEAT_STATE, SEAT_STAGE, SEAT_SLOTS, SEAT_ERROR = range(4)
 SEAT_WORDS = 16
 IDLE, OFFERED, TAKEN = range(3)
 
+# The C functions of a sampler get the addresses of two pools. Each is this header, and an entry for each workspace.
+DENSITY_POOL, VALUES_POOL = range(2)
+POOL_DRIVER, POOL_SIZE = range(2)
+ENTRY_THREAD, ENTRY_JOB, ENTRY_POINT, ENTRY_VALUES, ENTRY_DENSITY = range(5)
+ENTRY_STATE = 16  # On a cache line of its own, as other threads read the rest.
+POOL_HEADER, ENTRY_WORDS = 16, 32
+DIVERGENCE, FAILURE = 1, -1  # What they return, if not zero. The sampler goes on after the first.
+
 
 def call_record(
     code: int, steps: int, first_error: int, sizes: Sequence[int], buffers: Sequence[Sequence[int]]

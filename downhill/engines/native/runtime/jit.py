@@ -26,6 +26,10 @@ class _Routine(NamedTuple):
     kinds: tuple[str, ...]
 
 
+class _CFunction(NamedTuple):
+    is_density: bool
+
+
 def _new_machine(target: Target) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -67,9 +71,11 @@ def object_code(assembly: str, target: Target) -> bytes:
     return machine.emit_object(module)
 
 
-def _assembly(code: Code | _Routine | None, name: str, target: Target) -> str:
-    from ..codegen import driver, emitters, routine  # A warm cache needs none.
+def _assembly(code: Code | _Routine | _CFunction | None, name: str, target: Target) -> str:
+    from ..codegen import c_function, driver, emitters, routine  # A warm cache needs none.
 
+    if isinstance(code, _CFunction):
+        return c_function.emit_c_function(name, code.is_density, target)
     if isinstance(code, _Routine):
         return routine.emit_routine(*code, name)
     return driver.emit_driver(name, target) if code is None else emitters.emit(code, name, target)
@@ -79,7 +85,7 @@ def _symbol(key: tuple[Target, str]) -> str:
     return "downhill_" + hashlib.sha256(_toolchain() + repr(key).encode()).hexdigest()[:40]
 
 
-def _load(kernel: Code | _Routine | None) -> int:
+def _load(kernel: Code | _Routine | _CFunction | None) -> int:
     """A kernel, or with None the driver."""
     key = (target := host_target()), repr(kernel)
     if key not in _addresses:
@@ -107,6 +113,10 @@ def kernel_address(code: Code) -> int:
 
 def routine_address(source: str, kinds: tuple[str, ...]) -> int:
     return _load(_Routine(source, kinds))
+
+
+def c_function_address(is_density: bool) -> int:
+    return _load(_CFunction(is_density))
 
 
 def calls_lapack(address: int) -> bool:
