@@ -7,6 +7,7 @@ import pytest
 import random_batches
 from matrices import S, cholesky, eigh
 from random_batches import interpreted
+from support import only_pytensor
 
 import downhill
 from downhill.symbolic import NAME, conv2d, grad, scan, shared, softmax
@@ -100,6 +101,14 @@ def test_random_graphs(seed):
         random_batches.check_curvature(seed)
     except random_batches.NoReference:
         pytest.skip("the library cannot compute this itself")
+
+
+@only_pytensor
+def test_a_vectorized_op_that_holds_a_graph_in_float32():
+    row, w, directions = T.fvector(), T.fmatrix(), np.arange(12.0).reshape(2, 3, 2)
+    (diagonals,) = random_batches.by_vectorize_graph([T.diag(row)], {row: w}, None)
+    (tangent,) = push_forward([diagonals], {w: T.as_tensor(directions)}, 2)
+    np.testing.assert_array_equal(downhill.function([], tangent)(), np.eye(3)[..., None] * directions[:, None])
 
 
 def test_the_graph_does_not_grow_with_the_directions():

@@ -16,7 +16,7 @@ from downhill.compiler.ir import nodes
 from downhill.compiler.transforms.vmap import batch_rule
 from downhill.symbolic import conv2d, grad, pool_2d, scan
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import ifelse, module
+from downhill.symbolic.library import RELEASE, ifelse, module
 from downhill.symbolic.vmap import vmap
 
 SEEDS = range(int(os.environ.get("DOWNHILL_TEST_SEEDS", 3)))
@@ -193,7 +193,7 @@ def test_kernels_leave_a_loop_whose_state_does_not_need_them(name):
     assert body and not [line for line in body if "= Output(" in line or "= Contraction(" in line]
 
 
-@only_pytensor
+@pytest.mark.skipif(RELEASE < (3, 4), reason="earlier releases vectorize this gradient with an undeclared broadcast")
 def test_sorts_and_convolutions_under_vectorize_graph():
     def graph(x, y):
         return T.sort(conv2d(x, y), 2) + module("tensor.signal").convolve1d(x[0, 0, 0], y[0, 0, 0]).sum()

@@ -20,6 +20,7 @@ from ..ops import (
     core_op,
     is_linear_in,
     is_lower,
+    kind_of,
     op_name,
     operands,
     passes_through,
@@ -138,6 +139,8 @@ def _default(node: Apply, moving: Moving) -> Results:
 def _applied_to(node: Apply, tangents: Moving) -> list[Variable]:
     if hasattr(core_op(node.op), "dtype"):  # It is made for one type.
         tangents = {place: each.astype(node.outputs[0].dtype) for place, each in tangents.items()}
+    elif kind_of(core_op(node.op)) == "OpFromGraph":  # So is its graph.
+        tangents = {place: each.astype(node.inputs[place].dtype) for place, each in tangents.items()}
     return remake(node, [tangents.get(place, each) for place, each in enumerate(node.inputs)])
 
 
