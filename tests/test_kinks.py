@@ -9,6 +9,7 @@ import downhill
 from downhill.symbolic import relu, sign
 from downhill.symbolic import tensor as T
 from downhill.symbolic.analysis.kinks import Kinks
+from downhill.symbolic.analysis.slacks import Lifting
 
 pytestmark = pytest.mark.filterwarnings("error")
 x, y = T.dmatrix("x"), T.dvector("y")
@@ -169,6 +170,12 @@ SMOOTH = {
 def test_a_smooth_loss_has_no_sharp_kink(name):
     w = param(np.zeros(3))
     assert not any(kink.is_sharp for kink in Kinks(SMOOTH[name](y - x @ w).sum(), [w]).kinks)
+
+
+def test_a_maximum_that_only_keeps_exponentials_finite_gets_no_slack():
+    w = param([1, 2, 3])
+    loss = w.max() + T.log(T.exp(w - w.max()).sum())
+    assert Lifting([w]).of_loss(loss) is loss
 
 
 def test_smooth_losses_and_networks_are_left_to_the_smooth_solvers(monkeypatch):

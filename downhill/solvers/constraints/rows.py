@@ -14,7 +14,7 @@ from ..problem import MOST_FOR_A_MATRIX
 from ..weight_function import WeightFunction
 from .lagrangian import Lagrangian, Role
 
-MOST_ENTRIES = 10**8  # Of the Jacobian. It then has 800 MB, and a step takes several.
+MOST_ENTRIES = 5 * 10**7  # Of the Jacobian. It then has 400 MB, and a step takes several.
 _ROUNDING = 32  # The error of a gap, in epsilons of its terms.
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..autodiff.jvp import moved_by
-from ..graph.traversal import remake
+from ..graph.patterns import is_same
+from ..graph.traversal import remake, walk
 from ..library import Constant, Variable, shared
 from ..ops import contracts, producer, reads_only_shapes, selects
 from .comparisons import Comparison
@@ -42,7 +43,13 @@ class Lifting:
     def of_loss(self, loss: Variable) -> Variable:
         """With a slack for each scalar that is the largest of more than two pieces. Two make a plain kink."""
         self._moving, self._is_of_loss = moved_by(self._params, [loss]), True
-        return self._lifted(loss, 1)
+        lifted = self._lifted(loss, 1)
+        rest = [node.outputs[0] for node in walk([lifted])[1]] if self.slacks else []
+        kinks = [slack.stands_for for slack in self.slacks]
+        if any(is_same(each, kink) for kink in kinks for each in rest if each.owner.op == kink.owner.op):
+            self.inequalities, self.slacks = [], []  # It may cancel, as in a logarithm of a sum of exponentials.
+            return loss
+        return lifted
 
     def _add(self, smaller: Variable, larger: Variable) -> None:
         for low in _pieces(smaller, 1, not larger.ndim):
