@@ -26,7 +26,7 @@ class Step(NamedTuple):
 
     @property
     def length(self) -> float:
-        return abs(self.solution.step).max()
+        return float(abs(self.solution.step).max())
 
 
 class Model:

@@ -74,7 +74,7 @@ class Kinks:
 
     def _blunted(self, node: Apply, behind: list[frozenset[Kink]]) -> set[Kink]:
         """Those of the kinks behind each input that this node may smooth away."""
-        result, blunted = node.outputs[0], set()
+        result, blunted = node.outputs[0], set[Kink]()
         kind, is_of_total = producer(result), producer(node.inputs[0]) == "Sum" and not result.ndim
         if is_of_total and (has_trait(node, Trait.MONOTONE) or as_power(result)[1] != 1):
             return blunted
@@ -114,7 +114,7 @@ class Kinks:
         The first is positive where the gap counts as positive. The second is zero, and the derivative along it is the
         jump in the slope of the loss along the gap.
         """
-        kinks, new = {member: kink for kink in given for member in kink.members}, {}
+        kinks, new = {member: kink for kink in given for member in kink.members}, dict[Variable, Variable]()
         for node in walk([self.loss])[1]:
             if new.keys().isdisjoint(node.inputs) and node.outputs[0] not in kinks:
                 continue
