@@ -223,7 +223,7 @@ def test_each_primitive_has_a_rule_or_is_known_to_have_none():
 
     leaves = kinds(nodes.Leaf) | {nodes.Leaf, nodes.Elementwise, nodes.Effect, nodes.KernelOp, nodes.Check}
     without = {kind.__name__ for kind in kinds(nodes.Node) - leaves - set(batch_rule.registry)}
-    assert without == {"Perform", "TruePlaces", "DistinctRows", "RowWrite"}
+    assert without == {"Callback", "Nonzero", "DistinctRows", "RowWrite"}
 
 
 @only_pytensor

@@ -48,7 +48,7 @@ class Site:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Perform(KernelOp):
+class Callback(KernelOp):
     """The first argument is the function that leads to Python. ``shapes`` are of the others and of the results."""
 
     site: Site
@@ -88,11 +88,11 @@ def without_idle_calls(checks: Sequence[Node], results: Sequence[Node]) -> list[
     """An op of whose outputs only the shapes are used need not run."""
 
     def is_optional(node: Node) -> bool:
-        return isinstance(node, Perform) and node.site.target is None and not is_measure(node)
+        return isinstance(node, Callback) and node.site.target is None and not is_measure(node)
 
     needed = set(in_order([*results, *(each for each in checks if not is_optional(each))]))
     return [each for each in checks if each in needed]
 
 
 def is_measure(node: Node) -> bool:
-    return isinstance(node, Perform) and node.site.first_measure is not None
+    return isinstance(node, Callback) and node.site.first_measure is not None

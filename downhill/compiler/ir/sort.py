@@ -26,13 +26,13 @@ class SearchSorted(KernelOp):
     counts_equal: bool
 
 
-class TruePlaces(KernelOp):
+class Nonzero(KernelOp):
     """The positions at which a vector is true, and after them room that is left unwritten."""
 
 
 @verify_node.register(Sort)
 @verify_node.register(SearchSorted)
-@verify_node.register(TruePlaces)
+@verify_node.register(Nonzero)
 def _verify(node: KernelOp) -> None:
     require(all(arg.strides == dense_strides(arg.shape) for arg in node.args), node, "its arguments are in C order")
     require(len({arg.dtype for arg in node.args}) == 1, node, "its arguments have one dtype")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import Unsupported
 from ..ir.builder import Builder
-from ..ir.callback import NOT_MEASURED, Argument, MeasureLater, Objects, Perform, Site, Unmeasured
+from ..ir.callback import NOT_MEASURED, Argument, Callback, MeasureLater, Objects, Site, Unmeasured
 from ..ir.nodes import Node
 from ..ir.sizes import Dim, Shape
 
@@ -30,7 +30,7 @@ def add_call(
     site.arrays = [(node.dtype, len(shape)) for node, shape in parts]
     outside.sites.append(site)
     args, every_shape = (outside.caller, *(node for node, _ in parts)), (*(shape for _, shape in parts), *shapes)
-    call = Perform(args, (), "bool", site, every_shape, unless)
+    call = Callback(args, (), "bool", site, every_shape, unless)
     (build.checks if site.first_measure is None else outside.measures)[call] = None
     if any(NOT_MEASURED in shape for shape in (unless, *shapes)):
         raise Unmeasured

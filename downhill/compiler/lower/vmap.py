@@ -16,7 +16,7 @@ from ..ir.sizes import Dim, Symbol
 from ..ir.views import at_step
 from ..transforms.vmap import vmap
 from .constant_folding import as_array, is_known
-from .indexing.masked import Selected
+from .indexing.masked import Masked
 from .indexing.ragged import Ragged
 from .lowering import RULES, Array, Lowered, Lowering, Result, rule, sizes
 
@@ -34,27 +34,27 @@ def _batched(
     step = build.sizes.step(length)
     build.motion.batches[step] = length
 
-    def in_nodes(value: Result, variable: Variable) -> Node | Selected | Ragged:
-        stays_apart = isinstance(value, Selected) and not build.motion.moves(value.mask, step)
+    def in_nodes(value: Result, variable: Variable) -> Node | Masked | Ragged:
+        stays_apart = isinstance(value, Masked) and not build.motion.moves(value.mask, step)
         return value if stays_apart or isinstance(value, Ragged) else low.tensor(value, variable)  # type: ignore[return-value]
 
     with build.body_of(step) as checks:
         results = list(map(in_nodes, lower_item(step), outputs))
     each = vmap(build, step, length, [node for value in results for node in _parts(value)], checks).each
 
-    def for_all(value: Node | Selected | Ragged) -> Result:
+    def for_all(value: Node | Masked | Ragged) -> Result:
         parts = list(map(each, _parts(value)))
         if isinstance(value, Ragged):
             return Ragged(parts[0], parts[1], parts[2], value.least)
-        return value.like(parts[0], value.axis + 1) if isinstance(value, Selected) else parts[0]
+        return value.like(parts[0], value.axis + 1) if isinstance(value, Masked) else parts[0]
 
     return list(map(for_all, results))
 
 
-def _parts(value: Node | Selected | Ragged) -> list[Node]:
+def _parts(value: Node | Masked | Ragged) -> list[Node]:
     if isinstance(value, Ragged):
         return [value.values, value.lengths, value.last]
-    return [value.values if isinstance(value, Selected) else value]
+    return [value.values if isinstance(value, Masked) else value]
 
 
 def _item(low: Lowering, x: Array, variable: Variable, length: Dim, step: Symbol) -> Array:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..ir.callback import Perform, is_measure
+from ..ir.callback import Callback, is_measure
 from ..ir.nodes import Node, Output, Virtual
 from ..ir.sizes import Shape
 from .kernel_ops import describe_kernel_op
@@ -38,8 +38,8 @@ class CallbackCode(Code):
         yield f"call_python({arrays})" + (changes and f" if {changes} else None")
 
 
-@describe_kernel_op.register(Perform)
-def _describe(call: Perform, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(Callback)
+def _describe(call: Callback, outputs: Sequence[Output]) -> Kernel:
     caller, *args = call.args
     parameters, accesses = Parameters(), list[Access]()
     parameters.buffer(caller)

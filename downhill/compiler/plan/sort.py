@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from ..ir.nodes import Node, Output, Scratch
-from ..ir.sort import SearchSorted, Sort, Sorted, TruePlaces
+from ..ir.sort import Nonzero, SearchSorted, Sort, Sorted
 from .kernel_ops import describe_kernel_op
 from .kernels import Access, Code, Kernel, Length, Parameters
 
@@ -77,8 +77,8 @@ def _search(node: SearchSorted, outputs: Sequence[Output]) -> Kernel:
     return Kernel(code, node.shape, buffers, accesses, parameters.sizes, node.shape[0] * _SEARCH_COST)
 
 
-@describe_kernel_op.register(TruePlaces)
-def _nonzero(node: TruePlaces, outputs: Sequence[Output]) -> Kernel:
+@describe_kernel_op.register(Nonzero)
+def _nonzero(node: Nonzero, outputs: Sequence[Output]) -> Kernel:
     (mask,), parameters = node.args, Parameters()
     code = NonzeroCode(parameters.length(mask.shape[0]), parameters.length(mask.offset))
     accesses = [_from_any_row(mask), _from_any_row(node, writes=True)]

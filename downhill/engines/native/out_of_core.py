@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...compiler.errors import ShapeMismatch, Unsupported
-from ...compiler.ir.callback import Perform, is_measure
+from ...compiler.ir.callback import Callback, is_measure
 from ...compiler.ir.elementwise import Fn
 from ...compiler.ir.loop import Loop
 from ...compiler.ir.nodes import Slot, in_order
@@ -93,7 +93,7 @@ def _refuse_calls_for_rows(plan: Plan) -> None:
     for_rows = set(in_order(node for node in nodes if any(has_rows(each.shape) for each in (node, *node.args))))
     for node in nodes:
         for call in node.checks if isinstance(node, Loop) else [node]:
-            if isinstance(call, Perform) and (node in for_rows or is_measure(call) or any(map(has_rows, call.shapes))):
+            if isinstance(call, Callback) and (node in for_rows or is_measure(call) or any(map(has_rows, call.shapes))):
                 is_op = call.site.new_function is not None
                 raise Unsupported(
                     f"the op {call.site}, which runs by its perform" if is_op else "a length that depends on values"

@@ -20,7 +20,7 @@ from .selection import read
 
 
 @dataclass(frozen=True, eq=False)
-class Selected(Deferred):
+class Masked(Deferred):
     """The entries of ``values`` along ``axis`` at which ``mask``, a vector, is true. The others may hold anything."""
 
     values: Node
@@ -49,8 +49,8 @@ class Selected(Deferred):
         others = others if isinstance(others, Node) else build.scalar(others, self.values.dtype)
         return build.map(Fn.SWITCH, mask, self.values, others)
 
-    def like(self, values: Node, axis: int | None = None) -> "Selected":
-        return Selected(values, self.mask, self.axis if axis is None else axis)
+    def like(self, values: Node, axis: int | None = None) -> "Masked":
+        return Masked(values, self.mask, self.axis if axis is None else axis)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,7 @@ def items_of(values: Sequence[Result]) -> list[np.ndarray] | None:
     return arrays if len(arrays) == len(values) else None
 
 
-def common(values: Sequence[object]) -> Selected | None:
+def common(values: Sequence[object]) -> Masked | None:
     """One of the selections among ``values``, if they all have one mask along one axis."""
-    found = [each for each in values if isinstance(each, Selected)]
+    found = [each for each in values if isinstance(each, Masked)]
     return found[0] if len({(each.mask, each.axis) for each in found}) == 1 else None

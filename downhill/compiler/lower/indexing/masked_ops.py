@@ -12,7 +12,7 @@ from ...ir.nodes import Node
 from ...ir.sizes import count, now
 from ..identity import UNCHANGED
 from ..lowering import RULES, Lowered, Lowering, Result, shortcut
-from .masked import Counts, Postponed, Selected, common, counts, items_of
+from .masked import Counts, Masked, Postponed, common, counts, items_of
 from .padded import sorted_in_place
 from .ragged import Ragged
 
@@ -22,7 +22,7 @@ _WIDEST_KEPT = 2**12
 
 def _dense(low: Lowering, node: Apply, args: Sequence[Result]) -> list[Node]:
     """What the op's own rule gives for all entries."""
-    given = [each.values if isinstance(each, Selected) else low.settled(each) for each in args]
+    given = [each.values if isinstance(each, Masked) else low.settled(each) for each in args]
     results = RULES[kind_of(node.op)](low, node, *given)
     return [low.tensor(*pair) for pair in zip(results if isinstance(results, Sequence) else [results], node.outputs)]
 
@@ -44,7 +44,7 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
         return args[0]
     if (x := common(args)) is None:
         return None
-    others = [variable for each, variable in zip(args, node.inputs) if not isinstance(each, Selected)]
+    others = [variable for each, variable in zip(args, node.inputs) if not isinstance(each, Masked)]
     if not all(each.broadcastable[x.axis] for each in others):
         return None
     return [x.like(each) for each in _dense(low, node, args)]
@@ -52,7 +52,7 @@ def _elementwise(low: Lowering, node: Apply, *args: Result) -> Lowered:
 
 @shortcut("CAReduce", "Argmax", "MaxAndArgmax")
 def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
-    if not isinstance(x, Selected):
+    if not isinstance(x, Masked):
         return None
     build, kind, axes = low.build, op_name(node.op), axes_of(node)
     if x.axis not in axes:
@@ -71,7 +71,7 @@ def _reduction(low: Lowering, node: Apply, x: Result) -> Lowered:
 
 @shortcut("Softmax", "LogSoftmax", "SoftmaxGrad", "CumOp")
 def _along_axes(low: Lowering, node: Apply, *args: Result) -> Lowered:
-    given, kind = [each for each in args if isinstance(each, Selected)], kind_of(node.op)
+    given, kind = [each for each in args if isinstance(each, Masked)], kind_of(node.op)
     x = common(given)
     if x is None or len(given) < len(args) or node.outputs[0].ndim != len(x.values.shape):
         return None
@@ -83,7 +83,7 @@ def _along_axes(low: Lowering, node: Apply, *args: Result) -> Lowered:
 
 @shortcut("SortOp", "ArgSortOp")
 def _sort(low: Lowering, node: Apply, x: Result, *axis: Result) -> Lowered:
-    if not isinstance(x, Selected):
+    if not isinstance(x, Masked):
         return None
     along = low.axis(node, [x, *axis])
     if along != x.axis:
@@ -99,9 +99,9 @@ def _product(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if not is_product or max(each.ndim for each in node.inputs) > 2:
         return None
     a, b = args
-    sums_a = isinstance(a, Selected) and a.axis == node.inputs[0].ndim - 1
-    sums_b = isinstance(b, Selected) and b.axis == 0
-    if isinstance(a, Selected) and isinstance(b, Selected):  # Both are cleared, since zero times NaN is NaN.
+    sums_a = isinstance(a, Masked) and a.axis == node.inputs[0].ndim - 1
+    sums_b = isinstance(b, Masked) and b.axis == 0
+    if isinstance(a, Masked) and isinstance(b, Masked):  # Both are cleared, since zero times NaN is NaN.
         is_sum = sums_a and sums_b and a.mask is b.mask
         return _dense(low, node, [a.over(low.build, 0), b.over(low.build, 0)]) if is_sum else None
     if sums_a or sums_b or (x := common(args)) is None:
@@ -118,14 +118,14 @@ def _shuffle(low: Lowering, node: Apply, x: Result) -> Lowered:
     order = list(node.op.new_order)
     if isinstance(x, Counts) and x.items.size == 1 and len(order) <= 1:
         return Counts(x.items.reshape([1] * len(order)))
-    if not isinstance(x, Selected) or x.axis not in order:
+    if not isinstance(x, Masked) or x.axis not in order:
         return None
-    return Selected(_dense(low, node, [x])[0], x.mask, order.index(x.axis), x.is_counting)
+    return Masked(_dense(low, node, [x])[0], x.mask, order.index(x.axis), x.is_counting)
 
 
 @shortcut("SpecifyShape")
 def _specify_shape(low: Lowering, node: Apply, x: Result, *lengths: Result) -> Lowered:
-    if not isinstance(x, Selected) or lengths[x.axis] is not None:
+    if not isinstance(x, Masked) or lengths[x.axis] is not None:
         return None
     _dense(low, node, [x, *lengths])
     return x
@@ -135,7 +135,7 @@ def _specify_shape(low: Lowering, node: Apply, x: Result, *lengths: Result) -> L
 def _shape(low: Lowering, node: Apply, x: Result) -> Lowered:
     if isinstance(x, Ragged) and not x.lengths.shape:
         return x.shape(low.build) if kind_of(node.op) == "Shape" else None
-    if not isinstance(x, Selected):
+    if not isinstance(x, Masked):
         return counts(x.items.shape) if isinstance(x, Counts) and kind_of(node.op) == "Shape" else None
     shape = [x.mask if axis == x.axis else length for axis, length in enumerate(x.values.shape)]
     return counts(shape if kind_of(node.op) == "Shape" else shape[node.op.i])
@@ -153,14 +153,14 @@ def _join(low: Lowering, node: Apply, *args: Result) -> Lowered:
     if (items := items_of(args[first:])) and node.outputs[0].ndim == 1:
         return counts(np.concatenate(items))
     x = common(args)
-    if x is None or axis == x.axis or not all(isinstance(each, Selected) for each in args[first:]):
+    if x is None or axis == x.axis or not all(isinstance(each, Masked) for each in args[first:]):
         return None
     return x.like(_dense(low, node, args)[0])
 
 
 @shortcut("Split")
 def _split(low: Lowering, node: Apply, x: Result, *args: Result) -> Lowered:
-    if not isinstance(x, Selected):
+    if not isinstance(x, Masked):
         return None
     axis = low.axis(node, [x, *args])
     return None if axis == x.axis else [x.like(each) for each in _dense(low, node, [x, *args])]
@@ -173,19 +173,19 @@ def _broadcast(low: Lowering, node: Apply, x: Result, *lengths: Result) -> Lower
     if len(masked) != 1:
         return None
     (axis,), extra = masked, len(shape) - node.inputs[0].ndim
-    mask, values = shape[axis], x.values if isinstance(x, Selected) else low.tensor(x, node.inputs[0])
+    mask, values = shape[axis], x.values if isinstance(x, Masked) else low.tensor(x, node.inputs[0])
     is_alike = (
         (x.mask, x.axis) == (mask, axis - extra)
-        if isinstance(x, Selected)
+        if isinstance(x, Masked)
         else axis < extra or values.shape[axis - extra] == 1
     )
     shape = [mask.shape[0] if length is mask else low.build.length(length) for length in shape]
-    return Selected(low.build.broadcast(values, shape), mask, axis) if is_alike else None
+    return Masked(low.build.broadcast(values, shape), mask, axis) if is_alike else None
 
 
 @shortcut("Reshape")
 def _reshape(low: Lowering, node: Apply, x: Result, wanted: Result) -> Lowered:
-    if not isinstance(x, Selected) or x.axis != 0 or not (items := items_of([wanted])) or not items[0].size:
+    if not isinstance(x, Masked) or x.axis != 0 or not (items := items_of([wanted])) or not items[0].size:
         return None
     first, *rest = items[0].flat
     if first not in (x.mask, -1) or any(isinstance(each, Node) for each in rest):
@@ -195,7 +195,7 @@ def _reshape(low: Lowering, node: Apply, x: Result, wanted: Result) -> Lowered:
         rest[rest.index(-1)] = width // count(each for each in rest if each != -1)
     if count(rest) != width or width == 0:
         return None
-    return Selected(low.build.reshape(x.values, [x.values.shape[0], *rest]), x.mask, 0, x.is_counting)
+    return Masked(low.build.reshape(x.values, [x.values.shape[0], *rest]), x.mask, 0, x.is_counting)
 
 
 @shortcut("ARange")
@@ -205,4 +205,4 @@ def _arange(low: Lowering, node: Apply, *bounds: Result) -> Lowered:
         return None
     cast = functools.partial(low.build.cast, dtype=node.op.dtype)
     through = low.build.cumulate(Fn.ADD, low.build.cast(stop, "int64"), 0)
-    return Selected(cast(low.build.map(Fn.SUBTRACT, through, low.build.scalar(1, "int64"))), stop, is_counting=True)
+    return Masked(cast(low.build.map(Fn.SUBTRACT, through, low.build.scalar(1, "int64"))), stop, is_counting=True)

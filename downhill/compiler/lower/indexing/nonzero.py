@@ -4,7 +4,7 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
 from ...ir.sizes import count
-from ...ir.sort import TruePlaces
+from ...ir.sort import Nonzero
 from ..dynamic_sizes import measured
 
 
@@ -17,7 +17,7 @@ def count_of(build: Builder, mask: Node) -> Node:
 
 
 def places_and_room(build: Builder, mask: Node) -> Node:
-    return build.add(TruePlaces((build.dense(flat(build, mask)),), (count(mask.shape) + 1,), "int64"))
+    return build.add(Nonzero((build.dense(flat(build, mask)),), (count(mask.shape) + 1,), "int64"))
 
 
 def true_places(build: Builder, mask: Node) -> list[Node]:

@@ -11,7 +11,7 @@ from ...ir.builder import Builder
 from ...ir.elementwise import Fn
 from ...ir.nodes import Node
 from ...ir.sizes import Dim
-from .masked import Selected
+from .masked import Masked
 from .nonzero import count_of, places_and_room
 from .selection import read
 
@@ -57,7 +57,7 @@ def places_of(build: Builder, mask: Node, index: Node, is_used: Node) -> Node:
     return _places_at(build, mask, ranks, is_inside)
 
 
-def sorted_in_place(build: Builder, x: Selected, sort: Callable[[Node], Node]) -> Selected:
+def sorted_in_place(build: Builder, x: Masked, sort: Callable[[Node], Node]) -> Masked:
     """A stable ``sort`` or argsort of a vector. The padding comes after the entries, so it stays behind its equals."""
     positions, dtype = build.position(x.mask.shape, 0), x.values.dtype
     is_entry = build.compare(Fn.LESS, positions, count_of(build, x.mask))
