@@ -20,3 +20,8 @@ def echo(text: str, newline: bool = True) -> None:
 def log(message: str, *args: Any) -> None:
     """Print ``message.format(*args)`` as a line of downhill's output."""
     echo(f"{click.style('downhill:', fg='cyan')} {message.format(*args) if args else message}")
+
+
+def printable(name: str) -> str:
+    """A user's name with control characters spelled out, so that it cannot steer the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)

@@ -10,6 +10,7 @@ import click
 import numpy as np
 
 from ..engines import Runner
+from ..helpers.printing import printable
 from ..symbolic.graph.traversal import label
 from ..updates.objective import Objective
 from ..updates.options import UNLIMITED
@@ -22,16 +23,27 @@ _BAR_WIDTH = 20
 _MOST_LISTED = 12
 
 
-def printable(name: str) -> str:
-    """A user's name with control characters spelled out, so that it cannot steer the terminal."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in name)
-
-
 def _can_redraw() -> bool:
     try:
         return sys.stdout.isatty() or "ipykernel" in sys.modules
     except (AttributeError, OSError, ValueError):  # It is absent, closed, or only has ``write``.
         return False
+
+
+def describe_params(objective: Objective, lists_all: bool = False) -> str:
+    shapes = [np.shape(param.get_value(borrow=True)) for param in objective.params]
+    listed = [f"{printable(name)} {shape}" for name, shape in zip(objective.param_names, shapes)]
+    if len(listed) > _MOST_LISTED and not lists_all:
+        listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
+    return f"{sum(map(math.prod, shapes)):,} values in {', '.join(listed)}"
+
+
+def describe_run(history: History, stop_reason: str | None) -> str:
+    if history.best_validation is None:
+        return "not run yet"
+    ending = f", stopped by {stop_reason!r}" if stop_reason else ""
+    loss = history.valid["loss"][history.best_validation]
+    return f"{len(history):,} epochs{ending}; the best validation loss is {loss:.6g}, at epoch {history.best_epoch:,}"
 
 
 class Console:
@@ -51,12 +63,8 @@ class Console:
         if not self._verbose:
             return
         objective = self._objective
-        values = [np.asarray(param.get_value(borrow=True)) for param in objective.params]
-        listed = [f"{printable(name)} {value.shape}" for name, value in zip(objective.param_names, values)]
-        if len(listed) > _MOST_LISTED and not self.shows_every_epoch:
-            listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
-        weights = sum(value.size for value in values)
-        log("{} trains {:,} values in {}", click.style(self._algorithm, bold=True), weights, ", ".join(listed))
+        params = describe_params(objective, self.shows_every_epoch)
+        log("{} trains {}", click.style(self._algorithm, bold=True), params)
         if objective.inputs:
             names = (printable(label(each, position)) for position, each in enumerate(objective.inputs))
             log("inputs, in order: {}", ", ".join(names))

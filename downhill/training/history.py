@@ -1,9 +1,14 @@
 """The record of a run's epochs and validations."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import Any
 
 import numpy as np
+
+from ..helpers.printing import printable
+
+_MOST_SHOWN = 8  # Validations.
 
 
 class _Table:
@@ -36,6 +41,36 @@ class History:
 
     def __len__(self) -> int:
         return self._epochs.count
+
+    def __repr__(self) -> str:
+        rows = self._shown_rows()
+        widths = [max(map(len, column)) for column in zip(*rows)]
+        return "\n".join([self._title(), *("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)])
+
+    def _repr_html_(self) -> str:
+        rows = (
+            "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in row)
+            for place, row in enumerate(self._shown_rows())
+            for tag in ["td" if place else "th"]
+        )
+        return f"<table><caption>{self._title()}</caption>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
+
+    def _title(self) -> str:
+        return f"History of {len(self):,} epochs and {self._validations.count:,} validations"
+
+    def _shown_rows(self) -> list[list[str]]:
+        """A heading, and validations from all over the run with the epochs before them."""
+        if not (count := self._validations.count):
+            return []
+        places = {*np.linspace(0, count - 1, _MOST_SHOWN).round().astype(int).tolist(), self.best_validation or 0}
+        names = list(map(printable, self.names))
+        rows = [["epoch", *names, *(f"valid {name}" for name in names), ""]]
+        for place in sorted(places):
+            epoch, *valid = self._validations.rows[place]
+            train = [f"{each:.6g}" for each in self._epochs.rows[int(epoch) - 1]] if epoch else [""] * len(names)
+            mark = "best" if place == self.best_validation else ""
+            rows.append([f"{epoch:,.0f}", *train, *(f"{each:.6g}" for each in valid), mark])
+        return rows
 
     @property
     def train(self) -> dict[str, np.ndarray]:
