@@ -15,6 +15,7 @@ from .engines import Engines, check_choice
 from .helpers.waiting import Watch, waits_for
 from .symbolic.analysis.constraints import check_constraints, refuse_constraints
 from .symbolic.library import Variable
+from .training.console import describe_params, describe_run
 from .training.history import History
 from .training.model import Best, Model, assign_params
 from .training.model_cache import CachedModel, ModelKey
@@ -132,6 +133,10 @@ class Optimizer:
             lasting["_copied_state"] = self._model.saved()
         return dict(vars(self)), lasting
 
+    def __repr__(self) -> str:
+        run = describe_run(self.history, self.stop_reason)
+        return f"<{type(self).__name__} of {describe_params(self._objective)}: {run}>"
+
     @property
     def _options(self) -> Options:
         return self._bound_settings.options
@@ -164,6 +169,10 @@ class Optimizer:
     def _get_shared_updates(self, grads: list[Variable]) -> Rule:
         """Yield updates of state that all parameters share, given their gradients before clipping."""
         yield from ()
+
+    def _join(self, updates: transforms.Updates) -> transforms.Updates:
+        """Complete the updates of all parameters with what depends on them all."""
+        return updates
 
     def _derivation(self) -> Derive:
         """What the rule reads of the loss besides its gradients, as a function that does not hold the optimizer."""
@@ -321,7 +330,7 @@ class Optimizer:
     def _new_model(self, prepared: Prepared, settings: Settings) -> Model:
         options = settings.options
         engines = Engines(options.engine, options.mode, options.threads, options.device, options.precision)
-        return Model(self._objective, self._trace(prepared, settings), options.valid_loss, engines)
+        return Model(self._objective, self._trace(prepared, settings), options, engines)
 
     def _current_model(self) -> Model:
         """The last run's, or one with the default options."""
@@ -342,8 +351,7 @@ class Optimizer:
             prepared, previous = self._prepared(), self._run
             settings = take_options(self, prepared, given)
             options = settings.options
-            if options.valid_loss is not None:
-                self._objective.check_valid_loss(options.valid_loss)
+            self._objective.check_validation(options)
             past = previous.past() if previous and options.resume else None
             key, own = ModelKey(self, prepared, given), self._cached_model if self._is_idle() else None
             if cached := CachedModel.take(key, prepared, self, own):

@@ -54,6 +54,12 @@ def cosine(rate: float, updates: int, final: float = 0) -> RateSchedule:
     return schedule
 
 
+def inverse_sqrt(rate: float, updates: int) -> RateSchedule:
+    """Decay with no end in view: ``rate / sqrt(1 + count / updates)``."""
+    _require_positive(updates=updates)
+    return lambda count: _number(rate) / tensor.sqrt(1 + count / _number(updates))
+
+
 def warmup(then: Any, updates: int) -> RateSchedule:
     """Rise linearly to the rate or schedule ``then``, which starts after ``updates`` updates.
 

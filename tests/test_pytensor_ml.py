@@ -11,6 +11,7 @@ import downhill
 from downhill.symbolic import scan
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
+from downhill.updates.options import RunOptions
 
 pytestmark = only_pytensor
 layers = pytest.importorskip("pytensor_ml.layers")
@@ -65,7 +66,7 @@ def test_layers_inside_a_loop():
     mean, *gradients = by_library([trained.updates[norm.running_mean], *trained.gradients], {x: steps})
     np.testing.assert_allclose(mean, 0.09 * steps[0].mean(axis=0) + 0.1 * steps[1].mean(axis=0))
     assert np.isfinite(gradients).all()
-    (validated,) = by_library([objective.prepared_for_validation().loss], {x: steps})
+    (validated,) = by_library([objective.prepared_for_validation(RunOptions()).loss], {x: steps})
     np.testing.assert_allclose(validated, X.sum() / np.sqrt(1 + 1e-5))
 
 

@@ -37,7 +37,7 @@ def open_for_run(
         _choose_rows(data, train_feed, found, options)
     if valid is None or valid is train:
         if isinstance(train_feed, feeds.ArrayFeed) and train_feed.order.mix:
-            validated = objective.prepared_for_validation(options.valid_loss, known=prepared)
+            validated = objective.prepared_for_validation(options, known=prepared)
             if analysis_of(objective, validated, *train_feed.layout).monitors_ordered_by:
                 valid_feed = _feed_of(data, ports, "valid")  # With the rows as they were given.
         valid_feed = valid_feed.for_evaluation(options.valid_batches)
@@ -70,7 +70,7 @@ def _open(
 ) -> feeds.Feed:
     ports = ports_for(objective.inputs, objective.column_names)
     feed = _feed_of(_wrapped(data, argument, rng, ports, options, default_size), ports, argument)
-    feed.report_shapes(partial(_check_shapes, objective, objective.prepared_for_validation(options.valid_loss)))
+    feed.report_shapes(partial(_check_shapes, objective, objective.prepared_for_validation(options)))
     return feed
 
 

@@ -12,6 +12,7 @@ from .validation import Validation
 
 REASONS = {
     "patience": "the validation loss stopped improving; raise patience= to go on for longer",
+    "min_gain": "the second half of the run gained little; lower min_gain= to go on for longer",
     "max_updates": "max_updates was reached",
     "max_seconds": "max_seconds was reached",
     "converged": "the search converged",
@@ -23,6 +24,9 @@ REASONS = {
 _UPDATES_FOR_TIES = 1000
 _LONG_RUN, _CREEPING = 100_000, 1e-4  # Epochs; a fraction of the loss.
 _NOISE_OF_A_FALL = 5  # Typical rises, each about one standard deviation.
+_UPDATES_BEFORE_LEVELLING, _FEWEST_LEVELS = 2000, 4  # A run may set out on a plateau.
+_UPDATES_OF_THE_START = 250  # What these gain says more about the starting parameters than about the problem.
+_LEVEL_FROM, _SHARE_OF_THE_FALL = 0.8, 0.05
 _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
@@ -73,6 +77,24 @@ def least_improvement(record: StoppingState, history: History, options: RunOptio
     # A constant in the loss must not make its progress look small.
     fall = min(1, abs(history.valid["loss"][0] / record.lowest_loss - 1))
     return max(options.min_improvement, _CREEPING * fall * options.validate_every / epoch)
+
+
+def has_levelled_off(history: History, epoch_length: int, min_gain: float) -> bool:
+    """Whether the second half of the run has gained less than the fraction ``min_gain`` of the validation loss."""
+    now = len(history)
+    if now * epoch_length < _UPDATES_BEFORE_LEVELLING or len(losses := history.valid["loss"]) <= _FEWEST_LEVELS:
+        return False
+    epochs = history.valid_epochs
+
+    def level(epoch: float) -> float:
+        """A median, so that no one validation decides."""
+        start, end = np.searchsorted(epochs, [_LEVEL_FROM * epoch, epoch], "right")
+        return float(np.median(losses[min(start, end - 1) : end]))
+
+    last, early = level(now), level(min(now / 8, _UPDATES_OF_THE_START / epoch_length))
+    # A constant in the loss must not make progress look small, and a loss that tends to zero must end too.
+    size = max(min(abs(last), losses[0] - last), _SHARE_OF_THE_FALL * (early - last), 0)
+    return not level(now / 2) - last > min_gain * size
 
 
 def clear_fall(losses: np.ndarray, epsilon: float) -> tuple[float, float] | None:

@@ -1,7 +1,7 @@
 """The step that evaluates a model, and changes nothing of it."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,12 +35,17 @@ def _branched(generator: Any, branch: int) -> Any:
 class Evaluation:
     """Draws from generators of its own, and applies no other updates.
 
-    It reads stand-ins for the variables in ``replaced``, so it can evaluate other values than the model has. The
-    step is the same either way, and is compiled once.
+    It reads stand-ins for the variables in ``replaced``, or ``averages`` for their parameters, so it can evaluate other
+    values than the model has. The step is the same either way, and is compiled once.
     """
 
     def __init__(
-        self, inputs: Sequence[Variable], prepared: Prepared, engines: Engines, replaced: Sequence[Variable] = ()
+        self,
+        inputs: Sequence[Variable],
+        prepared: Prepared,
+        engines: Engines,
+        replaced: Sequence[Variable],
+        averages: Mapping[Variable, Variable],
     ) -> None:
         updates = {
             state: value if _draws(state, value) else state  # Listed, or the library would apply a default update.
@@ -48,8 +53,10 @@ class Evaluation:
             if is_random(state) or state.default_update is not None
         }
         generators = [state for state, value in updates.items() if value is not state]
-        self.is_random = not set(generators).isdisjoint(traversal.walk([prepared.loss])[0])
-        new = {variable: _stand_in(variable) for variable in dict.fromkeys([*generators, *replaced])}
+        # For the loss and each of the user's monitors.
+        self.draws = [bool(generators and {*generators} & {*traversal.walk([each])[0]}) for each in prepared.outputs]
+        self.is_random = self.draws[0]
+        new = {variable: _stand_in(variable) for variable in dict.fromkeys([*generators, *replaced])} | dict(averages)
         self._generators = [(variable, new[variable]) for variable in generators]
         self._stand_ins = [new[variable] for variable in replaced]
         self.pooling = prepared.pooling

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,7 +20,9 @@ from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import put
 from ..symbolic.graph.optimizer_state import StepSize, ValidationWatcher
 from ..symbolic.library import Apply, Variable, is_random
+from ..updates.averaging import averages_in
 from ..updates.objective import Objective
+from ..updates.options import RunOptions
 from ..updates.prepared import Prepared
 from ..updates.step import Step
 from ..updates.trace import Trace
@@ -30,6 +32,8 @@ from .evaluation import Evaluation
 from .passes import EvaluationPasses
 from .snapshot import Snapshot
 from .update_step import update_step
+
+Reading = Literal["params", "averages", "others"]  # The values that an evaluation takes for the parameters.
 
 
 @dataclass
@@ -42,19 +46,25 @@ class Best:
 
 
 class Model:
-    def __init__(self, objective: Objective, trace: Trace, valid_loss: Variable, engines: Engines) -> None:
+    def __init__(self, objective: Objective, trace: Trace, options: RunOptions, engines: Engines) -> None:
         self.algorithm, self.advice, self.objective, self.engines = trace.algorithm, trace.advice, objective, engines
-        self._trace, self._valid_loss = trace, valid_loss
+        self._trace = trace
+        # Without the other options, which may hold a callback and, through that, the user's data.
+        self._validated = RunOptions(valid_loss=options.valid_loss, valid_monitors=copy.copy(options.valid_monitors))
         self.ports = ports_for(objective.inputs, objective.column_names)
         self.is_careful = False
-        self.validates_training_loss = objective.prepared_for_validation(valid_loss, trace.prepared) is trace.prepared
+        self.validates_training_loss = (
+            options.valid_loss is None
+            and objective.prepared_for_validation(RunOptions(), trace.prepared) is trace.prepared
+        )
         self._trainer: Runner | None = None
-        self._evaluations: dict[bool, Evaluation] = {}  # By whether they read other values than the model's.
+        self._evaluations: dict[Reading, Evaluation] = {}
         self.problem: Any = None  # What a solver has compiled, for another run that takes over this model.
         self.table_copies = TableCopies(objective.params)
         self.precision = np.finfo(min(each.dtype for each in (objective.loss, *objective.params)))  # The coarsest.
         rule, params = trace.rule, set(objective.params)
         self.has_rule = bool(rule)  # A solver has none.
+        self.averages = averages_in(rule)
         self.previous = PreviousParams([each for each in objective.params if each in rule], trace.prepared)
         self._step, self.pooling = self._step_for(trace.prepared, rule), trace.prepared.pooling
         self.watchers = self.variables_of(ValidationWatcher)
@@ -86,7 +96,7 @@ class Model:
         return any(runner.is_tied_to_data for runner in self._runners())
 
     def nodes(self) -> list[Apply]:
-        return [*self._step.nodes, *self.evaluation.runner.step.nodes]
+        return [*self._step.nodes, *self.validation.runner.step.nodes]
 
     def state_bytes(self) -> int:
         return sum(getattr(each.container.storage[0], "nbytes", 0) for each in self._step.updates)
@@ -99,20 +109,35 @@ class Model:
         self._trainer = self._trainer or self.engines.runner(self._step)
         return self._trainer
 
-    def _evaluation(self, reads_others: bool) -> Evaluation:
-        if reads_others not in self._evaluations:
+    def _evaluation(self, reading: Reading) -> Evaluation:
+        if reading not in self._evaluations:
             careful = self.is_careful and self.objective.monitor_gradients
-            prepared = self.objective.prepared_for_validation(self._valid_loss, careful=careful)
-            replaced = [*self.objective.params, *self.carried] if reads_others else []
-            self._evaluations[reads_others] = Evaluation(self.objective.inputs, prepared, self.engines, replaced)
-        return self._evaluations[reads_others]
+            prepared = self.objective.prepared_for_validation(self._validated, careful=careful)
+            replaced = [*self.objective.params, *self.carried] if reading == "others" else []
+            averages = self.averages if reading == "averages" else {}
+            self._evaluations[reading] = Evaluation(self.objective.inputs, prepared, self.engines, replaced, averages)
+        return self._evaluations[reading]
 
     @property
     def evaluation(self) -> Evaluation:
-        return self._evaluation(False)
+        return self._evaluation("params")
+
+    @property
+    def validation(self) -> Evaluation:
+        """Of what a run would keep."""
+        return self._evaluation("averages" if self.averages else "params")
+
+    def start_averages(self) -> None:
+        for param, average in self.averages.items():
+            put(average, np.array(param.get_value(borrow=True), order="C"))
+
+    def keep_averages(self) -> list[Any]:
+        """Give the parameters the values that were validated, and return those."""
+        assign_params(list(self.averages), [each.get_value(borrow=True) for each in self.averages.values()])
+        return [lasting_value(each) for each in self.objective.params]
 
     def evaluation_of(self, best: Best) -> Evaluation:
-        (evaluation := self._evaluation(True)).load([*best.params, *best.carried])
+        (evaluation := self._evaluation("others")).load([*best.params, *best.carried])
         return evaluation
 
     def become_careful(self) -> Runner:
@@ -164,10 +189,13 @@ class Model:
         return values[0, : self.pooling.width].tolist()
 
     def save_best(self, best: Best) -> None:
-        done = self.table_copies.overwrite(best.params, best.own, self.trainer)
-        best.params = [done[each] if each in done else lasting_value(each) for each in self.objective.params]
+        if self.averages:
+            best.params = [lasting_value(self.averages.get(each, each)) for each in self.objective.params]
+        else:
+            done = self.table_copies.overwrite(best.params, best.own, self.trainer)
+            best.params = [done[each] if each in done else lasting_value(each) for each in self.objective.params]
+            self.table_copies.note_saved(best.params)
         best.own = list(best.params)
-        self.table_copies.note_saved(best.params)
         best.carried = [lasting_value(variable) for variable in self.carried]
 
     def restore_best(self, best: Best) -> None:

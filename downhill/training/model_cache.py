@@ -52,8 +52,8 @@ class ModelKey:
         self.parts = (
             type(algorithm),
             tuple(objective.inputs),
-            objective.prepared_for_validation(options.valid_loss, known=prepared),
-            (options.engine, options.mode, options.threads, options.device, options.precision),
+            objective.prepared_for_validation(options, known=prepared),
+            (options.accumulate, options.engine, options.mode, options.threads, options.device, options.precision),
             (config.mode, theano_settings.settings.device),
             self._without_numbers((self._variables_of(settings), tuple(settings.bounds.items()), *overrides)),
         )

@@ -35,6 +35,7 @@ class ModelSelector:
         self.history, self.record = History(model.objective.monitor_names), StoppingState()
         self._latest: Validation | None = None
         self._kept_last: list[float] | None = None  # The monitors of the last parameters, once those are to stay.
+        self.kept_averages: list[np.ndarray] | None = None  # The values of those parameters, if they are averages.
 
     @waits_for("validating")
     def validate(self, is_closing: bool = False, has_failed: bool = False) -> Exception | None:
@@ -91,6 +92,9 @@ class ModelSelector:
             watcher.note_validation(0 if is_best else self._weight_of(seen))
         self._console.validation(epoch, seen.monitors, is_best)
         return is_best
+
+    def has_levelled_off(self) -> bool:
+        return early_stopping.has_levelled_off(self.history, self._epoch_length, self._options.min_gain or 0)
 
     def consider(self, candidates: Iterable[Best], epoch: int) -> bool:
         """Take the lowest of some other parameters for the best, if it clearly is; and say whether it was."""
@@ -159,6 +163,7 @@ class ModelSelector:
             keeps_last = wants_last and not has_failed
         if keeps_last:
             self._kept_last = seen.monitors
+            self.kept_averages = self._model.keep_averages() if self._model.averages else None
         elif record.best_monitors is not None:
             self._model.restore_best(self.best)
         return self.kept_epoch() == len(self.history)

@@ -52,6 +52,17 @@ class Run:
         self._final: Snapshot | None = None
         self.deadline = math.inf
         self._has_trained, self._has_sound_state = False, True
+        self._has_averages = False  # Of the present parameters, from the run that is resumed.
+        self._warn_of_noisy_monitors()
+
+    def _warn_of_noisy_monitors(self) -> None:
+        draws = self.model.validation.draws
+        if not draws[0] and (noisy := [name for name, does in zip(self._names, draws) if does]):
+            self.model.objective.warn_once(
+                "noisy monitors",
+                f"the monitors {noisy} draw random numbers in a validation whose loss draws none; if that is "
+                "dropout or other noise for training, pass their forms without it in valid_monitors=",
+            )
 
     @waits_for("reading the checkpoint")
     def resume(self, previous: PastRun | None) -> None:
@@ -64,11 +75,13 @@ class Run:
             pairs = zip(self.model.objective.params, previous.best_params)
             untouched = all(np.array_equal(param.get_value(borrow=True), best) for param, best in pairs)
             self._restore(previous.snapshot, "the last run", untouched and previous.stop_reason is not None)
+            self._has_averages &= untouched or previous.stop_reason is None
         self._autosave.saved_position = self._position()
 
     def _restore(self, saved: Snapshot, source: str, with_params: bool) -> None:
         check_fit(saved, self._state(), source)
         self.model.restore(saved, with_params)
+        self._has_averages = saved["optimizer_state"] is not None
         self.selector.restore(saved)
         self.passes.restore(saved)
         self.passes.runner = self.model.trainer
@@ -76,7 +89,8 @@ class Run:
             restarts.lift_step_limits(self.model)
 
     def past(self) -> PastRun:
-        return PastRun(self.history, self.stop_reason, self.last_epoch, self.best.params, self._final or self._state())
+        kept = self.selector.kept_averages or self.best.params
+        return PastRun(self.history, self.stop_reason, self.last_epoch, kept, self._final or self._state())
 
     @property
     def last_epoch(self) -> np.ndarray:
@@ -130,6 +144,8 @@ class Run:
                     self.guard.release()
                 if self.selector.record.stale_validations > self.options.patience:
                     self.stop_reason = self.stop_reason or "patience"
+                elif self.options.min_gain is not None and self._is_validated() and self.selector.has_levelled_off():
+                    self.stop_reason = self.stop_reason or "min_gain"
         return self.stop_reason is None
 
     def note_progress(self, means: np.ndarray | None, fault: Fault | None = None) -> None:
@@ -237,10 +253,12 @@ class Run:
             closing.callback(self.model.engines.release)
             # The graph engine may compile for long, so this comes after the console has said why.
             self.model.trainer.prepare()
-            self.model.evaluation.runner.prepare()
+            self.model.validation.runner.prepare()
             try:
                 if not len(self.history) + self.passes.filled:
                     self.model.previous.restore([])
+                if not self._has_averages:
+                    self.model.start_averages()
                 if self.selector.record.best_monitors is not None:
                     self.selector.check_resumed_record()
                     self.guard.release()

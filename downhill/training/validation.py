@@ -60,9 +60,9 @@ class _SampledPasses(EvaluationPasses):
 class Validator:
     def __init__(self, model: Model, feed: Feed, guard: InterruptGuard) -> None:
         self._model, self.feed, self._guard = model, feed, guard
-        self._passes = _SampledPasses(model.evaluation.runner, model.evaluation.pooling, feed, guard)
+        self._passes = _SampledPasses(model.validation.runner, model.validation.pooling, feed, guard)
         self._has_fixed_data = feed.is_fixed
-        self.is_noisy = model.evaluation.is_random or not self._has_fixed_data
+        self.is_noisy = model.validation.is_random or not self._has_fixed_data
         self._order_before: SavedOrder = None
 
     def saved(self) -> SavedOrder:
@@ -88,8 +88,8 @@ class Validator:
 
     def measure(self, best: Best | None) -> Validation:
         """One pass."""
-        self._model.evaluation.seed()
-        with self._reading(self._model.evaluation.runner) as passes:
+        self._model.validation.seed()
+        with self._reading(self._model.validation.runner) as passes:
             for _ in range(_MOST_EMPTY_PASSES if self.is_noisy else 1):
                 seen = Validation(passes.one_pass().tolist(), passes.fault)
                 if seen.fault is not None or math.isfinite(seen.monitors[0]):
@@ -108,7 +108,7 @@ class Validator:
 
     def compare(self, best: Best, known_loss: float, effort: Effort) -> Validation:
         """As many passes as it takes to tell the model from ``best``, within the ``effort``."""
-        ours, theirs = self._model.evaluation, self._model.evaluation_of(best)
+        ours, theirs = self._model.validation, self._model.evaluation_of(best)
         ours.seed(effort.branch)
         theirs.seed(effort.branch)
         with self._reading(ours.runner, theirs.runner) as passes:

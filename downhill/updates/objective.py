@@ -31,6 +31,7 @@ from ..symbolic.random import streams
 from ..symbolic.random.streams import implied_updates
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..util import find_inputs_and_params
+from .options import RunOptions
 from .prepared import Prepared, fit_update
 
 
@@ -42,8 +43,8 @@ class Objective:
     ) -> None:
         self.loss = check_loss(loss, "loss")
         self.updates = _check_updates(updates)
-        named = _check_monitors(monitors)
-        self.monitors = [monitor for _, monitor in named]
+        named = check_monitors(monitors)
+        self._given_names, self.monitors = [name for name, _ in named], [monitor for _, monitor in named]
         self._conventions = conventions_of([self.loss, *self.monitors])
         self.params = self._check_params(params)
         self.param_names = distinct_labels(self.params)
@@ -57,13 +58,13 @@ class Objective:
             if given != name:
                 warn(f"the monitor name {given!r} is taken; it is reported as {name!r}")
 
-    def prepared(self, loss: Variable = None, careful: bool = False) -> Prepared:
-        """The prepared loss, or another one to validate with. Each is kept for later runs and optimizers.
+    def prepared(self, loss: Variable = None, careful: bool = False, monitors: Any = None) -> Prepared:
+        """The prepared loss, or another one and its ``monitors`` to validate with. Each is kept for later runs.
 
         In ``careful`` gradients an exact zero times anything is zero. They are slower, and otherwise the same.
         """
         is_trained, loss = loss is None, self.loss if loss is None else loss
-        outputs = [loss, *self.monitors]
+        outputs = [loss, *self._monitors_with(monitors)]
         implicit = implied_updates([*outputs, *self.updates.values()], self.updates)
         shapes = {param: param.get_value(True).shape for param in self.params}
         graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
@@ -79,15 +80,25 @@ class Objective:
         return prepared
 
     def prepared_for_validation(
-        self, loss: Variable = None, known: Prepared | None = None, careful: bool = False
+        self, options: RunOptions, known: Prepared | None = None, careful: bool = False
     ) -> Prepared:
-        """What a validation computes: ``loss`` or else the training loss, in the form in which the model predicts.
+        """What a validation computes: its own loss and monitors or else training's, as the model predicts.
 
         The prepared training loss may be ``known`` already.
         """
-        if loss is None and type(self._conventions) is Conventions:
+        loss, monitors = options.valid_loss, options.valid_monitors
+        if loss is None and not monitors and type(self._conventions) is Conventions:
             return known or self.prepared(None, careful)
-        return self.prepared(self.loss if loss is None else loss, careful)
+        return self.prepared(self.loss if loss is None else loss, careful, monitors)
+
+    def _monitors_with(self, replacements: Any) -> list[Variable]:
+        given, names = dict(check_monitors(replacements, "valid_monitors")), self._given_names
+        if unknown := [name for name in given if name not in names]:
+            raise ValueError(
+                f"valid_monitors replaces monitors of the same names, and {unknown} are not among {names}; "
+                "add them to monitors="
+            )
+        return [given.get(name, monitor) for name, monitor in zip(names, self.monitors)]
 
     def first_non_finite(self, batch: Sequence[Any], loss: Variable = None) -> str | None:
         """A phrase for what makes the loss or a careful gradient not finite on ``batch``, or None if nothing does.
@@ -121,8 +132,11 @@ class Objective:
                 "start it from a float, as in shared(0.0), or list the parameters in params= if it is to stay fixed"
             )
 
-    def check_valid_loss(self, loss: Any) -> None:
-        self.require_inputs([check_loss(loss, "valid_loss")], "valid_loss", self.inputs)
+    def check_validation(self, options: RunOptions) -> None:
+        if options.valid_loss is not None:
+            self.require_inputs([check_loss(options.valid_loss, "valid_loss")], "valid_loss", self.inputs)
+        if options.valid_monitors:
+            self.require_inputs(self._monitors_with(options.valid_monitors), "valid_monitors", self.inputs)
 
     def require_inputs(self, expressions: Sequence[Variable], source: str, inputs: Sequence[Variable]) -> None:
         missing = [each for each in leaves_of(*expressions).inputs if each not in inputs]
@@ -196,10 +210,10 @@ def _pairs(given: Any, argument: str, form: str) -> list[Any]:
     return pairs
 
 
-def _check_monitors(monitors: Any) -> list[tuple[str, Variable]]:
+def check_monitors(monitors: Any, argument: str = "monitors") -> list[tuple[str, Variable]]:
     return [
         (str(name), _check_scalar(tensor.as_tensor_variable(value), f"the monitor {name!r}"))
-        for name, value in _pairs(monitors, "monitors", "(name, expression)")
+        for name, value in _pairs(monitors, argument, "(name, expression)")
     ]
 
 

@@ -17,7 +17,7 @@ from ..symbolic.library import AnyVariable, Variable
 
 @dataclass(eq=False, repr=False)
 class UpdateOptions:
-    """Options that shape an update. All but the last three can be set per parameter."""
+    """Options that shape an update. All but the last four can be set per parameter."""
 
     momentum: float = 0
     nesterov: bool = False
@@ -25,6 +25,9 @@ class UpdateOptions:
     max_gradient_norm: float = 0
     max_gradient_elem: float = 0
     lazy_rows: bool = False
+    relative_steps: float = 0
+    average: float = 0
+    accumulate: int = 1
     max_global_gradient_norm: float = 0
     bounds: Mapping[Variable, tuple[Any, Any]] | None = None
     param_options: Mapping[Variable, Mapping[str, Any]] | None = None
@@ -33,6 +36,12 @@ class UpdateOptions:
         check_range("momentum", self.momentum, 0, 1)
         for name in ("weight_decay", "max_gradient_norm", "max_gradient_elem", "max_global_gradient_norm"):
             check_range(name, getattr(self, name), 0)
+        if self.relative_steps is True:
+            raise TypeError("relative_steps takes the least size that a parameter counts as having, such as 0.001")
+        check_range("relative_steps", self.relative_steps, 0)
+        if self.average is not True and not (isinstance(self.average, numbers.Real) and 0 <= float(self.average) < 1):
+            raise ValueError(f"average must be True or a decay below 1, such as 0.999, not {self.average!r}")
+        self.accumulate = count("accumulate", self.accumulate, 1)
 
 
 @dataclass(eq=False, repr=False)
@@ -42,9 +51,11 @@ class RunOptions:
     patience: float = 5
     validate_every: int = 10
     min_improvement: float = 0
+    min_gain: float | None = None
     max_seconds: float | None = None
     keep: str = "best"
     valid_loss: Variable = None
+    valid_monitors: Any = None
     batch_size: int | None = None
     train_batches: int | None = None
     valid_batches: int | None = None
@@ -65,6 +76,8 @@ class RunOptions:
         check_range("patience", self.patience, 0)
         check_range("min_improvement", self.min_improvement, 0, 1)
         check_range("checkpoint_every", self.checkpoint_every, 0)
+        if self.min_gain is not None:
+            check_range("min_gain", self.min_gain, 0, 1)
         if self.max_seconds is not None:
             check_range("max_seconds", self.max_seconds, 0)
         if self.keep not in ("best", "last"):
@@ -98,7 +111,7 @@ class Options(UpdateOptions, RunOptions):
 UPDATE_DEFAULTS = {field.name: field.default for field in fields(UpdateOptions)}
 RUN_DEFAULTS = {field.name: field.default for field in fields(RunOptions)}
 DEFAULTS = UPDATE_DEFAULTS | RUN_DEFAULTS
-WHOLE_MODEL_OPTIONS = {"max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
+WHOLE_MODEL_OPTIONS = {"accumulate", "max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
 ALIASES = {"max_gradient_clip": "max_gradient_elem", "gradient_clip": "max_gradient_elem"}
 # Programs pass these along with real options; they mean nothing to a run.
 INERT = {
@@ -117,6 +130,8 @@ UNLIMITED = 2**62
 _OPTION_SYNONYMS = {
     synonym: name
     for name, synonyms in {
+        "accumulate": "accumulate_grad_batches gradient_accumulation_steps",
+        "average": "ema ema_decay ema_momentum use_ema",
         "algo": "algorithm method optimizer solver",
         "beta1_halflife": "beta1 betas",
         "beta2_halflife": "beta2",

@@ -7,7 +7,8 @@ from typing import ClassVar, Protocol
 
 from ..symbolic.library import Variable, tensor
 from ..symbolic.rewrite.library_rewrites import quick_building
-from . import transforms
+from . import averaging, transforms
+from .accumulation import Accumulator
 from .prepared import Prepared, fit_update
 from .settings import Configurable, Settings, bind, temporarily
 from .transforms import Updates
@@ -26,6 +27,7 @@ class Algorithm(Configurable, Protocol):
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule: ...
     def _get_shared_updates(self, grads: list[Variable]) -> Rule: ...
+    def _join(self, updates: Updates) -> Updates: ...
     def _derivation(self) -> Derive: ...
 
 
@@ -45,8 +47,9 @@ def trace(algorithm: Algorithm, prepared: Prepared, settings: Settings) -> Trace
     bind(algorithm, settings)
     with quick_building():
         algorithm._loss = prepared.loss
-        gradients = transforms.clip_together(prepared.gradients, settings.stages.global_norm_limit)
-        updates = dict(algorithm._get_shared_updates(prepared.gradients))
+        accumulator = Accumulator(settings.options.accumulate, algorithm._objective.params, prepared.gradients)
+        gradients = transforms.clip_together(accumulator.gradients, settings.stages.global_norm_limit)
+        updates = dict(algorithm._get_shared_updates(accumulator.gradients))
         derive = functools.cache(algorithm._derivation())
         algorithm._derived = derive(prepared)
         for param, gradient in zip(algorithm._objective.params, gradients):
@@ -56,9 +59,10 @@ def trace(algorithm: Algorithm, prepared: Prepared, settings: Settings) -> Trace
             with temporarily(algorithm):
                 bind(algorithm, settings.overrides[param])
                 updates |= _updates_of(algorithm, param, gradient)
+        updates = algorithm._join(updates)
         if transforms.reads(updates, count := settings.count, [*algorithm._derived, *gradients]):
             updates[count] = count + 1
-        rule = {target: fit_update(target, value) for target, value in updates.items()}
+        rule = {target: fit_update(target, value) for target, value in accumulator.when_due(updates).items()}
     return Trace(type(algorithm).__name__, prepared, rule, derive, algorithm._advice)
 
 
@@ -74,5 +78,10 @@ def _updates_of(algorithm: Algorithm, param: Variable, gradient: Variable) -> Up
         updates |= transforms.move(param, updates.pop(param), rate, stages)
     updates = transforms.follow_dtype(updates, param.dtype, [gradient, *algorithm._derived], rate)
     if param in updates and param in bounds:
-        updates[param] = tensor.clip(updates[param].astype(param.dtype), *bounds[param])
-    return transforms.only_rows_with_gradient(updates, param, unclipped) if param in stages.lazy else updates
+        for target in (param, *averaging.averages_in(updates).values()):
+            updates[target] = tensor.clip(updates[target].astype(param.dtype), *bounds[param])
+    if param in stages.lazy:
+        updates = transforms.only_rows_with_gradient(updates, param, unclipped)
+    if param in updates and stages.average is not None:
+        updates |= averaging.moving_average(param, updates, stages.average)
+    return updates

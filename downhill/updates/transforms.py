@@ -1,5 +1,6 @@
 """The stages around every algorithm's rule: clipping before it; momentum, decay and bounds after it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Stages(NamedTuple):
     momentum: Variable
     nesterov: bool
     lazy: frozenset[Variable]  # The parameters whose rows wait for a gradient.
+    least_scale: Variable = None  # Of relative steps.
+    average: Variable = None  # Its decay, or True for one that rises with the count.
 
 
 NO_STAGES = Stages(None, None, None, None, None, False, frozenset())
@@ -53,6 +56,8 @@ def stages_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Stages:
         as_float(options.momentum) if is_on(options.momentum) else None,
         bool(options.nesterov),
         lazy if options.lazy_rows else frozenset(),
+        as_float(options.relative_steps) if is_on(options.relative_steps) else None,
+        True if options.average is True else as_float(options.average) if is_on(options.average) else None,
     )
 
 
@@ -95,6 +100,8 @@ def check_rate(rate: Variable, param: Variable) -> None:
 
 def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Updates:
     """Subtract ``delta``, through momentum and with decoupled weight decay."""
+    if stages.least_scale is not None:
+        delta = delta * tensor.maximum(_root_mean_square(param), stages.least_scale)
     start = param if stages.weight_decay is None else param * (1 - rate * stages.weight_decay)
     if (momentum := stages.momentum) is None:
         return {param: start - delta}
@@ -102,6 +109,10 @@ def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Up
     new_velocity = momentum * velocity - delta
     change = momentum * new_velocity - delta if stages.nesterov else new_velocity
     return {velocity: new_velocity, param: start + change}
+
+
+def _root_mean_square(param: Variable) -> Variable:
+    return tensor.sqrt(tensor.square(param).sum() * np.float64(1 / max(1, math.prod(_shape_of(param)))))
 
 
 def only_rows_with_gradient(updates: Updates, param: Variable, gradient: Variable) -> Updates:

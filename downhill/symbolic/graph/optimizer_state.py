@@ -31,6 +31,18 @@ class Seed(State):
         return np.array(draw_seed(), self.dtype)
 
 
+class Average(State):
+    """An average of ``param`` over updates. It is validated and kept in the parameter's place."""
+
+    param: Variable = None
+
+    @classmethod
+    def of(cls, param: Variable) -> Variable:
+        average = cls.like(param, "average")
+        average.param = param
+        return average
+
+
 class StepSize(State):
     """A step for each weight of ``param``, which a restart fits to that weight."""
 
