@@ -27,8 +27,8 @@ GRAPH = {"engine": "graph", "mode": INTERPRETED, "verbose": 0}
 JAX = {"engine": "jax", "device": os.environ.get("DOWNHILL_TEST_DEVICE", "cpu"), "verbose": 0}
 DEFAULT_ENGINE = "native"  # Of the tests of single ops, which test_jax_like_native.py runs on JAX too.
 FIRST_ORDER = [
-    "adadelta", "adagrad", "adam", "adamax", "adamw", "esgd", "irprop+", "irprop-", "nag", "radam", "rmsprop",
-    "rprop", "rprop+", "rprop-", "sgd",
+    "adadelta", "adagrad", "adam", "adamax", "adamw", "esgd", "irprop+", "irprop-", "muon", "nag", "prodigy", "radam",
+    "rmsprop", "rprop", "rprop+", "rprop-", "schedule_free", "sgd", "soap",
 ]  # fmt: skip
 only_pytensor = pytest.mark.skipif(NAME != "pytensor", reason="needs PyTensor")
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -29,6 +29,8 @@ ADAM = {"beta1_halflife": 2, "beta2_halflife": 9, "rms_regularizer": 1}
 RMS = {"rms_halflife": 2, "rms_regularizer": 1}
 OWN = {"adadelta": RMS, "adagrad": {"rms_regularizer": 1}, "averaged": {"memory": 0.5}, "esgd": RMS, "rmsprop": RMS}
 OWN |= {name: RPROP if "rprop" in name else ADAM for name in ALL if "rprop" in name or "adam" in name}
+OWN |= {"muon": ADAM, "soap": ADAM, "schedule_free": ADAM}
+OWN["prodigy"] = ADAM | {"beta3_halflife": 1, "prodigy_start": 0.01, "prodigy_factor": 3, "prodigy_safeguard": True}
 COMMON = {"learning_rate": 0.07, "momentum": 0.7, "weight_decay": 0.5}
 CLIPPING = {"max_gradient_norm": 0.1, "max_gradient_elem": 0.1, "max_global_gradient_norm": 0.1}
 
@@ -55,7 +57,7 @@ def test_engines_agree_and_keep_dtypes_and_shapes(algo):
 
 @pytest.mark.parametrize("algo", ALL)
 def test_float32_rule_has_no_float64_intermediate(algo):
-    w = param([1, 2], dtype="float32")
+    w = param([[1, 2], [3, 4]], dtype="float32")
     with config.change_flags(floatX="float64"):
         updates = downhill.build(algo, (w * w).sum()).get_updates(learning_rate=0.1, momentum=0.1, weight_decay=0.1)
     assert "float64" not in {

@@ -25,6 +25,12 @@ def check(run, options):
         np.testing.assert_allclose([epoch[name] for epoch in epochs], expected, rtol=1e-7)
     for name, expected in run["params"].items():
         np.testing.assert_allclose(p[name].get_value(), expected, rtol=1e-7)
+    if "kept" in run:  # The rule's average.
+        optimizer.minimize(
+            batches, max_updates=RECORDED["epochs"], resume=True, keep="last", **run["options"], **options
+        )
+        for name, expected in run["kept"].items():
+            np.testing.assert_allclose(p[name].get_value(), expected, rtol=1e-7)
 
 
 @pytest.mark.parametrize("run", RECORDED["runs"], ids=lambda run: run["algo"])

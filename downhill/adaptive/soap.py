@@ -1,0 +1,101 @@
+"""SOAP: Adam in the eigenvectors of Shampoo's preconditioner."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..base import Rule
+from ..symbolic.graph.hyperparameters import quickly_shared
+from ..symbolic.library import Variable, ifelse, shared, tensor
+from ..updates.options import count
+from .adam import Adam
+from .rms import blend
+
+_ROWS = 0  # The first side of a matrix.
+
+
+class SOAP(Adam):
+    r"""SOAP: :class:`Adam` on a matrix's gradient :math:`G`, turned so that its rows and its columns are uncorrelated.
+
+    With :math:`L` and :math:`R` the moving averages of :math:`G G^T` and :math:`G^T G`, under :math:`\beta_2`,
+
+    .. math:: \delta = Q_L \, \operatorname{Adam}(Q_L^T G Q_R) \, Q_R^T
+
+    Each :math:`Q` starts as the identity. After the first update, and then after every ``soap_every``, it takes one
+    step of orthogonal iteration towards the eigenvectors, :math:`Q_L \leftarrow \operatorname{qr}(L Q_L)`, and Adam's
+    mean is turned along. A side that is longer than ``soap_max_length`` is not turned. A stack of filters is a matrix
+    with a row for each, and a vector takes plain Adam.
+
+    Options: ``learning_rate=0.003``, ``soap_every=20``, ``soap_max_length=512``, and Adam's.
+
+    Reference: N. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", 2024.
+    """
+
+    def _prepare(
+        self, *, learning_rate: Any = 0.003, soap_every: int = 20, soap_max_length: int = 512, **kwargs: Any
+    ) -> None:
+        self.every = count("soap_every", soap_every, 1)
+        self.max_length = count("soap_max_length", soap_max_length, 0)
+        super()._prepare(learning_rate=learning_rate, **kwargs)
+
+    def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
+        shape = param.get_value(borrow=True).shape
+        if not (sides := turned_sides(shape, self.max_length)):
+            yield from super()._get_updates_for(param, grad)
+            return
+
+        def state(suffix: str, value: np.ndarray) -> Variable:
+            return quickly_shared(value.astype(param.dtype), f"{param.name}_{suffix}")
+
+        lengths, updates = _as_matrix(shape), shared(np.zeros((), "int64"), name=f"{param.name}_count")
+        mean, spread = state("mean", np.zeros(lengths)), state("spread", np.zeros(lengths))
+        bases = {side: state(f"basis{side}", np.eye(lengths[side])) for side in sides}
+        grad, t = grad.reshape(lengths), (updates + 1).astype(param.dtype)
+        turned = _turned(grad, bases)
+        new_mean, new_spread = blend(mean, turned, self.beta1), self._spread(spread, turned)
+        step = _turned(self._scale(new_mean, new_spread, t), {side: basis.T for side, basis in bases.items()})
+        yield updates, updates + 1
+        yield spread, new_spread
+        yield param, self.learning_rate / (1 - self.beta1**t) * step.reshape(shape)
+        new_bases = {}
+        for side, basis in bases.items():
+            covariance = state(f"covariance{side}", np.zeros((lengths[side], lengths[side])))
+            product = tensor.dot(grad, grad.T) if side == _ROWS else tensor.dot(grad.T, grad)
+            yield covariance, (new_covariance := blend(covariance, product, self.beta2))
+            new_bases[side] = _iterated(basis, new_covariance.astype(param.dtype))
+        turns = {side: tensor.dot(bases[side].T, new_bases[side]) for side in sides}
+        states = [mean, *bases.values()]
+        refreshed, kept = (
+            [_typed_like(*pair) for pair in zip(states, values)]
+            for values in ([_turned(new_mean, turns), *new_bases.values()], [new_mean, *bases.values()])
+        )
+        yield from zip(states, ifelse(tensor.eq(updates % self.every, 0), refreshed, kept))
+
+
+def turned_sides(shape: tuple[int, ...], max_length: int) -> list[int]:
+    if len(shape) < 2 or 0 in shape:
+        return []
+    return [side for side, length in enumerate(_as_matrix(shape)) if 1 < length <= max_length]
+
+
+def _as_matrix(shape: tuple[int, ...]) -> tuple[int, int]:
+    return shape[0], math.prod(shape[1:])
+
+
+def _turned(matrix: Variable, bases: Mapping[int, Variable]) -> Variable:
+    for side, basis in bases.items():
+        matrix = tensor.dot(basis.T, matrix) if side == _ROWS else tensor.dot(matrix, basis)
+    return matrix
+
+
+def _iterated(basis: Variable, covariance: Variable) -> Variable:
+    """The shift leaves the eigenvectors alone, and keeps those that no gradient has touched where they are."""
+    limits = np.finfo(basis.dtype)
+    scaled = covariance / (abs(covariance).max() + limits.tiny)
+    return tensor.linalg.qr(tensor.dot(scaled, basis) + limits.dtype.type(1e-6) * basis)[0]
+
+
+def _typed_like(state: Variable, value: Variable) -> Variable:
+    return tensor.specify_shape(value.astype(state.dtype), state.get_value(borrow=True).shape)
