@@ -10,7 +10,7 @@ from support import NAME, only_pytensor, param
 import downhill
 from downhill.symbolic import scan, softmax
 from downhill.symbolic import tensor as T
-from downhill.symbolic.library import IS_BEFORE_3, module
+from downhill.symbolic.library import module
 from downhill.symbolic.ops import OpFromGraph
 
 RNG = np.random.default_rng(0)
@@ -103,7 +103,7 @@ def test_named_axes_in_a_function():
     assert "call_python" not in function.explain()
 
 
-@pytest.mark.skipif(IS_BEFORE_3, reason="needs PyTensor 3, whose loops can be rebuilt with named axes")
+@only_pytensor
 def test_named_axes_in_a_loss_and_in_its_loop(on):
     named, w = module("xtensor").as_xtensor, param(V)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from ..graph.traversal import rebuild, walk
-from ..library import Constant, Variable, has_named_axes, module, tensor
+from ..library import Constant, FunctionGraph, Variable, has_named_axes, module, tensor
 from ..ops import producer
 
 
@@ -40,8 +40,8 @@ class _PlainArrays:
 
 
 def _lowered(outputs: list[Variable]) -> list[Variable]:
-    outputs = rebuild(outputs, {}, _without_view)
-    return module("graph.rewriting.utils").rewrite_graph(outputs, include=["lower_xtensor"], clone=True)
+    graph = FunctionGraph(outputs=rebuild(outputs, {}, _without_view), clone=True, copy_inputs=False)
+    return module("graph.rewriting.utils").rewrite_graph(graph, include=["lower_xtensor"]).outputs
 
 
 def _without_view(variable: Variable) -> Variable:
