@@ -50,6 +50,10 @@ def build(
     )
 
 
+def register(name: str, kind: type) -> None:
+    _registry[name] = kind
+
+
 def algorithm_named(algo: str) -> type["Optimizer"]:
     if not isinstance(algo, str) or algo.lower() not in _registry:
         hint = known.suggestion(str(algo), sorted(_registry), known.ALGORITHM_SYNONYMS)
@@ -95,7 +99,7 @@ class Optimizer:
     def __init_subclass__(cls, name: str | None = "", **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if name is not None:
-            _registry[name or cls.__name__.lower()] = cls
+            register(name or cls.__name__.lower(), cls)
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         optimizer = super().__new__(cls)
@@ -111,8 +115,11 @@ class Optimizer:
         monitors: Any = (),
         monitor_gradients: bool = False,
     ) -> None:
-        self._objective = Objective(loss, params, inputs, updates, monitors, monitor_gradients)
-        self._loss, self._params, self._inputs = loss, self._objective.params, self._objective.inputs
+        self._begin(Objective(loss, params, inputs, updates, monitors, monitor_gradients))
+
+    def _begin(self, objective: Objective) -> None:
+        self._objective = objective
+        self._loss, self._params, self._inputs = objective.loss, objective.params, objective.inputs
         initial = [param.get_value() for param in self._params]
         self._best = Best(initial, own=list(initial))
         self._derived: Sequence[Variable] = ()
@@ -132,6 +139,14 @@ class Optimizer:
         if self._model is not None:
             lasting["_copied_state"] = self._model.saved()
         return dict(vars(self)), lasting
+
+    def _as(self, kind: type["Optimizer"]) -> "Optimizer":
+        """An optimizer of that kind, with the same objective."""
+        if kind is type(self):
+            return self
+        other = kind.__new__(kind)
+        other._begin(self._objective)
+        return other
 
     def __repr__(self) -> str:
         run = describe_run(self.history, self.stop_reason)
@@ -160,7 +175,7 @@ class Optimizer:
         self.learning_rate = as_float(learning_rate)
         if unfamiliar := [name for name in kwargs if name not in self._warned]:
             self._warned.update(unfamiliar)
-            known.warn_of_unknown(unfamiliar, _option_names())
+            known.warn_of_unknown(unfamiliar, option_names())
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
         """Yield ``(state, new value)`` for each state, and ``(param, delta)``, which is subtracted."""
@@ -393,7 +408,7 @@ for _name in known.DEFAULTS.keys() - {"engine"}:
     setattr(Optimizer, _name, _option_of_the_run(_name))
 
 
-def _option_names() -> set[str]:
+def option_names() -> set[str]:
     """Every option of every algorithm: programs pass one algorithm's options to another."""
     names = {*known.DEFAULTS, *known.ALIASES}
     for kind in {base for algorithm in _registry.values() for base in algorithm.__mro__}:
