@@ -7,6 +7,7 @@ import numpy as np
 import scipy
 from large_fits import fitted, main, verdict
 
+import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 
@@ -130,5 +131,52 @@ def groups(sizes, repeats):
         print(f"{size:>7,} groups: first {first:.2f} s, again {again:.4f} s; {verdict(fit)}")
 
 
+def dose_curve():
+    """A sigmoid curve with two effects for each of 40 subjects: the loss, its parameters, the truth and a simulator."""
+    params = [shared(np.array([5.0, 0, 1, 0, 0, 0]), name="values"), shared(np.zeros((40, 2)), name="effects")]
+    (values, effects), y, truth = params, T.dvector("y"), np.array([10, 0.5, 1.3, *np.log([0.15, 0.5, 0.4])])
+    dose, subject = np.tile([0, 0.1, 0.3, 1, 3, 10, 30], 40), np.arange(40).repeat(7)
+
+    def curve(module, values, effects):
+        half = module.exp(values[1] + effects[subject, 1]) ** values[2]
+        return values[0] * module.exp(effects[subject, 0]) * dose ** values[2] / (dose ** values[2] + half)
+
+    def simulate(rng):
+        return rng.normal(curve(np, truth, rng.normal(0, np.exp(truth[3:5]), (40, 2))), np.exp(truth[5]))
+
+    prior = normal(effects[:, 0], values[3]) + normal(effects[:, 1], values[4])
+    return normal(y - curve(T, values, effects), values[5]) + prior, params, truth, simulate
+
+
+def volatility():
+    """The logarithm of the variance follows an autoregression for 2,000 steps."""
+    params = values, h = shared(np.array([0, 0.5, 0]), name="values"), shared(np.zeros(2000), name="h")
+    y, truth = T.dvector("y"), np.array([-1, np.arctanh(0.95), np.log(0.25)])
+
+    def simulate(rng):
+        path = scipy.signal.lfilter([0.25], [1, -0.95], rng.normal(size=2500))[500:]
+        return np.exp(path / 2 - 1) * rng.normal(size=2000)
+
+    prior = normal(h[0], values[2] + T.log(T.cosh(values[1]))) + normal(h[1:] - T.tanh(values[1]) * h[:-1], values[2])
+    return normal(y, values[0] + h / 2) + prior, params, truth, simulate
+
+
+def coverage(sizes, repeats):
+    """How often the 95% intervals cover the truth. The size is the number of data sets."""
+    for model in (dose_curve, volatility):
+        (loss, params, truth, simulate), rng, hits, converged = model(), np.random.default_rng(0), [], 0
+        start = {each.name: each.get_value() for each in params[:1]}
+        for _ in range(sizes[0] if sizes else 200):
+            params[1].set_value(0 * params[1].get_value())
+            fit = downhill.fit(loss, [simulate(rng)], random=params[1:], starts=[start])
+            low, high = fit.intervals["values"]
+            hits.append((low < truth) & (truth < high))
+            converged += fit.converged
+        print(f"{model.__name__}: {converged} of {len(hits)} converged; coverage {np.mean(hits, axis=0).round(3)}")
+
+
 if __name__ == "__main__":
-    main(__doc__, {each.__name__: against_reference(each) for each in REFERENCES} | {"groups": groups})
+    main(
+        __doc__,
+        {each.__name__: against_reference(each) for each in REFERENCES} | {"groups": groups, "coverage": coverage},
+    )

@@ -108,6 +108,13 @@ def test_a_scale_of_zero_is_reported_and_does_not_spoil_the_next_fit(is_centred)
 
 
 @pytest.mark.parametrize("is_centred", [True, False])
+@pytest.mark.parametrize("start", [-14, -40])
+def test_a_scale_that_starts_far_too_small_is_not_taken_for_zero(is_centred, start):
+    fit, marginal, _ = crossed_fit(is_centred, starts=[{"b": 0, "logs": [start, 0, 0]}])
+    check_minimum(fit, ["b", "logs"], marginal)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
 @pytest.mark.parametrize("spread", [0, 1])
 def test_a_scale_with_a_bound_at_zero(is_centred, spread):
     rng = np.random.default_rng(0)
@@ -119,6 +126,25 @@ def test_a_scale_with_a_bound_at_zero(is_centred, spread):
     assert fit.converged and fit.params["scale"] == pytest.approx(np.sqrt(variance), abs=1e-4)
     assert fit.stderr["mean"] == pytest.approx(np.sqrt((variance + 1 / 6) / 12), 1e-4)
     assert list(fit.reasons) == ["scale"] * (not spread)
+
+
+def test_spellings_agree_where_a_correlation_runs_off_to_one():
+    rng, days, fits = np.random.default_rng(0), np.arange(8.0), []
+    y = 250 + rng.normal(0, 20, (15, 1)) * (1 + days / 10) + (noise := rng.normal(0, 25, (15, 8)))
+    y -= np.outer(noise @ (days - 3.5), days - 3.5) / 42  # The slopes have no scatter of their own.
+    for is_centred in (True, False):
+        b, logs, tilt, u = param([0, 0], "b"), param([0, 0, 0], "logs"), param(0, "tilt"), param(np.zeros((2, 15)), "u")
+        if is_centred:
+            gaps = u[1] - T.tanh(tilt) * T.exp(logs[1] - logs[0]) * u[0]
+            effects, prior = u, normal(u[0], logs[0]) + normal(gaps, logs[1] - T.log(T.cosh(tilt)))
+        else:
+            effects = T.exp(logs[0]) * u[0], T.exp(logs[1]) * (T.tanh(tilt) * u[0] + u[1] / T.cosh(tilt))
+            prior = normal(u, 0.0)
+        line = (b[0] + effects[0])[:, None] + (b[1] + effects[1])[:, None] * days
+        fits.append(fit := downhill.fit(normal(y - line, logs[2]) + prior, random=u))
+        assert fit.converged and fit.reasons == {"tilt": "it has run off to the end of its range"}
+    assert fits[0].loss == pytest.approx(fits[1].loss, abs=1e-5)
+    np.testing.assert_allclose(fits[0].stderr["b"], fits[1].stderr["b"], 1e-3)
 
 
 def by_hand(joint, size):

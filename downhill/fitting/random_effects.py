@@ -140,7 +140,10 @@ class RandomEffectsFitter(Fitter):
     def _marginal_errors(self, end: End, mode: Mode, request: Request) -> Errors:
         if end.stop_reason != Verdict.CONVERGED.value:
             return withheld(self.weights.count, covariance.NOT_CONVERGED)
-        fixed, count = covariance.inverse_hessian(self._marginal, end.point), int(self._is_random.sum())
+        x, count = end.point.x, int(self._is_random.sum())
+        has_run_off = self._marginal.memory.has_run_off.get(x.tobytes(), np.zeros(len(x), bool))
+        fixed = covariance.inverse_hessian(self._marginal.holding(has_run_off, x), end.point)
+        fixed.reasons |= covariance.marked(has_run_off, covariance.RUN_OFF)
         has_all = bool(request.covariance) or self.weights.count <= MOST_FOR_DENSE_STEPS
         subject = "a normal posterior around its mode" if request.is_posterior else "a negative log-likelihood"
         return Errors(

@@ -246,15 +246,18 @@ class Marginal:
             share *= max(0.1, min(0.5, share * slope / (2 * (trial.loss - here.loss + share * slope) or 1)))
         raise NoMode(NO_MINIMUM)
 
-    def loss_and_gradient(self, mode: Mode) -> tuple[float, np.ndarray]:
-        loss = mode.loss + (np.log(self.pivots(mode)).sum() - self._laplace.count * math.log(2 * math.pi)) / 2
+    def loss_and_gradient(self, mode: Mode) -> tuple[float, float, np.ndarray]:
+        """And between them the rounding error of the loss, in which a pivot far below its diagonal has few digits."""
+        pivots = self.pivots(mode)
+        loss = mode.loss + (np.log(pivots).sum() - len(pivots) * math.log(2 * math.pi)) / 2
+        error = ROUNDING * self._epsilon * (abs(mode.loss) + (mode.hessian.diagonal() / pivots).sum())
         pairs = self._lifting.colouring.pairs(self._lifting.entries(self.ldl.selected_inverse()) / 2)
         in_effects, in_fixed = self._parts(sum(self._run(1, mode.x, *pair)[1] for pair in pairs))
         gradient = mode.fixed_slopes + in_fixed
         if in_effects.any():  # The mode moves with the fixed weights, and the determinant with the mode.
             direction = np.r_[self.ldl.solve(in_effects)[self._lifting.origins], 0 * in_fixed]
             gradient -= self._parts(self._run(2, mode.x, direction)[1])[1]
-        return float(loss), gradient
+        return float(loss), float(error), gradient
 
     def following(self, mode: Mode, move: np.ndarray) -> np.ndarray:
         """How the mode moves, to first order, if the fixed weights do."""

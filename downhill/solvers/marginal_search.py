@@ -12,10 +12,12 @@ from .laplace import Laplace, Marginal, Mode, NoMode
 from .linear.dense import DenseModel
 from .linear.model import QuadraticModel
 from .newton import NewtonSolver
+from .plateaus import survey
 from .problem import Problem
 from .solver import Steps, Verdict
 from .weights import Weights
 
+_MOST_ERROR = 1e-3
 _NEAR = 1e-3  # Standard errors, within which a Hessian is not measured again.
 
 
@@ -38,9 +40,12 @@ class _Memory:
     def __init__(self, x: np.ndarray, count: int) -> None:
         self.given = x
         self.best: tuple[float, Mode] | None = None
+        self.error = 0.0  # Of rounding, in that loss.
+        self.most_error, self.is_noisy, self.has_met_noise = 0.0, False, False  # The last point, or any of a descent.
         self.steps = np.zeros(count)  # For differences.
         self.measured: tuple[np.ndarray, np.ndarray] | None = None  # Where, and the Hessian.
         self.recent: deque[Point] = deque(maxlen=8)
+        self.has_run_off: dict[bytes, np.ndarray] = {}  # By the end of each search.
         self.failure = ""
 
 
@@ -53,7 +58,7 @@ class MarginalEvaluator(Evaluator):
         self._is_fixed = ~laplace.is_random
         super().__init__(problem, joint.next_batch, limits, joint.has_natural_units)
         self.marginal = Marginal(laplace, joint.problem.values_in(joint.next_batch()), joint.call, joint.epsilon)
-        self.memory, self._effects = _Memory(joint.weights.read(), self.weights.count), laplace.count
+        self.memory = _Memory(joint.weights.read(), self.weights.count)
 
     def mode_at(self, x: np.ndarray) -> Mode:
         """It may raise ``NoMode``."""
@@ -71,17 +76,27 @@ class MarginalEvaluator(Evaluator):
                     raise
         raise AssertionError
 
+    def at(self, x: np.ndarray) -> Point | None:
+        """As a correlation nears one, the loss turns into noise, whose dips a search must not follow."""
+        if (point := super().at(x)) is None or not self.memory.is_noisy:
+            return point
+        self.memory.has_met_noise = True
+        return None
+
     def gradient(self, x: np.ndarray) -> Point | None:
         memory = self.memory
         if self.is_late():
             return None
         try:
-            loss, gradient = self.marginal.loss_and_gradient(mode := self.mode_at(x))
+            loss, error, gradient = self.marginal.loss_and_gradient(mode := self.mode_at(x))
         except NoMode as reason:
             memory.failure = str(reason)
             return None
-        if memory.best is None or loss < memory.best[0]:
-            memory.best = loss, mode
+        if memory.best is None:
+            memory.most_error = max(self.epsilon**0.4, 100 * error)
+        memory.is_noisy = error > max(memory.most_error, 100 * ROUNDING * self.epsilon * abs(mode.loss))
+        if memory.best is None or (loss < memory.best[0] and not memory.is_noisy):
+            memory.best, memory.error = (loss, mode), error
         memory.recent.append(Point(x, loss, gradient, [loss], 1))
         return Point(x, loss, gradient, [loss], 1)
 
@@ -89,9 +104,7 @@ class MarginalEvaluator(Evaluator):
         return None
 
     def rounding_error(self, loss: float, stiffness: float) -> float:
-        """The determinant cancels much of the joint loss."""
-        joint = abs(self.memory.best[1].loss) if self.memory.best else 0
-        return super().rounding_error(loss, stiffness) + ROUNDING * self.epsilon * (joint + self._effects)
+        return super().rounding_error(loss, stiffness) + self.memory.error
 
     def hessian_products(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
         """By differences of the exact gradient."""
@@ -111,7 +124,8 @@ class MarginalEvaluator(Evaluator):
 
     def _column(self, here: Point, weight: int) -> np.ndarray | None:
         """The step is a set share of a standard error, as the last measurement or a first try shows that."""
-        share, size, steps = self.epsilon ** (1 / 3), abs(here.x[weight]), self.memory.steps
+        share = max(self.epsilon ** (1 / 3), math.sqrt(self.memory.error / 100))
+        size, steps = abs(here.x[weight]), self.memory.steps
         longest = max(steps[weight], 1e-3 * size) or math.inf  # On a tail, a standard error is no guide.
         step, column = steps[weight] or share * (size or 1), None
         for _ in range(6):
@@ -136,16 +150,35 @@ class MarginalSolver(NewtonSolver):
     """Between measurements it updates the Hessian by BFGS. The verdict rests on a measured one."""
 
     name = "laplace"
+    evaluator: MarginalEvaluator
     _before: tuple[Point, np.ndarray] | None = None  # The last point, with the matrix of its model.
     _updates = 0  # Since the last measurement.
 
     def search(self) -> Steps:
-        """The checks that Newton's method begins with cost too many gradients, so they wait for a bad end."""
-        self._first_loss = self.point.loss
-        if (yield from self._descend(self.point)):
-            return Verdict.CONVERGED
-        self._before, self.point.hessian = None, None
-        return (yield from super().search())
+        """Descents, each with the weights held that the one before has left on a plateau."""
+        self._first_loss, whole, memory = self.point.loss, self.evaluator, self.evaluator.memory
+        is_held = np.zeros(len(self.point.x), bool)
+        for _ in range(10 * len(is_held)):
+            self._before, self.point.hessian, memory.has_met_noise = None, None, False
+            self.evaluator = whole.holding(is_held, self.point.x) if is_held.any() else whole
+            has_converged = (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told()
+            is_walled_in, self.evaluator = memory.has_met_noise, whole
+            if self.point.hessian is None:
+                break
+            lower, has_run_off = survey(whole, self.point, self._error_at(self.point))
+            if lower is not None:
+                is_held[:] = False
+                yield lower
+            elif has_converged and not (is_held & ~has_run_off).any():
+                memory.has_run_off[self.point.x.tobytes()] = has_run_off
+                return Verdict.CONVERGED
+            elif not np.array_equal(is_held, has_run_off):
+                is_held = has_run_off
+            elif is_walled_in and memory.most_error < _MOST_ERROR:  # The minimum itself is that ill-conditioned.
+                memory.most_error *= 30
+            else:
+                break
+        return Verdict.STALLED
 
     def _model_at(self, point: Point) -> QuadraticModel | None:
         is_guessed = point.hessian is None and self._update(point)

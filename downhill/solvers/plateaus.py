@@ -1,0 +1,76 @@
+"""Plateaus: the logarithm of a scale that is far too small has no slope, whether or not its best value is zero.
+
+Only the loss at the plateau's edge can tell: it dips there, or it rises at once.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from .evaluator import Evaluator, Point
+
+_PROBE = 0.02  # Of a standard error.
+_MOST_TRIALS, _FURTHEST = 60, 2**20
+_LOPSIDED = 4  # How much further the loss stays flat on one side.
+
+
+class Survey(NamedTuple):
+    lower: Point | None
+    has_run_off: np.ndarray
+
+
+def survey(evaluator: Evaluator, point: Point, error: float) -> Survey:
+    """At a seeming minimum, to the rounding ``error`` of its loss. Without a plateau it takes one gradient."""
+    curvatures, gaps = abs(point.hessian.diagonal()), np.minimum(point.x - evaluator.low, evaluator.high - point.x)
+    has_run_off = (gaps > 0) & (curvatures * gaps**2 < 10 * error)  # The bound itself may be outside the domain.
+    moves = _PROBE / np.sqrt(np.where(curvatures > 0, curvatures, 1)) * ~evaluator.is_on_bound(point)
+    moves = np.where(point.x + moves < evaluator.high, moves, -moves)
+    if curvatures.all() and _is_quadratic(evaluator, point, moves):
+        return Survey(None, has_run_off)
+    for weight in np.flatnonzero(moves):
+        axis = np.eye(1, len(moves), weight)[0]
+        if not (curvatures[weight] and _is_quadratic(evaluator, point, moves * axis)):
+            first = min(abs(moves[weight]), abs(point.x[weight]) or math.inf) / 16
+            up, above = _edge(evaluator, point, first * axis, 10 * error, _FURTHEST)
+            most = _FURTHEST if above is None else _LOPSIDED * up
+            down, below = _edge(evaluator, point, -first * axis, 10 * error, most)
+            if lower := [each for each in (above, below) if each is not None and each.loss < point.loss]:
+                return Survey(min(lower, key=lambda each: each.loss), has_run_off)
+            up, down = (math.inf if edge is None else length for length, edge in ((up, above), (down, below)))
+            has_run_off[weight] |= max(up, down) > _LOPSIDED * min(up, down)
+    return Survey(None, has_run_off)
+
+
+def _is_quadratic(evaluator: Evaluator, point: Point, move: np.ndarray) -> bool:
+    if (probe := evaluator.at(point.x + move)) is None:
+        return False
+    move = probe.x - point.x
+    change, allowed = point.hessian @ move, 0.3 * abs(point.hessian.diagonal() * move)
+    if abs(probe.loss - point.loss - move.dot(point.gradient + change / 2)) > allowed.dot(abs(move)):
+        return False
+    return bool((abs(probe.gradient - point.gradient - change) <= allowed)[move != 0].all())
+
+
+def _edge(
+    evaluator: Evaluator, point: Point, move: np.ndarray, error: float, most: float
+) -> tuple[float, Point | None]:
+    """How many moves away the loss first changes, and a point there; or how far it is known not to, and None."""
+    flat, beyond, length, found = 0.0, math.inf, 1.0, None
+    for _ in range(_MOST_TRIALS):
+        trial = evaluator.at(point.x + length * move)
+        change = math.inf if trial is None else trial.loss - point.loss
+        if trial is not None and change < -error:
+            while (further := evaluator.at(trial.x + length * move / 4)) is not None and further.loss < trial.loss:
+                trial = further
+            return length, trial
+        if change <= error:
+            flat = length
+        else:
+            beyond, found = length, trial
+        if error < change < 1e3 * error or beyond < 1.01 * flat:
+            return length, found
+        if flat > most:
+            break
+        length = 2 * flat if beyond == math.inf else (flat + beyond) / 2
+    return flat, None
