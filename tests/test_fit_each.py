@@ -166,6 +166,17 @@ def test_the_sandwich_of_squares(squares, all_native):
     assert_same(fits, 2, alone(squares, [TIMES, ys[2]], robust=True))
 
 
+@pytest.mark.parametrize("kind", ["small units", "squares of powers"])
+def test_a_loss_that_shows_no_scatter_is_not_taken_for_noise(kind):
+    model, (t, y) = Decay(), T.dvectors("t", "y")
+    (a, k, c), ys = model.params, noisy(4)
+    misfit = a * T.exp(-k * t) + c - y
+    model.loss = 1e-9 * T.sqrt(0.01 + misfit**2).sum() if kind == "small units" else (misfit**4).sum()
+    fits = downhill.fit_each(model.loss, [TIMES, ys], starts={"k": 8})
+    for index, each in enumerate(ys):
+        assert_same(fits, index, alone(model, [TIMES, each], starts=[{"k": 8}]), 1e-4)
+
+
 def test_float32(squares, all_native):
     single, double = (downhill.fit_each(each.loss, [TIMES, noisy(200)]) for each in (Decay(dtype="float32"), squares))
     for name in "akc":

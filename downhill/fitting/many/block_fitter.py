@@ -138,10 +138,7 @@ class BlockFitter:
                 with self._lock:
                     self.contradicted += int(sandwiches.is_contradicted(divisor).any(axis=0).sum())
             return
-        scale = np.full(block.fits, np.nan)
-        for candidate in () if request.robust else (divisor, np.ones(block.fits), sandwiches.rows):
-            if (is_open := np.isnan(scale) & (candidate >= 1)).any():
-                scale = np.where(sandwiches.bears_out(np.where(is_open, candidate, 0)) & is_open, candidate, scale)
+        scale = np.full(block.fits, np.nan) if request.robust else sandwiches.scale_borne_out(divisor)
         is_sandwich, (errors, is_unseen) = np.isnan(scale), sandwiches.errors()
         reasons = (is_unseen & is_sandwich) * texts[FEW_UNITS]
         is_serial = sandwiches.is_serially_correlated()

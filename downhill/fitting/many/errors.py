@@ -1,5 +1,7 @@
 """The rule for errors of ``assumptions.py``, for the plain minima of many fits at once."""
 
+import copy
+
 import numpy as np
 
 from ...engines.native.executable import Executable
@@ -54,7 +56,7 @@ class Sandwiches(Sandwich):
 
     def __init__(self, row_sums: RowSums, block: Block, x: np.ndarray, inverse: np.ndarray) -> None:
         self.terms, self.bread = row_sums.terms, np.sqrt(np.diagonal(inverse).T)
-        found = row_sums(block, x, np.nan_to_num(inverse / self.bread[:, None], copy=False))
+        found = row_sums(block, x, np.where(np.isnan(inverse), 0, inverse / self.bread[:, None]))
         self.is_finite, is_known = np.isfinite(found).all(axis=0), ~np.isnan(self.bread)
         self._support, first, *others = found[2:].reshape(len(x), -1, block.fits).swapaxes(0, 1)
         self.rows = self.units = np.where(are_balanced(first, others[0]), found[1], found[0])
@@ -71,7 +73,21 @@ class Sandwiches(Sandwich):
     def _known_support(self) -> np.ndarray:
         return self._support
 
+    def part(self, chosen: np.ndarray) -> "Sandwiches":
+        """For the tests of some of the fits."""
+        other = copy.copy(self)
+        vars(other).update({name: x[..., chosen] for name, x in vars(self).items() if isinstance(x, np.ndarray)})
+        return other
+
+    def scale_borne_out(self, divisor: np.ndarray) -> np.ndarray:
+        """The first of the usual factors by which the loss can pass for a likelihood, or NaN."""
+        scale = np.where((divisor >= 1) & self.bears_out(divisor), divisor, np.nan)
+        for candidate in (np.ones(len(scale)), self.rows):
+            if len(chosen := np.flatnonzero(np.isnan(scale) & (candidate >= 1) & (candidate != divisor))):
+                scale[chosen] = np.where(self.part(chosen).bears_out(candidate[chosen]), candidate[chosen], np.nan)
+        return scale
+
     def errors(self) -> tuple[np.ndarray, np.ndarray]:
         """The sandwich's, and which of them too few rows bear on."""
-        sizes = np.sqrt(np.nan_to_num(self.ratios).clip(0))
+        sizes = np.sqrt(np.fmax(self.ratios, 0))
         return self.bread * sizes, self._is_unseen(sizes)

@@ -56,7 +56,7 @@ class Table:
     reasons = property(lambda self: self._integers[3:])  # For each weight without an error.
 
     def fail(self, fits: Any, stop_reason: str) -> None:
-        self._floats[:, fits], self.assumption[fits] = np.nan, 0
+        self._floats[:, fits], self._integers[:, fits] = np.nan, 0
         self.stop_reason[fits], self.reasons[:, fits] = self.texts[stop_reason], self.texts[NOT_CONVERGED]
 
     def put(self, fits: Any, other: "Table") -> None:

@@ -67,6 +67,9 @@ class Descent:
         self._step(model, steps, tries_again)
         is_regular = ~cholesky.has_pivot_below(LEAST_PIVOT) & ~cholesky.has_zero_row()
         state.was_regular.set(1, is_accepted & is_regular)
+        if not self._code.is_squares:
+            set_all(state.reciprocals, [0] * self._code.weights, self._is(Phase.START))
+            set_all(state.reciprocals, cholesky.reciprocals, is_accepted & ~is_stationary)
         state.evaluations.set(state.evaluations.get() + 1)
         progress = Progress(
             is_finite,
@@ -84,6 +87,7 @@ class Descent:
         state, count = self._state, self._code.weights
         hessian = sums[at.SUM_GRADIENT + count :]
         if not self._code.is_squares:
+            state.weighted.set(sums[at.SUM_WEIGHTED])
             return abs(total([sums[at.SUM_LOSS], *sums[at.SUM_GRADIENT :]])) < math.inf
         size = total([sums[at.SUM_LOSS], sums[at.SUM_SHOWN], *(hessian[i * (i + 3) // 2] for i in range(count))])
         has_weights = (sums[at.SUM_NEGATIVES] == 0) & (sums[at.SUM_WEIGHTED] >= state.weighted.get())

@@ -58,6 +58,7 @@ COPY_SOURCE, COPY_TARGET, COPY_ELEMENTS, COPY_WORDS = range(4)
 # The settings are these floats, then the lower bounds and the upper ones.
 SETTING_EPSILON, SETTING_SETTLED, SETTING_BOUNDS = range(3)
 # After the gradient comes the lower triangle of the Hessian. For squares, both are halved.
+# The first four are their ``Totals``; or for any other loss its value, the divisor of its mean, its rows and zero.
 SUM_LOSS, SUM_COUNT, SUM_WEIGHTED, SUM_NEGATIVES, SUM_SHOWN, SUM_GRADIENT = range(6)
 # After the weights come their standard errors, then perhaps the covariance, and then perhaps a root of that.
 # It is the inverse Hessian times RESULT_VARIANCE. For a fit that is undetermined, the loss is the lowest that it found.

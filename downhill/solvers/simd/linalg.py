@@ -10,9 +10,11 @@ from ..formulas import Arithmetic
 from ..linear.dense import LEAST_EIGENVALUE
 
 Vector = list[Value]
+Place = tuple[Value | int, Value | int]
 Matrix = list[Vector]  # The rows of its lower triangle.
 
 _MOST_SWEEPS = 30
+_NEGLIGIBLE = 1e-11  # Off the diagonal, as a share of what is on it.
 
 
 def dot(first: Iterable[Value], second: Iterable[Value]) -> Value:
@@ -152,7 +154,7 @@ def absolute(frame: Frame, matrix: Matrix, where: Value) -> Matrix:
     def put(row: Value | int, column: Value | int, value: Value) -> None:
         cells.store((row * count + column) * pitch, value)
 
-    def rotate(first: tuple[Value, Value], second: tuple[Value, Value], cosine: Value, sine: Value) -> None:
+    def rotate(first: Place, second: Place, cosine: Value, sine: Value) -> None:
         a, b = get(*first), get(*second)
         put(*first, cosine * a - sine * b)
         put(*second, sine * a + cosine * b)
@@ -167,14 +169,15 @@ def absolute(frame: Frame, matrix: Matrix, where: Value) -> Matrix:
         has_turned.set(zero != 0)
         with frame.loop(1, count) as q, frame.loop(0, q) as p:
             off, gap = get(p, q), (get(q, q) - get(p, p)) * 0.5
-            turns = where & (abs(off) > LEAST_EIGENVALUE * (abs(get(p, p)) + abs(get(q, q))))
-            has_turned.set(has_turned.get() | turns)
-            tangent = turns.select(off / (gap + sqrt(gap * gap + off * off).intrinsic("copysign", gap)), 0)
-            cosine = 1 / sqrt(1 + tangent * tangent)
-            with frame.loop(0, 2 * count) as k:
-                rotate((k, p), (k, q), cosine, tangent * cosine)
-            with frame.loop(0, count) as k:
-                rotate((p, k), (q, k), cosine, tangent * cosine)
+            turns = where & (abs(off) > _NEGLIGIBLE * (abs(get(p, p)) + abs(get(q, q))))
+            with frame.when(in_any_lane(turns)):
+                has_turned.set(has_turned.get() | turns)
+                tangent = turns.select(off / (gap + sqrt(gap * gap + off * off).intrinsic("copysign", gap)), 0)
+                cosine = 1 / sqrt(1 + tangent * tangent)
+                for k in range(2 * count):
+                    rotate((k, p), (k, q), cosine, tangent * cosine)
+                for k in range(count):
+                    rotate((p, k), (q, k), cosine, tangent * cosine)
     vectors = [[get(count + i, k) for k in range(count)] for i in range(count)]
     scaled = [[each * abs(get(k, k)) for k, each in enumerate(row)] for row in vectors]
     return [[dot(scaled[i], vectors[j]) for j in range(i + 1)] for i in range(count)]

@@ -45,7 +45,7 @@ def get_all(cells: Iterable[Cell]) -> Vector:
     return [each.get() for each in cells]
 
 
-def set_all(cells: Iterable[Cell], values: Iterable[Value], where: Value | None = None) -> None:
+def set_all(cells: Iterable[Cell], values: Iterable[Value | float], where: Value | None = None) -> None:
     for cell, value in zip(cells, values):
         cell.set(value, where)
 
@@ -81,6 +81,7 @@ class State:
         )  # Of the polish.
         self.first_loss, self.recent_loss, self.first_end, self.weighted, self.was_regular = take(5)
         self.start, self.scales, self.step, self.results = *(take(code.weights) for _ in range(3)), take(code.results)
+        self.reciprocals = take(code.weights)  # Of the pivots at the last point that was not stationary.
         # The best point, and the one whose model gives the next step.
         self.point, self.base = PointCells(cells, code.weights), PointCells(cells, code.weights)
         self.size = next(cells).place

@@ -1,5 +1,6 @@
 """The sums over rows that a step needs, as a graph for many fits at once. Each is one number for each fit."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -52,7 +53,8 @@ class Sums:
         gradient = prepared.differentiate(loss, self.scalars)
         columns = [self._tangent(gradient[place:], each) for place, each in enumerate(self.scalars)]
         hessian = [columns[column][row - column] for row, column in lower_triangle(len(gradient))]
-        return [loss, divisor, zero, zero, loss, *gradient, *(zero if each is None else each for each in hessian)]
+        rows = functools.reduce(tensor.maximum, [each.shape[0] for each in objective.inputs if each.ndim], zero + 1)
+        return [loss, divisor, rows, zero, loss, *gradient, *(zero if each is None else each for each in hessian)]
 
     def mean_weight(self) -> Variable:
         return self._restated([mean_weight(self._problem.squares)])[0]

@@ -34,6 +34,7 @@ _VAGUE = 3  # A standard error, over its weight's size now and at the start.
 _SLOW = 3  # Variances of a residual: what it must gain between them.
 _CLEARLY_LOWER, _PER_WEIGHT = 25, 5  # The same, for another descent to have found more than noise.
 _AGREEMENT = 0.02  # Between the Hessian and the change in the gradient. The general rule for errors allows more.
+_FINE = 1e-10  # An epsilon.
 
 
 class Progress(NamedTuple):
@@ -79,10 +80,14 @@ class Verdicts:
             if self._code.is_squares:
                 self._end(Ending.CONVERGED, is_plain)
             else:
-                self._probe(Phase.PROBE_AHEAD, model, cholesky, is_plain)
+                self._end(Ending.CONVERGED, is_steady := is_plain & self._is_steady(cholesky))
+                with frame.when(in_any_lane(is_plain & ~is_steady)):
+                    self._probe(Phase.PROBE_AHEAD, model, cholesky, is_plain & ~is_steady)
             is_over = (progress.is_at_rest & ~is_plain) | progress.is_stuck
             with frame.when(in_any_lane(is_over | is_due | has_not_begun)):
-                self._look_back(model, diagonal(inverse), cholesky.has_zero_row(), is_over, is_due & ~is_over)
+                self._look_back(
+                    model, diagonal(inverse), cholesky.has_zero_row(), is_over, progress.is_stuck, is_due & ~is_over
+                )
                 self._end(Ending.UNSETTLED, has_not_begun)
                 self._end(Ending.BAD_START, has_not_begun & ~(abs(sums[at.SUM_SHOWN]) < math.inf))
         if not self._code.is_squares:
@@ -106,19 +111,26 @@ class Verdicts:
         numbers = get_all([state.iterations, state.base.shown, state.base.count])
         set_all(state.results[1:], [*numbers, variance, *x, *errors, *(each for row in rows for each in row)], where)
 
-    def _look_back(self, model: Model, inverse: Vector, has_no_effect: Value, is_over: Value, is_due: Value) -> None:
+    def _look_back(
+        self, model: Model, inverse: Vector, has_no_effect: Value, is_over: Value, is_stuck: Value, is_due: Value
+    ) -> None:
         """A descent is lost if it has all but stopped gaining, and the data leave some weight's very size open.
 
         Squares then set out in the other manners, as the general solver would. That takes over if they do much better.
         """
         state, count, manner = self._state, larger(self._state.base.count.get(), 1), self._state.manner.get()
-        variance = (2 * model.loss if self._code.is_squares else 1) / count
-        is_early = state.iterations.get() < _EARLY  # A weight may well be near zero, but not creep there for long.
+        if self._code.is_squares:
+            variance, can_tell = 2 * model.loss / count, count > len(inverse)
+        else:  # That of a likelihood, unless the loss is in units so small that it can be none.
+            variance, can_tell = smaller(1 / count, 2 * abs(model.loss) / state.weighted.get()), count > 0
+        # A weight may well be near zero, but not get stuck or creep there for long.
+        is_early = ~is_stuck & (state.iterations.get() < _EARLY)
         sizes = [
             larger(abs(x), is_early.select(abs(start), 0)) * _VAGUE for x, start in zip(model.x, get_all(state.start))
         ]
         is_open = [(variance * each > size * size) & (size > 0) for each, size in zip(inverse, sizes)]
-        is_vague = has_no_effect | any_of(is_open if model.free is None else map(Value.__and__, is_open, model.free))
+        is_open = is_open if model.free is None else [a & b for a, b in zip(is_open, model.free)]
+        is_vague = can_tell & (has_no_effect | any_of(is_open))
         is_slow = is_due & (state.recent_loss.get() - model.loss < _SLOW * variance / 2)
         is_late = is_due & (state.iterations.get() > _MOST_ITERATIONS)
         state.recent_loss.set(model.loss, is_due)
@@ -128,7 +140,8 @@ class Verdicts:
         state.first_end.set(model.loss, is_over & is_first)
         lowest = state.results[at.RESULT_LOSS]
         lowest.set(is_first.select(shown := state.base.shown.get(), smaller(shown, lowest.get())), is_over)
-        is_beaten = model.loss * (1 + (_CLEARLY_LOWER + _PER_WEIGHT * len(inverse)) / count) < state.first_end.get()
+        root = 1 + (_CLEARLY_LOWER + _PER_WEIGHT * len(inverse)) / (4 * count)  # Of about that likelihood ratio.
+        is_beaten = model.loss * root * root * root * root < state.first_end.get()
         is_lost = is_over & is_first.select(is_vague & (state.was_regular.get() > 0), ~is_beaten)
         self._end(Ending.UNSETTLED, is_over)
         self._end(Ending.UNDETERMINED, is_lost)
@@ -142,6 +155,11 @@ class Verdicts:
         """As in ``NewtonSolver._is_stationary``."""
         epsilon, whole = self._epsilon, larger(abs(model.loss), self._state.first_loss.get() - model.loss)
         return is_resolved(epsilon, stiffness, whole, LANES) & (model.gain <= sqrt(epsilon) * whole)
+
+    def _is_steady(self, cholesky: Cholesky) -> Value:
+        """Whether the curvature has held over the last step, which in float64 is far longer than a probe."""
+        pairs = zip(get_all(self._state.reciprocals), cholesky.reciprocals)
+        return (self._epsilon < _FINE) & ~any_of(~(abs(old - new) < _AGREEMENT * new) for old, new in pairs)
 
     def _probe(self, phase: Phase, model: Model, cholesky: Cholesky, where: Value) -> None:
         move = only(cholesky.backward(list(map(sqrt, cholesky.reciprocals))), model.free)
@@ -164,4 +182,4 @@ class Verdicts:
             self._end(Ending.CONVERGED, is_behind)
             with self._frame.when(in_any_lane(is_over := (is_ahead | is_behind) & disagrees)):
                 inverse = diagonal(cholesky.inverse(False))
-                self._look_back(model, inverse, cholesky.has_zero_row(), is_over, is_over & ~is_over)
+                self._look_back(model, inverse, cholesky.has_zero_row(), is_over, never := is_over & ~is_over, never)
