@@ -135,7 +135,7 @@ def glm(sizes, repeats):
                 lambda: getattr(sm, name)(seen, design).fit(disp=0).bse,  # noqa: B023
                 lambda: sm.GLM(seen, design, family).fit().bse,  # noqa: B023
             ]
-            (newton, errors), (irls, _) = (timed(way, repeats) for way in ways)
+            (newton, _), (irls, errors) = (timed(way, repeats) for way in ways)
             off = abs(fit.stderr["slopes"] / errors[1:] - 1).max()
             print(
                 f"{name:>7} {rows:>6,} x {size:>5,}: first {first:.2f} s, again {again:.4f} s; {verdict(fit)}, off by "

@@ -246,6 +246,15 @@ def test_logistic_regression_on_raw_covariates(size, link):
     np.testing.assert_allclose(errors_of(fit) * np.r_[1, units], np.sqrt(expected), 1e-6)
 
 
+def test_the_sandwich_of_many_covariates():
+    rng, b = np.random.default_rng(0), param(np.zeros(30), "b")
+    x, y = rng.normal(1, 1, (900, 30)), rng.poisson(rng.gamma(1, 9, 900))
+    fit = downhill.fit((T.exp(link := T.dot(x, b)) - y * link).sum())
+    means = np.exp(x @ fit.params["b"])
+    influences = x * (means - y)[:, None] @ np.linalg.inv(x.T * means @ x)
+    np.testing.assert_allclose(fit.covariance, influences.T @ influences * 900 / 870, 1e-5, 1e-10)
+
+
 def test_a_shared_index_may_change_between_fits():
     rng, means = np.random.default_rng(0), param(np.zeros(300), "means")
     seen, partner = rng.normal(size=300), shared(np.arange(300))

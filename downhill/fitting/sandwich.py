@@ -7,7 +7,7 @@ import scipy
 
 from ..helpers.locks import cached_property
 from .covariance import Spread, marked
-from .scores import Scores
+from .scores import MOST_IN_PAIRS, Scores
 from .selected_errors import AnySpread
 
 FEW_UNITS = "too few rows or clusters bear on it to show its scatter"
@@ -28,7 +28,8 @@ class Sandwich:
         # Along these directions a row's score is its influence on each weight, in units of the bread's error.
         inverse = bread.root @ bread.root.T
         self._units = np.sqrt(inverse.diagonal())
-        self.rows, self._moments = scores.along(x, inverse / np.where(self._units > 0, self._units, 1))
+        self._directions = inverse / np.where(self._units > 0, self._units, 1)
+        self.rows, self._moments = scores.along(x, self._directions, in_pairs=False)
         self.units = self._moments.units
         self._products = self._settle(bread.rank, self._units > 0, bread.reasons) * self._moments.products
         self.ratios = self._products.diagonal()[self._is_known]  # Of its variances to the bread's.
@@ -45,11 +46,13 @@ class Sandwich:
     @cached_property
     def _support(self) -> np.ndarray:
         """The units that each weight acts on."""
-        return self._scores.along(self._x, np.eye(len(self._x)))[1].support
+        return self._scores.along(self._x, np.eye(len(self._x)), in_pairs=False)[1].support
 
     def spread(self) -> AnySpread:
-        sizes = np.sqrt(self._products.diagonal().clip(0))
-        values, vectors = np.linalg.eigh(self._products / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2))
+        products, sizes = self._products, np.sqrt(self._products.diagonal().clip(0))
+        if len(self._x) > MOST_IN_PAIRS:
+            products = self._correction() * self._scores.along(self._x, self._directions, in_pairs=True)[1].products
+        values, vectors = np.linalg.eigh(products / np.outer(*[np.where(sizes > 0, sizes, 1)] * 2))
         root = (self._units * sizes)[:, None] * vectors * np.sqrt(values.clip(0))
         reasons = marked(self._is_unseen(sizes), FEW_UNITS) | self._bread.reasons
         return Spread(root, self._bread.blind * sizes.max(), reasons)

@@ -19,6 +19,7 @@ from ..symbolic.rewrite.library_rewrites import quick_building
 from .fit_problem import FitProblem
 
 _MOST_KEPT = 8
+MOST_IN_PAIRS = 24  # Weights whose products cost less than compiling a second function would.
 
 
 class Moments(NamedTuple):
@@ -36,6 +37,7 @@ class _Kept:
 
     def __init__(self, problem: FitProblem, terms: RowTerms, clusters: int | None) -> None:
         self._problem, self.terms, self._clusters = problem, terms, clusters
+        self._moments: dict[bool, WeightFunction] = {}
         self._products: dict[tuple[int, int], WeightFunction] = {}
 
     def _scores(self, width: int) -> tuple[Variable, Variable]:
@@ -45,15 +47,21 @@ class _Kept:
         except NoJacobian:
             raise NoRows("one of its operations has no forward derivative") from None
 
-    @cached_property
-    def moments(self) -> WeightFunction:
+    def moments(self, in_pairs: bool) -> WeightFunction:
+        if in_pairs not in self._moments:
+            self._moments[in_pairs] = self._compile(in_pairs)
+        return self._moments[in_pairs]
+
+    def _compile(self, in_pairs: bool) -> WeightFunction:
         problem, count, clusters = self._problem, self._problem.weights.count, self._clusters
         with quick_building():
             scores, basis = self._scores(count)
             has_score = tensor.neq(scores, 0).any(axis=1).astype("float64")
             length = scores.shape[0].astype("float64")
             if clusters is None:
-                arrays = [(each, (count,) * each.ndim) for each in _row_sums(scores, self.terms.is_ordered)]
+                sums = _row_sums(scores, self.terms.is_ordered)
+                sums[1] = sums[1] if in_pairs else (scores * scores).sum(axis=0)
+                arrays = [(each, (count,) * each.ndim) for each in sums]
                 return problem.compile([has_score.sum(), length], arrays, [basis])
             ids = tensor.lvector("clusters")
             totals = tensor.inc_subtensor(tensor.zeros((clusters, count), "float64")[ids], scores)
@@ -140,9 +148,13 @@ class Scores:
         members = scipy.sparse.csr_matrix((np.ones(len(has_score)), (self._clusters, np.arange(len(has_score)))))
         return members @ scores, members @ has_score
 
-    def along(self, x: np.ndarray, directions: np.ndarray) -> tuple[int, Moments]:
-        """The rows that have a score, and the moments along each column of a square matrix."""
-        found = self._kept.moments(self._batch, x, directions)
+    def along(self, x: np.ndarray, directions: np.ndarray, in_pairs: bool) -> tuple[int, Moments]:
+        """The rows that have a score, and the moments along each column of a square matrix.
+
+        Unless ``in_pairs``, only the diagonal of the products may be used. For many weights that halves the time.
+        """
+        in_pairs = in_pairs or len(x) <= MOST_IN_PAIRS or self._clusters is not None
+        found = self._kept.moments(in_pairs)(self._batch, x, directions)
         if found is None or not np.isfinite(found[2]).all():
             raise NoRows("the gradients of its rows are not finite")
         rows, length, first, second, *rest = found
@@ -152,7 +164,7 @@ class Scores:
             totals = (first - second[:, None] * first.sum(axis=0) / max(1, rows))[second > 0]
             support = np.count_nonzero(first, axis=0)
             return int(rows), Moments(len(totals), totals.T @ totals, (totals**4).sum(axis=0), support, None)
-        third, fourth, support, *lagged = rest
+        (third, fourth, support, *lagged), second = rest, second if in_pairs else np.diag(second)
         rows = rows if are_balanced(first, second.diagonal()) else length
         _, fourth, neighbours = centred_moments(rows, first, second.diagonal(), third, fourth, *lagged)
         products = second - np.outer(first, first / max(1, rows))
