@@ -21,6 +21,7 @@ from .training.model import Best, Model, assign_params
 from .training.model_cache import CachedModel, ModelKey
 from .training.run import Monitors, Run, Stride
 from .training.snapshot import PastRun, Snapshot
+from .training.upgrade import upgraded_optimizer
 from .updates import options as known
 from .updates import trace, transforms
 from .updates.objective import Objective
@@ -139,6 +140,12 @@ class Optimizer:
         if self._model is not None:
             lasting["_copied_state"] = self._model.saved()
         return dict(vars(self)), lasting
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        attributes, lasting = upgraded_optimizer(*state) if "_setup" in state[1] else state
+        vars(self).update(attributes)
+        for name, value in lasting.items():
+            setattr(self, name, value)
 
     def _as(self, kind: type["Optimizer"]) -> "Optimizer":
         """An optimizer of that kind, with the same objective."""

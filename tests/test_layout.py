@@ -10,7 +10,7 @@ from support import ROOT, run_python
 
 # From the bottom up. A folder or a file may import from its own layer and from those before it.
 LAYERS = [
-    ["helpers"],
+    ["helpers", "pickles"],
     ["symbolic"],
     ["interop"],
     ["util", "schedules", "updates"],
