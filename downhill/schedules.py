@@ -54,10 +54,10 @@ def cosine(rate: float, updates: int, final: float = 0) -> RateSchedule:
     return schedule
 
 
-def inverse_sqrt(rate: float, updates: int) -> RateSchedule:
-    """Decay with no end in view: ``rate / sqrt(1 + count / updates)``."""
+def inverse_time(rate: float, updates: int, power: float = 1) -> RateSchedule:
+    """Decay with no end in view: ``rate / (1 + count / updates) ** power``."""
     _require_positive(updates=updates)
-    return lambda count: _number(rate) / tensor.sqrt(1 + count / _number(updates))
+    return lambda count: _number(rate) / (1 + count / _number(updates)) ** _number(power)
 
 
 def warmup(then: Any, updates: int) -> RateSchedule:
