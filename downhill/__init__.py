@@ -22,12 +22,14 @@ from .base import Optimizer, build
 from .data.convert import ports_for
 from .data.opening import require_arrays
 from .dataset import Dataset
+from .engines.native import linker as _linker  # noqa: F401  # It registers the mode.
 from .engines.native.function import function
 from .first_order import NAG, SGD
 from .fitting.each import fit_each
 from .fitting.fit import fit
 from .fitting.many.result import Fits
 from .fitting.result import Fit
+from .fitting.sampling import compile_pymc_model
 from .lbfgs import LBFGS
 from .solvers.constraints.leaves import with_their_leaves
 from .solvers.levenberg import LM
@@ -65,6 +67,7 @@ __all__ = [
     "adaptive",
     "base",
     "build",
+    "compile_pymc_model",
     "dataset",
     "first_order",
     "fit",
