@@ -199,12 +199,12 @@ def test_updates_that_cannot_be_written_in_place_are_taken_back_too():
 def test_draws_without_a_keyed_form_are_fresh_and_repeatable():
     def draws(pace):
         stream, kept = random_stream(0), param(np.zeros((2, 2000)))
-        draw = T.stack([stream.vonmises(0.5, 2.0, size=(2000,)), stream.permutation(2000)])
+        draw = T.stack([stream.hypergeometric(500, 700, 300, size=(2000,)), stream.permutation(2000)])
         steps = downhill.SGD(param(0) ** 2, updates={kept: draw}).iterate([[]] * pace, patience=np.inf, **QUIET)
         return [kept.get_value() for _ in zip(range(4 // pace), steps)]
 
     found = draws(1)
-    assert scipy.stats.kstest(found[0][0] - 0.5, scipy.stats.vonmises(2).cdf).pvalue > 1e-9
+    assert scipy.stats.ks_2samp(found[0][0], np.random.default_rng(0).hypergeometric(500, 700, 300, 2000)).pvalue > 1e-9
     assert sorted(found[0][1]) == list(range(2000))
     assert abs(np.corrcoef(np.concatenate(found)) - np.eye(8)).max() < 0.1
     np.testing.assert_array_equal(draws(2), found[1::2])

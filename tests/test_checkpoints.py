@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from resumable import build, state_of, train
-from stored_runs import decay, masked_run, mixed_variables, search
+from stored_runs import decay, masked_run, mixed_variables, search, use_stored_noise
 from support import FIRST_ORDER, NATIVE, bowl, param, regression, run_epochs, values_of
 
 import downhill
@@ -64,7 +64,8 @@ def test_twenty_kills_change_nothing(path):
 
 
 @pytest.mark.parametrize("name", ["version1-aesara", "version1-pytensor", "version2-adam"])
-def test_file_of_either_version_and_library_continues(name, path):
+def test_file_of_either_version_and_library_continues(name, path, monkeypatch):
+    use_stored_noise(monkeypatch)
     losses = stored(name, path)["history"]["epochs"][:, 0]
     resumed, unbroken = train("adam", 14, checkpoint=path, resume=True, **NATIVE), train("adam", 14, **NATIVE)
     assert resumed.history.train["loss"][:6].tolist() == losses.tolist()
@@ -116,7 +117,8 @@ def test_version_2_file_of_a_solver_opens_whole_and_goes_on(algo, path):
     assert (resumed.stop_reason, values_of(resumed._params)) == ("converged", pytest.approx([2.5, 1.3], rel=1e-7))
 
 
-def test_version_2_file_from_the_middle_of_an_epoch_continues(path):
+def test_version_2_file_from_the_middle_of_an_epoch_continues(path, monkeypatch):
+    use_stored_noise(monkeypatch)
     saved, ends = stored("version2-masked", path), []
     for more in ({"checkpoint": path, "resume": True}, {}):
         optimizer, data, options = masked_run()

@@ -38,6 +38,7 @@ CONTINUOUS = {
     "StudentTRV": ([(0.7, 1, 2), (30, 0, 1)], st.t),
     "TriangularRV": ([(1, 2, 5), (0, 0, 1)], lambda a, m, b: st.triang((m - a) / (b - a), a, b - a)),
     "TruncExponentialRV": ([(1.5, 1, 2)], st.truncexpon),
+    "VonMisesRV": ([(0, 0.3), (0, 2), (0, 1e-9), (0, 3000)], lambda centre, kappa: st.vonmises(kappa)),
     "WaldRV": ([(2, 3), (1, 1e-3)], lambda mean, scale: st.invgauss(mean / scale, 0, scale)),
     "WeibullRV": ([(0.6,)], st.weibull_min),
 }
@@ -116,6 +117,61 @@ def test_truncated_normal_of_pymc_far_from_its_mean(engine):
         assert_follows(sample, st.truncnorm(*(pair - 1) / 2, 1, 2))
 
 
+def test_von_mises_wraps_around():
+    samples = drawn(KINDS.vonmises, [np.array([9.0, 1]), np.array([2.0, 0])], (COUNT, 2))
+    assert abs(samples).max() <= np.pi
+    assert_follows(np.angle(np.exp(1j * (samples[:, 0] - 9))), st.vonmises(2))
+    assert_follows(samples[:, 1], st.uniform(-np.pi, 2 * np.pi))
+
+
+OF_PYMC = {
+    "continuous.MoyalRV": ((1.0, 2.0), st.moyal(1, 2)),
+    "continuous.RiceRV": ((1.5, 2.0), st.rice(1.5, 0, 2)),
+    "continuous.SkewNormalRV": ((1.0, 2.0, -3.0), st.skewnorm(-3, 1, 2)),
+    "continuous.SkewStudentTRV": ((0.7, 4.0, 1.0, 2.0), st.jf_skew_t(0.7, 4, 1, 2)),
+    "continuous.WaldRV": ((2.0, 3.0, 1.0), st.invgauss(2 / 3, 1, 3)),
+    "discrete.DiscreteUniformRV": ((-3, 2), st.randint(-3, 3)),
+}
+
+
+@only_pytensor
+@pytest.mark.parametrize("name", OF_PYMC)
+def test_distribution_of_pymc(name):
+    (part, kind), (parameters, distribution) = name.split("."), OF_PYMC[name]
+    op = getattr(pytest.importorskip(f"pymc.distributions.{part}"), kind)()
+    assert_follows(drawn(op, list(map(np.array, parameters)), (COUNT,)), distribution)
+
+
+def assert_white(samples):
+    for direction in [*np.eye(samples.shape[1]), np.full(samples.shape[1], samples.shape[1] ** -0.5)]:
+        assert_follows(samples @ direction, st.norm)
+
+
+ROOTS = np.array([[[2, 0, 0], [-1.5, 0.5, 0], [1, 2, 3]], [[1e-3, 0, 0], [0, 1, 0], [5, -4, 1]]])
+
+
+@only_pytensor
+@pytest.mark.parametrize("engine", ["native", "jax"])
+@pytest.mark.parametrize(("method", "roots"), [("cholesky", ROOTS), ("cholesky", ROOTS[0]), ("svd", ROOTS[0])])
+def test_multivariate_normal(method, roots, engine):
+    op, mean, size = KINDS.MvNormalRV(method=method), np.array([1.0, -2, 3]), (COUNT, *roots.shape[:-2])
+    samples = drawn(op, [mean, roots @ roots.mT], size, engine, shape=(*size, 3))
+    assert_white(np.linalg.solve(roots, (samples - mean)[..., None]).reshape(COUNT, -1))
+
+
+@only_pytensor
+def test_multivariate_normal_needs_a_covariance():
+    with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+        drawn(KINDS.multivariate_normal, [np.zeros(2), np.array([[1.0, 2], [2, 1]])], (4,), shape=(4, 2))
+
+
+@only_pytensor
+def test_matrix_normal_of_pymc():
+    op, rows, columns = pytest.importorskip("pymc.distributions.multivariate").matrixnormal, ROOTS[0], ROOTS[0, :2, :2]
+    samples = drawn(op, [np.ones((3, 2)), rows, columns], (COUNT,), shape=(COUNT, 3, 2))
+    assert_white((np.linalg.inv(rows) @ (samples - 1) @ np.linalg.inv(columns).T).reshape(COUNT, -1))
+
+
 def test_dirichlet():
     concentrations = np.array([0.3, 2, 5])
     samples = drawn(KINDS.dirichlet, [concentrations], (COUNT,), shape=(COUNT, 3))
@@ -187,7 +243,7 @@ INVALID = {
     "normal, constant": (lambda stream, x: stream.normal(x, -1), 0, ValueError),
     "uniform": (lambda stream, x: stream.uniform(0, x), np.inf, OverflowError),
     "normal, beside a draw without a key": (
-        lambda stream, x: stream.normal(0, x) + stream.multivariate_normal(np.zeros(2), np.eye(2)),
+        lambda stream, x: stream.normal(0, x) + stream.multinomial(300, [0.5, 0.5]),
         -1,
         ValueError,
     ),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from downhill.fitting.sampling import compile_pymc_model
+from downhill import compile_pymc_model
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import module
 

@@ -13,6 +13,7 @@ from ...compiler.errors import Unsupported
 from ...symbolic.backends.jax_dispatch import jax_sample_fn
 from ...symbolic.library import Apply, is_float, is_sparse
 from ...symbolic.ops import axes_of, op_name
+from ...symbolic.random.threefry import rounds
 from .scalar_loop import iterate
 from .translation import MOST_KNOWN, JaxValue, NeedsValue, Translation, cast, is_known, rule
 
@@ -35,6 +36,8 @@ _FUNCTIONS: dict[str, Callable[..., JaxValue]] = {
     "NdtriExp": _ndtri_exp,
     "RoundHalfAwayFromZero": jax.lax.round,
     "Trunc": jnp.trunc,
+    "downhill.ThreefryFirst": lambda *words: rounds(words)[0],
+    "downhill.ThreefrySecond": lambda *words: rounds(words)[1],
 }
 
 

@@ -7,13 +7,16 @@ from typing import Any
 from ...helpers.locks import compile_lock
 from ..graph.recursion_limit import deeply
 from ..library import IS_AESARA, config, function, module
+from ..random.threefry import spelled_out
 from ..rewrite.library_rewrites import FRAGILE_REWRITES, skipping_failed_rewrites
 
 
 def compile_function(inputs: Any, outputs: Any, updates: Any, mode: Any) -> Any:
+    results = spelled_out([*outputs, *(value for _, value in updates)])
+    outputs, updates = results[: len(outputs)], [(old, new) for (old, _), new in zip(updates, results[len(outputs) :])]
     options = {"updates": updates, "mode": mode.excluding(*FRAGILE_REWRITES), "on_unused_input": "ignore"}
     with compile_lock, _loadable_batched_dot(), skipping_failed_rewrites():
-        return deeply([*outputs, *(value for _, value in updates)], lambda: function(inputs, outputs, **options))
+        return deeply(results, lambda: function(inputs, outputs, **options))
 
 
 @contextmanager

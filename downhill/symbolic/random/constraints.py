@@ -66,7 +66,12 @@ _OF_EACH: dict[str, Sequence[Constraint | None]] = {
     "VonMisesRV": [None, _SIZE_OR_NAN],
     "WaldRV": [_POSITIVE_OR_NAN, _POSITIVE_OR_NAN],
     "WeibullRV": [_SIZE_OR_NAN],
+    "pymc.distributions.continuous.MoyalRV": [None, _SIZE],
+    "pymc.distributions.continuous.RiceRV": [_SIZE, _SIZE],
+    "pymc.distributions.continuous.SkewNormalRV": [None, _SIZE],
+    "pymc.distributions.continuous.SkewStudentTRV": [_POSITIVE, _POSITIVE, None, _SIZE],
     "pymc.distributions.continuous.TruncatedNormalRV": [None, _POSITIVE],
+    "pymc.distributions.continuous.WaldRV": [_POSITIVE_OR_NAN, _POSITIVE_OR_NAN],
 }
 
 
@@ -83,6 +88,7 @@ def _leaves_a_rest(trials: Variable, chances: Variable) -> Variable:
 
 
 _ORDER = "the lower end of {} must be below its upper end"
+_WEAK_ORDER = "the lower end of {} must not be above its upper end"
 # These are of all the parameters together.
 _JOINT: dict[str, Sequence[Constraint]] = {
     "HyperGeometricRV": [Constraint(lambda good, bad, n: n <= good + bad, "{} cannot draw more items than it has")],
@@ -94,9 +100,10 @@ _JOINT: dict[str, Sequence[Constraint]] = {
     ],
     "UniformRV": [
         Constraint(lambda low, high: abs(1.0 * high - low) < math.inf, "the range of {} must be finite", OverflowError),
-        Constraint(lambda low, high: ~(low > high), "the lower end of {} must not be above its upper end"),
+        Constraint(lambda low, high: ~(low > high), _WEAK_ORDER),
     ],
     "pymc.distributions.continuous.TruncatedNormalRV": [Constraint(lambda mean, scale, low, high: low < high, _ORDER)],
+    "pymc.distributions.discrete.DiscreteUniformRV": [Constraint(lambda low, high: low <= high, _WEAK_ORDER)],
 }
 _FIRST_PARAMETER = 3 if IS_AESARA else 2
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..library import Variable, tensor
+from ..library import Variable, module, tensor
 from .noise import Noise
 
-_GAMMA_ATTEMPTS, _COUNT_ATTEMPTS = 8, 16
+_GAMMA_ATTEMPTS, _COUNT_ATTEMPTS, _ANGLE_ATTEMPTS = 8, 16, 20
 # Counts with a mean below this invert their distribution function, of which so many terms miss less than 1e-12.
 _SMALL_MEAN, _SMALL_COUNTS = 10, 40
 
@@ -95,6 +95,46 @@ def _wald(noise: Noise, mean: Variable, scale: Variable) -> Variable:
 
 def _weibull(noise: Noise, shape: Variable) -> Variable:
     return tensor.switch(tensor.eq(shape, 0), 0, tensor.exp(tensor.log(_exponential(noise)) / shape))
+
+
+def _von_mises(noise: Noise, centre: Variable, concentration: Variable) -> Variable:
+    """Best and Fisher's rejection from a wrapped Cauchy, in tangents of half angles, which keep their digits."""
+    attempts, tau = noise.beside(_ANGLE_ATTEMPTS), 1 + tensor.sqrt(1 + 4 * tensor.square(concentration))
+    total = tau + tensor.sqrt(2 * tau)
+    rho = 2 * concentration / total
+    tangents = _each((1 - rho) / (1 + rho)) * _cauchy(attempts)
+    squares = tensor.square(tangents)
+    c = _each(total * tensor.square(1 - rho) / 4) + _each(2 * concentration) * squares / (1 + squares)
+    is_accepted = attempts.uniform() <= c * tensor.exp(1 - c)
+    otherwise = tensor.switch(tensor.isnan(concentration), concentration, 0)
+    angle = centre + 2 * tensor.arctan(_accepted(tangents, is_accepted, _ANGLE_ATTEMPTS, otherwise))
+    return angle - _number(2 * math.pi) * tensor.round(angle / _number(2 * math.pi), "half_to_even")
+
+
+def _skew_normal(noise: Noise, place: Variable, scale: Variable, skew: Variable) -> Variable:
+    return place + scale * (skew * abs(noise.normal()) + noise.normal()) / tensor.sqrt(1 + skew * skew)
+
+
+def _skew_student(noise: Noise, a: Variable, b: Variable, place: Variable, scale: Variable) -> Variable:
+    """Jones and Faddy's."""
+    return place + scale * tensor.sqrt(a + b) * tensor.sinh((_log_gamma(noise, a) - _log_gamma(noise, b)) / 2)
+
+
+def _rice(noise: Noise, distance: Variable, scale: Variable) -> Variable:
+    return scale * tensor.sqrt(tensor.square(distance + noise.normal()) + tensor.square(noise.normal()))
+
+
+def multivariate_normal(noise: Noise, mean: Variable, covariance: Variable, method: str) -> Variable:
+    if method == "cholesky":
+        root = tensor.linalg.cholesky(covariance)
+        check = module("raise_op").CheckAndRaise(np.linalg.LinAlgError, "the covariance is not positive definite")
+        root = check(root, ~tensor.isnan(root).any() | tensor.isnan(covariance).any())
+    else:
+        values, vectors = tensor.linalg.eigh(covariance)
+        root = vectors * tensor.sqrt(abs(values) if method == "svd" else values)[..., None, :]
+    if all(root.type.broadcastable[:-2]):  # One product serves all the draws.
+        return mean + tensor.tensordot(noise.normal(), root[(0,) * (root.ndim - 2)].T, 1)
+    return mean + (root * noise.normal()[..., None, :]).sum(axis=-1)
 
 
 def _log_normal_tail(x: Variable) -> Variable:
@@ -234,7 +274,19 @@ DISTRIBUTIONS = {
         lambda noise, b, place, scale: place - scale * tensor.log1p(noise.uniform() * tensor.expm1(-b)),
         None,
     ),
+    "VonMisesRV": Distribution(_von_mises),
     "WaldRV": Distribution(_wald, None),
     "WeibullRV": Distribution(_weibull, None),
+    "pymc.distributions.continuous.MoyalRV": _shifted(lambda noise: -2 * tensor.log(abs(noise.normal()))),
+    "pymc.distributions.continuous.RiceRV": Distribution(_rice, None),
+    "pymc.distributions.continuous.SkewNormalRV": Distribution(_skew_normal, None),
+    "pymc.distributions.continuous.SkewStudentTRV": Distribution(_skew_student),
     "pymc.distributions.continuous.TruncatedNormalRV": Distribution(_truncated_normal),
+    "pymc.distributions.continuous.WaldRV": Distribution(lambda noise, m, s, shift: _wald(noise, m, s) + shift, None),
+    "pymc.distributions.discrete.DiscreteUniformRV": Distribution(
+        lambda noise, low, high: _integers(noise, low, high + np.uint64(1)), "uint64"
+    ),
+    "pymc.distributions.multivariate.MatrixNormalRV": Distribution(
+        lambda noise, mean, rows, columns: mean + rows @ noise.normal() @ columns.mT, None
+    ),
 }

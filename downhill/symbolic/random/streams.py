@@ -14,7 +14,7 @@ from ..library import IS_AESARA, Apply, Variable, is_random, module, tensor
 from ..ops import Trait, has_trait, op_name, producer
 from . import noise
 from .constraints import checked_parameters, parameters_of
-from .distributions import DISTRIBUTIONS
+from .distributions import DISTRIBUTIONS, multivariate_normal
 
 KEY = tensor.TensorType("uint32", (2,))
 MAX_TRIALS = 256  # Up to this constant number, each trial is drawn.
@@ -89,6 +89,8 @@ def has_keyed_form(node: Apply) -> bool:
     kind = op_name(node.op)
     if kind == "Scan":
         return all(has_keyed_form(each) for each in walk(node.op.inner_outputs)[1] if any(map(is_random, each.inputs)))
+    if kind == "MvNormalRV":
+        return not IS_AESARA  # It cannot factor a stack of matrices.
     if kind in ("BernoulliRV", "MultinomialRV"):
         return _few_trials(node) is not None
     return kind in DISTRIBUTIONS or kind in ("NormalRV", "UniformRV")
@@ -150,7 +152,7 @@ def _redrawn(outputs: Sequence[Variable], key_of: dict[Variable, noise.NoiseKey]
             return variable
         key = key_of[node.inputs[0]]
         if is_random(variable):
-            key_of[variable] = noise.derive(key, 2)
+            key_of[variable] = noise.derive(key, 0)
             return variable
         return tensor.specify_shape(_draw(node, key).astype(variable.dtype), variable.type.shape)
 
@@ -175,9 +177,9 @@ def _shape_of(node: Apply) -> list[Variable]:
     size, op = node.inputs[1], node.op
     if not isinstance(size.type, tensor.TensorType) or tensor.get_vector_length(size) == 0:
         pairs = zip(parameters_of(node), op.ndims_params)
-        size = tensor.add(*(each[..., 0] if core else each for each, core in pairs), 0).shape
+        size = tensor.add(*(each[(..., *[0] * core)] if core else each for each, core in pairs), 0).shape
     batch = [size[axis] for axis in range(node.outputs[1].ndim - op.ndim_supp)]
-    return [*batch, parameters_of(node)[-1].shape[-1]] if op.ndim_supp else batch
+    return [*batch, *(each.shape[-1] for each in node.inputs[len(node.inputs) - op.ndim_supp :])]
 
 
 def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
@@ -193,6 +195,9 @@ def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
         if trials == 1:
             return noise.uniform(key, shape, "float32") < chance
         return (noise.uniform(key, [*shape, trials], "float32") < tensor.shape_padright(chance)).sum(axis=-1)
+    if kind == "MvNormalRV":
+        mean, covariance = (each.astype(dtype) for each in parameters)
+        return multivariate_normal(noise.Noise(key, shape, dtype), mean, covariance, node.op.method)
     if kind == "MultinomialRV":
         others = parameters[1][..., :-1]  # As in NumPy, the last outcome takes whatever chance is left.
         rest = tensor.maximum(1 - others.sum(axis=-1, keepdims=True), 0)
@@ -205,4 +210,4 @@ def _draw(node: Apply, key: noise.NoiseKey) -> Variable:
 def _from_table(kind: str, node: Apply, key: noise.NoiseKey, shape: list[Variable], given: list[Variable]) -> Variable:
     draw, dtype = DISTRIBUTIONS[kind]
     dtype = dtype or ("float32" if node.outputs[1].dtype == "float32" else "float64")
-    return draw(noise.Noise(noise.derive(key, 3), shape, dtype), *(each.astype(dtype) for each in given))
+    return draw(noise.Noise(key, shape, dtype), *(each.astype(dtype) for each in given))

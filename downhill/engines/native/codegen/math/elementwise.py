@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from .....symbolic.random.threefry import rounds
 from ..frame import Frame
 from ..vector import Value
 from . import error_function, gamma_function, incomplete_gamma_beta, transcendental
@@ -91,6 +92,10 @@ def _log1mexp(x: Value) -> Value:
     return (x < -math.log(2)).select(log1p(-exp(x)), log(-expm1(x)))
 
 
+def _rotated(word: Value, bits: int) -> Value:
+    return word.intrinsic("fshl", word, bits)
+
+
 PURE: dict[str, Callable[..., Value]] = {
     "absolute": abs,
     "add": operator.add,
@@ -135,6 +140,8 @@ PURE: dict[str, Callable[..., Value]] = {
     "subtract": operator.sub,
     "switch": Value.select,
     "tanh": transcendental.tanh,
+    "threefry_first": lambda *words: rounds(words, _rotated)[0],
+    "threefry_second": lambda *words: rounds(words, _rotated)[1],
     "trunc": _rounding("trunc"),
     "xlogx": lambda x: (x == 0).select(0, x * log(x)),
     "xlogy": lambda x, y: (x == 0).select(0, x * log(y)),
