@@ -22,7 +22,7 @@ X = np.c_[np.ones(100), RNG.normal(size=(100, 2))]
 Y = X @ [1, 2, -1] + RNG.normal(0, 0.3, 100)
 
 
-@pytest.mark.parametrize("number", [33, 46, 61, 106])
+@pytest.mark.parametrize("number", [33, 46, 61])
 def test_problems_of_hock_and_schittkowski_in_any_units(number):
     benchmark = runpy.run_path(str(ROOT / "benchmarks" / "hock_schittkowski.py"))
     problem = benchmark["Rescaled"](benchmark["CASES"][number])

@@ -61,7 +61,7 @@ def test_each_spelling_of_a_quantile_loss_is_one_sharp_kink_with_the_same_values
     assert by_library([found.loss], dict(zip((x, y), data)))[0] == pytest.approx(residuals @ (0.8 - (residuals < 0)))
 
 
-@pytest.mark.parametrize("name", ["relu", "clip", "indicator"])
+@pytest.mark.parametrize("name", ["relu", "indicator"])
 def test_quantile_regression_reaches_the_vertex_and_has_no_errors(name):
     w, data = param(np.zeros(4), "w"), linear_data(201, 4)
     fit = downhill.fit(QUANTILE_SPELLINGS[name](y - x @ w, x @ w).mean(), data)

@@ -16,7 +16,7 @@ from .covariance import Spread, marked
 ON_KINK = "it rests on a kink"
 ON_EDGE = "it rests on the edge of the loss's domain"
 CONSTRAINED = "the constraints fix it"
-KINKED_ROWS = "the loss has a kink in each row, so its curvature does not show the scatter; refit on resampled rows"
+KINKED_ROWS = "the loss has a kink in each row, so its curvature does not show the scatter; pass intervals='bootstrap'"
 _FIXED = 1e-9  # A weight's share in the directions that are left.
 
 
