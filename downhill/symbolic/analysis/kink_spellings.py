@@ -51,7 +51,8 @@ def _plain_form(variable: Variable, moving: set[Variable], forms: LinearForms) -
     if (sign := extreme_sign(variable)) and producer(stacked := inputs[0]) == "Join":
         axis, pair = axis_of(stacked.owner), operands(stacked.owner)
         if axes_of(variable.owner) == (axis,) and [each.broadcastable[axis] for each in pair] == [True, True]:
-            return (tensor.maximum if sign > 0 else tensor.minimum)(*pair).squeeze(axis)
+            kept = [each for each in range(stacked.ndim) if each != axis]
+            return (tensor.maximum if sign > 0 else tensor.minimum)(*pair).dimshuffle(kept)
     if kind in ("Pow", "Sqrt"):
         base, exponent = as_power(variable)
         if exponent == 0.5 and (squared := squared_in(base)) is not None:
