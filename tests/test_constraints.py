@@ -71,6 +71,16 @@ def test_a_curve_stays_above_zero_on_thousands_of_rows():
     assert scipy.optimize.nnls(powers[curve < 1e-12].T, powers.T @ (curve - seen))[1] < 1e-8
 
 
+def test_a_cubic_in_calendar_years_keeps_its_digits():
+    times, w, fits = np.linspace(-1, 1, 80), param(np.zeros(4), "w"), []
+    loss, constraints = ((x @ w - y) ** 2).sum(), [T.eq((x @ w)[0], 0)]
+    for each in (times, 2000 + 10 * times):
+        w.set_value(np.zeros(4))
+        fits.append(downhill.fit(loss, [np.vander(each, 4), np.sin(4 * times)], constraints=constraints))
+    assert fits[1].converged and fits[1].loss == pytest.approx(fits[0].loss, rel=1e-6)
+    assert 1000 * fits[1].stderr["w"][0] == pytest.approx(fits[0].stderr["w"][0], rel=1e-5)
+
+
 @pytest.mark.parametrize("algo", ["newton", "lm", "lbfgs"])
 def test_minimize_keeps_every_epoch_feasible_from_an_infeasible_start(algo):
     p, seen = param([5, -3, 2]), []

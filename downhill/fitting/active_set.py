@@ -17,6 +17,7 @@ ON_KINK = "it rests on a kink"
 ON_EDGE = "it rests on the edge of the loss's domain"
 CONSTRAINED = "the constraints fix it"
 KINKED_ROWS = "the loss has a kink in each row, so its curvature does not show the scatter; pass intervals='bootstrap'"
+_REDUNDANT = 1e-13  # A singular value of the active rows.
 _FIXED = 1e-9  # A weight's share in the directions that are left.
 
 
@@ -99,7 +100,7 @@ def _free_directions(active: ActiveSet, units: np.ndarray) -> tuple[np.ndarray, 
     model, rows, is_active = active.model, active.model.rows, active.solution.sides == 0
     x, count = model.here.x, rows.count
     is_on_bound = (x <= rows.evaluator.low) | (x >= rows.evaluator.high)
-    basis = split_space(model.active_rows(active.solution._replace(walls=is_on_bound), units), _FIXED)[-1]
+    basis = split_space(model.active_rows(active.solution._replace(walls=is_on_bound), units), _REDUNDANT)[-1]
     if len(x) > count:
         basis = split_space(basis[:count].T, _FIXED)[2].T
     is_fixed = np.linalg.norm(basis, axis=1) < _FIXED

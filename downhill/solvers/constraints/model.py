@@ -7,6 +7,8 @@ import numpy as np
 import scipy
 
 from ..evaluator import Point
+from ..linear.dense import by_cholesky
+from ..linear.hessian import eigensystem
 from .lagrangian import Role
 from .matrix import split_space
 from .quadratic_program import Rows, Solution, solve_program
@@ -42,6 +44,14 @@ class Model:
         if self.is_known and point is not None:
             self.gradient = point.gradient - (self.jumps * (here.gaps > 0)).dot(here.jacobian)
         self.root = self.hessian[:0]
+        self._curved: Point | None = None  # Of the Lagrangian, if the Hessian is its own.
+
+    def present_sides(self) -> Solution:
+        """As a first guess: what is active now stays so."""
+        here, evaluator = self.here, self.rows.evaluator
+        sides = np.where(abs(here.gaps) <= here.errors, 0, np.where(here.gaps > 0, 1, -1))
+        walls = (here.x >= evaluator.high) * 1 - (here.x <= evaluator.low)
+        return Solution(0 * here.x, self.jumps / 2, sides, walls)
 
     def multipliers_of(self, solution: Solution | None) -> np.ndarray:
         """For the Lagrangian, whose kinks have the slopes of their present sides already."""
@@ -54,7 +64,7 @@ class Model:
         """That of the Lagrangian, with the multipliers of an earlier solution."""
         curved = self.rows.curved(self.here, self.multipliers_of(solution)) if self.is_known else None
         if curved is not None and curved.hessian is not None:
-            self.hessian = curved.hessian
+            self.hessian, self._curved = curved.hessian, curved
 
     def take_gauss_newton(self, squares: Point) -> None:
         """The loss may be a function of its total of squares, so the gradients give the factor between them."""
@@ -73,7 +83,7 @@ class Model:
 
     def convexify(self, units: np.ndarray) -> None:
         """Negative curvature counts by its size; but along the active rows, a positive one stays as it is."""
-        if (root := root_if_convex(self.hessian)) is None:
+        if (root := self._accurate_root()) is None and (root := root_if_convex(self.hessian)) is None:
             matrix, bases = self.hessian * units * units[:, None], [np.eye(len(units))]
             if self.guess is not None and len(active := self.active_rows(self.guess, units)):
                 *_, across, along = split_space(active, 1e-10)
@@ -81,6 +91,22 @@ class Model:
             systems = [(basis, *np.linalg.eigh(basis.T @ matrix @ basis)) for basis in bases]
             root = np.concatenate([(basis @ turn * np.sqrt(abs(bends))).T for basis, bends, turn in systems]) / units
         self.root = root
+
+    def _accurate_root(self) -> np.ndarray | None:
+        """From a second pass, if the Hessian is convex but has lost digits among the weights that can move."""
+        if self._curved is None or self.guess is None:
+            return None
+        active = self.here.jacobian[self.guess.sides == 0] != 0
+        is_curved = self.hessian.any(axis=0)
+        free = is_curved & (self.guess.walls == 0) & ~active[active.sum(axis=1) == 1].any(axis=0)
+        if by_cholesky(self.hessian[np.ix_(free, free)], self.gradient[free]):
+            return None
+        scales, directions, curvatures = eigensystem(self.rows.evaluator, self._curved, is_curved)
+        if curvatures.min() < 0:
+            return None
+        root = np.zeros((len(curvatures), len(free)))
+        root[:, is_curved] = np.sqrt(curvatures)[:, None] * np.linalg.inv(directions * scales[:, None]) * scales
+        return root[curvatures > 0]
 
     def step(self, box: np.ndarray) -> Step:
         return self.step_for(self.here, box, self.gradient, self.root, self.least, self.most, self.guess)

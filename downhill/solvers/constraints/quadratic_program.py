@@ -97,7 +97,7 @@ class _Program:
         self._least, self._most = least, most
 
     def _slope(self, step: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
-        return self._gradient + self._hessian.dot(step) + self._matrix.combined(multipliers)
+        return self._gradient + self._root.dot(step).dot(self._root) + self._matrix.combined(multipliers)
 
     def by_interior_points(self) -> _Found:
         """Each gap is the difference of two ``parts``, and each of those pairs with the multiplier's ``room``."""
@@ -160,14 +160,17 @@ class _Program:
             return None
         if len(dense):
             multipliers[dense] -= left.dot(right.dot(self._slope(step, multipliers)[is_free]) / values)
-            multipliers = multipliers.clip(least, most)
+        is_solved = is_free & ((least <= multipliers) & (multipliers <= most)).all()  # Its slope is only rounding.
+        multipliers = multipliers.clip(least, most)
         # The rows that hold one weight share its slope, by the room that each has.
         needed = -self._slope(step, multipliers)[matrix.columns] / matrix.entries
         room = abs(np.where(needed > 0, most[count:], least[count:]) - multipliers[count:]) * single
         multipliers[count:] += needed * room / np.maximum(matrix.by_column(room)[matrix.columns], 1e-300)
         multipliers = multipliers.clip(least, most)
-        terms = abs(self._gradient) + abs(self._hessian).dot(abs(step)) + self._sizes.combined(abs(multipliers))
-        is_stationary = abs(self._slope(step, multipliers)) <= _ROUNDING * (10 * terms + terms.max() / 10)
+        sizes = abs(self._root)
+        terms = abs(self._gradient) + abs(self._root.dot(step)).dot(sizes) + self._sizes.combined(abs(multipliers))
+        terms = np.where(is_solved, 100 * terms + sizes.dot(abs(step)).dot(sizes) / 10, terms)
+        is_stationary = abs(self._slope(step, multipliers)) <= _ROUNDING / 10 * (terms + terms.max() / 100)
         return (step, multipliers, sides) if is_stationary.all() else None
 
     def _newton_step(self, slope: np.ndarray, is_free: np.ndarray, null_space: np.ndarray | None) -> np.ndarray:

@@ -66,6 +66,8 @@ class SQPSolver(Solver):
             elif trial is not None:
                 polishings, shortest = 0, math.inf
             if trial is None:
+                if not step.gain >= -self._error(model, step):
+                    break
                 if (unsettled := self._unsettled(model, step)).any():
                     if self.evaluator.is_late() or not self._region.loosen(unsettled, model, step):
                         break
@@ -80,6 +82,7 @@ class SQPSolver(Solver):
 
     def _model(self, last: Solution | None) -> Model:
         model = Model(self._rows, self._here, last)
+        model.guess = last or model.present_sides()
         evaluator = self.evaluator
         if not self._is_exact and (squares := evaluator.gauss_newton(self.point.x, evaluator.problem.identity)):
             model.take_gauss_newton(squares)
@@ -102,11 +105,15 @@ class SQPSolver(Solver):
 
     def _lower(self, model: Model) -> tuple[Step, Iterate | None]:
         """Resize the region until a step lowers the loss, or promises nothing."""
-        region, widenings, whole = self._region, _MOST_WIDENINGS, None
+        region, widenings, retries, whole = self._region, _MOST_WIDENINGS, _MOST_WIDENINGS, None
         while True:
             step = model.step(region.box)
+            error = self._error(model, step)
+            if step.gain < -error and retries:  # The program has lost its digits in so large a box.
+                region.radius, widenings, retries = region.radius / 5, 0, retries - 1
+                continue
             model.guess, whole = step.solution, whole if step.is_cut else step
-            if step.gain > self._error(model, step) and not self.evaluator.is_late():
+            if step.gain > error and not self.evaluator.is_late():
                 trial = model.corrected(step)
                 ratio = -1 if trial is None else (self._here.loss - trial.loss) / step.gain
                 region.adapt(step, ratio)
