@@ -7,17 +7,22 @@ from .adaptive import (
     ADADELTA,
     ADAGRAD,
     ESGD,
+    SOAP,
     Adam,
     Adamax,
     AdamW,
     IRPropMinus,
     IRPropPlus,
+    Muon,
+    Prodigy,
     RAdam,
     RMSProp,
     RProp,
     RPropMinus,
     RPropPlus,
+    ScheduleFree,
 )
+from .auto.optimizer import Auto
 from .base import Optimizer, build
 from .data.convert import ports_for
 from .data.opening import require_arrays
@@ -39,6 +44,7 @@ from .symbolic.library import Variable
 from .theano.importer import use_theano_names
 from .training.run import Monitors
 from .training.saving import load, save
+from .updates.objective import with_valid_monitors
 
 __version__ = "1.0.0"
 __all__ = [
@@ -49,21 +55,26 @@ __all__ = [
     "LM",
     "NAG",
     "SGD",
+    "SOAP",
     "Adam",
     "AdamW",
     "Adamax",
+    "Auto",
     "Dataset",
     "Fit",
     "Fits",
     "IRPropMinus",
     "IRPropPlus",
+    "Muon",
     "Newton",
     "Optimizer",
+    "Prodigy",
     "RAdam",
     "RMSProp",
     "RProp",
     "RPropMinus",
     "RPropPlus",
+    "ScheduleFree",
     "adaptive",
     "base",
     "build",
@@ -119,6 +130,7 @@ def minimize(
     """
     if constraints := check_constraints(options.get("constraints")):
         loss, inputs = with_their_leaves(loss, constraints, params, inputs)
+    monitors = with_valid_monitors(monitors, options.get("valid_monitors"))
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients)
     for data in (train, valid):
         if isinstance(data, (list, tuple)) and optimizer._inputs:  # Here a list holds arrays, never batches.

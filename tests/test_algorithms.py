@@ -44,7 +44,7 @@ def trained(algo, engine, dtype="float64", **options):
 
 def test_every_registered_algorithm_is_under_contract():
     built_in = {name for name, kind in downhill.base._registry.items() if kind.__module__.startswith("downhill")}
-    assert built_in == {*FIRST_ORDER, "lbfgs", "lm", "newton"}
+    assert built_in == {*FIRST_ORDER, "auto", "lbfgs", "lm", "newton"}
 
 
 @pytest.mark.parametrize("algo", ALL)

@@ -27,7 +27,7 @@ def test_the_average_is_validated_and_kept(keep, on):
 def test_an_average_without_a_decay_grows_with_the_run():
     w, loss = bowl([5.0])
     downhill.minimize(loss, algo="sgd", max_updates=30, average=True, **SGD, **NATIVE)
-    weights = [np.prod(np.arange(t, t + 11.0)) for t in range(1, 31)]
+    weights = [np.prod(np.arange(t, t + 9.0)) for t in range(1, 31)]
     np.testing.assert_allclose(w.get_value(), np.average(5 * 0.8 ** np.arange(1, 31), weights=weights))
 
 

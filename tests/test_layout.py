@@ -20,7 +20,7 @@ LAYERS = [
     ["training"],
     ["base", "dataset"],
     ["first_order", "adaptive", "solvers", "lbfgs"],
-    ["fitting"],
+    ["auto", "fitting"],
     ["theano"],
     ["__init__"],
     ["cli", "__main__"],

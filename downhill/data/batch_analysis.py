@@ -1,10 +1,12 @@
 """What a loss does with batches of one shape: whether their rows may be mixed, and what deserves a warning."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 
 from ..helpers.locks import cached_property
 from ..symbolic.analysis.row_order import Flow, follow_rows
-from ..symbolic.analysis.shapes import KnownShape, Lengths
+from ..symbolic.analysis.shapes import KnownShape, Lengths, Unknown
 from ..symbolic.diagnostics import pitfalls
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable
@@ -47,6 +49,22 @@ class BatchAnalysis:
     def crossed_shapes(self) -> tuple[KnownShape, KnownShape] | None:
         with quick_building():
             return pitfalls.crossed_shapes(self._prepared.outputs, self._params, Lengths(self._shapes.__getitem__))
+
+    @property
+    def has_fixed_rows(self) -> bool:
+        return any(
+            each.type.shape[axis : axis + 1] not in ((), (None,)) for each, axis in zip(self._shapes, self._axes)
+        )
+
+    @cached_property
+    def sizes(self) -> dict[Variable, int]:
+        """The elements of each array behind the loss, as far as they can be known."""
+        lengths, sizes = Lengths(self._shapes.__getitem__), {}
+        with quick_building():
+            for node in traversal.walk([self._prepared.loss])[1]:
+                with contextlib.suppress(Unknown):
+                    sizes[node.outputs[0]] = math.prod(lengths.shape(node.outputs[0]))
+        return sizes
 
     @cached_property
     def adds_prior_to_total(self) -> bool:

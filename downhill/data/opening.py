@@ -11,6 +11,7 @@ from ..updates.prepared import Prepared
 from . import feeds, sources
 from .batch_analysis import BatchAnalysis, analysis_of
 from .batch_feeds import CallableFeed, IterableFeed, ListFeed
+from .contents import DEFAULT_BATCH_SIZE
 from .convert import Port, in_port_order, is_one_array, ports_for
 from .dataset import Dataset
 
@@ -55,6 +56,15 @@ def open_for_run(
 def open_for_evaluation(data: Any, objective: Objective, options: RunOptions, default_size: int) -> feeds.Feed:
     rng = None if isinstance(data, Dataset) else 0
     return _held_out(_open(data, "dataset", rng, objective, options, default_size))
+
+
+@waits_for("preparing the data")
+def preview(train: Any, objective: Objective, batch_size: int | None) -> feeds.Feed:
+    """A feed that shows the kind and the sizes of the training data. Making it draws no random numbers."""
+    ports = ports_for(objective.inputs, objective.column_names, is_training=True)
+    if not isinstance(train, Dataset):
+        train = _wrapped(train, "train", 0, ports, RunOptions(batch_size=batch_size), DEFAULT_BATCH_SIZE)
+    return _feed_of(train, ports, "train")
 
 
 def require_arrays(data: Sequence[Any], ports: Sequence[Port]) -> None:

@@ -25,8 +25,8 @@ _UPDATES_FOR_TIES = 1000
 _LONG_RUN, _CREEPING = 100_000, 1e-4  # Epochs; a fraction of the loss.
 _NOISE_OF_A_FALL = 5  # Typical rises, each about one standard deviation.
 _UPDATES_BEFORE_LEVELLING, _FEWEST_LEVELS = 2000, 4  # A run may set out on a plateau.
-_UPDATES_OF_THE_START = 250  # What these gain says more about the starting parameters than about the problem.
-_LEVEL_FROM, _SHARE_OF_THE_FALL = 0.8, 0.05
+_UPDATES_OF_THE_START = 500  # What these gain says more about the starting parameters than about the problem.
+_LEVEL_FROM, _SHARE_OF_THE_FALL = 0.8, 0.1
 _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
@@ -91,7 +91,7 @@ def has_levelled_off(history: History, epoch_length: int, min_gain: float) -> bo
         start, end = np.searchsorted(epochs, [_LEVEL_FROM * epoch, epoch], "right")
         return float(np.median(losses[min(start, end - 1) : end]))
 
-    last, early = level(now), level(min(now / 8, _UPDATES_OF_THE_START / epoch_length))
+    last, early = level(now), level(min(now / 4, _UPDATES_OF_THE_START / epoch_length))
     # A constant in the loss must not make progress look small, and a loss that tends to zero must end too.
     size = max(min(abs(last), losses[0] - last), _SHARE_OF_THE_FALL * (early - last), 0)
     return not level(now / 2) - last > min_gain * size

@@ -9,7 +9,7 @@ from ..symbolic.graph.optimizer_state import Average
 from ..symbolic.library import Variable, shared, tensor
 from .transforms import Updates
 
-_POWER = 11  # Without a decay, update t weighs as t to this power: the average is mostly of the run's last tenth.
+_POWER = 9  # Without a decay, update t weighs as t to this power: the average is mostly of the run's last tenth.
 
 
 def averages_in(states: Iterable[Variable]) -> dict[Variable, Variable]:

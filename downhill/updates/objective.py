@@ -217,6 +217,14 @@ def check_monitors(monitors: Any, argument: str = "monitors") -> list[tuple[str,
     ]
 
 
+def with_valid_monitors(monitors: Any, valid_monitors: Any) -> Any:
+    """One that only validation names is a monitor of training too."""
+    if not valid_monitors:
+        return monitors
+    named = check_monitors(monitors)
+    return named + [pair for pair in check_monitors(valid_monitors, "valid_monitors") if pair[0] not in dict(named)]
+
+
 def _check_updates(updates: Any) -> dict[Variable, Variable]:
     checked = {}
     for target, value in _pairs(updates, "updates", "(shared variable, expression)"):

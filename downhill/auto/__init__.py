@@ -1,0 +1,1 @@
+"""Automatic choice of an algorithm and its options."""

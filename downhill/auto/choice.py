@@ -1,0 +1,151 @@
+"""The algorithm and the options for a loss, from its graph and the sizes of its parameters and data.
+
+No choice reads a value, so a run that is resumed makes the same ones.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from .. import schedules
+from ..adaptive.soap import turned_sides
+from ..data.batch_analysis import BatchAnalysis, analysis_of
+from ..data.contents import DEFAULT_BATCH_SIZE
+from ..data.dataset import Dataset
+from ..data.feeds import ArrayFeed, Feed
+from ..symbolic.analysis.tables import tables_in
+from ..symbolic.library import Variable
+from ..updates.objective import Objective
+from ..updates.settings import by_param
+
+Choice = dict[str, Any]
+
+_MOST_FOR_NEWTON = 200  # Weights.
+_MOST_WORK_FOR_A_SEARCH = 5 * 10**6  # Rows times weights.
+_LARGEST_IN_A_SEARCH, _LARGEST_IN_A_BATCH = 2**24, 2**18  # Elements of any array that has the rows.
+_BATCH_SIZES, _FEWEST_BATCHES = (256, 128, 64), 8
+_LONGEST_TURNED = 512
+_LARGEST_DENSE_TABLE = 2**16  # Elements.
+_RATE, _MIN_GAIN = 0.18, 0.01
+# A matrix's size is a guide to its steps. A bias starts at zero, and a few numbers may have to pass through it.
+_LEAST_SIZE, _LEAST_SIZE_OF_A_BIAS, _FEWEST_FOR_A_SIZE = 0.01, 0.2, 8
+_DECAY = 60  # Updates.
+_VALIDATE_EVERY, _VALIDATE_HELD_OUT_EVERY = 200, 25  # Updates. Overfitting can set in quickly.
+_ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
+
+
+@dataclass(frozen=True)
+class _Rate:
+    """A schedule that prints as the call that makes it."""
+
+    peak: float
+    decay: int = _DECAY
+    power: float = 0.85  # Above a half, so that noise cannot make relative steps inflate the weights for ever.
+    warmup: int = 8
+
+    def __call__(self, count: Variable) -> Variable:
+        return schedules.warmup(schedules.inverse_time(self.peak, self.decay, self.power), self.warmup)(count)
+
+    def __repr__(self) -> str:
+        return f"schedules.warmup(schedules.inverse_time({self.peak}, {self.decay}, {self.power}), {self.warmup})"
+
+
+class Chooser:
+    """``feed`` has the training data in default batches. The options that were ``given`` are the user's to choose."""
+
+    def __init__(self, objective: Objective, train: Any, feed: Feed, given: Mapping[str, Any], has_valid: bool) -> None:
+        self._objective, self._feed, self._given, self._has_valid = objective, feed, given, has_valid
+        self._prepared = objective.prepared()
+        self._shapes = {param: param.get_value(borrow=True).shape for param in objective.params}
+        self._weights = sum(map(math.prod, self._shapes.values()))
+        is_free = given.keys().isdisjoint({"batch_size", "train_batches", "valid_batches", "accumulate"})
+        self._may_resize = is_free and isinstance(feed, ArrayFeed) and not isinstance(train, Dataset)
+
+    def search(self) -> Choice:
+        algo = "newton" if self._weights <= _MOST_FOR_NEWTON else "lbfgs"
+        validation = {"validate_every": 1, "patience": 20} if self._has_valid else {}
+        return {"algo": algo, **self._stopping(validation)}
+
+    def suits_search(self) -> bool:
+        """Whether the loss is small, has no noise, and is no network, whose many kinks and saddles slow a search."""
+        feed, objective = self._feed, self._objective
+        is_network = sum(len(shape) > 1 and min(shape) > 0 for shape in self._shapes.values()) > 1
+        if self._prepared.updates or "train_batches" in self._given:
+            return False
+        if not objective.inputs:
+            return feed.length == 1 and not feed.runs_user_code
+        if is_network or not isinstance(feed, ArrayFeed):
+            return False
+        if feed.batch_count == 1:
+            return feed.length == 1
+        rows = feed.order.rows
+        is_small = self._weights <= _MOST_FOR_NEWTON and rows * self._weights <= _MOST_WORK_FOR_A_SEARCH
+        return is_small and self._takes(rows, _LARGEST_IN_A_SEARCH)
+
+    def rule(self) -> Choice:
+        choice: Choice = {
+            "algo": "soap",
+            "learning_rate": _Rate(_RATE),
+            "relative_steps": _LEAST_SIZE,
+            "average": True,
+            "beta1_halflife": 3.5,
+            "beta2_halflife": 8,
+            "rms_regularizer": 1e-18,  # The least that float32's squares allow, so that small losses train too.
+        }
+        length = self._given.get("train_batches") or self._feed.length or _ASSUMED_EPOCH
+        if size := self._batch_size():
+            choice["batch_size"], length = size, math.ceil(self._rows() / size)
+        every = math.ceil((_VALIDATE_HELD_OUT_EVERY if self._has_valid else _VALIDATE_EVERY) / length)
+        choice |= self._stopping({"validate_every": every, "patience": math.inf})
+        return choice | ({"param_options": own} if (own := self._param_options()) else {})
+
+    def _stopping(self, options: Choice) -> Choice:
+        has_own_rule = not self._given.keys().isdisjoint({"patience", "min_improvement"})
+        return {} if has_own_rule else {**options, "min_gain": _MIN_GAIN}
+
+    def _param_options(self) -> dict[str, Choice]:
+        objective, tables = self._objective, tables_in([self._prepared.loss])
+        theirs, chosen = by_param(self._given.get("param_options"), "param_options", objective.params), {}
+        for name, (param, shape) in zip(objective.param_names, self._shapes.items()):
+            own: Choice = {}
+            if param in tables and math.prod(shape) > _LARGEST_DENSE_TABLE:  # Nothing may pass over all its rows.
+                own = {"soap_max_length": 0, "lazy_rows": True, "average": False, "relative_steps": 0}
+                own["learning_rate"] = _Rate(_RATE / 4, _DECAY * math.ceil(shape[0] / _BATCH_SIZES[0]))  # Rows wait.
+            elif param in tables and len(shape) > 1 and shape[0] > shape[-1]:  # Its rows have little in common.
+                own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
+            elif len(shape) > 1 and min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
+                own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
+            elif len(shape) < 2 or math.prod(shape) < _FEWEST_FOR_A_SIZE:
+                own = {"relative_steps": _LEAST_SIZE_OF_A_BIAS}
+            own = {key: value for key, value in own.items() if key not in self._given} | dict(theirs.get(param, {}))
+            if own:
+                chosen[name] = own
+        return chosen
+
+    # The size of a batch.
+
+    def _rows(self) -> int:
+        return self._feed.order.rows if isinstance(self._feed, ArrayFeed) else 0
+
+    def _batch_size(self) -> int | None:
+        if not self._may_resize or self._analysis(DEFAULT_BATCH_SIZE).adds_prior_to_total:
+            return None  # The weight of such a prior follows the size, which the run warns of.
+        sizes = (size for size in _BATCH_SIZES if size * _FEWEST_BATCHES <= self._rows())
+        return next((size for size in sizes if self._takes(size, _LARGEST_IN_A_BATCH)), None)
+
+    def _takes(self, rows: int, most_elements: int) -> bool:
+        """Whether a batch of this many rows means what one of the default size does, and is not too large."""
+        if not self._may_resize:
+            return False
+        usual = self._analysis(DEFAULT_BATCH_SIZE)
+        if usual.loss_ordered_by or usual.monitors_ordered_by or usual.crossed_shapes or usual.has_fixed_rows:
+            return False
+        before, after = usual.sizes, self._analysis(rows).sizes
+        return all(size <= most_elements or size == before.get(each) for each, size in after.items())
+
+    def _analysis(self, rows: int) -> BatchAnalysis:
+        assert isinstance(self._feed, ArrayFeed)
+        shapes, axes = self._feed.layout
+        resized = [(*shape[:axis], rows, *shape[axis + 1 :]) for shape, axis in zip(shapes, axes)]
+        return analysis_of(self._objective, self._prepared, resized, axes)
