@@ -156,7 +156,7 @@ def test_a_likelihood_has_the_rule_for_errors_of_fit(poisson, all_native, option
 
 def test_a_declared_likelihood_is_checked(poisson, all_native):
     ys = 9.0 * np.random.default_rng(5).poisson(20 * CLEAN / 9, (9, 24))
-    with pytest.warns(UserWarning, match="fits contradict"):
+    with pytest.warns(UserWarning, match="of 9 fits the data contradict"):
         fits = downhill.fit_each(poisson.loss, [TIMES, ys], likelihood=True)
     assert_same(fits, 0, alone(poisson, [TIMES, ys[0]], likelihood=True))
 
@@ -182,6 +182,13 @@ def test_float32(squares, all_native):
     for name in "akc":
         assert (abs(single.params[name] - double.params[name]) < 1e-3 * double.stderr[name]).all()
         np.testing.assert_allclose(single.stderr[name], double.stderr[name], rtol=1e-3)
+
+
+def test_a_likelihood_in_float32(all_native):
+    counts, rate, y = np.random.default_rng(8).poisson(30, (50, 200)), shared(np.float32(1), name="rate"), T.fvector()
+    fits = downhill.fit_each((rate - y * T.log(rate)).sum(), counts, likelihood=True)
+    np.testing.assert_allclose(fits.params["rate"], counts.mean(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(fits.stderr["rate"], np.sqrt(counts.mean(axis=1) / 200), rtol=1e-4)
 
 
 def test_a_loop_in_the_loss_and_parameters_in_an_array(squares, all_native):

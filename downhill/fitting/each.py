@@ -81,8 +81,8 @@ def fit_each(
         table = scheduling.in_threads(fitter, stack, threads, verbose)
     if fitter.contradicted > _BY_CHANCE * len(table.loss):
         warn(
-            f"the data of {fitter.contradicted:,} fits contradict that the loss is a negative log-likelihood; "
-            "robust=True gives errors that do not rely on it"
+            f"in {fitter.contradicted:,} of {len(table.loss):,} fits the data contradict that the loss is a negative "
+            "log-likelihood; robust=True gives errors that do not rely on it"
         )
     return Fits(table, dict(zip(problem.objective.param_names, problem.weights.shapes)), stack.shape, stack.labels)
 

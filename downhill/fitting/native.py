@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from ..solvers.simd.search import NativeSearch
 
 MOST_WEIGHTS = 24  # The kernel grows with the cube of their number.
+_MOST_FOR_ONE_FIT = 12  # Compiling then takes about a second.
 FITS_BEFORE_COMPILING = 8  # Compiling takes as long as hundreds of fits, so a few fits go without.
+_MANY = 1000  # The same for other losses, where the errors take most of the time.
 _FEWEST_STARTS = 32
 _MOST_ELEMENTS = 20_000  # Of the data. With more, Python's share is small, and threads matter.
 _OPTIONS = {"params", "inputs", "bounds", "rng", "threads"}
@@ -83,15 +85,17 @@ def native_ends(
     if type(evaluator) is not Evaluator:  # Its loss is not the graph's.
         return {}, set()
     problem.fits += 1
-    is_worth_it = problem.fits > FITS_BEFORE_COMPILING or len(starts) >= _FEWEST_STARTS
+    is_worth_it = (
+        problem.fits > (FITS_BEFORE_COMPILING if evaluator.is_of_squares else _MANY) or len(starts) >= _FEWEST_STARTS
+    )
     if not (is_worth_it and (arrays := small_arrays(evaluator.next_batch())) is not None):
         return {}, set()
-    if not suits_native_search(problem, options):
+    if problem.weights.count > _MOST_FOR_ONE_FIT or not suits_native_search(problem, options):
         return {}, set()
     bounds, is_squares = (evaluator.low, evaluator.high) if evaluator.is_bounded else None, evaluator.is_of_squares
     is_own = None if len(starts) == 1 else (False,) * len(arrays)
     with borrowed_search(problem, is_squares, is_own, bounds, 0, is_own is None and bounds is None) as search:
-        found = search and search.run_apart(arrays, np.array(starts), len(starts))
+        found = None if search is None else search.run_apart(arrays, np.array(starts), len(starts))
     if found is None:
         return {}, set()
     endings, losses = found[at.RESULT_ENDING], found[at.RESULT_LOSS]
@@ -145,7 +149,7 @@ class Refit:
                 return None
         if not problem.is_current():
             return None
-        arrays = [each if each.flags.carray else np.require(each, None, "CA") for each in data]
+        arrays = [each if each.flags.carray else np.require(each, None, ["C", "A"]) for each in data]
         start = np.concatenate([cell[0] for cell in cells], axis=None, dtype="float64")
         if (results := search.run(arrays, start, 1)) is None:
             return None
@@ -166,6 +170,6 @@ class Refit:
             cell[0] = params[name].astype(dtype)
         matrices = errors[count:].reshape(2, count, count)
         uncertainty = Uncertainty(problem.marks, Directions(matrices[1], self._blind, []), *problem.no_bounds, freedom)
-        ended = loss, _CONVERGED, "lm", int(iterations), about_squares(rows, freedom), {}, 1, 1, level, rows, freedom
+        ended = loss, _CONVERGED, "lm", int(iterations), about_squares(rows, freedom)
         criteria = criteria_of_squares(total / weight, rows, count)
-        return Fit(params, stderr, matrices[0], *ended, *criteria, None, uncertainty)
+        return Fit(params, stderr, matrices[0], *ended, {}, 1, 1, level, rows, freedom, *criteria, None, uncertainty)

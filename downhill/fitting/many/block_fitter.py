@@ -159,7 +159,7 @@ class BlockFitter:
             values = [param.get_value(borrow=True) for param in problem.weights.params]
             history = problem.first_start, problem.last_end
             try:
-                for fit in left:
+                for fit in left.tolist():
                     self._fit_alone(*block.alone(fit), table, fit)
                     after_each()
             finally:

@@ -1,6 +1,7 @@
 """The rule for errors of ``assumptions.py``, for the plain minima of many fits at once."""
 
 import copy
+from typing import Any
 
 import numpy as np
 
@@ -53,6 +54,9 @@ def _any(conditions: list[Variable]) -> Variable:
 
 class Sandwiches(Sandwich):
     """The weights are along the first axis, and the fits along the last. One on a bound has NaN in ``inverse``."""
+
+    rows: Any
+    units: Any
 
     def __init__(self, row_sums: RowSums, block: Block, x: np.ndarray, inverse: np.ndarray) -> None:
         self.terms, self.bread = row_sums.terms, np.sqrt(np.diagonal(inverse).T)

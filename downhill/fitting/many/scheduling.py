@@ -49,7 +49,7 @@ def in_threads(fitter: BlockFitter, stack: Stack | Groups, threads: int, verbose
     def fit_block(positions: Any, index: Any) -> tuple[Any, int, list[tuple[Any, Block, Table]]]:
         done, unfinished = 0, []
         for chosen, block, found in fitter.fit_natively(stack.read(index)):
-            done += np.count_nonzero(found.stop_reason)
+            done += int(np.count_nonzero(found.stop_reason))
             if found.stop_reason.all():
                 put(positions, chosen, found)
             else:

@@ -38,7 +38,7 @@ def by_complete_rows(block: Block) -> Iterator[tuple[Any, Block]]:
 
     Inputs of one length share their rows.
     """
-    lengths = [each.shape[is_own] if each.ndim > is_own else None for each, is_own in zip(block.arrays, block.is_own)]
+    lengths = [each.shape[is_own] if each.ndim > is_own else 0 for each, is_own in zip(block.arrays, block.is_own)]
     kept: dict[int, np.ndarray] = {}
     for each, is_own, length in zip(block.arrays, block.is_own, lengths):
         if length and each.dtype.kind == "f" and each.size and np.isnan(each.min()):
@@ -49,13 +49,13 @@ def by_complete_rows(block: Block) -> Iterator[tuple[Any, Block]]:
         return
     counts = np.ravel_multi_index([each.sum(axis=1) for each in kept.values()], [length + 1 for length in kept])
     for chosen in by_value(counts):
-        arrays, is_own, starts, fits = block.part(chosen)
+        arrays, owned, starts, fits = block.part(chosen)
         is_cut = [length in kept and not kept[length][chosen[0]].all() for length in lengths]
         for place, length in itertools.compress(enumerate(lengths), is_cut):
-            whole = arrays[place] if is_own[place] else np.broadcast_to(arrays[place], (fits, *arrays[place].shape))
+            whole = arrays[place] if owned[place] else np.broadcast_to(arrays[place], (fits, *arrays[place].shape))
             rows = whole[kept[length][chosen]]
             arrays[place] = rows.reshape(fits, len(rows) // fits, *rows.shape[1:])
-        yield chosen, Block(arrays, tuple(a or b for a, b in zip(is_own, is_cut)), starts, fits)
+        yield chosen, Block(arrays, tuple(a or b for a, b in zip(owned, is_cut)), starts, fits)
 
 
 def by_value(numbers: np.ndarray) -> list[np.ndarray]:

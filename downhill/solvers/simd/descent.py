@@ -188,8 +188,7 @@ class Descent:
                 alone = length_of(get_all(state.base.gradient), [(each > 0).select(1 / each, 0) for each in scales])
                 radius = is_convex.select(larger(alone, whole), alone)
             state.radius.set(radius, is_first)
-            for cell in (state.first_loss, state.recent_loss):
-                cell.set(model.loss, is_first)
+            set_all([state.first_loss, state.recent_loss], [model.loss] * 2, is_first)
 
     def _polish(
         self, model: Model, stiffness: Value, begins: Value, is_finite: Value, derivatives: Vector

@@ -19,10 +19,9 @@ class Phase(IntEnum):
     SECOND_TRY = 2  # To improve on a trial.
     POLISH = 3
     RETURN = 4  # Nothing: the search goes back to its best point.
-    PROBE_AHEAD = 5  # Whether the loss is quadratic around its minimum.
-    PROBE_BEHIND = 6
-    ENDED = 7
-    IDLE = 8
+    PROBE = 5  # Whether the loss is quadratic around its minimum.
+    ENDED = 6
+    IDLE = 7
 
 
 class Cell(NamedTuple):
@@ -82,6 +81,7 @@ class State:
         self.first_loss, self.recent_loss, self.first_end, self.weighted, self.was_regular = take(5)
         self.start, self.scales, self.step, self.results = *(take(code.weights) for _ in range(3)), take(code.results)
         self.reciprocals = take(code.weights)  # Of the pivots at the last point that was not stationary.
+        (self.probes,) = take(1)  # That have been made.
         # The best point, and the one whose model gives the next step.
         self.point, self.base = PointCells(cells, code.weights), PointCells(cells, code.weights)
         self.size = next(cells).place

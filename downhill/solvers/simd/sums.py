@@ -71,7 +71,7 @@ class Sums:
             source = node.inputs[0] if node.inputs else None
             while source is not None and producer(source) == "SpecifyShape":
                 source = source.owner.inputs[0]
-            if source in self._parts and producer(node.outputs[0]) == "Subtensor":
+            if source is not None and source in self._parts and producer(node.outputs[0]) == "Subtensor":
                 index = [None if isinstance(each, slice) else _whole(each) for each in index_of(node)]
                 if None not in index and len(index) == source.ndim:
                     known[node.outputs[0]] = self._parts[source][tuple(index)]

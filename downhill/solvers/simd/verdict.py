@@ -33,7 +33,7 @@ _EARLY, _MOST_ITERATIONS = 30, 500
 _VAGUE = 3  # A standard error, over its weight's size now and at the start.
 _SLOW = 3  # Variances of a residual: what it must gain between them.
 _CLEARLY_LOWER, _PER_WEIGHT = 25, 5  # The same, for another descent to have found more than noise.
-_AGREEMENT = 0.02  # Between the Hessian and the change in the gradient. The general rule for errors allows more.
+_AGREEMENT = 0.035  # Between the Hessian and the change in the gradient. The general rule for errors allows more.
 _FINE = 1e-10  # An epsilon.
 
 
@@ -67,9 +67,8 @@ class Verdicts:
         is_due = progress.steps & (state.evaluations.get() >= _PATIENCE)
         with frame.when(in_any_lane(progress.is_at_rest | progress.is_stuck | is_due | has_not_begun)):
             inverse = cholesky.inverse(self._code.has_covariance)
-            count, free = state.base.count.get(), self._code.weights
-            if model.free is not None:
-                free = total(each.cast("float64") for each in model.free)
+            count = state.base.count.get()
+            free = len(model.x) if model.free is None else total(each.cast("float64") for each in model.free)
             variance = 2 * model.loss / (count - free) if self._code.is_squares else model.loss.match(1)[1]
             is_plain = progress.is_at_rest & progress.is_regular & (state.manner.get() == USUAL)
             is_plain &= count > free if self._code.is_squares else self._is_resolved(model, stiffness)
@@ -82,7 +81,8 @@ class Verdicts:
             else:
                 self._end(Ending.CONVERGED, is_steady := is_plain & self._is_steady(cholesky))
                 with frame.when(in_any_lane(is_plain & ~is_steady)):
-                    self._probe(Phase.PROBE_AHEAD, model, cholesky, is_plain & ~is_steady)
+                    state.probes.set(0, is_plain)
+                    self._probe(model, cholesky, is_plain & ~is_steady)
             is_over = (progress.is_at_rest & ~is_plain) | progress.is_stuck
             with frame.when(in_any_lane(is_over | is_due | has_not_begun)):
                 self._look_back(
@@ -161,25 +161,27 @@ class Verdicts:
         pairs = zip(get_all(self._state.reciprocals), cholesky.reciprocals)
         return (self._epsilon < _FINE) & ~any_of(~(abs(old - new) < _AGREEMENT * new) for old, new in pairs)
 
-    def _probe(self, phase: Phase, model: Model, cholesky: Cholesky, where: Value) -> None:
-        move = only(cholesky.backward(list(map(sqrt, cholesky.reciprocals))), model.free)
-        length = self._reach() * (1 if phase is Phase.PROBE_AHEAD else -1)
-        set_all(self._trial, [x + length * each for x, each in zip(model.x, move)], where)
-        self._state.phase.set(phase, where)
+    def _next_move(self, model: Model) -> Vector:
+        """In coordinates in which the Hessian is the identity: ahead and then behind along each in turn."""
+        reach, number = 3 * sqrt(self._state.error.get()), self._state.probes.get()
+        moves = [(number == 2 * i).select(reach, (number == 2 * i + 1).select(-reach, 0)) for i in range(len(model.x))]
+        return only(moves, model.free)
 
-    def _reach(self) -> Value:
-        return 3 * sqrt(self._state.error.get())
+    def _probe(self, model: Model, cholesky: Cholesky, where: Value) -> None:
+        move = cholesky.backward([a * sqrt(b) for a, b in zip(self._next_move(model), cholesky.reciprocals)])
+        set_all(self._trial, [x + each for x, each in zip(model.x, move)], where)
+        self._state.phase.set(Phase.PROBE, where)
 
     def _take_probes(self, model: Model, cholesky: Cholesky, sums: Vector) -> None:
         """Whether the curvature holds as far as the loss can hide a move, unlike at a kink or on a plateau."""
-        is_ahead, is_behind = self._phase == Phase.PROBE_AHEAD, self._phase == Phase.PROBE_BEHIND
-        with self._frame.when(in_any_lane(is_ahead | is_behind)):
-            change = only([a - b for a, b in zip(sums[at.SUM_GRADIENT :], model.gradient)], model.free)
-            inverse_length = is_ahead.select(1 / self._reach(), -1 / self._reach())
-            bends = [a * sqrt(b) * inverse_length for a, b in zip(cholesky.forward(change), cholesky.reciprocals)]
-            disagrees = any_of(~(abs(each) < _AGREEMENT) for each in only([a - 1 for a in bends], model.free))
-            self._probe(Phase.PROBE_BEHIND, model, cholesky, is_ahead)
-            self._end(Ending.CONVERGED, is_behind)
-            with self._frame.when(in_any_lane(is_over := (is_ahead | is_behind) & disagrees)):
+        probes = self._state.probes
+        with self._frame.when(in_any_lane(has_probed := self._phase == Phase.PROBE)):
+            change = cholesky.forward([a - b for a, b in zip(sums[at.SUM_GRADIENT :], model.gradient)])
+            pairs = zip([a * sqrt(b) for a, b in zip(change, cholesky.reciprocals)], self._next_move(model))
+            disagrees = any_of((move != 0) & ~(abs(slope - move) < _AGREEMENT * abs(move)) for slope, move in pairs)
+            probes.set(probes.get() + 1, has_probed)
+            self._probe(model, cholesky, has_probed)
+            self._end(Ending.CONVERGED, has_probed & (probes.get() == 2 * len(model.x)))
+            with self._frame.when(in_any_lane(is_over := has_probed & disagrees)):
                 inverse = diagonal(cholesky.inverse(False))
                 self._look_back(model, inverse, cholesky.has_zero_row(), is_over, never := is_over & ~is_over, never)
