@@ -21,6 +21,7 @@ RESULTS = {
     "custom_optimizer": (r"found \[ ?([\d.]+)", 1.9, 2.1),
     "dask_cluster": (r"largest error in a weight is ([\d.]+)", 0, 0.1),
     "convolutional": (r"held-out accuracy: ([\d.]+)%", 96, 100),
+    "decay_map": (r"within two errors of the truth: ([\d.]+)%", 92, 98),
     "digits": (r"held-out accuracy: ([\d.]+)%", 95, 100),
     "factorization": (r" 40 .* error ([\d.]+)", 0, 0.01),
     "pymc_model": (r"slopes\[0\] +([\d.]+)", 0.9, 1.1),
