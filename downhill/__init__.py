@@ -126,7 +126,8 @@ def minimize(
     train_batches, valid_batches
         Batches in an epoch and in a validation; all by default.
     options
-        The options of the run and of the algorithm, such as ``learning_rate`` and ``max_updates``.
+        The options of the run and of the algorithm, such as ``learning_rate`` and ``max_updates``. ``newton``, ``lm``
+        and ``lbfgs`` take ``constraints``, a list of comparisons such as ``a + b <= 1``.
     """
     if constraints := check_constraints(options.get("constraints")):
         loss, inputs = with_their_leaves(loss, constraints, params, inputs)

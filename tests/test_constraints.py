@@ -11,6 +11,7 @@ import scipy.optimize
 from support import FIRST_ORDER, GRAPH, ROOT, only_pytensor, param
 
 import downhill
+from downhill.fitting.active_set import AS_GIVEN
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 
@@ -144,7 +145,7 @@ def test_errors_are_those_of_the_model_with_the_constraint_solved(form, options)
     fit = downhill.fit(form(x @ w - y).sum(), [X, Y], constraints=[w[1:] @ w[1:] <= 4, w[0] <= 9], **options)
     solved = downhill.fit(form(x @ T.stack([level, 2 * T.cos(angle), 2 * T.sin(angle)]) - y).sum(), [X, Y], **options)
     slopes = np.array([[1, 0], [0, -fit.params["w"][2]], [0, fit.params["w"][1]]])
-    assert fit.loss == pytest.approx(solved.loss, rel=1e-12) and fit.assumption.startswith(solved.assumption)
+    assert fit.loss == pytest.approx(solved.loss, rel=1e-12) and fit.assumption == f"{solved.assumption} {AS_GIVEN}"
     np.testing.assert_allclose(fit.covariance, slopes @ solved.covariance @ slopes.T, rtol=1e-6)
 
 

@@ -13,6 +13,7 @@ from ..solvers.linear.hessian import least_curvature, products_along
 from . import covariance
 from .covariance import Spread, marked
 
+AS_GIVEN = "They take the active constraints and kinks as given."
 ON_KINK = "it rests on a kink"
 ON_EDGE = "it rests on the edge of the loss's domain"
 CONSTRAINED = "the constraints fix it"

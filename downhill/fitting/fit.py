@@ -62,7 +62,8 @@ def fit(
         ``'errors'`` takes them from the standard errors, ``'profile'`` from the loss with the rest fitted anew, and
         ``'bootstrap'`` from fits to rows that are drawn again.
     options
-        The keywords of :func:`minimize`, such as ``params``, ``bounds`` and ``callback``. ``verbose`` is 0 by default.
+        The keywords of :func:`minimize`, such as ``params``, ``bounds``, ``constraints`` and ``callback``.
+        ``verbose`` is 0 by default.
     """
     if isinstance(level, bool) or not (isinstance(level, Real) and 0 < level < 1):
         raise ValueError(f"level must be a share between 0 and 1, such as 0.95, not {level!r}")

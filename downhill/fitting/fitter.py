@@ -75,6 +75,8 @@ class Fitter:
             end, reached = search.from_all(points, starts is None, wants_errors and not request.likelihood)
             weights.assign(end.point.x)
             end, errors = self._errors(end, request) if wants_errors else (end, NOT_ASKED)
+            if end.active_set is not None and end.active_set.holds_anything and errors.bread is not None:
+                errors = errors._replace(assumption=f"{errors.assumption} {active_set.AS_GIVEN}")
             uncertainty = self._uncertainty(end, errors, request)
         problem.last_end = end.point.x.tolist()
         return self._result(end, errors, uncertainty, request, len(points), reached)
