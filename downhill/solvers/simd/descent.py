@@ -54,13 +54,13 @@ class Descent:
         is_finite = self._is_allowed(sums)
         is_accepted, tries_again, is_rejected, gives_up = self._judge(new, is_finite)
 
-        model, cholesky, is_convex = self._model()
+        model, cholesky, is_convex = self._model(is_accepted | is_rejected)
         stiffness = dot(map(abs, diagonal(base.hessian())), [each * each for each in model.x])
         error = formulas.rounding_error(self._epsilon, model.loss, stiffness, LANES)
         state.error.set(error, is_accepted)
         self._rescale(model, is_convex, is_accepted)
         is_stationary = is_accepted & (model.gain <= error)
-        is_polished, is_done = self._polish(model, stiffness, is_stationary, is_finite, derivatives)
+        is_polished, is_done = self._polish(model, stiffness, is_stationary, is_finite & is_convex, derivatives)
         set_all(state.point.all, get_all(base.all), is_accepted | is_polished)
 
         steps = (is_accepted & ~is_stationary) | is_rejected
@@ -122,15 +122,15 @@ class Descent:
             gives_up.set(is_rejected & ~formulas.has_room(radius, loss, state.error.get(), LANES))
         return is_lower | (self._is(Phase.START) & is_finite), tries_again, is_rejected, gives_up.get()
 
-    def _model(self) -> tuple[Model, Cholesky, Value]:
-        """At the base; and whether the Hessian was convex by itself."""
+    def _model(self, may_step: Value) -> tuple[Model, Cholesky, Value]:
+        """At the base; and whether the Hessian was convex by itself. It is made so only for a step."""
         base = self._state.base
         x, gradient = get_all(base.x), get_all(base.gradient)
         free = None if self._box is None else self._box.is_free(x, gradient)
         matrix, gradient, is_convex = among(base.hessian(), free), only(gradient, free), self._phase == self._phase
         if not self._code.is_squares:
             is_convex = ~Cholesky(matrix).has_pivot_below(LEAST_PIVOT)
-            matrix = self._made_convex(matrix, ~is_convex & (self._phase < Phase.ENDED))
+            matrix = self._made_convex(matrix, ~is_convex & may_step)
         cholesky = Cholesky(matrix)
         newton = cholesky.solve(gradient)
         return (

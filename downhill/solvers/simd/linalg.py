@@ -14,7 +14,7 @@ Place = tuple[Value | int, Value | int]
 Matrix = list[Vector]  # The rows of its lower triangle.
 
 _MOST_SWEEPS = 30
-_NEGLIGIBLE = 1e-11  # Off the diagonal, as a share of what is on it.
+_NEGLIGIBLE = 1e-8  # Off the diagonal, as a share of what is on it.
 
 
 def dot(first: Iterable[Value], second: Iterable[Value]) -> Value:

@@ -64,7 +64,7 @@ class NativeSearch:
         self._trials, self._address = aligned((count, width), "float64"), ctypes.addressof(task)
         self._settings = np.full(at.SETTING_BOUNDS + 2 * count, evaluation.epsilon)
         task[at.TASK_TRIALS], task[at.TASK_SETTINGS] = address(self._trials), address(self._settings)
-        task[at.TASK_DRIVER] = ctypes.cast(jit.driver_function(), ctypes.c_void_p).value  # type: ignore[arg-type]
+        task[at.TASK_DRIVER] = ctypes.cast(jit.driver_function(), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
         sources = [each + at.COPY_SOURCE for each in self._copies]
         self._point_at = pointers(addresses_in(task, [at.TASK_STARTS, at.TASK_RESULTS, *sources]))
         self._workspace: RepeatingWorkspace | None = None
