@@ -15,6 +15,7 @@ from .engines import Engines, check_choice
 from .helpers.waiting import Watch, waits_for
 from .symbolic.analysis.constraints import check_constraints, refuse_constraints
 from .symbolic.library import Variable
+from .symbolic.random.threefry import spelled_out
 from .training.console import describe_params, describe_run
 from .training.history import History
 from .training.model import Best, Model, assign_params
@@ -255,7 +256,8 @@ class Optimizer:
             for state, value in prepared.updates.items()
             if state.default_update is None and state not in self._objective.updates
         }
-        return list({**rule, **implied}.items())
+        updates = {**rule, **implied}
+        return list(zip(updates, spelled_out(list(updates.values()))))
 
     def evaluate(self, dataset: Any = None) -> Monitors:
         """The monitors over one epoch of ``dataset``, with each batch weighted by its rows."""

@@ -11,7 +11,7 @@ from downhill.symbolic import tensor as T
 from downhill.symbolic.backends.compile import compile_function
 from downhill.symbolic.library import Mode, function, undeprecated
 from downhill.symbolic.random import noise
-from downhill.symbolic.random.threefry import threefry
+from downhill.symbolic.random.threefry import spelled_out, threefry
 
 # Its known answers: for a key and a counter of zeros, of ones, and of the digits of pi.
 KNOWN = np.array(
@@ -29,12 +29,16 @@ def blocks(words, engine):
     outputs = list(threefry(inputs[:2], inputs[2:]))
     if engine == "graph":
         return compile_function(inputs, outputs, [], Mode("py", None))(*words)
+    if engine == "spelled out":
+        return downhill.function(inputs, spelled_out(outputs))(*words)
     if engine == "perform":
         return function(inputs, outputs, mode=Mode("py", None))(*words)
     return by_native_engine(outputs, dict(zip(inputs, words)), [words[0].shape] * 2, engine=engine)
 
 
-@pytest.mark.parametrize("engine", ["native", "graph", "perform", pytest.param("jax", marks=only_pytensor)])
+@pytest.mark.parametrize(
+    "engine", ["native", "graph", "perform", "spelled out", pytest.param("jax", marks=only_pytensor)]
+)
 def test_known_answers(engine):
     cases = np.tile(KNOWN, (13, 1)).T  # Whole vectors, and a rest.
     np.testing.assert_array_equal(blocks(cases[:4], engine), cases[4:])

@@ -113,6 +113,7 @@ TABLE: dict[str, Entry] = {
     "Sqrt": entry(Trait.ARITHMETIC),
     "Cast": entry(Trait.ARITHMETIC, linear=_linear_unless_rounding),
     "Second": entry(Trait.ARITHMETIC, linear=SECOND, shape_only=FIRST),
+    "Composite": entry(aliases="downhill.ThreefryBlock"),
     "Switch": entry(Trait.ARITHMETIC, linear=LATER),
     "Clip": entry(Trait.FINITE),
     "Maximum": entry(Trait.FINITE, aliases="ScalarMaximum"),

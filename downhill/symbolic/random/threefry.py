@@ -4,7 +4,6 @@ It takes a key and a counter, of two 32-bit words each, to two random words. Eac
 """
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -20,14 +19,10 @@ _PARITY = 0x1BD11BDA
 
 
 def _rotated_by_shifts(word: Any, bits: int) -> Any:
-    return (word << bits) | (word >> (32 - bits))
+    return (word << np.uint32(bits)) | (word >> np.uint32(32 - bits))
 
 
-def rounds(
-    words: Sequence[Any],
-    rotated: Callable[[Any, int], Any] = _rotated_by_shifts,
-    add: Callable[[Any, Any], Any] = operator.add,
-) -> tuple[Any, Any]:
+def rounds(words: Sequence[Any], rotated: Callable[[Any, int], Any] = _rotated_by_shifts) -> tuple[Any, Any]:
     """Of the key's words and then the counter's, which may be of any kind whose sums wrap around."""
     keys = words[0], words[1], words[0] ^ words[1] ^ np.uint32(_PARITY)
     first, second = words[2] + keys[0], words[3] + keys[1]
@@ -35,8 +30,13 @@ def rounds(
         for bits in _ROTATIONS[(stage - 1) % 2]:
             first = first + second
             second = rotated(second, bits) ^ first
-        first, second = add(first, keys[stage % 3]), second + (keys[(stage + 1) % 3] + np.uint32(stage))
+        first, second = first + keys[stage % 3], second + (keys[(stage + 1) % 3] + np.uint32(stage))
     return first, second
+
+
+def block_of_arrays(*words: Any) -> tuple[Any, Any]:
+    with np.errstate(over="ignore"):
+        return rounds([np.asarray(each, "uint32") for each in words])
 
 
 class _Word(_scalar.ScalarOp):
@@ -47,7 +47,7 @@ class _Word(_scalar.ScalarOp):
         return [_scalar.uint32]
 
     def impl(self, *words: Any) -> Any:
-        return rounds(np.array(words, "uint32")[:, None])[self.place][0]
+        return block_of_arrays(*words)[self.place]
 
 
 class ThreefryFirst(_Word):
@@ -66,19 +66,25 @@ def threefry(key: Sequence[Variable], counter: Sequence[Variable]) -> tuple[Vari
     return first, second
 
 
-def spelled_out(outputs: Sequence[Variable]) -> list[Variable]:
-    """In the library's own ops, for its back ends. They have no shifts."""
+class ThreefryBlock(_scalar.Composite):
+    name = "threefry"  # Aesara would write out the formula, which doubles with each round.
 
-    def rotated(word: Variable, bits: int) -> Variable:
+
+@functools.cache
+def _composite() -> Any:
+    def rotated(word: Variable, bits: int) -> Variable:  # The libraries have no shifts.
         return (word * np.uint32(2**bits)) | (word // np.uint32(2 ** (32 - bits)))
 
-    def add(a: Variable, b: Variable) -> Variable:  # They would merge all the sums, into more terms than NumPy takes.
-        return (a | b) + (a & b)
+    words = [_scalar.uint32() for _ in range(4)]
+    block = ThreefryBlock(words, list(rounds(words, rotated)))
+    return type(tensor.exp)(block, nfunc_spec=(f"{__name__}.block_of_arrays", 4, 2))
 
-    block = functools.cache(lambda *words: rounds(words, rotated, add))
+
+def spelled_out(outputs: Sequence[Variable]) -> list[Variable]:
+    """For the library's back ends: each block as one fused op of its own, which its rewrites pass over."""
 
     def visit(variable: Variable) -> Variable:
         op = getattr(variable.owner.op, "scalar_op", None)
-        return block(*variable.owner.inputs)[op.place] if isinstance(op, _Word) else variable
+        return _composite()(*variable.owner.inputs)[op.place] if isinstance(op, _Word) else variable
 
     return rebuild(outputs, {}, visit)
