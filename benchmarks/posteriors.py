@@ -141,14 +141,14 @@ def measure(name, method):
     click.echo(json.dumps(found, default=lambda array: array.tolist()))
 
 
-def cold_and_warm(name, method):
+def cold_and_warm(*arguments):
     with tempfile.TemporaryDirectory() as folder:
         caches = {
             "DOWNHILL_CACHE_DIR": str(Path(folder, "downhill")),
             "NUMBA_CACHE_DIR": str(Path(folder, "numba")),
             "PYTENSOR_FLAGS": f"base_compiledir={Path(folder, 'pytensor')}",
         }
-        command = [sys.executable, __file__, name, "--measure", method]
+        command = [sys.executable, *arguments]
         return [json.loads(subprocess.check_output(command, env=os.environ | caches)) for _ in range(2)]
 
 
@@ -168,7 +168,7 @@ def main(names, method):
     )
     ratios = []
     for name in names or MODELS:
-        pairs = list(zip(cold_and_warm(name, "fit"), cold_and_warm(name, "find_MAP")))
+        pairs = list(zip(*(cold_and_warm(__file__, name, "--measure", each) for each in ("fit", "find_MAP"))))
         ratios.append([theirs["seconds"] / ours["seconds"] for ours, theirs in pairs])
         times, (ours, theirs) = " | ".join(f"{each['seconds']:.2f} s" for pair in pairs for each in pair), pairs[0]
         gaps = [
