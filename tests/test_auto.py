@@ -74,8 +74,8 @@ def test_the_choice_follows_the_graph_and_the_data():
     assert chosen(bowl()[1]) == ("newton", None)
     assert chosen(bowl(np.ones(300))[1]) == ("lbfgs", None)
     assert chosen(loss, data) == ("newton", None)
-    assert chosen(loss, data, updates={count: count + 1}) == ("soap", 256)
-    assert chosen(loss, data, weight_decay=0.1) == ("soap", 256)
+    assert chosen(loss, data, updates={count: count + 1}) == ("soap", 232)
+    assert chosen(loss, data, weight_decay=0.1) == ("soap", 232)
     for other in (downhill.Dataset(data), [data, data], lambda: data):
         assert chosen(loss, other) == ("soap", None)
     assert chosen(loss, data, batch_size=10) == ("soap", None)

@@ -9,7 +9,8 @@ import numpy as np
 from ..base import Rule
 from ..symbolic.graph.hyperparameters import quickly_shared
 from ..symbolic.library import Variable, ifelse, shared, tensor
-from ..updates.options import count
+from ..updates.options import check_range, count
+from ..util import as_float, shared_like
 from .adam import Adam
 from .rms import blend
 
@@ -28,42 +29,57 @@ class SOAP(Adam):
     mean is turned along. A side that is longer than ``soap_max_length`` is not turned. A stack of filters is a matrix
     with a row for each, and a vector takes plain Adam.
 
-    Options: ``learning_rate=0.003``, ``soap_every=20``, ``soap_max_length=512``, and Adam's.
+    Options: ``learning_rate=0.003``, ``soap_every=20``, ``soap_max_length=512``, and Adam's. With
+    ``beta2_growth``, each update adds that fraction of ``beta2_halflife`` to it: a short memory follows the quick
+    changes of the start, and a long one keeps rare large gradients from being discounted at the end.
 
     Reference: N. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", 2024.
     """
 
     def _prepare(
-        self, *, learning_rate: Any = 0.003, soap_every: int = 20, soap_max_length: int = 512, **kwargs: Any
+        self,
+        *,
+        learning_rate: Any = 0.003,
+        soap_every: int = 20,
+        soap_max_length: int = 512,
+        beta2_growth: float = 0,
+        **kwargs: Any,
     ) -> None:
+        check_range("beta2_growth", beta2_growth, 0)
+        self.growth = as_float(beta2_growth)
         self.every = count("soap_every", soap_every, 1)
         self.max_length = count("soap_max_length", soap_max_length, 0)
         super()._prepare(learning_rate=learning_rate, **kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        shape = param.get_value(borrow=True).shape
-        if not (sides := turned_sides(shape, self.max_length)):
-            yield from super()._get_updates_for(param, grad)
-            return
+        def state(suffix: str, value: Any) -> Variable:
+            return quickly_shared(np.asarray(value, param.dtype), f"{param.name}_{suffix}")
 
-        def state(suffix: str, value: np.ndarray) -> Variable:
-            return quickly_shared(value.astype(param.dtype), f"{param.name}_{suffix}")
-
-        lengths, updates = _as_matrix(shape), shared(np.zeros((), "int64"), name=f"{param.name}_count")
-        mean, spread = state("mean", np.zeros(lengths)), state("spread", np.zeros(lengths))
+        shape, updates = param.get_value(borrow=True).shape, shared(np.zeros((), "int64"), name=f"{param.name}_count")
+        if sides := turned_sides(shape, self.max_length):
+            grad = grad.reshape(lengths := _as_matrix(shape))
+            mean, spread = state("mean", np.zeros(lengths)), state("spread", np.zeros(lengths))
+        else:
+            mean, spread = shared_like(param, "mean"), shared_like(param, "spread")
         bases = {side: state(f"basis{side}", np.eye(lengths[side])) for side in sides}
-        grad, t = grad.reshape(lengths), (updates + 1).astype(param.dtype)
-        turned = _turned(grad, bases)
-        new_mean, new_spread = blend(mean, turned, self.beta1), self._spread(spread, turned)
-        step = _turned(self._scale(new_mean, new_spread, t), {side: basis.T for side, basis in bases.items()})
+        t, weight, turned = (updates + 1).astype(param.dtype), state("weight", 0), _turned(grad, bases)
+        beta2 = self.beta2 ** (1 / (1 + self.growth * t))
+        new_mean, new_spread = blend(mean, turned, self.beta1), blend(spread, turned * turned, beta2)
+        new_weight = blend(weight, 1, beta2)  # Adam's correction for the start, under a decay that changes.
+        step = new_mean / (tensor.sqrt(new_spread * (1 / new_weight)) + self.epsilon)
+        step = _turned(step, {side: basis.T for side, basis in bases.items()})
         yield updates, updates + 1
+        yield weight, new_weight
         yield spread, new_spread
-        yield param, self.learning_rate / (1 - self.beta1**t) * step.reshape(shape)
+        yield param, self.learning_rate / (1 - self.beta1**t) * (step.reshape(shape) if sides else step)
+        if not sides:
+            yield mean, new_mean
+            return
         new_bases = {}
         for side, basis in bases.items():
             covariance = state(f"covariance{side}", np.zeros((lengths[side], lengths[side])))
             product = tensor.dot(grad, grad.T) if side == _ROWS else tensor.dot(grad.T, grad)
-            yield covariance, (new_covariance := blend(covariance, product, self.beta2))
+            yield covariance, (new_covariance := blend(covariance, product, beta2))
             new_bases[side] = _iterated(basis, new_covariance.astype(param.dtype))
         turns = {side: tensor.dot(bases[side].T, new_bases[side]) for side in sides}
         states = [mean, *bases.values()]

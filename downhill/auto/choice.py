@@ -3,6 +3,7 @@
 No choice reads a value, so a run that is resumed makes the same ones.
 """
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ Choice = dict[str, Any]
 _MOST_FOR_NEWTON = 200  # Weights.
 _MOST_WORK_FOR_A_SEARCH = 5 * 10**6  # Rows times weights.
 _LARGEST_IN_A_SEARCH, _LARGEST_IN_A_BATCH = 2**24, 2**18  # Elements of any array that has the rows.
-_BATCH_SIZES, _FEWEST_BATCHES = (256, 128, 64), 8
+_BATCH_SIZES, _FEWEST_BATCHES, _FULL_ENOUGH = (256, 128, 64), 8, 0.75
 _LONGEST_TURNED = 512
 _LARGEST_DENSE_TABLE = 2**16  # Elements.
 _RATE, _MIN_GAIN = 0.18, 0.01
@@ -45,10 +46,21 @@ class _Rate:
     warmup: int = 8
 
     def __call__(self, count: Variable) -> Variable:
-        return schedules.warmup(schedules.inverse_time(self.peak, self.decay, self.power), self.warmup)(count)
+        return _rate_at(self, count)
 
     def __repr__(self) -> str:
         return f"schedules.warmup(schedules.inverse_time({self.peak}, {self.decay}, {self.power}), {self.warmup})"
+
+
+@functools.lru_cache(maxsize=4)  # Each parameter with options of its own asks again.
+def _rate_at(rate: _Rate, count: Variable) -> Variable:
+    return schedules.warmup(schedules.inverse_time(rate.peak, rate.decay, rate.power), rate.warmup)(count)
+
+
+def _even_size(rows: int, most: int) -> int:
+    """A size near ``most`` whose last batch is nearly full. The rows of a short one would count for more."""
+    sizes = [*range(most, most * 3 // 4, -8), *range(most, most // 2, -1)]
+    return max(sizes, key=lambda size: min((rows % size or size) / size, _FULL_ENOUGH))
 
 
 class Chooser:
@@ -91,6 +103,7 @@ class Chooser:
             "average": True,
             "beta1_halflife": 3.5,
             "beta2_halflife": 8,
+            "beta2_growth": 0.002,
             "rms_regularizer": 1e-18,  # The least that float32's squares allow, so that small losses train too.
         }
         length = self._given.get("train_batches") or self._feed.length or _ASSUMED_EPOCH
@@ -131,8 +144,10 @@ class Chooser:
     def _batch_size(self) -> int | None:
         if not self._may_resize or self._analysis(DEFAULT_BATCH_SIZE).adds_prior_to_total:
             return None  # The weight of such a prior follows the size, which the run warns of.
-        sizes = (size for size in _BATCH_SIZES if size * _FEWEST_BATCHES <= self._rows())
-        return next((size for size in sizes if self._takes(size, _LARGEST_IN_A_BATCH)), None)
+        rows = self._rows()
+        sizes = [size for size in _BATCH_SIZES if size * _FEWEST_BATCHES <= rows] + [DEFAULT_BATCH_SIZE]
+        size = next((size for size in sizes if size < rows and self._takes(size, _LARGEST_IN_A_BATCH)), None)
+        return size and _even_size(rows, size)
 
     def _takes(self, rows: int, most_elements: int) -> bool:
         """Whether a batch of this many rows means what one of the default size does, and is not too large."""
