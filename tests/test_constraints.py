@@ -47,7 +47,7 @@ def by_enumeration(root, slope, rows, limits):
 def test_generated_programs_with_degenerate_and_redundant_rows():
     w, root, slope, rows, limits = (shared(np.zeros(shape)) for shape in (3, (3, 3), 3, (9, 3), 9))
     loss, constraints = slope @ w + ((root @ w) ** 2).sum() / 2, [rows @ w <= limits]
-    for seed in range(SEEDS):
+    for seed in [*range(SEEDS), 340]:  # The last is feasible only to the rounding of a long first step.
         rng = np.random.default_rng(seed)
         matrix, corner = np.round(2 * rng.normal(size=(9, 3))), np.round(3 * rng.normal(size=3))
         matrix[1], matrix[2] = 2 * matrix[0], -matrix[0] if seed % 3 == 0 else matrix[2]

@@ -98,7 +98,8 @@ class SQPSolver(Solver):
     def _error(self, model: Model, step: Step) -> float:
         """Of the loss, with what the rows and weights add. A minimum of zero at zero has no scale of its own."""
         here, evaluator = self._here, self.evaluator
-        of_rows = np.maximum(3 * abs(step.solution.multipliers), model.jumps).dot(here.errors)
+        errors = here.errors + abs(here.violations)  # A start may have the rounding of the long step that found it.
+        of_rows = np.maximum(3 * abs(step.solution.multipliers), model.jumps).dot(errors)
         of_rows += 10 * evaluator.epsilon * abs(model.gradient).dot(abs(here.x))
         least = evaluator.epsilon**4 * abs(self._first_loss)
         return max(evaluator.rounding_error(here.loss, self._stiffness(model)) + of_rows, least)
