@@ -320,7 +320,7 @@ class Optimizer:
 
     @property
     def stop_reason(self) -> str | None:
-        """``'patience'``, ``'max_updates'``, ``'max_seconds'``, ``'converged'``, ``'stalled'``,
+        """``'patience'``, ``'min_gain'``, ``'max_updates'``, ``'max_seconds'``, ``'converged'``, ``'stalled'``,
         ``'non-finite'`` or ``'interrupted'``; None while a run goes on, and after ``break``."""
         return self._run.stop_reason if self._run else None
 

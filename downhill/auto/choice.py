@@ -82,7 +82,8 @@ class Chooser:
     def suits_search(self) -> bool:
         """Whether the loss is small, has no noise, and is no network, whose many kinks and saddles slow a search."""
         feed, objective = self._feed, self._objective
-        is_network = sum(len(shape) > 1 and min(shape) > 0 for shape in self._shapes.values()) > 1
+        matrices = sum(len(shape) > 1 for shape in self._shapes.values())
+        is_network = matrices > 1 or (matrices == 1 and len(self._shapes) > 2)  # More than a matrix and its bias.
         if self._prepared.updates or "train_batches" in self._given:
             return False
         if not objective.inputs:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..training.console import printable
+from ..helpers.printing import printable
 
 _MOST_ROWS = 10  # For each array in a summary, and one more if that is all.
 
