@@ -62,6 +62,18 @@ def test_the_shortest_way_gives_all_that_the_fitter_does(warm, monkeypatch):
     assert not np.shares_memory(warm.b.get_value(borrow=True), found[-1].params["b"])
 
 
+def test_the_shortest_way_sees_new_values_of_what_is_not_fitted(monkeypatch):
+    slope, offset, y = shared(0.0, name="slope"), shared(0.0, name="offset"), T.dvector("y")
+    loss = ((slope * TIMES + offset - y) ** 2).sum()
+    for seed in range(native.FITS_BEFORE_COMPILING + 1):
+        downhill.fit(loss, seen(seed), params=[slope])
+    assert list(downhill.fit(loss, seen(0)).params) == ["slope", "offset"]
+    monkeypatch.setattr(fit_module, "Fitter", None)
+    offset.set_value(3.0)
+    found = downhill.fit(loss, seen(0), params=[slope])
+    assert found.params == {"slope": pytest.approx((seen(0) - 3) @ TIMES / (TIMES @ TIMES), rel=1e-12)}
+
+
 def test_other_lengths_and_bounds_take_the_native_search_too(warm, monkeypatch):
     options = {"times": TIMES[:17], "bounds": {"b": (0, 2)}}
     expected = warm.fit(seen(0)[:17], **options, **GENERAL)

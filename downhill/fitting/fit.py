@@ -8,7 +8,7 @@ from .assumptions import Request
 from .bootstrap import bootstrap_ends
 from .fit_problem import lock_of
 from .fitter import Fitter
-from .native import refit, remember
+from .native import PLAIN_OPTIONS, refit, remember
 from .random_effects import RandomEffectsFitter, listed
 from .result import Fit
 from .scores import cluster_numbers
@@ -79,15 +79,16 @@ def fit(
         from .pymc_models import fit_model
 
         return fit_model(loss, data, starts, request, options, effects)
-    has_no_options = starts is None and not (options or effects or likelihood or request.robust or covariance is False)
+    is_plain = starts is None and options.keys() <= PLAIN_OPTIONS
+    is_plain = is_plain and not (effects or likelihood or request.robust or covariance is False)
     with lock_of(loss):
-        if has_no_options and intervals == "errors" and (found := refit(loss, data, request.level)):
+        if is_plain and intervals == "errors" and (found := refit(loss, data, request.level, options)):
             return found
         fitter = RandomEffectsFitter(loss, data, options, effects) if effects else Fitter(loss, data, options)
         found = fitter.fit(starts, request)
         if intervals == "bootstrap":
             ends = bootstrap_ends(fitter.problem, fitter.batch, found, request, options)
             found._uncertainty = found._uncertainty and found._uncertainty._replace(ends=ends)
-        elif has_no_options:
-            remember(loss, fitter.problem, fitter.batch)
+        elif is_plain:
+            remember(loss, fitter.problem, fitter.batch, options)
         return found

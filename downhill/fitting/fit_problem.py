@@ -91,7 +91,7 @@ def lock_of(loss: Any) -> Any:
 
 def problem_for(loss: Variable, options: Mapping[str, Any]) -> FitProblem:
     is_plain = "updates" not in options and "monitors" not in options
-    key = loss, *((name, _frozen(options[name])) for name in PROBLEM_OPTIONS if name in options)
+    key = loss, *key_of(options)
     problem = kept_with(loss).get(key) if is_plain else None
     if problem is None or not problem.is_current():
         params, inputs, engine, mode, threads, device, precision = (
@@ -104,6 +104,11 @@ def problem_for(loss: Variable, options: Mapping[str, Any]) -> FitProblem:
         if is_plain:
             kept_with(loss)[key] = problem
     return problem
+
+
+def key_of(options: Mapping[str, Any]) -> tuple[Hashable, ...]:
+    """Of those that make a problem."""
+    return tuple((name, _frozen(options[name])) for name in PROBLEM_OPTIONS if name in options) if options else ()
 
 
 def _frozen(option: Any) -> Hashable:

@@ -18,7 +18,7 @@ from ..symbolic.graph.cache import kept_with
 from .assumptions import about_squares
 from .criteria import criteria_of_squares
 from .derived import Directions
-from .fit_problem import FitProblem
+from .fit_problem import FitProblem, key_of
 from .result import Fit, Uncertainty
 
 if TYPE_CHECKING:
@@ -30,7 +30,8 @@ FITS_BEFORE_COMPILING = 8  # Compiling takes as long as hundreds of fits, so a f
 _MANY = 1000  # The same for other losses, where the errors take most of the time.
 _FEWEST_STARTS = 32
 _MOST_ELEMENTS = 20_000  # Of the data. With more, Python's share is small, and threads matter.
-_OPTIONS = {"params", "inputs", "bounds", "rng", "threads"}
+PLAIN_OPTIONS = {"params", "inputs"}
+_OPTIONS = {*PLAIN_OPTIONS, "bounds", "rng", "threads"}
 _CONVERGED = Verdict.CONVERGED.value
 
 
@@ -117,20 +118,20 @@ def small_arrays(batch: Batches | FullBatch) -> list[np.ndarray] | None:
     return arrays if is_plain and sum(each.size for each in arrays) <= _MOST_ELEMENTS else None
 
 
-def remember(loss: Any, problem: FitProblem, batch: Batches | FullBatch) -> None:
-    """After a fit without options. The next takes the shortest way if this one has had a native search of squares."""
+def remember(loss: Any, problem: FitProblem, batch: Batches | FullBatch, options: Mapping[str, Any]) -> None:
+    """After a fit with only ``PLAIN_OPTIONS``. The next takes the shortest way, once the search is compiled."""
     if problem.natives.get((True, None)) and (arrays := small_arrays(batch)) is not None:
         with borrowed_search(problem, True, None, None, 0, True) as search:  # The loss's lock keeps others from it.
-            kept_with(loss, "downhill_refit")["fit"] = search and Refit(problem, search, arrays)
+            kept_with(loss, "downhill_refit")[key_of(options)] = search and Refit(problem, search, arrays)
 
 
-def refit(loss: Any, data: Any, level: float) -> Fit | None:
-    way = kept_with(loss, "downhill_refit").get("fit")
+def refit(loss: Any, data: Any, level: float, options: Mapping[str, Any]) -> Fit | None:
+    way = kept_with(loss, "downhill_refit").get(key_of(options))
     return way and way(data, level)
 
 
 class Refit:
-    """Least squares without options, on arrays like the last ones. It gives what the ``Fitter`` would, or nothing."""
+    """Plain least squares, on arrays like the last ones. It gives what the ``Fitter`` would, or nothing."""
 
     def __init__(self, problem: FitProblem, search: "NativeSearch", arrays: Sequence[np.ndarray]) -> None:
         weights, self._problem, self._search = problem.weights, problem, search

@@ -69,6 +69,7 @@ class NativeSearch:
         self._point_at = pointers(addresses_in(task, [at.TASK_STARTS, at.TASK_RESULTS, *sources]))
         self._workspace: RepeatingWorkspace | None = None
         self._shapes: list[tuple[int, ...]] = []
+        self._refused: list[tuple[int, ...]] = []
         self._lanes: list[np.ndarray] = []
 
     def set_up(self, bounds: Sequence[np.ndarray] | None, settled: float) -> None:
@@ -92,10 +93,13 @@ class NativeSearch:
             self._make_lanes([each.shape[1:] for each in own], own)
             lanes = iter(self._lanes)
             given[1:] = [next(lanes) if is_own else each for each, is_own in zip(arrays, self._evaluation.is_own)]
+        if self._refused and self._refused == [each.shape for each in given]:
+            return None
         workspace, self._workspace = self._workspace, None
         workspace = workspace or self._evaluation.executable.new_workspace(RepeatingWorkspace)
         known = workspace.results
         if not workspace.bind(given):
+            self._refused = [each.shape for each in given]
             return None
         if workspace.results is not known:
             task[at.TASK_JOB] = workspace.job_address
