@@ -146,7 +146,9 @@ class Search:
                     raise
                 self.lack = str(reason) if isinstance(reason, NoJacobian) else ""
         if asked is None and (self.squares is None or not suits_lm):
-            self.algo = "newton" if problem.has_exact_hessian else "lbfgs"
+            # Conjugate gradients crawl over many kinks, as a relu network has.
+            is_suited = not self._piecewise.has_kinks or self._any_loss.has_matrix(of_squares=False)
+            self.algo = "newton" if problem.has_exact_hessian and is_suited else "lbfgs"
         solver = getattr(algorithm_named(self.algo), "solver", None)
         is_direct = self._options.keys() <= _WITHOUT_A_RUN and not problem.prepared.updates
         self._kind: type[Solver] | None = solver if is_direct else None

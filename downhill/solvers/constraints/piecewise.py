@@ -46,9 +46,10 @@ class Piecewise:
             self._found = found = Kinks(loss, objective.params)
             for place, constraint in enumerate(constraints):
                 self._add(constraint, label_of(place, constraint))
+        self.has_kinks = any(kink.is_sharp for kink in found.kinks)
         is_beyond = bool(problem.prepared.updates) or problem.weights.count > MOST_FOR_A_MATRIX
         self.is_plain = is_beyond or not (self._blocks or found.kinks or found.edges)
-        self.begins_smoothly = self.is_plain or not (self._blocks or any(kink.is_sharp for kink in found.kinks))
+        self.begins_smoothly = self.is_plain or not (self._blocks or self.has_kinks)
         self._lagrangians: dict[tuple, Lagrangian] = {}
 
     def _add(self, constraint: Variable, label: str) -> None:

@@ -24,17 +24,23 @@ def hessian_at(evaluator: Evaluator, point: Point, previous: Any = None) -> Any:
 
 
 def hessian_model(evaluator: Evaluator, point: Point) -> QuadraticModel | None:
-    """Of ``point.hessian``, which it replaces by a dense one if conjugate gradients would take longer."""
+    """Of ``point.hessian``. Conjugate gradients are replaced by a dense matrix if that is convex and they are slow."""
     # A weight without any slope may leave its bound along negative curvature.
     free = evaluator.is_free(point) | ((point.gradient == 0) & (evaluator.low < evaluator.high))
     if isinstance(point.hessian, HessianOperator):
         model = KrylovModel(evaluator, point, squared_scales(point), free)
         if not model.is_cut_short or len(free) > MOST_FOR_A_MATRIX:
             return model
-        point.hessian = dense_hessian(evaluator, point)
+        if (dense := dense_hessian(evaluator, point)) is None or not _is_convex(dense):
+            return model  # Eigenvalues at each step would cost far more.
+        point.hessian = dense
     if scipy.sparse.issparse(point.hessian):
         return _sparse_model(evaluator, point, squared_scales(point), free)
     return None if point.hessian is None else dense_hessian_model(evaluator, point, free)
+
+
+def _is_convex(matrix: np.ndarray) -> bool:
+    return not scipy.linalg.lapack.dpotrf(matrix + np.diag(1e-10 * matrix.diagonal()))[1]
 
 
 def gauss_newton_model(evaluator: Evaluator, point: Point) -> QuadraticModel:
