@@ -1,6 +1,7 @@
 """Laplace's method, against closed forms and against the same approximation worked out in NumPy."""
 
 import functools
+import os
 import pickle
 
 import numpy as np
@@ -11,6 +12,8 @@ from support import param
 import downhill
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
+
+thorough = pytest.mark.skipif("DOWNHILL_TEST_SEEDS" not in os.environ, reason="slow; set DOWNHILL_TEST_SEEDS")
 
 
 def normal(x, log_scale):
@@ -114,8 +117,7 @@ def test_a_scale_that_starts_far_too_small_is_not_taken_for_zero(is_centred, sta
     check_minimum(fit, ["b", "logs"], marginal)
 
 
-@pytest.mark.parametrize("is_centred", [True, False])
-@pytest.mark.parametrize("spread", [0, 1])
+@pytest.mark.parametrize(("is_centred", "spread"), [(True, 0), (False, 0), pytest.param(True, 1, marks=thorough)])
 def test_a_scale_with_a_bound_at_zero(is_centred, spread):
     rng = np.random.default_rng(0)
     y = (y := rng.normal(size=(12, 6))) - y.mean(axis=1)[:, None] * 0.7 + rng.normal(0, spread, (12, 1))
@@ -128,6 +130,7 @@ def test_a_scale_with_a_bound_at_zero(is_centred, spread):
     assert list(fit.reasons) == ["scale"] * (not spread)
 
 
+@thorough
 def test_spellings_agree_where_a_correlation_runs_off_to_one():
     rng, days, fits = np.random.default_rng(0), np.arange(8.0), []
     y = 250 + rng.normal(0, 20, (15, 1)) * (1 + days / 10) + (noise := rng.normal(0, 25, (15, 8)))
@@ -185,6 +188,7 @@ def volatility(steps, seed):
     return downhill.fit(normal(y, values[0] + h / 2) + prior, random=[h]), y, values
 
 
+@thorough
 def test_stochastic_volatility():
     fit, y, _ = volatility(60, 1)
 
@@ -206,6 +210,7 @@ def test_a_long_series_recovers_its_truth_without_a_covariance():
     assert fit.derive(T.exp(values[2]))[1] == pytest.approx(np.exp(fit.params["values"][2]) * fit.stderr["values"][2])
 
 
+@thorough
 def test_effects_that_all_act_on_each_other():
     rng = np.random.default_rng(0)
     basis, logs, u = rng.normal(size=(90, 40)), param(np.zeros(2), "logs"), param(np.zeros(40), "u")
@@ -240,7 +245,7 @@ def test_what_cannot_be_integrated_is_refused():
         assert not u.get_value().any() and mean.get_value() == 0
 
 
-@pytest.mark.parametrize("groups", [20, 1100])
+@pytest.mark.parametrize("groups", [pytest.param(20, marks=thorough), 1100])
 def test_a_pymc_model_keeps_the_jacobian_of_its_effects(groups):
     pm, rng = pytest.importorskip("pymc"), np.random.default_rng(0)
     y = rng.normal(1, 0.8, (groups, 1)) + rng.normal(size=(groups, 4))

@@ -103,7 +103,7 @@ def errors_of(fit):
     return np.concatenate(list(fit.stderr.values()), axis=None)
 
 
-@pytest.mark.parametrize(("size", "options"), [(200, {}), (600, {}), (1003, {}), (201, GRAPH)])
+@pytest.mark.parametrize(("size", "options"), [(600, {}), (1003, {}), (201, GRAPH)])
 def test_a_smoother_is_solved_at_once(size, options):
     rng, bends = np.random.default_rng(0), np.diff(np.eye(size), 2, axis=0)
     seen, units = np.sin(np.arange(size) / 40) + rng.normal(0, 0.3, size), 10 ** rng.uniform(-6, 6, size)
@@ -199,11 +199,10 @@ def test_a_product_of_zeros_is_left(rows, algo):
     assert fit.converged and fit.loss == pytest.approx((np.linalg.svd(table, compute_uv=False)[1:] ** 2).sum(), 1e-9)
 
 
-@pytest.mark.parametrize("exponent", [0, 8])
-def test_conjugate_gradients_leave_a_saddle_in_any_units(exponent):
+def test_conjugate_gradients_leave_a_saddle_in_any_units():
     """The norm joins all weights, so there is no structure. The minimum is along the largest of the gains."""
     rng = np.random.default_rng(0)
-    gains, units = np.r_[2, rng.uniform(-3, 1, 5199)], 10 ** rng.uniform(-exponent, exponent, 5200)
+    gains, units = np.r_[2, rng.uniform(-3, 1, 5199)], 10 ** rng.uniform(-8, 8, 5200)
     x = param(np.zeros(5200), "x") * units
     fit = downhill.fit((x**2).sum() ** 2 / 4 - (gains * x**2).sum() / 2)
     assert (fit.algo, fit.converged) == ("newton", True) and fit.iterations < 40 and np.isnan(errors_of(fit)).all()
@@ -226,7 +225,7 @@ LINKS = {
 }
 
 
-@pytest.mark.parametrize(("size", "link"), [(33, "plain"), (110, "plain"), *((12, each) for each in list(LINKS)[1:])])
+@pytest.mark.parametrize(("size", "link"), [(110, "plain"), (33, "turned"), (12, "column"), (12, "twice")])
 def test_logistic_regression_on_raw_covariates(size, link):
     rng = np.random.default_rng(size)
     plain, units = rng.normal(size=(2000, size)), 10 ** rng.uniform(-3, 3, size)

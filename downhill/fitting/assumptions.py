@@ -11,7 +11,7 @@ import numpy as np
 from ..helpers.warning import warn
 from ..solvers.constraints.sqp import ActiveSet
 from ..solvers.evaluator import Evaluator, Point
-from ..solvers.problem import MOST_FOR_DENSE_STEPS
+from ..solvers.problem import MOST_FOR_A_MATRIX, MOST_FOR_DENSE_STEPS
 from ..symbolic.analysis.row_terms import NoRows
 from . import active_set, covariance, selected_errors
 from .sandwich import Sandwich
@@ -106,6 +106,8 @@ def errors_of_any_loss(
     evaluator: Evaluator, point: Point, request: Request, scores_of: ScoresOf, active: ActiveSet | None
 ) -> Errors:
     source = selected_errors if is_selected(evaluator, request, False) else covariance
+    if source is covariance and len(point.x) > MOST_FOR_A_MATRIX:  # Only its squares were sparse.
+        return withheld(len(point.x), "its Hessian is dense, and too large to invert")
     if active is not None and active.holds_anything:
         bread: AnySpread = active_set.inverse_hessian(active)
     else:

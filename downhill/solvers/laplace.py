@@ -225,9 +225,9 @@ class Marginal:
                 least = gain
             else:
                 model = SparseModel(self.ldl, here.hessian, here.slopes, curvatures, self._everyone, self._epsilon)
-                if model.gain <= error and model.way_down is None:
+                if (way := model.newton if model.gain > error else model.way_down) is None:
                     break
-                step = model.newton if model.gain > error else model.way_down
+                step = way
             here = self._lower(here, step, error * is_convex)
         raise NoMode(NO_MINIMUM)
 
@@ -252,7 +252,7 @@ class Marginal:
         loss = mode.loss + (np.log(pivots).sum() - len(pivots) * math.log(2 * math.pi)) / 2
         error = ROUNDING * self._epsilon * (abs(mode.loss) + (mode.hessian.diagonal() / pivots).sum())
         pairs = self._lifting.colouring.pairs(self._lifting.entries(self.ldl.selected_inverse()) / 2)
-        in_effects, in_fixed = self._parts(sum(self._run(1, mode.x, *pair)[1] for pair in pairs))
+        in_effects, in_fixed = self._parts(np.sum([self._run(1, mode.x, *pair)[1] for pair in pairs], axis=0))
         gradient = mode.fixed_slopes + in_fixed
         if in_effects.any():  # The mode moves with the fixed weights, and the determinant with the mode.
             direction = np.r_[self.ldl.solve(in_effects)[self._lifting.origins], 0 * in_fixed]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..data.batches import Batches
 from ..updates import transforms
 from .evaluator import ROUNDING, Evaluator, Point
 from .laplace import Laplace, Marginal, Mode, NoMode
@@ -57,7 +58,9 @@ class MarginalEvaluator(Evaluator):
     def __init__(self, joint: Evaluator, laplace: Laplace, problem: FixedPart, limits: transforms.Bounds) -> None:
         self._is_fixed = ~laplace.is_random
         super().__init__(problem, joint.next_batch, limits, joint.has_natural_units)
-        self.marginal = Marginal(laplace, joint.problem.values_in(joint.next_batch()), joint.call, joint.epsilon)
+        batch = joint.next_batch()
+        assert isinstance(batch, Batches)
+        self.marginal = Marginal(laplace, joint.problem.values_in(batch), joint.call, joint.epsilon)
         self.memory = _Memory(joint.weights.read(), self.weights.count)
 
     def mode_at(self, x: np.ndarray) -> Mode:
@@ -150,12 +153,12 @@ class MarginalSolver(NewtonSolver):
     """Between measurements it updates the Hessian by BFGS. The verdict rests on a measured one."""
 
     name = "laplace"
-    evaluator: MarginalEvaluator
     _before: tuple[Point, np.ndarray] | None = None  # The last point, with the matrix of its model.
     _updates = 0  # Since the last measurement.
 
     def search(self) -> Steps:
         """Descents, each with the weights held that the one before has left on a plateau."""
+        assert isinstance(self.evaluator, MarginalEvaluator)
         self._first_loss, whole, memory = self.point.loss, self.evaluator, self.evaluator.memory
         is_held = np.zeros(len(self.point.x), bool)
         for _ in range(10 * len(is_held)):

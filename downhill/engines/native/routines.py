@@ -22,7 +22,8 @@ def routine(function: Callable[..., int]) -> Callable[..., int]:
         with building():  # A fork during an import would leave the child waiting for it.
             from .runtime.jit import routine_address
 
-        types = [{"int": ctypes.c_int64, "float": ctypes.c_double}.get(each, ctypes.c_void_p) for each in kinds]
+        numbers: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double}
+        types = [numbers.get(each, ctypes.c_void_p) for each in kinds]
         return ctypes.CFUNCTYPE(ctypes.c_int64, *types)(routine_address(inspect.getsource(function), kinds))
 
     @functools.wraps(function)

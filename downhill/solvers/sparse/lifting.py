@@ -46,7 +46,7 @@ def with_early_picks(loss: Variable, effects: Sequence[Variable]) -> Variable:
 
 def picks_in(loss: Variable, effects: Collection[Variable]) -> list[Variable]:
     """The last arrays on the way to the loss that an index has picked straight from the effects."""
-    selected, found = set(effects), set()
+    selected, found = set(effects), set[Variable]()
     for node in walk([loss])[1]:
         if ops.selects(node) and node.inputs[0] in selected:
             selected.update(node.outputs)

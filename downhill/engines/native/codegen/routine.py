@@ -73,7 +73,7 @@ class _Translator:
                 builder.position_at_end(after)
             case ast.While(test, body):
                 self._loop(test, body)
-            case ast.For(counter, ast.Call(ast.Name("range"), limits), body):
+            case ast.For(ast.Name() as counter, ast.Call(ast.Name("range"), limits), body):
                 start, stop = limits[:2] if len(limits) > 1 else (ast.Constant(0), limits[0])
                 step, end = ast.literal_eval(limits[2]) if len(limits) > 2 else 1, ast.Name(f"end {node.lineno}")
                 self._statement(ast.Assign([ast.Tuple([counter, end])], ast.Tuple([start, stop])))
