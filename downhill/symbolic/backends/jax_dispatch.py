@@ -50,7 +50,7 @@ jax_sample_fn = _dispatch.random.jax_sample_fn
 
 def translation_of(node: Any) -> Any:
     """A subclass from elsewhere that has its own ``perform`` does not inherit the translation of the library's op."""
-    kind = type(node.op)
+    kind: Any = type(node.op)
     parent = next(each for each in kind.__mro__ if each.__module__.startswith("pytensor."))
     if kind.perform is not parent.perform and jax_funcify.dispatch(kind) is jax_funcify.dispatch(parent):
         raise NotImplementedError(kind.__name__)
