@@ -50,7 +50,10 @@ def gauss_newton_model(evaluator: Evaluator, point: Point) -> QuadraticModel:
 
 
 def _sparse_model(evaluator: Evaluator, point: Point, scales: np.ndarray, free: np.ndarray) -> SparseModel:
-    return SparseModel(point.hessian.structure.ldl, point.hessian, point.gradient, scales, free, evaluator.epsilon)
+    model = SparseModel(point.hessian.structure.ldl, point.hessian, point.gradient, scales, free, evaluator.epsilon)
+    if model.is_singular and model.gain < evaluator.epsilon**1.15 * abs(point.loss):
+        model.gain = 0.0  # What is left of the step is rounding noise along the directions without effect.
+    return model
 
 
 def negative_curvature(evaluator: Evaluator, point: Point) -> np.ndarray | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import scipy.sparse
 
 from ...helpers.locks import cached_property
@@ -12,7 +13,7 @@ from ...symbolic.graph.traversal import shared_leaves, walk
 from ...symbolic.library import Variable, is_random
 from .colouring import Colouring, colour_hessian, colour_jacobian
 from .ldl import SparseLDL, is_affordable
-from .patterns import Pattern, symmetric
+from .patterns import Pattern, rows_of, symmetric
 
 Data = Mapping[Variable, Any]  # The value of each input.
 Found = TypeVar("Found")
@@ -22,6 +23,10 @@ class SparseMatrix(scipy.sparse.csr_matrix):
     """One that has an entry, if only a zero, wherever the pattern of its structure has."""
 
     structure: "Structure"
+
+    def diagonal(self, k: int = 0) -> np.ndarray:
+        is_own = not k and "structure" in vars(self)  # The results of arithmetic have none.
+        return self.data[self.structure.diagonal] if is_own else super().diagonal(k)
 
 
 class Structure:
@@ -33,6 +38,11 @@ class Structure:
     @cached_property
     def ldl(self) -> SparseLDL:
         return SparseLDL(self.pattern)
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        """The places of its entries."""
+        return np.flatnonzero(rows_of(self.pattern) == self.pattern.indices)
 
     def own(self, matrix: scipy.sparse.csr_matrix) -> SparseMatrix:
         found = SparseMatrix(matrix)
