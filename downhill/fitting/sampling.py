@@ -15,7 +15,7 @@ def compile_pymc_model(
     var_names: Iterable[str] | None = None,
     freeze_model: bool = False,
 ) -> Any:
-    """What ``nutpie.sample`` takes. It needs ``pip install "downhill[nutpie]"``. The options are those of nutpie's own.
+    """What ``nutpie.sample`` takes. It needs the extra ``nutpie``. The options are those of nutpie's own.
 
     Parameters
     ----------
