@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import adaptive, base, dataset, first_order, schedules, symbolic, util
+from . import pickles as _pickles  # noqa: F401  # It serves the names in older pickles.
 from .adaptive import (
     ADADELTA,
     ADAGRAD,
@@ -46,7 +47,7 @@ from .training.run import Monitors
 from .training.saving import load, save
 from .updates.objective import with_valid_monitors
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 __all__ = [
     "ADADELTA",
     "ADAGRAD",

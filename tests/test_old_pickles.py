@@ -7,7 +7,6 @@ import pytest
 from support import NAME, NATIVE, ROOT, param
 
 import downhill
-import downhill.pickles
 from downhill.symbolic import categorical_crossentropy, conv2d, pool_2d, softmax
 from downhill.symbolic import tensor as T
 
