@@ -62,11 +62,14 @@ def test_the_cause_of_nan_is_found_in_a_deep_loss():
         downhill.minimize(chain(T.log(param(-1))), **NATIVE)
 
 
-@pytest.mark.parametrize("step", [lambda h: h[::-1], lambda h: h + 1, lambda h: h * 2 / 2])
+STEPS = [lambda h: h[::-1], lambda h: h + 1, lambda h: h * 2 / 2, lambda h: h[:, None].sum(axis=1)]
+
+
+@pytest.mark.parametrize("step", STEPS)
 def test_long_chains_of_one_kind(step):
     x, w = T.dvector("x"), param(0, "w")
     h, expected = T.exp(w * x), np.ones(3)
-    for _ in range(220):
+    for _ in range(600):
         h, expected = step(h), step(expected)
     _, valid = downhill.minimize(T.log(h).sum(), np.ones(6), batch_size=3, max_updates=0, **NATIVE)
     assert valid["loss"] == pytest.approx(np.log(expected).sum())

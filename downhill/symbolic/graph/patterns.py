@@ -8,6 +8,7 @@ import numpy as np
 from ..library import Constant, Variable, is_float, module
 from ..ops import Trait, has_trait, producer, selects, value_inputs
 from .constants import is_uniform
+from .memo import Memo
 from .traversal import constant_scalar
 
 _ON_NUMBERS: dict[str, Callable[..., float]] = {
@@ -29,14 +30,12 @@ class Equality:
     """``is_same`` for many questions about one graph, in which no pair is compared twice."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[Variable, Variable], bool] = {}
+        self._compared = Memo().cache(self._compare)
 
     def __call__(self, first: Variable | None, second: Variable | None) -> bool:
         if first is second or first is None or second is None:
             return first is second and first is not None
-        if (first, second) not in self._known:
-            self._known[first, second] = self._compare(first, second)
-        return self._known[first, second]
+        return self._compared(first, second)
 
     def _compare(self, first: Variable, second: Variable) -> bool:
         ours, theirs = first.owner, second.owner

@@ -96,7 +96,7 @@ class Logarithms:
 
     def __init__(self, scaling: Scaling) -> None:
         self._scaling, self._forms = scaling, scaling.forms
-        self._of_base = functools.cache(self._split_base)
+        self._of_base = self._forms.cache(self._split_base)
         self._arguments: dict[Variable, Variable] = {}  # What each stable form is the logarithm of.
 
     def logarithm(self, x: Variable) -> Variable | None:

@@ -4,9 +4,9 @@ Then the branch that a ``switch`` does not take cannot spoil a gradient. The com
 it folds a constant one into plain zeros first.
 """
 
-import functools
 from collections.abc import Callable
 
+from ..graph.memo import Memo
 from ..graph.patterns import Equality, is_filled_with
 from ..library import Constant, Variable, tensor
 from ..ops import producer, value_inputs
@@ -18,7 +18,7 @@ _KEEPING_ZEROS = {"Cast": 1, "DimShuffle": 1, "Mul": None, "Neg": 1, "TrueDiv": 
 class ConstantMasks:
     def __init__(self, is_same: Equality, improve: Callable[[Variable], Variable]) -> None:
         self._is_same, self._improve = is_same, improve
-        self._is_constant = functools.cache(self._reads_only_constants)
+        self._is_constant = Memo().cache(self._reads_only_constants)
 
     def _reads_only_constants(self, x: Variable) -> bool:
         return isinstance(x, Constant) if x.owner is None else all(map(self._is_constant, value_inputs(x.owner)))

@@ -4,7 +4,6 @@ A stable form is looked for among all the factors or terms, so no further factor
 variable is read once, and its normal form has a bounded size, so the time is linear in the graph.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..graph.memo import Memo
 from ..graph.patterns import Equality, argument, is_filled_with, negated, number_in
 from ..library import Variable, tensor
 from ..ops import (
@@ -128,9 +128,10 @@ class Monomials:
 
     def __init__(self) -> None:
         self.is_same = Equality()
-        self.risk, self.lifted = functools.cache(self._risk), functools.cache(self._lifted)
-        self.terms, self.is_positive = functools.cache(self._terms), functools.cache(self._is_positive)
-        self._read = functools.cache(self._monomial)
+        self.cache = cache = Memo().cache  # For the analyses that stand on these too.
+        self.risk, self.lifted = cache(self._risk), cache(self._lifted)
+        self.terms, self.is_positive = cache(self._terms), cache(self._is_positive)
+        self._read = cache(self._monomial)
         self._lifts: dict[Variable, int] = {}
         self._nesting: dict[Variable, int] = {}
         self._origins: dict[Variable, Monomial] = {}

@@ -132,8 +132,8 @@ class Scaling:
 
     def __init__(self, forms: Monomials) -> None:
         self.forms = forms
-        self.of, self._base_reach = functools.cache(self._scaled), functools.cache(self._reach)
-        self.poles = functools.cache(self._poles)
+        self.of, self._base_reach = forms.cache(self._scaled), forms.cache(self._reach)
+        self.poles = forms.cache(self._poles)
         self._masks: set[Variable] = set()  # Where these are zero, a shift has passed over the exponent.
 
     def reach(self, factor: Factor) -> Reach:
