@@ -111,7 +111,7 @@ def test_a_scale_of_zero_is_reported_and_does_not_spoil_the_next_fit(is_centred)
 
 
 @pytest.mark.parametrize("is_centred", [True, False])
-@pytest.mark.parametrize("start", [-14, -40])
+@pytest.mark.parametrize("start", [-14, -25, -100])
 def test_a_scale_that_starts_far_too_small_is_not_taken_for_zero(is_centred, start):
     fit, marginal, _ = crossed_fit(is_centred, starts=[{"b": 0, "logs": [start, 0, 0]}])
     check_minimum(fit, ["b", "logs"], marginal)

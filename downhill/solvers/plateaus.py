@@ -31,10 +31,11 @@ def survey(evaluator: Evaluator, point: Point, error: float) -> Survey:
     for weight in np.flatnonzero(moves):
         axis = np.eye(1, len(moves), weight)[0]
         if not (curvatures[weight] and _is_quadratic(evaluator, point, moves * axis)):
-            first = min(abs(moves[weight]), abs(point.x[weight]) or math.inf) / 16
-            up, above = _edge(evaluator, point, first * axis, 10 * error, _FURTHEST)
+            sizes = abs(point.x[weight]), abs(moves[weight]) * bool(curvatures[weight])
+            first = min(filter(None, sizes), default=_PROBE) / 16
+            up, above = _edge(evaluator, point, weight, first, 10 * error, _FURTHEST)
             most = _FURTHEST if above is None else _LOPSIDED * up
-            down, below = _edge(evaluator, point, -first * axis, 10 * error, most)
+            down, below = _edge(evaluator, point, weight, -first, 10 * error, most)
             if lower := [each for each in (above, below) if each is not None and each.loss < point.loss]:
                 return Survey(min(lower, key=lambda each: each.loss), has_run_off)
             up, down = (math.inf if edge is None else length for length, edge in ((up, above), (down, below)))
@@ -53,24 +54,39 @@ def _is_quadratic(evaluator: Evaluator, point: Point, move: np.ndarray) -> bool:
 
 
 def _edge(
-    evaluator: Evaluator, point: Point, move: np.ndarray, error: float, most: float
+    evaluator: Evaluator, point: Point, weight: int, move: float, error: float, most: float
 ) -> tuple[float, Point | None]:
     """How many moves away the loss first changes, and a point there; or how far it is known not to, and None."""
-    flat, beyond, length, found = 0.0, math.inf, 1.0, None
+
+    def at(value: float) -> Point | None:
+        x = point.x.copy()
+        x[weight] = value
+        return evaluator.at(x)
+
+    start = flat = point.x[weight]
+    value, beyond, found = start + move, None, None
     for _ in range(_MOST_TRIALS):
-        trial = evaluator.at(point.x + length * move)
+        trial, length = at(value), (value - start) / move
         change = math.inf if trial is None else trial.loss - point.loss
         if trial is not None and change < -error:
-            while (further := evaluator.at(trial.x + length * move / 4)) is not None and further.loss < trial.loss:
+            step = math.copysign(min(abs(value - start), max(abs(value), 1)) / 4, move)
+            while (further := at(trial.x[weight] + step)) is not None and further.loss < trial.loss:
                 trial = further
             return length, trial
         if change <= error:
-            flat = length
+            flat = value
         else:
-            beyond, found = length, trial
-        if error < change < 1e3 * error or beyond < 1.01 * flat:
+            beyond, found = value, trial
+        if error < change < 1e3 * error:
             return length, found
-        if flat > most:
-            break
-        length = 2 * flat if beyond == math.inf else (flat + beyond) / 2
-    return flat, None
+        if beyond is None:
+            if length > most:
+                break
+            value = 2 * value - start
+            continue
+        # Halved by its orders of magnitude, since a search may have flown a long way out over the plateau.
+        origin, near, far = map(math.asinh, (start, flat, beyond))
+        if abs(far - near) < 0.01 * min(1, abs(near - origin)):
+            return length, found
+        value = math.sinh((near + far) / 2)
+    return (flat - start) / move, None
