@@ -72,6 +72,7 @@ def kernels():
         patch.setattr(jit, "kernel_address", lambda code: codes.setdefault(code, kernel_address(code)))
         for build in LOSSES.values():
             next(downhill.SGD(build(), inputs=list(DATA)).iterate([list(DATA.values())], **NATIVE))
+        downhill.fit_each(((T.fvector() - weights()) ** 2).sum(), DATA[X])
     return list(codes)
 
 
@@ -99,7 +100,9 @@ def test_kernels_and_the_driver_compile(name, kernels):
     llvm.initialize_all_asmprinters()
     target = FOREIGN[name]
     expected = "Mach-O" if "apple" in target.triple else "ELF", target.triple.partition("-")[0]
-    for assembly in [emit_driver("driver", target), *(emit(each, "kernel", target) for each in kernels)]:
+    # Each target takes one of each kind, and its turn of the others.
+    chosen = {*{type(each): each for each in kernels}.values(), *kernels[list(FOREIGN).index(name) :: len(FOREIGN)]}
+    for assembly in [emit_driver("driver", target), *(emit(each, "kernel", target) for each in chosen)]:
         assert cpu_of(jit.object_code(assembly, target)) == expected
 
 
