@@ -1,6 +1,7 @@
 import collections
-import itertools
+import math
 import os
+import random
 import signal
 
 import pytest
@@ -96,9 +97,19 @@ def as_in_a_terminal():
 
 
 def pytest_addoption(parser):
-    parser.addoption("--share", type=int, default=1, metavar="N", help="run every Nth case of each test function")
+    parser.addoption(
+        "--share", type=int, default=1, metavar="N", help="run one in N of the cases of each test function"
+    )
+    parser.addoption("--rest", action="store_true", help="run the cases that --share leaves out")
 
 
 def pytest_collection_modifyitems(config, items):
-    counters = collections.defaultdict(itertools.count)
-    items[:] = [each for each in items if next(counters[each.path, each.originalname]) % config.option.share == 0]
+    """A share is the same each time, and another on each library. A stride would keep to one engine or one dtype."""
+    from downhill.symbolic import NAME
+
+    cases, chosen = collections.defaultdict(list), set()
+    for each in items:
+        cases[f"{NAME} {each.path.name} {each.originalname}"].append(each)
+    for function, group in cases.items():
+        chosen.update(random.Random(function).sample(group, math.ceil(len(group) / config.option.share)))
+    items[:] = [each for each in items if (each in chosen) != config.option.rest]
