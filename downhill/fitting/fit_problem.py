@@ -67,10 +67,10 @@ class FitProblem(Problem):
         """Arrays of different lengths, if the loss never matches their rows with each other."""
         if not isinstance(data, (list, tuple, Mapping)) or len(self._ports) < 2 or not feeds.is_raw(data, self._ports):
             return None
-        given = in_port_order(data, self._ports)
+        given: Any = in_port_order(data, self._ports)
         if not all(hasattr(each, "__len__") and not sources.is_external(each) for each in given):
             return None
-        lengths = [each.shape[0] if getattr(each, "shape", ()) else len(each) for each in given if np.iterable(each)]
+        lengths = [(getattr(each, "shape", ()) or [len(each)])[0] for each in given if getattr(each, "ndim", 1)]
         if len(set(lengths)) < 2:
             return None
         arrays = [port.convert_batch(each) for port, each in zip(self._ports, given)]

@@ -100,15 +100,30 @@ class Fitter:
         params, stderr = (
             dict(zip(problem.objective.param_names, weights.split(each))) for each in (end.point.x, deviations)
         )
-        found = end.point.monitors[0], end.stop_reason, algo, end.iterations
-        told = errors.assumption, by_label(spread.reasons, params), starts, reached, request.level
-        return Fit(params, stderr, matrix, *found, *told, *self._counts(end, errors), None, uncertainty)
-
-    def _counts(self, end: End, errors: Errors) -> tuple[int | None, int | None, float | None, float | None]:
-        """The observations, the degrees of freedom, and the information criteria."""
         rows, point = errors.observations, self._point_of_squares or end.point
-        criteria = information_criteria(errors, point, lambda: self._problem.mean_weight(self._batch, point.x)[0])
-        return rows, None if rows is None or errors.bread is None else rows - errors.bread.rank, *criteria
+        aic, bic = information_criteria(errors, point, lambda: self._mean_weight(point))
+        return Fit(
+            params,
+            stderr,
+            matrix,
+            loss=end.point.monitors[0],
+            stop_reason=end.stop_reason,
+            algo=algo,
+            iterations=end.iterations,
+            assumption=errors.assumption,
+            reasons=by_label(spread.reasons, params),
+            starts=starts,
+            starts_at_minimum=reached,
+            level=request.level,
+            observations=rows,
+            degrees_of_freedom=None if rows is None or errors.bread is None else rows - errors.bread.rank,
+            aic=aic,
+            bic=bic,
+            _uncertainty=uncertainty,
+        )
+
+    def _mean_weight(self, point: Point) -> float:
+        return (self._problem.mean_weight(self._batch, point.x) or [np.nan])[0]
 
     def _uncertainty(self, end: End, errors: Errors, request: Request) -> Uncertainty:
         evaluator, ends = self._evaluator, None

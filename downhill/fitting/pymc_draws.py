@@ -52,7 +52,8 @@ class NormalApproximation:
         arrays = {}
         for variable, values in zip([*model.free_RVs, *model.deterministics], drawn):
             name, stacked = variable.name, np.stack(values)[None]
-            axes = coords.get(name) or {f"{name}_dim_{i}": range(length) for i, length in enumerate(stacked.shape[2:])}
+            numbered = {f"{name}_dim_{i}": tuple(range(length)) for i, length in enumerate(stacked.shape[2:])}
+            axes = coords.get(name) or numbered
             labels = {"chain": [0], "draw": range(len(noise))} | {dim: list(each) for dim, each in axes.items()}
             arrays[name] = xarray.DataArray(stacked, coords=labels, dims=list(labels))
         return xarray.DataTree.from_dict({"posterior": xarray.Dataset(arrays)})

@@ -67,7 +67,7 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
     read, x = _reader(outputs, fitter.weights), fitter.weights.read()
     estimates = dict(zip([each.name for each in named], read(x)))
     sizes = [each.size for each in estimates.values()]
-    errors, matrix, reasons, directions = np.full(sum(sizes), np.nan), None, {}, None
+    errors, matrix, reasons, directions = np.full(sum(sizes), np.nan), None, dict[int, str](), None
     if isinstance(fitter.spread, SelectedSpread):
         errors, reasons = _carried_over_sparsely(read, x, fitter.spread, outputs, params)
     elif found.covariance is not None:
@@ -95,7 +95,7 @@ def fit_model(model: Any, data: Any, starts: Any, request: Request, options: dic
         covariance=matrix,
         reasons=by_label(reasons, estimates),
         coords=_coords(model, estimates),
-        _uncertainty=Uncertainty(None, directions, *limits, math.inf, ends),
+        _uncertainty=Uncertainty(None, directions, limits[0], limits[1], math.inf, ends),
         _posterior=NormalApproximation.of(model, dict(zip(found.params, fitter.weights.shapes)), x, root),
     )
 
@@ -137,7 +137,8 @@ def _carried_over_sparsely(
     params: Sequence[Variable],
 ) -> tuple[np.ndarray, dict[int, str]]:
     """The delta method with a sparse Jacobian for each output, and the reasons for the errors that it cannot give."""
-    moves, found, reasons = _probe(params) * np.sqrt(np.nan_to_num(spread.variances())), list[np.ndarray](), {}
+    moves = _probe(params) * np.sqrt(np.nan_to_num(spread.variances()))
+    found, reasons = list[np.ndarray](), dict[int, str]()
 
     def errors_of(place: int) -> np.ndarray:
         def changes(directions: np.ndarray) -> np.ndarray:

@@ -158,7 +158,7 @@ class Scores:
         if found is None or not np.isfinite(found[2]).all():
             raise NoRows("the gradients of its rows are not finite")
         rows, length, first, second, *rest = found
-        if not rest:
+        if self._clusters is not None:
             if not are_balanced(first.sum(axis=0), (first**2).sum(axis=0)):
                 rows, second = length, np.bincount(self._clusters)
             totals = (first - second[:, None] * first.sum(axis=0) / max(1, rows))[second > 0]

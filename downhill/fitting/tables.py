@@ -22,7 +22,8 @@ def _rows(fit: Any, name: str) -> Iterator[tuple[str, float, float, float, float
     for index in np.ndindex(arrays[0].shape):
         reason = fit.reasons.get(label_of(name, index)) or fit.reasons.get(name, "")
         labels = [each[place] for each, place in zip(axes.values(), index)] if axes else index
-        yield label_of(name, labels), *(each[index] for each in arrays), reason
+        estimate, error, low, high = (each[index] for each in arrays)
+        yield label_of(name, labels), estimate, error, low, high, reason
 
 
 def _cells(fit: Any) -> Iterator[tuple[str, ...]]:

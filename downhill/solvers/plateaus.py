@@ -28,7 +28,7 @@ def survey(evaluator: Evaluator, point: Point, error: float) -> Survey:
     moves = np.where(point.x + moves < evaluator.high, moves, -moves)
     if curvatures.all() and _is_quadratic(evaluator, point, moves):
         return Survey(None, has_run_off)
-    for weight in np.flatnonzero(moves):
+    for weight in np.flatnonzero(moves).tolist():
         axis = np.eye(1, len(moves), weight)[0]
         if not (curvatures[weight] and _is_quadratic(evaluator, point, moves * axis)):
             sizes = abs(point.x[weight]), abs(moves[weight]) * bool(curvatures[weight])

@@ -33,7 +33,7 @@ def run_off(evaluator: Evaluator, point: Point, suspects: Iterable[int] = ()) ->
         return found
     noise = measure_noise(evaluator, point)
     error = 10 * max(error, noise)
-    for weight in np.flatnonzero(is_suspect):
+    for weight in np.flatnonzero(is_suspect).tolist():
         for onward, back in (_TO_INFINITY, _TO_ZERO):
             if not found[weight] and (change := abs(rise(weight, onward))) <= error:
                 rises = [rise(weight, factor) for factor in back]

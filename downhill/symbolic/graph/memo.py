@@ -25,12 +25,12 @@ class Memo:
     def cache(self, function: Callable[..., Result]) -> Callable[..., Result]:
         known: dict[tuple, Result] = {}
 
-        def evaluate(args: tuple) -> None:
+        def evaluate(args: tuple) -> Result:
             self._depth += 1
             try:
                 if self._depth > _MOST_DEPTH:
                     raise _TooDeep
-                known[args] = function(*args)
+                return known.setdefault(args, function(*args))
             except _TooDeep as stop:
                 stop.unfinished.append(lambda: args in known or evaluate(args))
                 raise

@@ -31,7 +31,7 @@ def over_real_parts(outputs: Sequence[Variable]) -> list[Variable]:
     def parts_of(variable: Variable) -> Parts:
         if variable in parts:
             return parts[variable]
-        value = new.get(variable, variable)
+        value: Variable = new.get(variable, variable)
         if not is_complex(value):
             return Parts(value, value.zeros_like())
         source, order = value, None
@@ -68,7 +68,8 @@ def _restated(node: Apply, inputs: list[Variable], parts_of: Callable[[Variable]
     if has_trait(node, Trait.MULTILINEAR) or producer(node.outputs[0]) == "Blockwise":
         if not is_linear_in(node, [0]):
             return None
-        return _times(*map(parts_of, node.inputs), product=lambda *pair: remake(node, list(pair))[0])
+        left, right = map(parts_of, node.inputs)
+        return _times(left, right, lambda *pair: remake(node, list(pair))[0])
     places = [place for place, each in enumerate(node.inputs) if is_complex(each) or is_linear_in(node, [place])]
     if not places or not is_linear_in(node, places) or not is_complex(node.outputs[0]):
         return None
