@@ -134,7 +134,7 @@ def _is_idle(evaluator: Evaluator, point: Point, weight: int) -> bool:
 
 
 def _inverse_over(evaluator: Evaluator, point: Point, free: np.ndarray) -> Spread:
-    scales, found, curvatures = eigensystem(evaluator, point, free)
+    scales, found, curvatures, _ = eigensystem(evaluator, point, free)
     directions, units, is_seen = np.zeros((len(free), len(scales))), np.ones(len(free)), curvatures > 0
     directions[free], units[free] = found / np.sqrt(np.where(is_seen, curvatures, 1)), 1 / scales
     is_seen[is_seen] = are_quadratic(evaluator, point, directions[:, is_seen])

@@ -101,11 +101,11 @@ class Model:
         free = is_curved & (self.guess.walls == 0) & ~active[active.sum(axis=1) == 1].any(axis=0)
         if by_cholesky(self.hessian[np.ix_(free, free)], self.gradient[free]):
             return None
-        scales, directions, curvatures = eigensystem(self.rows.evaluator, self._curved, is_curved)
+        _, _, curvatures, coordinates = eigensystem(self.rows.evaluator, self._curved, is_curved)
         if curvatures.min() < 0:
             return None
         root = np.zeros((len(curvatures), len(free)))
-        root[:, is_curved] = np.sqrt(curvatures)[:, None] * np.linalg.inv(directions * scales[:, None]) * scales
+        root[:, is_curved] = np.sqrt(curvatures)[:, None] * coordinates
         return root[curvatures > 0]
 
     def step(self, box: np.ndarray) -> Step:

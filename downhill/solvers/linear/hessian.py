@@ -22,6 +22,7 @@ class Eigensystem(NamedTuple):
     scales: np.ndarray
     directions: np.ndarray  # One in each column, over the free weights.
     curvatures: np.ndarray  # Zero for those that are rounding noise.
+    coordinates: np.ndarray  # The inverse of the directions, which may be too nearly parallel to invert.
 
 
 def sparse_hessian(evaluator: Evaluator, point: Point, structure: Structure) -> SparseMatrix | None:
@@ -88,22 +89,24 @@ def eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> Eigensy
     if is_plain(evaluator, matrix) and (model := by_cholesky(matrix, scales)):
         lengths = np.linalg.norm(vectors := scipy.linalg.lapack.dtrtri(model.root)[0], axis=0)
         if lengths.dot(lengths) < 1 / LEAST_PIVOT:
-            return Eigensystem(scales, vectors / lengths / scales[:, None], lengths**-2)
+            inverse = lengths[:, None] * model.root * scales
+            return Eigensystem(scales, vectors / lengths / scales[:, None], lengths**-2, inverse)
     values, vectors = np.linalg.eigh(matrix)
-    floor = ROUNDING * evaluator.epsilon
+    floor, inverse = ROUNDING * evaluator.epsilon, vectors.T
     if len(values) and (abs(values).min() < max(LEAST_PIVOT, floor) or not evaluator.problem.has_exact_hessian):
-        vectors = vectors / np.sqrt(np.maximum(abs(values), floor))
+        roots = np.sqrt(np.maximum(abs(values), floor))
+        vectors, inverse = vectors / roots, roots[:, None] * inverse
         basis = np.zeros((len(free), len(values)))
         basis[free] = vectors / scales[:, None]
         if (products := products_along(evaluator, point, basis)) is None:
             values = np.sign(values) * (abs(values) > floor)
         else:
             values, turn = np.linalg.eigh((basis.T @ products + products.T @ basis) / 2)
-            vectors = vectors @ turn
+            vectors, inverse = vectors @ turn, turn.T @ inverse
             values = values * (abs(values) > np.maximum(floor, least_curvature(evaluator) * (vectors**2).sum(axis=0)))
         lengths = np.linalg.norm(vectors, axis=0)
-        vectors, values = vectors / lengths, values / lengths**2
-    return Eigensystem(scales, vectors / scales[:, None], values)
+        vectors, values, inverse = vectors / lengths, values / lengths**2, lengths[:, None] * inverse
+    return Eigensystem(scales, vectors / scales[:, None], values, inverse * scales)
 
 
 def dense_hessian_model(evaluator: Evaluator, point: Point, free: np.ndarray) -> DenseModel:
@@ -114,12 +117,12 @@ def dense_hessian_model(evaluator: Evaluator, point: Point, free: np.ndarray) ->
 
 
 def _by_eigensystem(evaluator: Evaluator, point: Point, free: np.ndarray) -> DenseModel:
-    scales, directions, curvatures = eigensystem(evaluator, point, free)
+    scales, directions, curvatures, coordinates = eigensystem(evaluator, point, free)
     least, slopes = least_curvature(evaluator), point.gradient[free] @ directions
     size = math.sqrt(abs(point.loss)) + np.linalg.norm(scales * point.x[free])
     slopes[(curvatures == 0) & (abs(slopes) <= math.sqrt(least) * size)] = 0  # Along a ridge it is rounding noise.
     bends = np.maximum(abs(curvatures), least)
-    root = np.sqrt(bends)[:, None] * np.linalg.inv(directions * scales[:, None]) * scales
+    root = np.sqrt(bends)[:, None] * coordinates
     lowest = curvatures.argmin()
     way_down = directions[:, lowest] / math.sqrt(bends[lowest]) if curvatures[lowest] < 0 else None
     newton = directions @ (slopes / bends)
