@@ -31,8 +31,7 @@ class NewtonSolver(TrustRegion):
 
     def search(self) -> Steps:
         start, self._first_loss, self.evaluator.noise = self.point, self.point.loss, 0.0
-        is_convex = (model := self._model_at(start)) is None or not (model.is_singular or model.way_down is not None)
-        if not is_convex and (is_idle := without_effect(self.evaluator, start)).any():
+        if self._may_have_idle_weights(start) and (is_idle := without_effect(self.evaluator, start)).any():
             self.evaluator = self.evaluator.holding(is_idle, start.x)
         if (yield from self._descend(start)) or self._is_as_low_as_can_be_told():
             return Verdict.CONVERGED
@@ -50,6 +49,13 @@ class NewtonSolver(TrustRegion):
             return verdict
         is_stationary = (yield from self._descend(self.point)) or self._is_as_low_as_can_be_told()
         return Verdict.CONVERGED if is_stationary else Verdict.STALLED
+
+    def _may_have_idle_weights(self, point: Point) -> bool:
+        """The rounding noise in their derivatives can pass for curvature, though never for much."""
+        if (model := self._model_at(point)) is None:
+            return False
+        is_unfelt = (abs(point.hessian.diagonal()) * point.x * point.x < self._error_at(point)) & (point.x != 0)
+        return model.is_singular or model.way_down is not None or bool(is_unfelt.any())
 
     def _model_at(self, point: Point) -> QuadraticModel | None:
         if point.hessian is None:
