@@ -9,7 +9,12 @@ from support import NATIVE, only_pytensor, param
 import downhill
 from downhill.symbolic import tensor as T
 
-RNG = np.random.default_rng(0)
+RNG = np.random.default_rng()
+
+
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order():
+    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
 
 
 def logistic(design, labels):
@@ -108,12 +113,25 @@ def test_a_group_of_ones_leaves_the_other_errors():
     np.testing.assert_allclose(fit.stderr["b"][:2], (40 * shares * (1 - shares)) ** -0.5, rtol=1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:the data contradict")  # They have no noise.
 def test_a_weight_without_effect_leaves_the_other_errors():
-    places, slope, bias = RNG.normal(size=50), param(0.3, "slope"), param(0.5, "bias")
-    line, centred = slope * places + bias, places - places.mean()
-    fit = downhill.fit(T.cosh(line - line.mean() - centred).sum(), likelihood=True)
-    assert fit.converged and list(fit.reasons) == ["bias"]
-    assert fit.stderr["slope"] == pytest.approx((centred @ centred) ** -0.5)
+    (x, y), slope, bias = T.dvectors("x", "y"), param(0, "slope"), param(0, "bias")
+    line = slope * x + bias
+    loss = T.cosh(line - line.mean() - y).sum()
+    for places in np.random.default_rng(0).normal(size=(60, 50)):  # Its derivatives are rounding noise, or zero.
+        centred = places - places.mean()
+        fit = downhill.fit(loss, [places, centred], likelihood=True, starts=[[0.3, 0.5]])
+        assert fit.converged and list(fit.reasons) == ["bias"]
+        assert fit.stderr["slope"] == pytest.approx((centred @ centred) ** -0.5)
+
+
+def test_an_estimate_near_zero_in_float32_has_not_run_off():
+    (x, y), b, rng = T.fvectors("x", "y"), param([0, 0], "b", "float32"), np.random.default_rng(0)
+    loss = (T.exp(b[0] + b[1] * x) - y * (b[0] + b[1] * x)).sum()
+    for places in rng.normal(size=(30, 200)):
+        fit, design = downhill.fit(loss, [places, rng.poisson(1, 200)], likelihood=True), np.c_[np.ones(200), places]
+        covariance = np.linalg.inv(design.T * np.exp(design @ fit.params["b"]) @ design)
+        np.testing.assert_allclose(fit.stderr["b"], np.sqrt(covariance.diagonal()), rtol=1e-3)
 
 
 def test_powells_badly_scaled_function_from_afar():

@@ -31,13 +31,14 @@ def run_off(evaluator: Evaluator, point: Point, suspects: Iterable[int] = ()) ->
     is_suspect[list(suspects)] = True
     if not (is_suspect := is_suspect & ~evaluator.is_on_bound(point)).any():
         return found
-    noise = measure_noise(evaluator, point)
+    noise = max(measure_noise(evaluator, point), evaluator.epsilon * abs(point.loss))
     error = 10 * max(error, noise)
     for weight in np.flatnonzero(is_suspect).tolist():
         for onward, back in (_TO_INFINITY, _TO_ZERO):
             if not found[weight] and (change := abs(rise(weight, onward))) <= error:
                 rises = [rise(weight, factor) for factor in back]
-                is_one_sided = onward > 1 or not error < rise(weight, -back[-1]) < 2 * rises[-1]
+                felt = next((factor for factor, each in zip(back, rises) if each > error), back[-1])
+                is_one_sided = onward > 1 or not error < rise(weight, -felt) < math.inf
                 is_steep = max(rises) > max(error, _LOPSIDED * max(change, noise))
                 found[weight] = min(rises) >= -error and is_steep and is_one_sided
     return found
