@@ -96,7 +96,7 @@ def test_a_fit_to_noise_does_not_spoil_the_next():
 
 @pytest.mark.parametrize("size_of", [lambda a: a, T.exp, lambda a: 1 / a], ids=["size", "logarithm", "dispersion"])
 def test_a_negative_binomial_runs_off_to_the_poisson(size_of):
-    seen, level = np.random.default_rng(0).binomial(10, 0.5, 200) * 1.0, param(1, "level")
+    seen, level = np.random.default_rng(7).binomial(10, 0.5, 200) * 1.0, param(1, "level")
     size, mean = size_of(param(1, "a")), T.exp(level)
     terms = T.gammaln(seen + size) - T.gammaln(size) + size * T.log(size / (size + mean))
     fit = downhill.fit(-(terms + seen * T.log(mean / (size + mean))).sum(), likelihood=True)

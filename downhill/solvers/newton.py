@@ -33,14 +33,18 @@ class NewtonSolver(TrustRegion):
         start, self._first_loss, self.evaluator.noise = self.point, self.point.loss, 0.0
         if self._may_have_idle_weights(start) and (is_idle := without_effect(self.evaluator, start)).any():
             self.evaluator = self.evaluator.holding(is_idle, start.x)
-        if (yield from self._descend(start)) or self._is_as_low_as_can_be_told():
+        is_stationary = (yield from self._descend(start)) or self._is_as_low_as_can_be_told()
+        if is_stationary and self.evaluator.noise <= ROUNDING * self.evaluator.epsilon * abs(self.point.loss):
             return Verdict.CONVERGED
-        if self._has_collapsed(start):
+        if not is_stationary and self._has_collapsed(start):
             self.advice = COLLAPSE
             return Verdict.STALLED
+        # The noise from a weight that has run off may hide what the others have yet to gain.
         if self.point.hessian is not None and (is_gone := run_off(self.evaluator, self.point)).any():
             rest = NewtonSolver(self.evaluator.holding(is_gone, self.point.x), self.point)
             return (yield from self.hand_over(rest))
+        if is_stationary:
+            return Verdict.CONVERGED
         if self._is_creeping:
             return Verdict.STALLED
         # At a kink the Hessian says nothing, and at the edge of the domain it is not finite.
