@@ -99,6 +99,20 @@ def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
     monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "CPUS", tmp_path)
+    assert cores.usable_cores() == expected
+
+
+@pytest.mark.parametrize(
+    ("allowed", "expected"), [(range(8), 4), (range(4), 4), ([0, 1, 2, 4], 3), ([0, 4], 2), ([5], 1)]
+)
+def test_threads_keep_to_the_physical_cores(allowed, expected, tmp_path, monkeypatch):
+    for number in range(8):
+        (folder := tmp_path / f"cpu{number}" / "topology").mkdir(parents=True)
+        (folder / "thread_siblings_list").write_text(f"{number % 4},{number % 4 + 4}\n")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(allowed), raising=False)
+    monkeypatch.setattr(cores, "CGROUPS", tmp_path)
+    monkeypatch.setattr(cores, "CPUS", tmp_path)
     assert cores.usable_cores() == expected
 
 

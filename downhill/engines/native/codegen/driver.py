@@ -16,8 +16,8 @@ from .target import Target
 from .vector import INT32, Value, declared, llvm_type
 
 # A worker gives up its core between these spins, and goes back to sleep after about a millisecond of them.
-_SPINS_BETWEEN_YIELDS = 2048
-_IDLE_SPINS = 1024 * _SPINS_BETWEEN_YIELDS
+_SPINS_BETWEEN_YIELDS = 64
+_IDLE_SPINS = 768 * _SPINS_BETWEEN_YIELDS
 _HEALTHY_BITS = 0x3FF0000000000000  # The float64 1.0
 _PY_BUFFER_START, _PY_BUFFER_BYTES, _PY_BUFFER_WORDS = 0, 2, 10  # Of a Py_buffer, which is in Python's stable ABI.
 
@@ -124,7 +124,11 @@ class DriverFunction(FunctionBuilder):
         declared(self.builder, "llvm.memcpy.p0.p0.i64", ir.VoidType(), [*ends, count.llvm, llvm_type("bool")(0)])
 
     def spin(self, spins: Register) -> None:
-        """Count one turn of a wait, and now and then let another thread have the core."""
+        """Pause for one turn of a wait, which spares a sibling thread. Now and then let another have the core."""
+        if self._target.triple.startswith("x86"):
+            declared(self.builder, "llvm.x86.sse2.pause", ir.VoidType(), [])
+        elif self._target.triple.startswith(("aarch64", "arm64")):  # Its `yield` does nothing on most cores.
+            declared(self.builder, "llvm.aarch64.isb", ir.VoidType(), [INT32(15)])
         spins.set(spins.get() + 1)
         with self.when((spins.get() & (_SPINS_BETWEEN_YIELDS - 1)) == 0, likely=False):
             declared(self.builder, "SwitchToThread" if "windows" in self._target.triple else "sched_yield", INT32, [])

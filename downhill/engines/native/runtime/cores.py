@@ -5,7 +5,7 @@ import functools
 import os
 from pathlib import Path
 
-CGROUPS = Path("/sys/fs/cgroup")
+CGROUPS, CPUS = Path("/sys/fs/cgroup"), Path("/sys/devices/system/cpu")
 # The files that hold a quota and its period, in versions 2 and 1 of Linux's control groups.
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
@@ -20,7 +20,19 @@ def _quota(cgroups: Path) -> int | None:
     return None
 
 
+@functools.cache
+def _core_of(cpus: Path, number: int) -> str:
+    """A name that the logical CPUs of one core share. Only Linux tells."""
+    with contextlib.suppress(OSError):
+        return (cpus / f"cpu{number}/topology/thread_siblings_list").read_text()
+    return str(number)
+
+
 def usable_cores() -> int:
-    """The cores that this process may run on, or a container's quota if that is less."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The physical cores that this process may run on, or a container's quota if that is less.
+
+    Two threads of a core share its multipliers, and wait for each other. They still beat a single thread.
+    """
+    logical = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = max(len({_core_of(CPUS, number) for number in logical}), min(2, len(logical)))
     return min(cores, _quota(CGROUPS) or cores)
