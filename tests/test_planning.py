@@ -173,9 +173,26 @@ def test_memory_does_not_grow_with_the_rows_and_tasks_cover_them(s):
         planned = schedule(form_stages(kernels, s.value(rows)), s.value(rows), threads=3)
         sweep = planned.parallel_loops[0]
         assert (sweep.units, sweep.tasks) == (rows, 3)
-        assert len(planned.parallel_loops[1].calls) == 2  # The other two tasks' sums are merged into the first.
+        assert planned.parallel_loops[1].calls[0].sizes[0] == 2  # The other two tasks' sums are merged into the first.
         memory.append(planned.memory)
     assert memory[1] < 1.5 * memory[0] < 2**20
+
+
+def test_calls_and_memory_grow_no_faster_than_the_threads(s):
+    kernels, value = s.kernels(s.layers(3), s.reduce(Fn.ADD, s.x, [0, 1])), s.value(10**6)
+    few, many = (schedule(form_stages(kernels, value), value, threads) for threads in (16, 64))
+    calls = [sum(loop.tasks * len(loop.calls) for loop in each.parallel_loops) for each in (few, many)]
+    assert 3 * calls[0] < calls[1] <= 4 * calls[0] and many.memory < 5 * few.memory
+
+
+@pytest.mark.parametrize("threads", [16, 64])
+def test_a_product_and_the_update_of_its_weights_are_cut_alike(s, threads):
+    h, weights, value = s.array(s.rows, 784), s.array(784, 256), s.value(32)
+    gradient = dot(s, swapped(s, h), s.map(Fn.TANH, dot(s, h, weights, "float32")), "float32")
+    kernels = s.kernels(Store(weights, s.map(Fn.SUBTRACT, weights, s.map(Fn.TANH, gradient))))
+    loops = schedule(form_stages(kernels, value), value, threads).parallel_loops
+    forward, update = (loop.span for loop in loops if loop.units == 784)
+    assert forward == update < 784 / 4
 
 
 def test_small_update_gets_no_threads(s):

@@ -17,7 +17,7 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
 from .kernels import Code, Gemm, Instruction, LoopNest, Opcode, Ref
-from .stages import Stage, TiledKernel
+from .stages import Stage, TiledKernel, by_shared_state
 
 CACHE_LINE = 64
 _BLOCK_BYTES = 192 * 1024  # What one block touches, so that it stays in a core's own cache.
@@ -26,6 +26,7 @@ _FEW_ROWS = 8  # Where no more fit in a block, as with images, products make do 
 _FETCH_COST = 100  # The work that repays fetching one byte of a product's other operand.
 _TASK_COST = 150_000  # In hundredths of a nanosecond: less work than this is not worth a thread.
 _LEAST_SHARED_MERGE = 8 * 1024  # Bytes of partial results that are worth merging on all the threads.
+_LEAST_RESIDENT = 64 * 1024  # Bytes of state that are worth keeping in the same cores' caches.
 _MERGE_COST = 40  # For each byte of a partial result that crosses to another core.
 
 
@@ -99,11 +100,11 @@ class Schedule:
 
 
 def merge_code(function: Fn, dtype: str) -> LoopNest:
-    """The kernel that merges one partial result into another."""
-    into, other = Ref(0, 0, (1,)), Ref(1, 0, (1,))
-    loads = Instruction(Opcode.LOAD, dtype, ref=into), Instruction(Opcode.LOAD, dtype, ref=other)
+    """The kernel that merges ``n0`` partial results, ``n2`` elements apart, into another. A unit has ``n1`` of them."""
+    into, others = Ref(0, 0, ("n1", 0, 1)), Ref(1, 0, ("n1", "n2", 1))
+    loads = Instruction(Opcode.LOAD, dtype, ref=into), Instruction(Opcode.LOAD, dtype, ref=others)
     merged = Instruction(Opcode.APPLY, dtype, (0, 1), function=function)
-    return LoopNest((), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
+    return LoopNest(("n0", "n1"), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
 
 
 def _round_up(number: int, multiple: int) -> int:
@@ -146,7 +147,7 @@ class _Planner:
             buffer for stage in stages for each in stage.kernels for buffer, fits in each.by_block.items() if not fits
         }
         self.partials = functools.cache(_partials)
-        self.tile_sizes = [self._tile_sizes(stage, threads) for stage in stages]
+        self.tile_sizes = list(map(self._tile_sizes, stages, self._task_counts(threads)))
         # For each buffer: its offset, and how far that moves with each unit and with each task.
         self.addresses: dict[Node, tuple[int, int, int]] = {}
         self.memory = self._allocate_shared()
@@ -155,13 +156,29 @@ class _Planner:
     def bytes_of(self, buffer: Node) -> int:
         return math.prod(map(self.value, buffer.shape)) * np.dtype(buffer.dtype).itemsize
 
-    def _tile_sizes(self, stage: Stage, threads: int) -> tuple[int, int, int]:
+    def _cost(self, stage: Stage) -> int:
+        return sum(self.value(each.kernel.cost) for each in stage.kernels)
+
+    def _tasks_for(self, stages: Sequence[Stage], threads: int) -> int:
+        """As many as repay their overhead, if each of the stages has that many."""
+        partials = [pair for stage in stages for pair in self.partials(stage).items()]
+        if any(merge is Fn.SET for _, merge in partials):
+            return 1
+        overhead = len(stages) * _TASK_COST + _MERGE_COST * sum(self.bytes_of(buffer) for buffer, _ in partials)
+        units = min(stage.kernels[0].units for stage in stages)
+        return max(1, min(threads, units, sum(map(self._cost, stages)) // overhead))
+
+    def _task_counts(self, threads: int) -> list[int]:
+        """Stages that cut the same large state get one count, so that each share of it stays with its core."""
+        counts = {stage: self._tasks_for([stage], threads) for stage in self.stages}
+        parallel = [stage for stage, count in counts.items() if count > 1]
+        for group in by_shared_state(parallel, lambda state: self.bytes_of(state) >= _LEAST_RESIDENT):
+            counts |= dict.fromkeys(group, self._tasks_for(group, threads))
+        return list(counts.values())
+
+    def _tile_sizes(self, stage: Stage, tasks: int) -> tuple[int, int, int]:
         """The units in a block and in a task, and the number of tasks."""
-        units = stage.kernels[0].units
-        partials = self.partials(stage)
-        cost = sum(self.value(each.kernel.cost) for each in stage.kernels)
-        overhead = _TASK_COST + _MERGE_COST * sum(map(self.bytes_of, partials))
-        tasks = 1 if Fn.SET in partials.values() else max(1, min(threads, units, cost // overhead))
+        units, cost = stage.kernels[0].units, self._cost(stage)
         span = -(-units // tasks)
         span = min(units, _round_up(span, 16) if span >= 64 else span)
         streamed = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
@@ -187,10 +204,13 @@ class _Planner:
 
     def _allocate_shared(self) -> int:
         lifetimes, pitches = {}, {}
+        pairs = zip(self.stages, self.tile_sizes)
+        shared = {each for stage, (_, _, tasks) in pairs for each in self._merged_by_all(stage, tasks)}
         for buffer, numbers in self.stages_of.items():
             if not isinstance(buffer, (Slot, Stored)) and not self._is_temporary(buffer):
                 copies = self.tile_sizes[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
-                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE * copies) if copies > 1 else 0
+                lines = copies if buffer in shared else 1
+                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE * lines) if copies > 1 else 0
                 first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
                 lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
         offsets, total = _assign_offsets(lifetimes)
@@ -217,18 +237,22 @@ class _Planner:
             self.addresses[buffer] = (self.memory + offset, per_unit, pitch)
         return tasks * pitch
 
+    def _merged_by_all(self, stage: Stage, tasks: int) -> list[Node]:
+        """The partial results whose merging is shared out. Each task takes whole lines, so small ones would grow."""
+        large = [each for each in self.partials(stage) if 2 * self.bytes_of(each) >= CACHE_LINE * tasks]
+        return large if sum(map(self.bytes_of, large)) * (tasks - 1) >= _LEAST_SHARED_MERGE else []
+
     def merges(self, stage: Stage, tasks: int) -> list[ParallelLoop]:
         """Each task's partial results go into the first's. Shared out, this covers the padding too."""
-        partials = self.partials(stage)
-        is_shared = sum(map(self.bytes_of, partials)) * (tasks - 1) >= _LEAST_SHARED_MERGE
-        calls = []
-        for buffer, function in partials.items():
-            offset, _, pitch = self.addresses[buffer]
-            count = (pitch // tasks if is_shared else self.bytes_of(buffer)) // np.dtype(buffer.dtype).itemsize
-            for task in range(1, tasks):
-                pair = [Location(MEMORY_SLOT, offset + copy * pitch) for copy in (0, task)]
-                calls.append(Call(merge_code(function, buffer.dtype), count, 0, [], pair))
-        return [ParallelLoop(tasks if is_shared else 1, 1, 1, calls)] if calls else []
+        is_shared = set(self._merged_by_all(stage, tasks)).__contains__
+        alone, by_all = ParallelLoop(1, 1, 1, []), ParallelLoop(tasks, 1, 1, [])
+        for buffer, function in self.partials(stage).items() if tasks > 1 else ():
+            (offset, _, pitch), itemsize = self.addresses[buffer], np.dtype(buffer.dtype).itemsize
+            loop, share = (by_all, pitch // tasks) if is_shared(buffer) else (alone, self.bytes_of(buffer))
+            sizes = [tasks - 1, share // itemsize, pitch // itemsize]
+            pair = [Location(MEMORY_SLOT, offset), Location(MEMORY_SLOT, offset + pitch)]
+            loop.calls.append(Call(merge_code(function, buffer.dtype), 1, 0, sizes, pair))
+        return [loop for loop in (by_all, alone) if loop.calls]
 
     def location(self, buffer: Node, writer_of_partial: bool) -> Location:
         if isinstance(buffer, Slot):

@@ -5,7 +5,7 @@ between them then stays in cache and never has the size of the batch, and blocks
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ..ir.elementwise import Fn
@@ -81,6 +81,22 @@ def tile_kernel(kernel: Kernel, value: Binding, must_follow_rows: bool = False) 
 
 def _is_state(buffer: Node) -> bool:
     return isinstance(buffer, Slot) and buffer.slot != OUTPUT_SLOT
+
+
+def by_shared_state(stages: Sequence[Stage], matters: Callable[[Node], bool]) -> list[list[Stage]]:
+    """The stages in groups. Those that are cut along the same array of state, where one writes it, are in one."""
+    written = {buffer for stage in stages for each in stage.kernels for buffer in each.writes if _is_state(buffer)}
+    groups: dict[Stage, set[Node]] = {}  # By its last stage, the state of each.
+    members: dict[Stage, list[Stage]] = {}
+    for stage in stages:
+        cut = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
+        cut |= {each.kernel.accesses[1].buffer for each in stage.kernels if each.axis == _COLUMNS}
+        state, members[stage] = set(filter(matters, cut & written)), [stage]
+        for other in [other for other, theirs in groups.items() if not state.isdisjoint(theirs)]:
+            state |= groups.pop(other)
+            members[stage] += members.pop(other)
+        groups |= {stage: state} if state else {}
+    return list(members.values())
 
 
 def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
