@@ -35,8 +35,8 @@ from .fitting.each import fit_each
 from .fitting.fit import fit
 from .fitting.many.result import Fits
 from .fitting.result import Fit
-from .fitting.sampling import compile_pymc_model
 from .lbfgs import LBFGS
+from .sampling.compile import compile_pymc_model
 from .solvers.constraints.leaves import with_their_leaves
 from .solvers.levenberg import LM
 from .solvers.newton import Newton

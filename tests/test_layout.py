@@ -20,7 +20,7 @@ LAYERS = [
     ["training"],
     ["base", "dataset"],
     ["first_order", "adaptive", "solvers", "lbfgs"],
-    ["auto", "fitting"],
+    ["auto", "fitting", "sampling"],
     ["theano"],
     ["__init__"],
     ["cli", "__main__"],

@@ -1,0 +1,1 @@
+"""PyMC models for nutpie's sampler."""
