@@ -4,6 +4,7 @@ import os
 import random
 import signal
 
+import numpy as np
 import pytest
 
 
@@ -44,6 +45,15 @@ def verified_passes():
         patch.setattr(program, "fuse", verified_fuse)
         patch.setattr(program, "form_stages", verified_stages)
         yield
+
+
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order(request):
+    """From NumPy's global generator, and from any that the test's module holds."""
+    np.random.seed(0)
+    for each in vars(request.module).values():
+        if isinstance(each, np.random.Generator):
+            each.bit_generator.state = np.random.default_rng(1).bit_generator.state
 
 
 @pytest.fixture(params=["native", "graph", "jax"])

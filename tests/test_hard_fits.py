@@ -9,12 +9,7 @@ from support import NATIVE, only_pytensor, param
 import downhill
 from downhill.symbolic import tensor as T
 
-RNG = np.random.default_rng()
-
-
-@pytest.fixture(autouse=True)
-def same_draws_in_any_order():
-    RNG.bit_generator.state = np.random.default_rng(0).bit_generator.state
+RNG = np.random.default_rng(0)
 
 
 def logistic(design, labels):
