@@ -89,6 +89,8 @@ class Sandwich:
         holds &= ~_is_rare(mean, self._freedom, 2e-4, holds & (abs(np.log(mean)) > 0.15))
         if (is_far := _is_rare(ratios, self._freedom, 3e-6, holds & (abs(np.log(ratios)) > 0.25))).any():
             holds &= ~_is_rare(ratios, self._own_freedom(), 3e-6, is_far).any(axis=0)
+        # The correction for few rows is exact only for squares, so what it alone adds refutes nothing.
+        ratios = np.maximum(ratios / self._correction(), np.minimum(ratios, 1))
         return (known == 0) | (holds[0] & ~self._stands_out(ratios, 1e-3, holds).any(axis=0))
 
     def is_contradicted(self, scale: Any) -> np.ndarray:
