@@ -40,6 +40,17 @@ def test_raw_covariates_take_a_few_steps(columns):
     np.testing.assert_allclose((chances - labels) @ np.c_[np.ones(2000), standard], 0, atol=1e-6)
 
 
+def test_many_covariates_share_a_hessian_and_bear_out_their_likelihood():
+    design = RNG.normal(size=(8000, 400))
+    labels = RNG.uniform(size=8000) < scipy.special.expit(design @ RNG.normal(0, 0.05, 400))
+    fit = downhill.fit(logistic(design, labels))
+    chances = scipy.special.expit(design @ fit.params["b"])
+    assert fit.converged and fit.iterations <= 3
+    np.testing.assert_allclose((chances - labels) @ design, 0, atol=1e-8)
+    covariance = np.linalg.inv(design.T * (chances * (1 - chances)) @ design)
+    np.testing.assert_allclose(fit.stderr["b"], np.sqrt(covariance.diagonal()), rtol=1e-5)
+
+
 @pytest.mark.parametrize("algo", ["newton", "lbfgs"])
 def test_a_product_of_zeros_is_no_minimum(algo):
     u, v, seen = param(np.zeros(20)), param(np.zeros(30)), RNG.normal(size=(20, 30))
@@ -67,8 +78,9 @@ def test_a_scale_that_collapses_has_not_converged():
 
 
 def test_what_lbfgs_calls_converged_has_nothing_left_to_gain():
-    features = RNG.normal(size=(60, 4)).astype("float32")
-    w, v = (param(RNG.normal(0, 0.3, shape), dtype="float32") for shape in ((4, 30), 30))
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(60, 4)).astype("float32")
+    w, v = (param(rng.normal(0, 0.3, shape), dtype="float32") for shape in ((4, 30), 30))
     optimizer = downhill.LBFGS(((T.tanh(features @ w) @ v - np.sin(features.prod(axis=1))) ** 2).mean())
     first, second = (optimizer.minimize(**NATIVE)[1]["loss"] for _ in range(2))
     assert first - second < 1e-12

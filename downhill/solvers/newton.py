@@ -3,14 +3,17 @@
 import math
 
 import numpy as np
+import scipy
 
 from .evaluator import ROUNDING, Point
-from .formulas import doubling_pays, falls_short, is_resolved
+from .formulas import GOOD, doubling_pays, falls_short, is_resolved
 from .lbfgs_rounds import FALLBACK, LBFGSRounds
 from .linear.choice import hessian_at, hessian_model
+from .linear.dense import by_cholesky
 from .linear.hessian import squared_scales
 from .linear.model import QuadraticModel
 from .optimizer import SolverOptimizer
+from .quasi_newton import Preconditioner, quasi_newton
 from .rounding import measure_noise, without_effect
 from .run_off import run_off
 from .solver import Steps, Verdict
@@ -22,6 +25,8 @@ COLLAPSE = (
 )
 
 _MOST_DOUBLINGS = 60
+_FEWEST_FOR_REUSE = 60  # Weights, whose dense Hessian costs several gradients.
+_QUICK = 4  # By how much each fall must shrink.
 _LATE = 1e-3  # Of the loss or its fall: what is left to gain.
 
 
@@ -97,6 +102,23 @@ class NewtonSolver(TrustRegion):
                 break
             trial = further
         self._last_fall = point.loss - trial.loss if fall > 0 else self._last_fall
+        return self._with_the_same_hessian(point, trial) if ratio > GOOD else trial
+
+    def _with_the_same_hessian(self, point: Point, trial: Point) -> Point:
+        """A large one that is convex and has kept its promise preconditions some quasi-Newton steps, which cost less."""
+        count, evaluator = len(point.x), self.evaluator
+        if count < _FEWEST_FOR_REUSE or evaluator.is_bounded or not isinstance(point.hessian, np.ndarray):
+            return trial
+        if (model := by_cholesky(point.hessian, point.gradient)) is None:
+            return trial
+        frame = Preconditioner(np.ones(count), np.ones(count, bool), scipy.linalg.lapack.dtrtri(model.root)[0])
+        error, fall = self._error_at(point), point.loss - trial.loss
+        for lower in quasi_newton(evaluator, trial, frame, None, memory=count):
+            if not trial.loss - lower.loss < fall / _QUICK:  # It may be on a tail, which ends in noise.
+                break
+            trial, fall = lower, trial.loss - lower.loss
+            if fall < error:
+                break
         return trial
 
     def _has_collapsed(self, start: Point) -> bool:
