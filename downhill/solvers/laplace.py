@@ -255,7 +255,7 @@ class Marginal:
         in_effects, in_fixed = self._parts(np.sum([self._run(1, mode.x, *pair)[1] for pair in pairs], axis=0))
         gradient = mode.fixed_slopes + in_fixed
         if in_effects.any():  # The mode moves with the fixed weights, and the determinant with the mode.
-            direction = np.r_[self.ldl.solve(in_effects)[self._lifting.origins], 0 * in_fixed]
+            direction = np.concatenate([self.ldl.solve(in_effects)[self._lifting.origins], 0 * in_fixed])
             gradient -= self._parts(self._run(2, mode.x, direction)[1])[1]
         return float(loss), float(error), gradient
 

@@ -105,7 +105,7 @@ class NewtonSolver(TrustRegion):
         return self._with_the_same_hessian(point, trial) if ratio > GOOD else trial
 
     def _with_the_same_hessian(self, point: Point, trial: Point) -> Point:
-        """A large one that is convex and has kept its promise preconditions some quasi-Newton steps, which cost less."""
+        """A large one that is convex and has kept its promise preconditions quasi-Newton steps, which cost less."""
         count, evaluator = len(point.x), self.evaluator
         if count < _FEWEST_FOR_REUSE or evaluator.is_bounded or not isinstance(point.hessian, np.ndarray):
             return trial

@@ -68,7 +68,8 @@ class SparseLDL:
         lower, (size, head) = self._lower, self._lower.shape
         inverse = np.concatenate([np.zeros(lower.nnz + head), self._schur.corner_inverse() if self._schur else []])
         arrays = lower.indptr, lower.indices, lower.data, self._pivots, inverse, np.zeros(size), np.zeros(size)
-        _takahashi(head, size - head, *arrays)
+        if head:
+            _takahashi(head, size - head, *arrays)
         self._inverse = self._pivots, inverse
         return inverse
 

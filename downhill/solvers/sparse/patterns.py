@@ -1,5 +1,7 @@
 """Sparse matrices on a fixed pattern. SciPy's own arithmetic drops the entries that happen to be zero."""
 
+import copy
+
 import numpy as np
 import scipy.sparse
 
@@ -15,8 +17,8 @@ def rows_of(pattern: Pattern) -> np.ndarray:
 
 
 def filled(pattern: Pattern, values: np.ndarray) -> scipy.sparse.csr_matrix:
-    matrix = scipy.sparse.csr_matrix((values, pattern.indices, pattern.indptr), pattern.shape)
-    matrix.has_canonical_format = True
+    matrix = copy.copy(pattern)  # The constructor's checks cost more than a small factorization.
+    matrix.data, matrix.has_canonical_format = values, True
     return matrix
 
 

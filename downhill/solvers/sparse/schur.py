@@ -9,6 +9,7 @@ import scipy
 from ...engines.native.routines import routine
 
 _MOST_SHARED = 5000
+_MOST_WITHOUT_BLOCKS = 48  # LAPACK then factors the whole in less time than a call of QDLDL takes.
 _LEAST_WORK = 1e6
 _DENSE_SPEED = 30  # Multiplications by LAPACK in the time of one on a sparse column.
 
@@ -29,17 +30,19 @@ class SchurFactor:
         """The pivots, in its own order."""
         self._values.fill(0)
         self._values[self._places] = values
-        if not _eliminate(self.head, self._shared, self.lower.indptr, self.lower.indices, self._values):
+        if self.head and not _eliminate(self.head, self._shared, self.lower.indptr, self.lower.indices, self._values):
             return np.zeros(self.size)
         _, failed = scipy.linalg.lapack.dpotrf(self.corner, lower=True, clean=False, overwrite_a=True)
-        return np.r_[self._head_pivots, self.corner.diagonal() ** 2 * (not failed)]
+        return np.concatenate([self._head_pivots, self.corner.diagonal() ** 2 * (not failed)])
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         x, head, arrays = vector[self.order], self.head, (self.lower.indptr, self.lower.indices, self._values)
-        _forward(head, *arrays, x)
-        x[:head] /= self._head_pivots
+        if head:
+            _forward(head, *arrays, x)
+            x[:head] /= self._head_pivots
         x[head:] = scipy.linalg.lapack.dpotrs(self.corner, x[head:], lower=True)[0]
-        _backward(head, *arrays, x)
+        if head:
+            _backward(head, *arrays, x)
         found = np.empty(self.size)
         found[self.order] = x
         return found
@@ -63,6 +66,8 @@ def schur_factor(
 ) -> SchurFactor | None:
     """From QDLDL's order and the pattern of its factor. None unless most of the work ends in a dense corner."""
     size, counts = len(order), np.diff(lower.indptr).astype("int64")
+    if size <= _MOST_WITHOUT_BLOCKS:
+        return SchurFactor(upper, scipy.sparse.csc_matrix((size, 0)), order)
     # By the longest column at or below each in the elimination tree, the order changes and the pattern does not.
     longest = counts.copy()
     _longest_below(size, lower.indptr, lower.indices, longest)

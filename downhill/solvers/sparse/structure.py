@@ -13,7 +13,7 @@ from ...symbolic.graph.traversal import shared_leaves, walk
 from ...symbolic.library import Variable, is_random
 from .colouring import Colouring, colour_hessian, colour_jacobian
 from .ldl import SparseLDL, is_affordable
-from .patterns import Pattern, rows_of, symmetric
+from .patterns import Pattern, filled, rows_of, symmetric
 
 Data = Mapping[Variable, Any]  # The value of each input.
 Found = TypeVar("Found")
@@ -44,9 +44,13 @@ class Structure:
         """The places of its entries."""
         return np.flatnonzero(rows_of(self.pattern) == self.pattern.indices)
 
+    @cached_property
+    def _blank(self) -> SparseMatrix:
+        return SparseMatrix(self.pattern)
+
     def own(self, matrix: scipy.sparse.csr_matrix) -> SparseMatrix:
-        found = SparseMatrix(matrix)
-        found.structure, found.has_canonical_format = self, True
+        found = filled(self._blank, matrix.data)
+        found.structure = self
         return found
 
 
