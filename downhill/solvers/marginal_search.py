@@ -19,6 +19,7 @@ from .solver import Steps, Verdict
 from .weights import Weights
 
 _MOST_ERROR = 1e-3
+_LEAST_RATIO = 0.2  # To which one update lowers the curvature along its step.
 _NEAR = 1e-3  # Standard errors, within which a Hessian is not measured again.
 
 
@@ -201,8 +202,10 @@ class MarginalSolver(NewtonSolver):
         expected = matrix @ step
         ratio = change.dot(step) / expected.dot(step)
         is_stale = self._updates >= len(step) and not 1 / 4 < ratio < 4
-        if not ratio > 0 or is_stale or not matrix.diagonal().all():
+        if not math.isfinite(ratio) or is_stale or not matrix.diagonal().all():
             return False
+        if ratio < _LEAST_RATIO:  # Powell's damping.
+            change = expected + (1 - _LEAST_RATIO) / (1 - ratio) * (change - expected)
         point.hessian = (
             matrix + np.outer(change, change / change.dot(step)) - np.outer(expected, expected / expected.dot(step))
         )
@@ -210,7 +213,8 @@ class MarginalSolver(NewtonSolver):
 
     def _improved(self, point: Point, trial: Point, length: float, ratio: float) -> Point:
         self._last_fall = math.inf  # Updates end more slowly than Newton's method, which is no sign of noise.
-        return super()._improved(point, trial, length, ratio) if trial.loss < point.loss else trial
+        is_measured = not self._updates  # Otherwise a step that falls short says nothing of a tail.
+        return super()._improved(point, trial, length, ratio) if is_measured and trial.loss < point.loss else trial
 
     def _polish(self, point: Point, model: QuadraticModel, error: float) -> Iterator[Point]:
         """One full step gains all the digits that the gradient has."""
