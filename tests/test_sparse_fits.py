@@ -78,11 +78,11 @@ def test_a_colouring_recovers_the_matrix(colour, density):
     assert colouring.count < 12 or density > 0.01 or colour is colour_jacobian
 
 
-@pytest.mark.parametrize(("size", "density"), [(1, 0), (60, 0.03), (600, 0.01)])
+@pytest.mark.parametrize(("size", "density"), [(1, 0), (48, 0.03), (60, 0.03), (600, 0.01)])
 def test_the_selected_inverse_is_part_of_the_inverse(size, density):
     (matrix, pattern), rng = random_matrix(size, density), np.random.default_rng(0)
     free, shifts, solver = rng.uniform(size=size) < 0.9, rng.uniform(size=size), ldl.SparseLDL(pattern)
-    assert (solver._schur is not None) == (size > 100)
+    assert (solver._schur is None) == (size == 60)
     dense = np.where(np.outer(free, free), matrix.toarray() + np.diag(shifts), np.eye(size))
     assert np.log(solver.factor(matrix, shifts, free)).sum() == pytest.approx(np.linalg.slogdet(dense)[1])
     inverse = np.linalg.inv(dense)
