@@ -15,6 +15,7 @@ from .rounding import lower_along_flats, measure_noise
 from .solver import Solver
 
 _MOST_ITERATIONS = 2000
+_MOST_BEHIND = 500  # Iterations of another descent before it has passed the first.
 
 Descent = Generator[Point, None, bool]  # It says whether it has ended at a minimum of its model.
 
@@ -84,16 +85,20 @@ class TrustRegion(Solver):
         before, state = self.point, (self.is_singular, self._is_creeping)
         to_beat = before.loss - (self._error_at(before) if is_stationary else 0)
         descent, self._is_creeping = self._descend(start), False
-        while True:
+        behind = 0
+        while behind < _MOST_BEHIND:
             try:
                 point = next(descent)
             except StopIteration as end:
-                if self.point is not before:
-                    return end.value
-                self.is_singular, self._is_creeping = state
-                return is_stationary
+                if self.point is before:
+                    break
+                return end.value
             if point.loss < to_beat:
                 yield point
+            else:
+                behind += 1
+        self.is_singular, self._is_creeping = state
+        return is_stationary
 
     def _descend_otherwise(self, start: Point, is_stationary: bool) -> Descent:
         """After a bad end, set out in the other two ways. The first few steps decide which valley is reached."""
