@@ -6,6 +6,7 @@ import operator
 from collections.abc import Iterator
 from typing import Any
 
+from ....compiler.ir.elementwise import Fn
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, LoopNest, Opcode, Ref
 from .frame import Buffer, Frame, Register
 from .math import elementwise
@@ -15,6 +16,7 @@ from .vector import Value
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
 _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored by the time that it is needed again.
 _MOST_UNROLLED_COST = 120
+_WIDEST_BYTES = 128
 
 
 def widest_lanes(code: LoopNest, frame: Frame) -> int:
@@ -54,7 +56,12 @@ class LoopNestEmitter:
             return 0
         lanes = widest_lanes(self.code, self.frame)
         length = self.code.inner[-1] if self.code.inner else None
-        return min(lanes, max(2, power_of_two(length))) if isinstance(length, int) else lanes
+        if not isinstance(length, int):
+            return lanes
+        # As one wide vector, the long chains of a line's few vectors are interleaved, and so overlap.
+        is_few = length in (2 * lanes, 4 * lanes) and length // lanes * self.frame.target.vector_bytes <= _WIDEST_BYTES
+        is_long_chain = any(each.function.traits.cost >= Fn.EXP.traits.cost for each in self.body)
+        return length if is_few and is_long_chain else min(lanes, max(2, power_of_two(length)))
 
     def _held_columns(self) -> list[tuple[int, Value | None]]:
         """The position and the mask of each vector of a short line, if totals down its columns can be in registers."""
