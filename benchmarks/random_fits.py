@@ -24,8 +24,10 @@ CURVES = {
 
 
 def by_scipy(curve, start, seen):
-    found = scipy.optimize.least_squares(lambda b: curve(np, PLACES, b) - seen, start, "cs", x_scale="jac")
-    return 2 * found.cost
+    try:
+        return 2 * scipy.optimize.least_squares(lambda b: curve(np, PLACES, b) - seen, start, "cs", x_scale="jac").cost
+    except ValueError:  # It has met NaN.
+        return np.inf
 
 
 @click.command(help=__doc__)
