@@ -28,6 +28,7 @@ class Fn(Enum):
 
     CAST = Traits("Cast", 1)
     COPY = Traits("Identity", 1)
+    BARRIER = Traits("downhill.Barrier", 0)  # A copy that no rule looks through.
     SET = Traits(cost=1)  # The later of two values, for a scatter.
     SWITCH = Traits("Switch", 1)
 

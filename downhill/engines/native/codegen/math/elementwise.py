@@ -125,6 +125,7 @@ PURE: dict[str, Callable[..., Value]] = {
     "minimum": minimum,
     "multiply": operator.mul,
     "negative": operator.neg,
+    "barrier": lambda x: x,
     "not_equal": operator.ne,
     "or": operator.or_,
     "rad2deg": lambda x: x * (180 / math.pi),
