@@ -117,6 +117,31 @@ def test_a_poor_start_is_no_reason_to_give_up(squares):
     assert alone(squares, [TIMES, y], starts=[{"k": -0.2, "a": 100}]).reasons
 
 
+def test_zero_times_infinity_in_a_slope_stops_no_fit(all_native):
+    model, dose, y = Decay(), T.dvector("dose"), T.dvector("y")
+    a, k, c = model.params
+    model.loss = ((a * T.sqrt(k * dose) / (1 + T.sqrt(k * dose)) + c - y) ** 2).sum()
+    doses = np.stack([TIMES, TIMES + 0.1, TIMES])
+    ys = 2 * doses**0.5 / (1 + doses**0.5) + (noisy(3) - CLEAN) / 5
+    fits = downhill.fit_each(model.loss, [doses, ys], inputs=[dose, y])
+    assert fits.converged.all()
+    for index in range(3):
+        assert_same(fits, index, alone(model, [doses[index], ys[index]], inputs=[dose, y]))
+
+
+def test_the_logarithm_of_a_rate_that_underflows_stops_no_fit(all_native):
+    model, t, y = Decay(), T.dvector("t"), T.dvector("y")
+    a, k, _ = model.params
+    rate = a * 200 * T.exp(-k * t) + 30 * T.exp(-2 * k * t)
+    model.loss = (rate - y * T.log(rate)).sum()
+    times = np.stack([TIMES, np.append(TIMES[:-1], 2000)])
+    counts = np.random.default_rng(0).poisson(200 * np.exp(-times) + 30 * np.exp(-2 * times)).astype(float)
+    fits, model.params = downhill.fit_each(model.loss, [times, counts], inputs=[t, y]), [a, k]
+    assert fits.converged.all()
+    for index in range(2):
+        assert_same(fits, index, alone(model, [times[index], counts[index]], inputs=[t, y]))
+
+
 def test_rows_with_nan_are_left_out(squares):
     times, ys = TIMES.copy(), noisy(6)
     times[5], ys[1, [0, 9]], ys[2, [3, 4]], ys[3, 2:] = np.nan, np.nan, np.nan, np.nan

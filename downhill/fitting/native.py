@@ -49,13 +49,14 @@ def borrowed_search(
     bounds: Sequence[np.ndarray] | None,
     settled: float = 0,
     has_covariance: bool = False,
+    quick: bool = False,
 ) -> Iterator["NativeSearch | None"]:
     """For fits that each have some inputs of their own, or with None for one fit. None if an op lacks a derivative."""
-    idle = problem.natives.setdefault((is_squares, is_own, bounds is None, has_covariance), [])
+    idle = problem.natives.setdefault((is_squares, is_own, bounds is None, has_covariance, quick), [])
     try:
         search = idle.pop()
     except IndexError:
-        search = _new_search(problem, is_squares, is_own, bounds is not None, has_covariance)
+        search = _new_search(problem, is_squares, is_own, bounds is not None, has_covariance, quick)
     if search is not None:
         search.set_up(bounds, settled)
     yield search
@@ -63,14 +64,19 @@ def borrowed_search(
 
 
 def _new_search(
-    problem: FitProblem, is_squares: bool, is_own: tuple[bool, ...] | None, is_bounded: bool, has_covariance: bool
+    problem: FitProblem,
+    is_squares: bool,
+    is_own: tuple[bool, ...] | None,
+    is_bounded: bool,
+    has_covariance: bool,
+    quick: bool,
 ) -> "NativeSearch | None":
     with building():  # This loads LLVM. A fork during an import would leave the child waiting for it.
         from ..solvers.simd.search import Evaluation, NativeSearch
 
-        if (key := (is_squares, is_own)) not in problem.natives:
+        if (key := (is_squares, is_own, quick)) not in problem.natives:
             try:
-                problem.natives[key] = Evaluation(problem, is_squares, is_own)
+                problem.natives[key] = Evaluation(problem, is_squares, is_own, quick)
             except NoJacobian:
                 problem.natives[key] = None
     return problem.natives[key] and NativeSearch(problem.natives[key], is_bounded, has_covariance)
@@ -120,7 +126,7 @@ def small_arrays(batch: Batches | FullBatch) -> list[np.ndarray] | None:
 
 def remember(loss: Any, problem: FitProblem, batch: Batches | FullBatch, options: Mapping[str, Any]) -> None:
     """After a fit with only ``PLAIN_OPTIONS``. The next takes the shortest way, once the search is compiled."""
-    if problem.natives.get((True, None)) and (arrays := small_arrays(batch)) is not None:
+    if problem.natives.get((True, None, False)) and (arrays := small_arrays(batch)) is not None:
         with borrowed_search(problem, True, None, None, 0, True) as search:  # The loss's lock keeps others from it.
             kept_with(loss, "downhill_refit")[key_of(options)] = search and Refit(problem, search, arrays)
 

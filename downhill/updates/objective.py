@@ -58,7 +58,9 @@ class Objective:
             if given != name:
                 warn(f"the monitor name {given!r} is taken; it is reported as {name!r}")
 
-    def prepared(self, loss: Variable = None, careful: bool = False, monitors: Any = None) -> Prepared:
+    def prepared(
+        self, loss: Variable = None, careful: bool = False, monitors: Any = None, scales_sums: bool = True
+    ) -> Prepared:
         """The prepared loss, or another one and its ``monitors`` to validate with. Each is kept for later runs.
 
         In ``careful`` gradients an exact zero times anything is zero. They are slower, and otherwise the same.
@@ -68,7 +70,7 @@ class Objective:
         implicit = implied_updates([*outputs, *self.updates.values()], self.updates)
         shapes = {param: param.get_value(True).shape for param in self.params}
         graph = tuple(outputs), tuple((self.updates | implicit).items()), tuple(shapes.items())
-        key = graph, is_trained, careful, self.monitor_gradients, config.floatX
+        key = graph, is_trained, careful, scales_sums, self.monitor_gradients, config.floatX
         kept = kept_with(loss)
         if (prepared := kept.get(key)) is None or not prepared.numbers.are_unchanged():
             with quick_building():
@@ -76,7 +78,9 @@ class Objective:
                 outputs, updates = restate(outputs, self.updates)
                 updates = {target: value for target, value in updates.items() if target not in shapes}
                 updates |= streams.implicit_updates([*outputs, *updates.values()], updates)
-                prepared = kept[key] = Prepared(outputs, updates, shapes, is_trained, self.monitor_gradients, careful)
+                prepared = kept[key] = Prepared(
+                    outputs, updates, shapes, is_trained, self.monitor_gradients, careful, scales_sums
+                )
         return prepared
 
     def prepared_for_validation(

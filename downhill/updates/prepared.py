@@ -35,6 +35,7 @@ class Prepared:
         with_gradients: bool,
         monitor_gradients: bool,
         careful: bool,
+        scales_sums: bool,
     ) -> None:
         self.is_careful, self._params = careful, list(shapes)
         # Without its shape, a parameter of length one that is broadcast gets a gradient of the wrong shape.
@@ -42,7 +43,9 @@ class Prepared:
         results = list(map(values_of, [*outputs, *updates.values()]))
         # Stable forms are chosen by the values of numbers, and the user may refill an array that holds one.
         self.numbers = ConstantArrays(traversal.walk(results)[1], only_uniform=True)
-        rebuilt = deeply(results, lambda: with_free_signs(without_raising(stabilized(results, shaped))))
+        rebuilt = deeply(
+            results, lambda: with_free_signs(without_raising(stabilized(results, shaped, scales_sums=scales_sums)))
+        )
         self.loss = rebuilt[0]
         self.outputs = rebuilt[: len(outputs)]  # The loss and the user's monitors.
         self.monitors = list(self.outputs)

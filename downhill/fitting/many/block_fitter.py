@@ -68,15 +68,23 @@ class BlockFitter:
                 self._fit_part(block, table)
         return table
 
-    def _search(self, block: Block, is_squares: bool, has_covariance: bool) -> np.ndarray | None:
+    def _search(self, block: Block, is_squares: bool, has_covariance: bool, quick: bool = True) -> np.ndarray | None:
         settled = _SETTLED.get(self.problem.precision.dtype.name, 0)
-        with borrowed_search(self.problem, is_squares, block.is_own, self._bounds, settled, has_covariance) as search:
+        with borrowed_search(
+            self.problem, is_squares, block.is_own, self._bounds, settled, has_covariance, quick
+        ) as search:
             if search is None:
                 return None
             self._running.add(search)
             found = None if self._is_stopped else search.run_apart(block.arrays, block.starts, block.fits)
             self._running.remove(search)
-        return None if self._is_stopped else found
+        if found is None or self._is_stopped:
+            return None
+        if len(again := np.flatnonzero(found[at.RESULT_ENDING] == Ending.NOT_FINITE)):
+            if (guarded := self._search(block.part(again), is_squares, has_covariance, quick=False)) is None:
+                return None
+            found[:, again] = guarded
+        return found
 
     def _fit_part(self, block: Block, table: Table) -> None:
         request, texts, count = self._request, self.texts, len(table.x)

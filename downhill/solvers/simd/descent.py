@@ -40,7 +40,7 @@ class Descent:
         self, frame: Frame, code: SearchCode, state: State, trial: list[Cell], box: Box | None, settings: Vector
     ) -> None:
         self._frame, self._code, self._state, self._trial, self._box = frame, code, state, trial, box
-        self._epsilon, self._settled = settings
+        self._epsilon, self._settled, self._is_quick = settings
         self._phase = state.phase.get()
 
     def _is(self, phase: Phase) -> Value:
@@ -80,6 +80,7 @@ class Descent:
         )
         verdicts = Verdicts(self._frame, self._code, state, self._trial, self._box, self._epsilon, self._phase)
         verdicts.give(progress, model, cholesky, stiffness, sums)
+        verdicts.end(at.Ending.NOT_FINITE, ~is_finite & ~self._is(Phase.IDLE) & (self._is_quick != 0))
         set_all(self._trial, allowed(self._code, self._box, get_all(self._trial)))
 
     def _is_allowed(self, sums: Vector) -> Value:

@@ -38,6 +38,7 @@ class Ending(IntEnum):
     BAD_START = 2
     UNSETTLED = 3  # Anything else, which is for the general solver.
     FAILED_CHECK = 4  # An evaluation has raised an error, for this fit or for one beside it.
+    NOT_FINITE = 5  # Quick sums were not, so the fit is for guarded ones.
 
 
 # The task is this header of integers, then the address of each sum, and then a copy for each array of a fit's own.
@@ -56,7 +57,7 @@ class Ending(IntEnum):
 ) = range(11)
 COPY_SOURCE, COPY_TARGET, COPY_ELEMENTS, COPY_WORDS = range(4)
 # The settings are these floats, then the lower bounds and the upper ones.
-SETTING_EPSILON, SETTING_SETTLED, SETTING_BOUNDS = range(3)
+SETTING_EPSILON, SETTING_SETTLED, SETTING_IS_QUICK, SETTING_BOUNDS = range(4)
 # After the gradient comes the lower triangle of the Hessian. For squares, both are halved.
 # The first four are their ``Totals``; or for any other loss its value, the divisor of its mean, its rows and zero.
 SUM_LOSS, SUM_COUNT, SUM_WEIGHTED, SUM_NEGATIVES, SUM_SHOWN, SUM_GRADIENT = range(6)

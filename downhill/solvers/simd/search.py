@@ -34,8 +34,8 @@ def _source_digest() -> str:
 class Evaluation:
     """The sums of a problem for several fits, which share the inputs that are not their own. Or with None, for one."""
 
-    def __init__(self, problem: Problem, is_squares: bool, is_own: Sequence[bool] | None) -> None:
-        self.is_squares, self.width = is_squares, 1 if is_own is None else WIDTH
+    def __init__(self, problem: Problem, is_squares: bool, is_own: Sequence[bool] | None, quick: bool) -> None:
+        self.is_squares, self.is_quick, self.width = is_squares, quick, 1 if is_own is None else WIDTH
         self.is_own = is_own or [False] * len(problem.objective.inputs)
         weights = problem.weights
         self.epsilon, self.singles = (
@@ -43,7 +43,7 @@ class Evaluation:
             tuple(weights.join(each.dtype == "float32" for each in weights.params).astype(bool).tolist()),
         )
         with quick_building():
-            sums = Sums(problem)
+            sums = Sums(problem, quick)
             outputs = sums.of_squares() if is_squares else sums.of_any_loss()
             outputs += [sums.mean_weight()] if is_squares and is_own is None else []
             inputs, outputs = sums.alone(outputs) if is_own is None else sums.batched(outputs, is_own, WIDTH)
@@ -63,6 +63,7 @@ class NativeSearch:
         self._copies = range(at.TASK_HEADER + code.sums, len(task), at.COPY_WORDS)
         self._trials, self._address = aligned((count, width), "float64"), ctypes.addressof(task)
         self._settings = np.full(at.SETTING_BOUNDS + 2 * count, evaluation.epsilon)
+        self._settings[at.SETTING_IS_QUICK] = evaluation.is_quick
         task[at.TASK_TRIALS], task[at.TASK_SETTINGS] = address(self._trials), address(self._settings)
         task[at.TASK_DRIVER] = ctypes.cast(jit.driver_function(), ctypes.c_void_p).value or 0  # type: ignore[arg-type]
         sources = [each + at.COPY_SOURCE for each in self._copies]

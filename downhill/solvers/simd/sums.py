@@ -7,6 +7,7 @@ import numpy as np
 
 from ...symbolic.analysis.means import mean_divisor
 from ...symbolic.autodiff.jvp import jvp
+from ...symbolic.graph.barrier import barrier
 from ...symbolic.graph.traversal import constant_scalar, rebuild, walk
 from ...symbolic.library import Variable, tensor
 from ...symbolic.ops import index_of, producer
@@ -20,10 +21,13 @@ def lower_triangle(count: int) -> list[tuple[int, int]]:
 
 
 class Sums:
-    """Expressions of the parameters, restated over a scalar for each weight. Most of their tangents then are absent."""
+    """Expressions of the parameters, restated over a scalar for each weight. Most of their tangents then are absent.
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, weights = problem, problem.weights
+    ``quick`` ones have no guards against infinities: where they are finite, they are the same.
+    """
+
+    def __init__(self, problem: Problem, quick: bool = False) -> None:
+        self._problem, self._is_quick, weights = problem, quick, problem.weights
         self.scalars = [tensor.dscalar() for _ in range(weights.count)]
         self._parts = {
             param: np.array([each.astype(param.dtype) for each in self.scalars[span]] + [None])[:-1].reshape(shape)
@@ -38,8 +42,9 @@ class Sums:
         numbers = [*totals, self._problem.prepared.monitors[0]]
         restated = self._restated([*numbers, *arrays])
         weights, residuals = restated[len(numbers) :: 2], restated[len(numbers) + 1 :: 2]
+        # Simplified one by one, the products of two columns would each compute their own.
         *jacobian, rest = (
-            [None if each is None else with_weight(weight, each) for weight, each in zip(weights, column)]
+            [None if each is None else barrier(with_weight(weight, each)) for weight, each in zip(weights, column)]
             for column in (*(self._tangent(residuals, each) for each in self.scalars), residuals)
         )
         gradient = [_inner(column, rest) for column in jacobian]
@@ -47,7 +52,8 @@ class Sums:
         return [*restated[: len(numbers)], *gradient, *hessian]
 
     def of_any_loss(self) -> list[Variable]:
-        prepared, objective, zero = self._problem.prepared, self._problem.objective, tensor.constant(np.float64(0))
+        objective, zero = self._problem.objective, tensor.constant(np.float64(0))
+        prepared = objective.prepared(scales_sums=False) if self._is_quick else self._problem.prepared
         divisor = tensor.as_tensor_variable(mean_divisor(objective.loss, objective.params, objective.inputs))
         loss, divisor = self._restated([prepared.loss, divisor])
         gradient = prepared.differentiate(loss, self.scalars)
@@ -77,9 +83,8 @@ class Sums:
                     known[node.outputs[0]] = self._parts[source][tuple(index)]
         return rebuild(outputs, known, stop=known)
 
-    @staticmethod
-    def _tangent(outputs: Sequence[Variable], weight: Variable) -> list[Variable | None]:
-        return jvp(outputs, {weight: tensor.constant(np.float64(1))})
+    def _tangent(self, outputs: Sequence[Variable], weight: Variable) -> list[Variable | None]:
+        return jvp(outputs, {weight: tensor.constant(np.float64(1))}, careful=not self._is_quick)
 
     def alone(self, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
         """Inputs and outputs for one fit. The weights come first, as a column."""

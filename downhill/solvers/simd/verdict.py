@@ -77,9 +77,9 @@ class Verdicts:
                 is_plain &= ~any_of(a & b for a, b in zip(model.free, self._box.is_on_bound(model.x)))
             self._record(model, cholesky, inverse, variance, progress.is_at_rest & (state.manner.get() == USUAL))
             if self._code.is_squares:
-                self._end(Ending.CONVERGED, is_plain)
+                self.end(Ending.CONVERGED, is_plain)
             else:
-                self._end(Ending.CONVERGED, is_steady := is_plain & self._is_steady(cholesky))
+                self.end(Ending.CONVERGED, is_steady := is_plain & self._is_steady(cholesky))
                 with frame.when(in_any_lane(is_plain & ~is_steady)):
                     state.probes.set(0, is_plain)
                     self._probe(model, cholesky, is_plain & ~is_steady)
@@ -88,12 +88,12 @@ class Verdicts:
                 self._look_back(
                     model, diagonal(inverse), cholesky.has_zero_row(), is_over, progress.is_stuck, is_due & ~is_over
                 )
-                self._end(Ending.UNSETTLED, has_not_begun)
-                self._end(Ending.BAD_START, has_not_begun & ~(abs(sums[at.SUM_SHOWN]) < math.inf))
+                self.end(Ending.UNSETTLED, has_not_begun)
+                self.end(Ending.BAD_START, has_not_begun & ~(abs(sums[at.SUM_SHOWN]) < math.inf))
         if not self._code.is_squares:
             self._take_probes(model, cholesky, sums)
 
-    def _end(self, ending: Ending, where: Value) -> None:
+    def end(self, ending: Ending, where: Value) -> None:
         self._state.results[at.RESULT_ENDING].set(ending, where)
         self._state.phase.set(Phase.ENDED, where)
 
@@ -143,8 +143,8 @@ class Verdicts:
         root = 1 + (_CLEARLY_LOWER + _PER_WEIGHT * len(inverse)) / (4 * count)  # Of about that likelihood ratio.
         is_beaten = model.loss * root * root * root * root < state.first_end.get()
         is_lost = is_over & is_first.select(is_vague & (state.was_regular.get() > 0), ~is_beaten)
-        self._end(Ending.UNSETTLED, is_over)
-        self._end(Ending.UNDETERMINED, is_lost)
+        self.end(Ending.UNSETTLED, is_over)
+        self.end(Ending.UNDETERMINED, is_lost)
         if self._code.is_squares:
             state.begin(manner + 1, again := is_lost & (manner < BOLD) & (model.loss > state.error.get()))
             set_all(self._trial, get_all(state.start), again)
@@ -181,7 +181,7 @@ class Verdicts:
             disagrees = any_of((move != 0) & ~(abs(slope - move) < _AGREEMENT * abs(move)) for slope, move in pairs)
             probes.set(probes.get() + 1, has_probed)
             self._probe(model, cholesky, has_probed)
-            self._end(Ending.CONVERGED, has_probed & (probes.get() == 2 * len(model.x)))
+            self.end(Ending.CONVERGED, has_probed & (probes.get() == 2 * len(model.x)))
             with self._frame.when(in_any_lane(is_over := has_probed & disagrees)):
                 inverse = diagonal(cholesky.inverse(False))
                 self._look_back(model, inverse, cholesky.has_zero_row(), is_over, never := is_over & ~is_over, never)

@@ -49,8 +49,11 @@ def moved_by(params: Sequence[Variable], outputs: Sequence[Variable]) -> set[Var
     return moved
 
 
-def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | None]:
-    """The tangents of ``outputs`` along one direction; None for one that does not move."""
+def jvp(outputs: Sequence[Variable], directions: Tangents, careful: bool = True) -> list[Variable | None]:
+    """The tangents of ``outputs`` along one direction; None for one that does not move.
+
+    Unless they are ``careful``, zero times infinity may be NaN.
+    """
     known = {each: _as_tangent(each, direction) for each, direction in directions.items()}
     for node in walk(outputs, directions)[1]:
         read = value_inputs(node)
@@ -58,7 +61,9 @@ def jvp(outputs: Sequence[Variable], directions: Tangents) -> list[Variable | No
         if moving and any(str(getattr(each.type, "dtype", "")).startswith("complex") for each in node.outputs):
             raise NoJacobian(f"there is no Jacobian through the complex result of {node.op}")
         if moving and any(map(is_float, node.outputs)):
-            for output, tangent in zip(node.outputs, (_RULES.find(node) or _default)(node, moving)):
+            rule = _RULES.find(node) or _default
+            tangents = _by_slopes(node, moving, careful) if rule is _elementwise else rule(node, moving)
+            for output, tangent in zip(node.outputs, tangents):
                 if tangent is not None and is_float(output):
                     known.setdefault(output, _as_tangent(output, tangent))
     return [_in_full(each, known[each]) if each in known else None for each in outputs]
@@ -146,6 +151,10 @@ def _applied_to(node: Apply, tangents: Moving) -> list[Variable]:
 
 @_RULES.register("Elemwise")
 def _elementwise(node: Apply, moving: Moving) -> Results:
+    return _by_slopes(node, moving, careful=True)
+
+
+def _by_slopes(node: Apply, moving: Moving, careful: bool) -> Results:
     if len(node.outputs) > 1 or op_name(node.op) != "Elemwise":
         return _by_gradient(node, _all_in_full(node, moving))
     (output,), kind = node.outputs, producer(node.outputs[0])
@@ -162,7 +171,7 @@ def _elementwise(node: Apply, moving: Moving) -> Results:
     terms = []
     for slope, tangent in zip(factors, moving.values()):
         term = slope * tangent
-        if kind not in ("Mul", "Neg"):  # Zero times infinity is zero, as for a power of a dose of zero.
+        if careful and kind not in ("Mul", "Neg"):  # Zero times infinity is zero, as for a power of a dose of zero.
             term = tensor.switch(tensor.eq(slope, 0) | tensor.eq(tangent, 0), np.float64(0), term)
         terms.append(term)
     return [_total(terms)]

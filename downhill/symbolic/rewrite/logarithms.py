@@ -94,8 +94,8 @@ _RADICES = {"Log10": 10, "Log2": 2}
 class Logarithms:
     """The rules for the logarithms and the signs of one graph. Each gives None for what is stable as it is."""
 
-    def __init__(self, scaling: Scaling) -> None:
-        self._scaling, self._forms = scaling, scaling.forms
+    def __init__(self, scaling: Scaling, scales_sums: bool) -> None:
+        self._scaling, self._forms, self._scales_sums = scaling, scaling.forms, scales_sums
         self._of_base = self._forms.cache(self._split_base)
         self._arguments: dict[Variable, Variable] = {}  # What each stable form is the logarithm of.
 
@@ -221,7 +221,7 @@ class Logarithms:
             return Split(times_logarithm(base.owner.inputs[1].astype(dtype), self._log_or_plain(inner.astype(dtype))))
         if not self._scaling.reach(Factor(base, 1)):
             return self._of_selection(base) if forms.risk(base) and is_selection(base) else None
-        if is_sum(base) and (split := self._of_sum(forms.terms(base), dtype)):
+        if is_sum(base) and ((split := self._of_sum(forms.terms(base), dtype)) or not self._scales_sums):
             return split
         mantissa, exponent = self._scaling.of(base)
         return Split(exponent, (), mantissa)

@@ -27,25 +27,29 @@ from .workarounds import mend, with_same_gradient
 
 
 def stabilized(
-    outputs: Sequence[Variable], replacements: Mapping[Variable, Variable], is_final: bool = False
+    outputs: Sequence[Variable],
+    replacements: Mapping[Variable, Variable],
+    is_final: bool = False,
+    scales_sums: bool = True,
 ) -> list[Variable]:
     """Safe and stable forms of ``outputs``, inside loops and other ops too, with the replacements made.
 
     A graph that ``is_final`` will not be differentiated, and so has no careful gradient to fall back on either.
+    Without ``scales_sums``, the logarithm of ``a * exp(x) + b`` is quicker and has its digits, but may be infinite.
     """
     outputs = outputs if is_final else over_real_parts(outputs)
-    return rebuild(with_scan_gradients_mended(outputs), replacements, _Stabilizer(is_final, False))
+    return rebuild(with_scan_gradients_mended(outputs), replacements, _Stabilizer(is_final, False, scales_sums))
 
 
 class _Stabilizer:
     """Gives the stable form of the last op behind a variable, whose inputs are stable already."""
 
-    def __init__(self, is_final: bool, is_in_loop: bool) -> None:
+    def __init__(self, is_final: bool, is_in_loop: bool, scales_sums: bool = True) -> None:
         self._is_final, self._is_in_loop = is_final, is_in_loop
         self._forms, self._opened = Monomials(), functools.cache(self._open)
         self._masks = ConstantMasks(self._forms.is_same, self)
         scaling = Scaling(self._forms)
-        logarithms = Logarithms(scaling)
+        logarithms = Logarithms(scaling, scales_sums)
         products = Products(scaling, logarithms.sign)
         self._rules: dict[str | None, Callable[[Variable], Variable | None]] = {
             **dict.fromkeys(["Add", "Sub"], products.sum),
