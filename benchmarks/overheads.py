@@ -171,16 +171,17 @@ def function_call(count=20_000):
             batches_of(work)[0],
         ),
     }
-    makers = functools.partial(downhill.function, verbose=0), symbolic.function
+    in_mode = functools.partial(symbolic.function, mode="DOWNHILL")
+    makers = functools.partial(downhill.function, verbose=0), in_mode, symbolic.function
     for label, (graph, options, arguments) in cases.items():
 
         def calls(compiled, arguments=arguments):
             for _ in range(count):
                 compiled(*arguments)
 
-        both = [functools.partial(calls, make(*graph, **options)) for make in makers]
-        ours, theirs = (1e6 * taken / count for taken in medians(*both, rounds=3))
-        yield label, f"{ours:.1f} µs (the library's own: {theirs:.1f} µs)"
+        each = [functools.partial(calls, make(*graph, **options)) for make in makers]
+        ours, mode, theirs = (1e6 * taken / count for taken in medians(*each, rounds=3))
+        yield label, f"{ours:.1f} µs (through the mode: {mode:.1f} µs; the library's own: {theirs:.1f} µs)"
 
 
 def memory():
