@@ -69,8 +69,10 @@ def _edge(
         trial, length = at(value), (value - start) / move
         change = math.inf if trial is None else trial.loss - point.loss
         if trial is not None and change < -error:
-            step = math.copysign(min(abs(value - start), max(abs(value), 1)) / 4, move)
-            while (further := at(trial.x[weight] + step)) is not None and further.loss < trial.loss:
+            for _ in range(_MOST_TRIALS):
+                value += math.copysign(min(abs(value - start), max(abs(value), 1)) / 4, move)
+                if (further := at(value)) is None or not further.loss < trial.loss:
+                    break
                 trial = further
             return length, trial
         if change <= error:
