@@ -10,6 +10,7 @@ import scipy
 from support import param
 
 import downhill
+from downhill.solvers.marginal_search import MarginalEvaluator
 from downhill.symbolic import shared
 from downhill.symbolic import tensor as T
 
@@ -112,9 +113,12 @@ def test_a_scale_of_zero_is_reported_and_does_not_spoil_the_next_fit(is_centred)
 
 @pytest.mark.parametrize("is_centred", [True, False])
 @pytest.mark.parametrize("start", [-14, -25, -100])
-def test_a_scale_that_starts_far_too_small_is_not_taken_for_zero(is_centred, start):
+def test_a_scale_that_starts_far_too_small_is_not_taken_for_zero(is_centred, start, monkeypatch):
+    calls, gradient = [], MarginalEvaluator.gradient
+    monkeypatch.setattr(MarginalEvaluator, "gradient", lambda self, x: calls.append(x) or gradient(self, x))
     fit, marginal, _ = crossed_fit(is_centred, starts=[{"b": 0, "logs": [start, 0, 0]}])
     check_minimum(fit, ["b", "logs"], marginal)
+    assert len(calls) < 5000  # About a hundred, by a path that rounding decides.
 
 
 @pytest.mark.parametrize(("is_centred", "spread"), [(True, 0), (False, 0), pytest.param(True, 1, marks=thorough)])

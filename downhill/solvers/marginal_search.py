@@ -21,6 +21,7 @@ from .weights import Weights
 _MOST_ERROR = 1e-3
 _LEAST_RATIO = 0.2  # To which one update lowers the curvature along its step.
 _NEAR = 1e-3  # Standard errors, within which a Hessian is not measured again.
+_MOST_STEPS_AWAY = 200
 
 
 class FixedPart(Problem):
@@ -113,10 +114,7 @@ class MarginalEvaluator(Evaluator):
     def hessian_products(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
         """By differences of the exact gradient."""
         memory = self.memory
-        if (
-            memory.measured is None
-            or not abs(memory.measured[1].diagonal()).dot((x - memory.measured[0]) ** 2) < _NEAR**2
-        ):
+        if memory.measured is None or not self._is_near(x - memory.measured[0], memory.measured[1]):
             here = next((each for each in memory.recent if np.array_equal(each.x, x)), None) or self.gradient(x)
             if here is None:
                 return None
@@ -125,6 +123,11 @@ class MarginalEvaluator(Evaluator):
                 return None
             memory.measured = x, np.array(columns)
         return memory.measured[1].T @ directions
+
+    def _is_near(self, move: np.ndarray, hessian: np.ndarray) -> bool:
+        """On a plateau any move is short by the curvature, but not by the steps that measured it."""
+        is_short = (abs(move) <= _MOST_STEPS_AWAY * self.memory.steps).all()
+        return bool(is_short and abs(hessian.diagonal()).dot(move**2) < _NEAR**2)
 
     def _column(self, here: Point, weight: int) -> np.ndarray | None:
         """The step is a set share of a standard error, as the last measurement or a first try shows that."""
