@@ -137,7 +137,7 @@ def run(node, arguments):
     return downhill.symbolic.function(inputs, outputs, mode=Mode("py", None), on_unused_input="ignore")(*arguments)
 
 
-@pytest.mark.parametrize("result", samples(), ids=ops.core_producer)
+@pytest.mark.parametrize("result", list(samples()), ids=ops.core_producer)
 def test_traits_hold(result):
     node, generator = result.owner, np.random.default_rng(2)
     given = downhill.symbolic.function([x], node.inputs, mode=Mode("py", None), on_unused_input="ignore")(X)
