@@ -32,7 +32,7 @@ def _ndtri_exp(y: jax.Array) -> jax.Array:
 _FUNCTIONS: dict[str, Callable[..., JaxValue]] = {
     "Erfcinv": lambda x: -jax.scipy.special.ndtri(x / 2) / math.sqrt(2),
     "Erfcx": jax.scipy.special.erfcx,
-    "GammaIncDer": jax.lax.igamma_grad_a,
+    "GammaIncDer": lambda shape, x: jax.lax.igamma_grad_a(shape, jnp.where(x == np.inf, 0, x)),
     "NdtriExp": _ndtri_exp,
     "RoundHalfAwayFromZero": jax.lax.round,
     "Trunc": jnp.trunc,
@@ -59,6 +59,8 @@ def _elementwise(translation: Translation, node: Apply, *inputs: JaxValue) -> Ja
     if name == "Second":
         zeros = np.zeros if np.size(inputs[0]) <= MOST_KNOWN else jnp.zeros
         return translation.by_library(node, zeros(np.shape(inputs[0]), node.inputs[0].dtype), inputs[1])
+    if name == "Cast" and is_known(*inputs) and not is_float(node.inputs[0]):  # PyTensor 3.2 raises where it wraps.
+        return np.asarray(inputs[0]).astype(result.dtype)
     if is_known(*inputs) or name in ("Cast", "Composite"):
         return translation.by_library(node, *inputs)
     if name == "Switch":
