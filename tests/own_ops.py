@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from downhill.symbolic import NAME
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import IS_BEFORE_3, module
 
@@ -31,7 +30,7 @@ class Blind(Op):
 
 
 class Pointwise(Blind):
-    if NAME == "aesara":
+    if IS_BEFORE_3:
 
         def infer_shape(self, fgraph, node, shapes):
             return shapes
