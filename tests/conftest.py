@@ -108,9 +108,8 @@ def as_in_a_terminal():
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--share", type=int, default=1, metavar="N", help="run one in N of the cases of each test function"
+        "--share", type=float, default=1, metavar="N", help="run one in N of the cases of each test function"
     )
-    parser.addoption("--rest", action="store_true", help="run the cases that --share leaves out")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -122,4 +121,4 @@ def pytest_collection_modifyitems(config, items):
         cases[f"{NAME} {each.path.name} {each.originalname}"].append(each)
     for function, group in cases.items():
         chosen.update(random.Random(function).sample(group, math.ceil(len(group) / config.option.share)))
-    items[:] = [each for each in items if (each in chosen) != config.option.rest]
+    items[:] = [each for each in items if each in chosen]
