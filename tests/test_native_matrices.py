@@ -142,7 +142,10 @@ def test_svd_qr_and_pseudoinverse(shape):
         lambda a, b, side: S.solve_triangular(cholesky(a), b, lower=True, b_ndim=1),
         lambda a, b, side: S.solve(shuffled(a), b[..., None] * b[..., None, :2]),
         lambda a, b, side: [inverse(a), N.det(a), *N.slogdet(a)],
-        lambda a, b, side: [*eigh(a), *qr(T.specify_shape(a, (None, side, side))), N.svd(a, compute_uv=False)],
+        pytest.param(
+            lambda a, b, side: [*eigh(a), *qr(T.specify_shape(a, (None, side, side))), N.svd(a, compute_uv=False)],
+            marks=pytest.mark.skipif(IS_BEFORE_3, reason="the library has no eigh of a stack"),
+        ),
         lambda a, b, side: T.trace(a, axis1=1, axis2=2),
         pytest.param(
             lambda a, b, side: S.cho_solve((a, True), b, b_ndim=1),
