@@ -82,6 +82,22 @@ def test_a_cubic_in_calendar_years_keeps_its_digits():
     assert 1000 * fits[1].stderr["w"][0] == pytest.approx(fits[0].stderr["w"][0], rel=1e-5)
 
 
+@pytest.mark.parametrize(("year", "least_converged"), [(2000, 20), (4000, 15), (10_000, 15)])
+def test_a_fit_that_loses_its_digits_is_not_called_converged(year, least_converged, recwarn):
+    w, converged = param(np.zeros(4), "w"), 0
+    loss, constraints = ((x @ w - y) ** 2).sum(), [T.eq((x @ w)[0], 0)]
+    for rows in range(61, 81):
+        times = np.linspace(-1, 1, rows)
+        (least,) = np.linalg.lstsq(np.vander(times + 1, 4)[:, :3], np.sin(4 * times), rcond=None)[1]
+        w.set_value(np.zeros(4))
+        fit = downhill.fit(loss, [np.vander(year + 10 * times, 4), np.sin(4 * times)], constraints=constraints)
+        converged += fit.converged
+        # The terms of the cubic, and so the rounding of the loss, grow with the cube of the year.
+        assert not fit.converged or fit.loss == pytest.approx(least, rel=3e-5 * (year / 2000) ** 3)
+    assert converged >= least_converged
+    assert any("stalled" in str(each.message) for each in recwarn) == (converged < 20)
+
+
 @pytest.mark.parametrize("algo", ["newton", "lm", "lbfgs"])
 def test_minimize_keeps_every_epoch_feasible_from_an_infeasible_start(algo):
     p, seen = param([5, -3, 2]), []

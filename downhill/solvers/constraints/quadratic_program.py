@@ -17,6 +17,8 @@ _STEEPEST = 1e10  # What stands for an infinite slope, where the objective chang
 _MOST_ITERATIONS = 150
 _ROUNDING = 1e-13
 _TO_THE_BOUNDARY = 0.995
+_MOST_IMBALANCE = 1e-3
+_LEAST_SOFTNESS = 1e-12  # Of an equality. Its multiplier gets the rounding of its gap, divided by this.
 
 
 class Rows(NamedTuple):
@@ -32,6 +34,7 @@ class Solution(NamedTuple):
     multipliers: np.ndarray
     sides: np.ndarray  # The sign of each row's gap after the step: zero for the active ones.
     walls: np.ndarray  # For each weight, -1 or 1 if that side of the box holds it, and else 0.
+    is_lost: bool = False  # To rounding, so that neither its gain nor its multipliers prove anything.
 
 
 def solve_program(
@@ -73,7 +76,8 @@ def solve_program(
     step, found_multipliers, found_sides = found or program.by_interior_points()
     multipliers[near], sides[near] = found_multipliers[: len(near)] * scale / reach, found_sides[: len(near)]
     on_high, on_low = ((found_sides >= 0) & (found_multipliers > 0))[len(near) :].reshape(2, count)
-    return Solution(step.clip(low, high), multipliers, sides, on_high * 1 - on_low)
+    is_lost = found is None and not program.is_balanced(step, found_multipliers)
+    return Solution(step.clip(low, high), multipliers, sides, on_high * 1 - on_low, is_lost)
 
 
 _Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # The step, the multipliers and the sides.
@@ -99,6 +103,12 @@ class _Program:
     def _slope(self, step: np.ndarray, multipliers: np.ndarray) -> np.ndarray:
         return self._gradient + self._root.dot(step).dot(self._root) + self._matrix.combined(multipliers)
 
+    def is_balanced(self, step: np.ndarray, multipliers: np.ndarray) -> bool:
+        """Whether the slope is small beside its terms, as it is at any solution."""
+        terms = abs(self._gradient) + self._sizes.combined(abs(multipliers))
+        terms += _ROUNDING * abs(self._root).dot(abs(step)).dot(abs(self._root)) / _MOST_IMBALANCE
+        return abs(self._slope(step, multipliers)).max() <= _MOST_IMBALANCE * terms.max()
+
     def by_interior_points(self) -> _Found:
         """Each gap is the difference of two ``parts``, and each of those pairs with the multiplier's ``room``."""
         matrix, least, most = self._matrix, self._least, self._most
@@ -111,7 +121,7 @@ class _Program:
         for _ in range(_MOST_ITERATIONS):
             products, slope = parts * room, self._slope(step, multipliers)
             mean, misfit = products.mean(), gaps + matrix.times(step) - parts[0] + parts[1]
-            weights = 1 / ((parts / room).sum(axis=0) + 1e-8 * np.sqrt(mean))  # Finite for equalities too.
+            weights = 1 / ((parts / room).sum(axis=0) + max(1e-8 * np.sqrt(mean), _LEAST_SOFTNESS))
             factor, wanted = matrix.normal_factor(weights, self._hessian, self._root), -products
             for is_corrector in (False, True):
                 shifts = wanted / room

@@ -66,7 +66,7 @@ class SQPSolver(Solver):
             elif trial is not None:
                 polishings, shortest = 0, math.inf
             if trial is None:
-                if not step.gain >= -self._error(model, step):
+                if self._is_lost(step, self._error(model, step)):
                     break
                 if (unsettled := self._unsettled(model, step)).any():
                     if self.evaluator.is_late() or not self._region.loosen(unsettled, model, step):
@@ -104,13 +104,18 @@ class SQPSolver(Solver):
         least = evaluator.epsilon**4 * abs(self._first_loss)
         return max(evaluator.rounding_error(here.loss, self._stiffness(model)) + of_rows, least)
 
+    @staticmethod
+    def _is_lost(step: Step, error: float) -> bool:
+        """Whether the program has lost its digits. A gain beyond the error is worth a try even so."""
+        return not step.gain >= -error or (step.solution.is_lost and step.gain <= error)
+
     def _lower(self, model: Model) -> tuple[Step, Iterate | None]:
         """Resize the region until a step lowers the loss, or promises nothing."""
         region, widenings, retries, whole = self._region, _MOST_WIDENINGS, _MOST_WIDENINGS, None
         while True:
             step = model.step(region.box)
             error = self._error(model, step)
-            if step.gain < -error and retries:  # The program has lost its digits in so large a box.
+            if self._is_lost(step, error) and retries:  # A smaller box keeps more digits.
                 region.radius, widenings, retries = region.radius / 5, 0, retries - 1
                 continue
             model.guess, whole = step.solution, whole if step.is_cut else step
@@ -125,6 +130,8 @@ class SQPSolver(Solver):
                 region.radius, widenings = 100 * region.radius, widenings - 1
             elif whole and whole.gain <= 10 * self.evaluator.epsilon * self._stiffness(model):
                 return whole, None  # The loss is itself the difference of large terms.
+            elif step.is_cut and retries < _MOST_WIDENINGS:  # What lies beyond this box is unknown.
+                return step._replace(solution=step.solution._replace(is_lost=True)), None
             else:
                 return step, None
 
