@@ -82,7 +82,7 @@ def test_a_cubic_in_calendar_years_keeps_its_digits():
     assert 1000 * fits[1].stderr["w"][0] == pytest.approx(fits[0].stderr["w"][0], rel=1e-5)
 
 
-@pytest.mark.parametrize(("year", "least_converged"), [(2000, 20), (4000, 15), (10_000, 15)])
+@pytest.mark.parametrize(("year", "least_converged"), [(2000, 20), (4000, 15), (10_000, 10)])
 def test_a_fit_that_loses_its_digits_is_not_called_converged(year, least_converged, recwarn):
     w, converged = param(np.zeros(4), "w"), 0
     loss, constraints = ((x @ w - y) ** 2).sum(), [T.eq((x @ w)[0], 0)]

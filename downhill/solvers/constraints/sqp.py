@@ -128,10 +128,11 @@ class SQPSolver(Solver):
                 widenings = 0
             elif step.is_cut and widenings:
                 region.radius, widenings = 100 * region.radius, widenings - 1
+            elif retries < _MOST_WIDENINGS or (whole and whole.gain > error and self._rows.of_loss.is_of_squares):
+                # A larger box lost its digits, or broke its promise. What lies beyond this one is unknown.
+                return step._replace(solution=step.solution._replace(is_lost=True)), None
             elif whole and whole.gain <= 10 * self.evaluator.epsilon * self._stiffness(model):
                 return whole, None  # The loss is itself the difference of large terms.
-            elif step.is_cut and retries < _MOST_WIDENINGS:  # What lies beyond this box is unknown.
-                return step._replace(solution=step.solution._replace(is_lost=True)), None
             else:
                 return step, None
 
