@@ -71,3 +71,14 @@ def test_matrix_that_serves_a_stack_has_one_product_for_its_gradient(form):
     rows = data.reshape(-1, 9) if "stack" in form and "vectors" not in form else data[:, 0]
     np.testing.assert_array_equal(start - w.get_value(), rows.T @ rows @ start)
     assert "float64[9, 11] = Matmul" in optimizer.explain() or "float64[11, 9] = Matmul" in optimizer.explain()
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("columns", [2, 5, 20, 37, 150])
+def test_one_row_sums_any_depth(columns, target, monkeypatch):
+    generate_for(target, monkeypatch)
+    x, weights = T.fmatrix(), T.fvector()
+    for depth in (1, 3, 4, 33, 258, 1031):
+        givens = {x: whole_numbers(depth, columns), weights: whole_numbers(depth)}
+        (found,) = by_native_engine([T.dot(weights, x)], givens, [(columns,)], threads=3)
+        np.testing.assert_array_equal(found, givens[weights] @ givens[x])

@@ -4,6 +4,7 @@ A tile of the result, a few rows by a few vectors, stays in registers while the 
 of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
 """
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .vector import Value
 _PANEL_BYTES = 32 * 1024
 _MOST_TILE_ROWS = 8
 _BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
+_MOST_COPIES, _LEAST_SPLIT_DEPTH = 4, 32
 
 
 @emit_code.register
@@ -32,7 +34,7 @@ class _GemmEmitter:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
         self.lanes = frame.target.vector_bytes // itemsize
-        self.vectors = most = frame.target.registers // 8
+        self.vectors = most = _BUSY_SUMS if code.rows == 1 else frame.target.registers // 8
         if isinstance(code.columns, int):  # Panels of even width, so that little of the last is idle.
             self.lanes = min(self.lanes, max(2, power_of_two(code.columns)))
             needed = -(-code.columns // self.lanes)
@@ -123,14 +125,21 @@ class _GemmEmitter:
                 packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
         return packed
 
+    def _copies(self, cells: Sized) -> int:
+        """A tile of few sums has several sets of them, which take the steps of the depth in turn."""
+        is_shallow = isinstance(self.code.depth, int) and self.code.depth < _LEAST_SPLIT_DEPTH
+        return 1 if is_shallow else max(1, min(_MOST_COPIES, _BUSY_SUMS // len(cells)))
+
     def _micro_kernel(
         self, a: Buffer, b: Buffer, c: Buffer, lines: list[Any], depth: Value, masks: list[Value | None], adds: Value
     ) -> None:
         frame, lanes = self.frame, self.lanes
         cells = [(row, vector) for row in range(len(lines)) for vector in range(self.vectors)]
         starts = [a.shifted(line * self.a_strides[-2]) for line in lines]
-        sums = {cell: Register(frame, frame.number([0] * lanes, self.code.dtype)) for cell in cells}
-        with frame.loop(0, depth) as k:
+        zeros = frame.number([0] * lanes, self.code.dtype)
+        sums, *others = copies = [{cell: Register(frame, zeros) for cell in cells} for _ in range(self._copies(cells))]
+
+        def add_step(k: Value, sums: dict[tuple[int, int], Register]) -> None:
             start = k * (self.width if self.packs else self.b_strides[-2])
             line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]
             along = k * self.a_strides[-1]
@@ -138,6 +147,16 @@ class _GemmEmitter:
                 factor = factors.load(along).splat(lanes)
                 for vector, value in enumerate(line):
                     sums[row, vector].set(value.fma(factor, sums[row, vector].get()))
+
+        even = depth // len(copies) * len(copies)
+        with frame.loop(0, even, len(copies)) as k:
+            for number, copy in enumerate(copies):
+                add_step(k + number, copy)
+        if others:
+            with frame.loop(even, depth) as k:
+                add_step(k, sums)
+            for cell, total in sums.items():
+                total.set(sum((copy[cell].get() for copy in others), total.get()))
         places = {(row, vector): lines[row] * self.columns + vector * lanes for row, vector in cells}
         with frame.when(adds):
             for cell, total in sums.items():
