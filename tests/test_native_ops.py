@@ -6,6 +6,7 @@ import scipy.sparse
 from support import assert_engines_agree, by_native_engine, only_pytensor
 from targets import HOST, RUNNABLE, generate_for
 
+import downhill
 from downhill.symbolic import NAME, grad, log_softmax, shared, sign, softmax
 from downhill.symbolic import tensor as T
 from downhill.symbolic.library import IS_BEFORE_3, module
@@ -206,6 +207,16 @@ def test_sparse_times_dense(kind, shape):
         check_with_gradient(sparse.dot(x, w) - 1, givens)
     if len(shape) == 2:
         check_with_gradient(sparse.structured_dot(x, w), givens)
+
+
+def test_constant_indices_are_checked_once():
+    values = np.arange(5.0)
+    for places, has_check in [([4, 0, 4], False), ([4, -1], True)]:
+        pick = downhill.function([], shared(values)[places])
+        np.testing.assert_array_equal(pick(), values[places])
+        assert ("assert" in pick.explain()) == has_check
+    with pytest.raises(IndexError, match="out of bounds"):
+        downhill.function([], shared(values)[[0, 5]])()
 
 
 @pytest.mark.parametrize("index", [5, -6, 2**40])

@@ -121,6 +121,10 @@ class Selection:
         message = f"an index is out of bounds for an axis of length {now(length)}; check the labels or ids"
         if length == 0 and 0 not in self.index_shape:
             raise IndexError(message)
+        if isinstance(array.base, Stored) and isinstance(length, int):
+            known = array.base.array
+            if known.min() >= 0 and known.max() < length:
+                return build.broadcast(array, self.index_shape)
         limit, zero = build.scalar(length, "int64"), build.scalar(0, "int64")
         array = build.map(Fn.SWITCH, build.compare(Fn.LESS, array, zero), build.map(Fn.ADD, array, limit), array)
         inside = build.map(Fn.AND, build.compare(Fn.GREATER_EQUAL, array, zero), build.compare(Fn.LESS, array, limit))
