@@ -157,7 +157,8 @@ class Selection:
         build, shape = self._build, self.sliced.shape
         counting = {axis: place for axis in self.arrays if (place := self._counting_axis(axis)) is not None}
         counted = {axis: place for place, axis in {place: axis for axis, place in counting.items()}.items()}
-        if sorted(counted.values()) != list(range(len(self.index_shape))):
+        axis_at = {place: axis for axis, place in counted.items()}
+        if any(place not in axis_at and (length != 1 or not counted) for place, length in enumerate(self.index_shape)):
             return None
         places = [counted.get(axis) for axis in range(len(shape))]
         mask = build.full(True, shape, "bool")
@@ -166,7 +167,7 @@ class Selection:
             index = build.arrange(build.broadcast(index, self.index_shape), places, shape)
             hit = build.compare(Fn.EQUAL, build.position(shape, axis), index)
             mask = hit if mask.number is True else build.map(Fn.AND, mask, hit)
-        sources = self._around(self._plain, sorted(counted, key=counted.__getitem__))
+        sources = self._around(self._plain, [axis_at.get(place, -1) for place in range(len(self.index_shape))])
         return mask, build.put_back(values, sources, range(len(shape)), shape)
 
 
