@@ -10,13 +10,14 @@ from ....compiler.ir.elementwise import Fn
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, LoopNest, Opcode, Ref
 from .frame import Buffer, Frame, Register
 from .math import elementwise
-from .shuffles import power_of_two
+from .shuffles import load_lanes, power_of_two
 from .vector import Value
 
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
 _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored by the time that it is needed again.
 _MOST_UNROLLED_COST = 120
 _WIDEST_BYTES = 128
+_SHUFFLED_STEPS = range(2, 9)  # With these, a few loads and shuffles are quicker than a gather.
 
 
 def widest_lanes(code: LoopNest, frame: Frame) -> int:
@@ -234,6 +235,10 @@ class LoopNestEmitter:
         return (address + frame.number(range(self.lanes)) * frame.length(step) if step != 0 else address), 0
 
     def _load(self, each: Instruction, indices: list[Value], inside: Value | None) -> Value:
+        step, is_whole = each.ref.strides[self.innermost], not indices and inside is None and self.mask is None
+        if self.lanes and is_whole and each.ref.buffer is not None and step in _SHUFFLED_STEPS:
+            first = self._buffer(each).shifted(self._first_address(each.ref, []))
+            return load_lanes(self.frame, first, 0, tuple(lane * int(step) for lane in range(self.lanes)))
         address, lanes = self._address(each.ref, indices, contiguous=each.ref.buffer is not None)
         if each.ref.buffer is None:
             return address
