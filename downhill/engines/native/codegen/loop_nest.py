@@ -283,13 +283,19 @@ class LoopNestEmitter:
     def _scatter_lanes(self, each: Instruction, addresses: Value, values: Value) -> None:
         """One lane after another, as several may hit the same element."""
         frame, buffer = self.frame, self._buffer(each)
+
+        def combine(address: Value, value: Value) -> None:
+            buffer.store(address, self._combiner(each)(buffer.load(address), value))
+
+        if self.mask is None:
+            for number in range(self.lanes):
+                combine(addresses.lane(number), values.lane(number))
+            return
         where, what = frame.scratch(self.lanes, "int64"), frame.scratch(self.lanes, each.dtype)
         where.store(0, addresses)
         what.store(0, values)
-        count = self.lanes if self.mask is None else self.mask.cast("int64").reduce_lanes(operator.add)
-        with frame.loop(0, count) as lane:
-            address = where.load(lane)
-            buffer.store(address, self._combiner(each)(buffer.load(address), what.load(lane)))
+        with frame.loop(0, self.mask.cast("int64").reduce_lanes(operator.add)) as lane:
+            combine(where.load(lane), what.load(lane))
 
     def _merge(self, each: Instruction, value: Value) -> None:
         """Combine with what earlier rows or blocks have left in memory, unless this is the first."""
