@@ -34,6 +34,24 @@ from .transpose import Transpose, for_transposition
 
 # Sums of this many terms are as accurate in float32 as NumPy's pairwise ones: along a row, and down a column.
 _SHORT_ROW, _SHORT_COLUMN = 256, 16
+_SHORT_LINE, _LONG_LINE, _MOST_TURNED = 7, 64, 2**15
+
+
+def _best_order(shape: Shape, axes: list[int]) -> list[int]:
+    """Long lines fill their vectors. An array that outgrows the cache keeps its order, to be cut in blocks."""
+    lengths = [length for axis in axes if isinstance(length := shape[axis], int)]
+    if len(axes) == len(lengths) == 2 and math.prod(lengths) <= _MOST_TURNED:
+        return axes[::-1] if lengths[0] >= _LONG_LINE and lengths[1] <= _SHORT_LINE else axes
+    return axes
+
+
+def _small_table(x: Node) -> np.ndarray | None:
+    """The constant matrix that ``x`` is, in either order, if it can as well be stored in the other."""
+    base = x.base
+    if not isinstance(base, Stored) or len(base.shape) != 2 or base.array.size > _MOST_TURNED or x.offset != 0:
+        return None
+    axes = [axis for axis in zip(x.shape, x.strides) if axis[0] != 1]
+    return base.array.squeeze() if list(zip(base.shape, base.strides)) in (axes, axes[::-1]) else None
 
 
 class Builder:
@@ -181,6 +199,8 @@ class Builder:
 
     def _in_line(self, x: Node) -> Node:
         """An argument of a map, with consecutive elements along its last axis if that is worth a copy."""
+        if len(x.shape) == 2 and x.strides[-1] != 1 and (table := _small_table(x)) is not None:
+            return self.constant(table.T)
         if len(x.shape) < 3 or x.strides[-1] in (0, 1):
             return x
         axes = varying_axes(x)
@@ -208,7 +228,8 @@ class Builder:
             for arg in args
             if not isinstance(arg.base, Virtual) and all(arg.strides[axis] != 0 for axis in axes)
         ]
-        order = axes if not orders or axes in orders else orders[0]
+        best = _best_order(args[0].shape, axes)
+        order = best if not orders or best in orders else orders[0]
         rows = [axis for axis in order if is_rows(args[0].shape[axis])][:1]
         return rows + [axis for axis in order if axis not in rows]
 
@@ -221,7 +242,8 @@ class Builder:
         args = tuple(arg if arg.shape == shape else self.broadcast(arg, shape) for arg in args)
         if function is Fn.ADD and 0 in (numbers := [arg.number for arg in args]):
             return args[1 - numbers.index(0)]
-        order = self.loop_order(args, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
+        guides = [arg for arg in args if _small_table(arg) is None] or args
+        order = self.loop_order(guides, [a for a in range(len(shape)) if any(arg.strides[a] != 0 for arg in args)])
         inner = tuple(self._in_line(self.arrange(arg, order)) for arg in args)
         result = self.add(Map(inner, inner[0].shape, dtype, function))
         return self.put_back(result, order, range(len(shape)), shape)
