@@ -17,6 +17,7 @@ _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
 _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored by the time that it is needed again.
 _MOST_UNROLLED_COST = 120
 _WIDEST_BYTES = 128
+_ROUNDS = (Fn.THREEFRY_FIRST, Fn.THREEFRY_SECOND)
 _SHUFFLED_STEPS = range(2, 9)  # With these, a few loads and shuffles are quicker than a gather.
 
 
@@ -58,11 +59,17 @@ class LoopNestEmitter:
         lanes = widest_lanes(self.code, self.frame)
         length = self.code.inner[-1] if self.code.inner else None
         if not isinstance(length, int):
-            return lanes
+            return lanes * (self.frame.target.registers // 8) if self._is_mostly_rounds() else lanes
         # As one wide vector, the long chains of a line's few vectors are interleaved, and so overlap.
         is_few = length in (2 * lanes, 4 * lanes) and length // lanes * self.frame.target.vector_bytes <= _WIDEST_BYTES
         is_long_chain = any(each.function.traits.cost >= Fn.EXP.traits.cost for each in self.body)
         return length if is_few and is_long_chain else min(lanes, max(2, power_of_two(length)))
+
+    def _is_mostly_rounds(self) -> bool:
+        """Each of the generator's rounds waits for the one before, so a few vectors take little longer than one."""
+        costs = [each.function.traits.cost for each in self.body]
+        of_rounds = [cost for cost, each in zip(costs, self.body) if each.function in _ROUNDS]
+        return 2 * sum(of_rounds) > sum(costs)
 
     def _held_columns(self) -> list[tuple[int, Value | None]]:
         """The position and the mask of each vector of a short line, if totals down its columns can be in registers."""
