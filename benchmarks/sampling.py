@@ -19,6 +19,7 @@ from posteriors import MODELS, cold_and_warm
 import downhill
 
 COMPILERS = {"downhill": downhill.compile_pymc_model, "numba": nutpie.compile_pymc_model}
+NOT_FOR_ADVI = ["censored_gamma"]  # It ends in NaN on either back end.
 
 
 def gradient_seconds(compiled, point):
@@ -88,7 +89,7 @@ def main(names, is_advi, results, side):
     titles = ["Model", *(f"{side}, {column}" for column in columns for side in COMPILERS), "Largest gap, in deviations"]
     click.echo(f"| {' | '.join(titles)} |\n" + "|---" * len(titles) + "|")
     ratios = []
-    for name in names or MODELS:
+    for name in names or [each for each in MODELS if not (is_advi and each in NOT_FOR_ADVI)]:
         commands = [[name, "--measure", each] + ["--advi"] * is_advi for each in COMPILERS]
         for command in commands:
             if " ".join(command) not in kept:
