@@ -156,8 +156,8 @@ class Selection:
         """Where each element of the view is selected and with what value, if counting indices make that plain."""
         build, shape = self._build, self.sliced.shape
         counting = {axis: place for axis in self.arrays if (place := self._counting_axis(axis)) is not None}
-        counted = {axis: place for place, axis in {place: axis for axis, place in counting.items()}.items()}
-        axis_at = {place: axis for axis, place in counted.items()}
+        axis_at = {place: axis for axis, place in counting.items()}
+        counted = {axis: place for place, axis in axis_at.items()}
         if any(place not in axis_at and (length != 1 or not counted) for place, length in enumerate(self.index_shape)):
             return None
         places = [counted.get(axis) for axis in range(len(shape))]
