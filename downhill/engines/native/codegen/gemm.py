@@ -4,7 +4,6 @@ A tile of the result, a few rows by a few vectors, stays in registers while the 
 of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
 """
 
-from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -125,10 +124,10 @@ class _GemmEmitter:
                 packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
         return packed
 
-    def _copies(self, cells: Sized) -> int:
+    def _copies(self, sums: int) -> int:
         """A tile of few sums has several sets of them, which take the steps of the depth in turn."""
         is_shallow = isinstance(self.code.depth, int) and self.code.depth < _LEAST_SPLIT_DEPTH
-        return 1 if is_shallow else max(1, min(_MOST_COPIES, _BUSY_SUMS // len(cells)))
+        return 1 if is_shallow else max(1, min(_MOST_COPIES, _BUSY_SUMS // sums))
 
     def _micro_kernel(
         self, a: Buffer, b: Buffer, c: Buffer, lines: list[Any], depth: Value, masks: list[Value | None], adds: Value
@@ -137,7 +136,8 @@ class _GemmEmitter:
         cells = [(row, vector) for row in range(len(lines)) for vector in range(self.vectors)]
         starts = [a.shifted(line * self.a_strides[-2]) for line in lines]
         zeros = frame.number([0] * lanes, self.code.dtype)
-        sums, *others = copies = [{cell: Register(frame, zeros) for cell in cells} for _ in range(self._copies(cells))]
+        copies = [{cell: Register(frame, zeros) for cell in cells} for _ in range(self._copies(len(cells)))]
+        sums, *others = copies
 
         def add_step(k: Value, sums: dict[tuple[int, int], Register]) -> None:
             start = k * (self.width if self.packs else self.b_strides[-2])
