@@ -7,6 +7,7 @@ and the loss on the first batch afterwards.
 
 import json
 import sys
+from contextlib import nullcontext
 from time import perf_counter
 from types import SimpleNamespace
 
@@ -15,6 +16,7 @@ import matrix_layers
 import numpy as np
 import order_models
 import table_models
+import transformer_models
 import workloads
 from loop_models import last_of_lstm
 
@@ -44,6 +46,7 @@ def symbolic_model(work, static_shapes=False):
         **matrix_layers.of_downhill(),
         **order_models.of_downhill(),
         **table_models.of_downhill(),
+        **transformer_models.of_downhill(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
         trace=trace,
@@ -177,6 +180,7 @@ def with_jax(work, scan, unroll=1):
         **matrix_layers.of_jax(),
         **order_models.of_peer(jnp, jnp.sort, jnp.take_along_axis),
         **table_models.by_indexing(),
+        **transformer_models.of_jax(),
         lstm=lambda x, params: last_of_lstm(xp, x, params),
         recur=recur,
         trace=trace,
@@ -234,7 +238,7 @@ def with_jax(work, scan, unroll=1):
     return train
 
 
-def with_torch(work, device="cpu", compiles=False, channels_last=False):
+def with_torch(work, device="cpu", compiles=False, channels_last=False, autocast=False):
     import torch
 
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
@@ -262,6 +266,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
         **matrix_layers.of_torch(),
         **order_models.of_peer(torch, lambda x, axis: x.sort(axis).values, torch.take_along_dim),
         **table_models.of_torch(),
+        **transformer_models.of_torch(),
         lstm=fused_lstm,
         recur=recur,
         trace=trace,
@@ -288,7 +293,7 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
     if work.options.get("lazy_rows"):
         kind = {"Adam": "SparseAdam"}[kind]
     else:
-        settings["foreach"] = True
+        settings["fused" if kind in ("Adam", "AdamW") else "foreach"] = True
     work.data = [torch.from_numpy(each.astype("int64") if each.dtype.kind == "i" else each) for each in work.data]
     work.data = [placed(each) for each in work.data]
     model = SimpleNamespace()
@@ -300,7 +305,8 @@ def with_torch(work, device="cpu", compiles=False, channels_last=False):
 
     def step(*batch):
         model.optimizer.zero_grad()
-        loss = forward(xp, model.params, *batch)
+        with torch.autocast(device, torch.bfloat16) if autocast else nullcontext():
+            loss = forward(xp, model.params, *batch)
         loss.backward()
         model.optimizer.step()
         return loss.detach()
@@ -319,6 +325,8 @@ CONTENDERS = {
     "torch": with_torch,
     "torch-compile": lambda work: with_torch(work, compiles=True),
     "torch-channels-last": lambda work: with_torch(work, channels_last=True),
+    "torch-autocast": lambda work: with_torch(work, autocast=True),
+    "torch-compile-autocast": lambda work: with_torch(work, compiles=True, autocast=True),
     "torch-gpu": lambda work: with_torch(work, "cuda"),
     "minimize-jax": lambda work: with_downhill(work, engine="jax"),
     "iterate-jax": lambda work: with_downhill(work, through_iterate=True, engine="jax"),

@@ -29,6 +29,7 @@ FAMILY_PEERS = {
     "further": [*PEERS, "pytensor:pytensor-ml"],
     "images": [*PEERS, "peers:torch-channels-last"],
     "tables": ["peers:torch"],
+    "transformers": [*PEERS, "peers:torch-compile"],
 }
 OTHER_MEASURES = [("aesara", "overheads.py"), ("pytensor", "overheads.py"), ("pytensor", "cluster.py")]
 # These force a slower BLAS kernel on the peers.

@@ -7,6 +7,7 @@ from matrix_models import MATRICES, MORE_MATRICES
 from order_models import SORTS
 from parts import Draw, Workload, network
 from table_models import TABLE_SIZES, TABLES
+from transformer_models import TRANSFORMERS
 
 
 def rosenbrock(size):
@@ -203,5 +204,6 @@ FAMILIES = {
     "matrices": MATRICES,
     "more-matrices": MORE_MATRICES,
     "sorts": SORTS,
+    "transformers": TRANSFORMERS,
 }
 ALL = ON_GPU | TABLE_SIZES | {name: make for family in FAMILIES.values() for name, make in family.items()}
