@@ -86,7 +86,8 @@ def _exp_limit(x: Value) -> float:
 
 def exp(x: Value) -> Value:
     k, q = _split_exponential(clamp(x, -_exp_limit(x), _exp_limit(x)))
-    return _scaled(q + 1, k)
+    # A product that underflows is slow on most CPUs, and masked scores ask for many.
+    return _scaled((x < -_exp_limit(x)).select(0, q + 1), k)
 
 
 def expm1(x: Value) -> Value:
