@@ -35,8 +35,15 @@ def dot(build: Builder, a: Node, b: Node, dtype: str) -> Node:
     if batch and not any(a.strides[:-2]) and shape[-1] == 1:  # One matrix times a stack of vectors.
         return swapped(build, dot(build, swapped(build, b), swapped(build, a), dtype))
     if len(batch) > 1:
-        a, b = (build.reshape(each, (count(batch), *each.shape[-2:])) for each in (a, b))
+        a, b = _as_one_stack(build, a), _as_one_stack(build, b)
     return build.reshape(_multiply(build, a, b), shape)
+
+
+def _as_one_stack(build: Builder, x: Node) -> Node:
+    """Transposed matrices stay so, as the product packs them anyway. One copy then serves both orders."""
+    if x.strides[-2] == 1 and x.strides[-1] != 1:
+        return swapped(build, _as_one_stack(build, swapped(build, x)))
+    return build.reshape(x, (count(x.shape[:-2]), *x.shape[-2:]))
 
 
 def _multiply(build: Builder, a: Node, b: Node) -> Node:
