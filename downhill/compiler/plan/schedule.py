@@ -184,14 +184,17 @@ class _Planner:
         streamed = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
         block = max(1, _BLOCK_BYTES * units // max(1, sum(map(self.bytes_of, streamed))))
         has_large_rows = block < _FEW_ROWS
-        for each in stage.kernels:
-            block = max(block, -(-each.kernel.least_block // each.steps))
-            if isinstance(each.kernel.code, Gemm) and not each.kernel.code.is_batched:
-                fixed_bytes = sum(self.bytes_of(buffer) for buffer, fits in each.by_block.items() if not fits)
-                least = _LEAST_PRODUCT_BLOCK if fixed_bytes > _BLOCK_BYTES else _LEAST_PRODUCT_BLOCK // 2
-                if has_large_rows:
-                    least = min(least, _FETCH_COST * fixed_bytes * units * each.steps // cost)
-                block = max(block, -(-least // each.steps))
+        block = max(block, *(-(-each.kernel.least_block // each.steps) for each in stage.kernels))
+        fixed_bytes = {
+            each: sum(self.bytes_of(buffer) for buffer, fits in each.by_block.items() if not fits)
+            for each in stage.kernels
+            if isinstance(each.kernel.code, Gemm) and not each.kernel.code.is_batched
+        }
+        repaid = _FETCH_COST * sum(fixed_bytes.values()) * units // max(cost, 1)  # Units whose work repays all fetches.
+        for each, own in fixed_bytes.items():
+            least = _LEAST_PRODUCT_BLOCK if own > _BLOCK_BYTES else _LEAST_PRODUCT_BLOCK // 2
+            needed = -(-least // each.steps)
+            block = max(block, min(needed, repaid) if has_large_rows else needed)
         if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, LoopNest):
             block = span
         block = -(-span // max(1, round(span / block)))  # Even blocks.
