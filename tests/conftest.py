@@ -37,8 +37,8 @@ def verified_passes():
         verify_kernels(kernels := fuse(stores, checks))
         return kernels
 
-    def verified_stages(kernels, value):
-        verify_stages(kernels, stages := form_stages(kernels, value))
+    def verified_stages(kernels, value, threads):
+        verify_stages(kernels, stages := form_stages(kernels, value, threads))
         return stages
 
     with pytest.MonkeyPatch.context() as patch:

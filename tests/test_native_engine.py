@@ -27,6 +27,7 @@ from downhill.theano.random_streams import RandomStreams
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import contenders
+import transformer_models
 import workloads
 
 
@@ -52,6 +53,27 @@ def test_benchmark_model_agrees_with_the_graph_engine(name, dtype):
     np.testing.assert_allclose(*monitors, rtol=tolerance)
     rounding = 4 * np.finfo(dtype).eps * abs(start).max()
     np.testing.assert_allclose(*moves, rtol=tolerance, atol=rounding + tolerance * abs(moves[1]).max())
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda: transformer_models.language_model(1, 102, 110, 3, heads=3, words=37, is_joined=True, batches=1),
+        lambda: transformer_models.classifier(1, 100, 90, 5, heads=2, features=7),
+    ],
+    ids=["decoder", "encoder"],
+)
+def test_transformer_whose_rows_are_cut_into_parts_agrees_with_the_graph_engine(work):
+    work = work()
+    loss, params, inputs, reset = contenders.symbolic_model(work)
+    data, moves = [each[: work.batch] for each in work.data], []
+    for engine in (GRAPH, NATIVE | {"threads": 2}, NATIVE | {"threads": 7}):
+        reset()
+        start = values_of(params)
+        run_epochs(downhill.SGD(loss, params, inputs), 1, data, batch_size=0, learning_rate=10, **engine)
+        moves.append(values_of(params) - start)
+    for native in moves[1:]:
+        np.testing.assert_allclose(native, moves[0], atol=1e-4 * abs(moves[0]).max())
 
 
 def classifier(rows, couple=lambda x: x, finish=lambda loss: loss):

@@ -195,6 +195,16 @@ def test_a_product_and_the_update_of_its_weights_are_cut_alike(s, threads):
     assert forward == update < 784 / 4
 
 
+@pytest.mark.parametrize(("rows", "threads", "units"), [(5, 2, 750), (4, 16, 600), (4, 2, 4), (31, 2, 31)])
+def test_few_long_rows_are_cut_into_parts_where_threads_would_idle(s, rows, threads, units):
+    steps = s.array(s.rows, 150, 200)
+    flat = s.reshape(s.map(Fn.TANH, steps), (s.rows * 150, 200))
+    kernels = s.kernels(s.map(Fn.TANH, dot(s, flat, s.array(200, 200), "float32")))
+    verify_stages(kernels, stages := form_stages(kernels, s.value(rows), threads))
+    (loop,) = schedule(stages, s.value(rows), threads).parallel_loops
+    assert loop.units == units and loop.tasks > 0.9 * threads
+
+
 def test_small_update_gets_no_threads(s):
     stages = s.stages(s.map(Fn.TANH, s.x))
     assert [sweep.tasks for sweep in schedule(stages, s.value(), threads=8).parallel_loops] == [1]

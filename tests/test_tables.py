@@ -71,11 +71,11 @@ def longest_kernel(monkeypatch):
     """A function that gives the most elements that any kernel has passed over or written to."""
     lengths, stages = [], program.form_stages
 
-    def noting(kernels, value):
+    def noting(kernels, value, threads):
         for kernel in kernels:
             made = [each.buffer for each in kernel.accesses if each.writes and not hasattr(each.buffer, "slot")]
             lengths.extend(now(shape[0]) for shape in [kernel.shape, *(each.shape for each in made)] if shape)
-        return stages(kernels, value)
+        return stages(kernels, value, threads)
 
     monkeypatch.setattr(program, "form_stages", noting)
     monkeypatch.setattr(program, "_programs", type(program._programs)(8))

@@ -72,7 +72,8 @@ class Plan:
         return self.sizes.bind([*self.pattern, *self.measured], lengths)
 
     def schedule(self, value: Binding, threads: int, stretches: bool) -> Schedule:
-        result = schedule(stages := form_stages(self.kernels, value), value, threads)
+        stages = form_stages(self.kernels, value, 1 if stretches else threads)  # Only whole rows follow a length.
+        result = schedule(stages, value, threads)
         result.sites, result.found = self.sites, tuple(map(value, self.measured))
         result.outlets = [(slot, tuple(map(value, each.shape)), np.dtype(each.dtype)) for slot, each in self.outlets]
         if stretches:

@@ -16,6 +16,8 @@ from .kernels import Access, Gemm, Kernel
 # Axes of a product. A range of columns is rounded to whole panels, so it keeps to no block, but it meets no other.
 _DEPTH, _COLUMNS = 1, 2
 _LEAST_SHARED_WEIGHTS = 2**14
+_LEAST_BUSY = 0.93  # The share of the threads' time that has work, below which rows are cut into parts.
+_LEAST_COST_TO_CUT = 100_000  # Of a row in each kernel, as a mean. Less does not repay the stages that parts need.
 
 
 @dataclass(eq=False)
@@ -33,6 +35,7 @@ class TiledKernel:
 @dataclass(eq=False)
 class Stage:
     kernels: list[TiledKernel]
+    parts: int = 1  # Into how many each piece of its kernels is cut in turn.
     # Each stage that must run earlier, and whether it could run block by block with this one.
     needs: dict["Stage", bool] = field(default_factory=dict)
 
@@ -79,6 +82,28 @@ def tile_kernel(kernel: Kernel, value: Binding, must_follow_rows: bool = False) 
     return TiledKernel(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
 
 
+def _busy_share(units: int, threads: int) -> float:
+    return units / (threads * -(-units // threads))
+
+
+def _unmerged_stages(placed: Sequence[TiledKernel], value: Binding, threads: int) -> list[Stage]:
+    """Long rows that are too few to keep the threads busy are cut into parts, such as their steps or their heads.
+
+    A kernel that keeps to its share of a buffer for each row does so for each step of its outermost loop.
+    """
+    by_rows = [each for each in placed if each.kernel.is_divisible and is_rows(each.kernel.shape[each.axis])]
+    uneven = {each for each in by_rows if _busy_share(each.units, threads) < _LEAST_BUSY}
+    are_long = sum(value(each.kernel.cost) // each.units for each in uneven) >= _LEAST_COST_TO_CUT * len(uneven)
+    return [Stage([each], each.steps if are_long and each in uneven else 1) for each in placed]
+
+
+def _stay_busy(first: Stage, second: Stage, threads: int) -> bool:
+    """Whether the parts that two stages have in common keep the threads as busy as their own would."""
+    units, parts = first.kernels[0].units, (first.parts, second.parts)
+    best = max(_busy_share(units * each, threads) for each in parts)
+    return _busy_share(units * math.gcd(*parts), threads) >= min(best, _LEAST_BUSY)
+
+
 def _is_state(buffer: Node) -> bool:
     return isinstance(buffer, Slot) and buffer.slot != OUTPUT_SLOT
 
@@ -99,10 +124,10 @@ def by_shared_state(stages: Sequence[Stage], matters: Callable[[Node], bool]) ->
     return list(members.values())
 
 
-def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
+def form_stages(kernels: Sequence[Kernel], value: Binding, threads: int = 1) -> list[Stage]:
     """Stages in an order in which they can run. None passes a measure, and state is written after every check."""
     placed = [tile_kernel(kernel, value) for kernel in kernels]
-    stages = [Stage([each]) for each in placed]
+    stages = _unmerged_stages(placed, value, threads)
     users: dict[Node, list[Stage]] = {}
     writers: dict[Node, list[Stage]] = {}
     checks = [stage for stage in stages if stage.kernels[0].kernel.errors]
@@ -125,11 +150,13 @@ def form_stages(kernels: Sequence[Kernel], value: Binding) -> list[Stage]:
     for stage in stages:
         for need in stage.needs:
             followers[need].add(stage)
-    while _merge_pass(stages, followers):
+    while _merge_pass(stages, followers, threads):
         pass
     position = {each: number for number, each in enumerate(placed)}
     for stage in stages:
         stage.kernels.sort(key=position.__getitem__)
+        for each in stage.kernels:
+            each.units, each.steps = each.units * stage.parts, each.steps // stage.parts
     return stages
 
 
@@ -143,12 +170,12 @@ def _ancestors(stage: Stage, among: set[Stage]) -> set[Stage]:
     return found
 
 
-def _merge_pass(stages: list[Stage], followers: dict[Stage, set[Stage]]) -> bool:
+def _merge_pass(stages: list[Stage], followers: dict[Stage, set[Stage]], threads: int) -> bool:
     """Merge each stage with those it follows block by block, unless a third must run between them."""
     has_merged = False
     for stage in list(stages):
         for earlier in list(stage.needs) if stage in followers else ():
-            if not stage.needs.get(earlier):
+            if not (stage.needs.get(earlier) and _stay_busy(earlier, stage, threads)):
                 continue
             first, last = stages.index(earlier), stages.index(stage)
             between = stages[first + 1 : last]
@@ -164,6 +191,7 @@ def _merge_pass(stages: list[Stage], followers: dict[Stage, set[Stage]]) -> bool
 
 def _absorb(stage: Stage, later: Stage, followers: dict[Stage, set[Stage]]) -> None:
     stage.kernels += later.kernels
+    stage.parts = math.gcd(stage.parts, later.parts)
     for need, together in later.needs.items():
         followers[need].remove(later)
         if need is not stage:
