@@ -82,3 +82,23 @@ def test_one_row_sums_any_depth(columns, target, monkeypatch):
         givens = {x: whole_numbers(depth, columns), weights: whole_numbers(depth)}
         (found,) = by_native_engine([T.dot(weights, x)], givens, [(columns,)], threads=3)
         np.testing.assert_array_equal(found, givens[weights] @ givens[x])
+
+
+@pytest.mark.parametrize("target", RUNNABLE)
+@pytest.mark.parametrize("columns", [100, 168, 210])
+def test_panels_of_two_widths_cover_the_columns(columns, target, monkeypatch):
+    generate_for(target, monkeypatch)
+    x, weights = T.fmatrix(), whole_numbers(301, columns)
+    data = whole_numbers(29, 301)
+    outputs = [T.dot(x, shared(weights)), T.dot(x, shared(weights.T.copy()).T)]
+    for found in by_native_engine(outputs, {x: data}, [(29, columns)] * 2, threads=3):
+        np.testing.assert_array_equal(found, data @ weights)
+
+
+def test_products_that_prefetch():
+    x, data, weights = T.fmatrix(), whole_numbers(300, 1001), whole_numbers(1001, 900)
+    product = T.dot(x, w := shared(weights))
+    outputs = [product, T.dot(x.T, product % 3), T.dot(product % 3, w.T)]
+    expected = [data @ weights, data.T @ (data @ weights % 3), (data @ weights % 3) @ weights.T]
+    for found, each in zip(by_native_engine(outputs, {x: data}, [each.shape for each in expected]), expected):
+        np.testing.assert_array_equal(found, each)

@@ -26,6 +26,7 @@ from downhill.compiler.lower.concatenate import concatenate
 from downhill.compiler.lower.indexing.selection import read, write
 from downhill.compiler.lower.matmul import dot, swapped
 from downhill.compiler.plan.fuse import fuse
+from downhill.compiler.plan.prefetch import with_prefetching
 from downhill.compiler.plan.schedule import _assign_offsets, schedule
 from downhill.compiler.plan.stages import Stage, form_stages, tile_kernel
 from downhill.compiler.plan.verifier import verify_kernels, verify_stages
@@ -203,6 +204,14 @@ def test_few_long_rows_are_cut_into_parts_where_threads_would_idle(s, rows, thre
     verify_stages(kernels, stages := form_stages(kernels, s.value(rows), threads))
     (loop,) = schedule(stages, s.value(rows), threads).parallel_loops
     assert loop.units == units and loop.tasks > 0.9 * threads
+
+
+def test_only_large_weights_are_prefetched(s):
+    def prefetches(width):
+        kernels = s.kernels(dot(s, s.array(s.rows, width), s.array(width, width), "float32"))
+        return with_prefetching(kernels)[0].code.prefetches
+
+    assert prefetches(900) and not prefetches(800)
 
 
 def test_small_update_gets_no_threads(s):

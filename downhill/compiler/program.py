@@ -26,6 +26,7 @@ from .lower.opaque import is_native
 from .plan import dynamic_sizes
 from .plan.fuse import fuse
 from .plan.kernels import Kernel
+from .plan.prefetch import with_prefetching
 from .plan.schedule import Schedule, schedule
 from .plan.sparse_rows import writing_rows_last
 from .plan.stages import form_stages
@@ -210,7 +211,7 @@ class Program:
             except Pin as pin:
                 pinned |= pin.lengths
                 continue
-            kernels = writing_rows_last(fuse(stores, checks))
+            kernels = with_prefetching(writing_rows_last(fuse(stores, checks)))
             sites = outside.sites if any(outside.caller in kernel.buffers for kernel in kernels) else []
             return Plan(build.sizes, pattern, outside.lengths, is_complete, sites, stores, checks, kernels, outlets)
 

@@ -124,6 +124,7 @@ class Gemm(Code):
     b: Ref
     is_batched: bool
     is_laid_out: bool = False  # Whether ``b`` is best read in place.
+    prefetches: bool = False
 
     def lines(self) -> Iterator[str]:
         shapes = f"({self.rows}, {self.depth}) @ ({self.depth}, {self.columns})"

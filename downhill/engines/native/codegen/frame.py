@@ -90,11 +90,11 @@ class Buffer:
             name = f"llvm.masked.store.{type_suffix(self._stored, value.lanes)}.p0"
             declared(builder, name, ir.VoidType(), [value.llvm, self._at(index), INT32(self._alignment), mask.llvm])
 
-    def prefetch(self, index: Value, count: int) -> None:
-        """Ask for the cache lines of some elements. No address can fault."""
+    def prefetch(self, index: Value, count: int, level: int = 1) -> None:
+        """Ask for the lines of some elements in the cache of that level. No address can fault."""
         line = CACHE_LINE // self._alignment
         for offset in sorted({*range(0, count, line), *([count - 1] if count % line else [])}):
-            args = [self._at(index + offset), INT32(0), INT32(3), INT32(1)]
+            args = [self._at(index + offset), INT32(0), INT32(4 - level), INT32(1)]
             declared(self._frame.builder, "llvm.prefetch.p0", ir.VoidType(), args)
 
     def clear(self, count: Any) -> None:

@@ -4,19 +4,24 @@ A tile of the result, a few rows by a few vectors, stays in registers while the 
 of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....compiler.plan.kernels import Gemm
+from ....compiler.plan.kernels import Gemm, Length
 from .frame import Buffer, Frame, Register, emit_code
-from .shuffles import interleaved, power_of_two
+from .gemm_packing import Factor, Packer, at_most
+from .shuffles import power_of_two
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
 _MOST_TILE_ROWS = 8
 _BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
 _MOST_COPIES, _LEAST_SPLIT_DEPTH = 4, 32
+_LEAST_IDLE_SHARE = 0.04  # Of the vectors. Less does not repay the code for a second width of panel.
+
+Span = tuple[Value, Value]
 
 
 @emit_code.register
@@ -24,8 +29,23 @@ def _emit(code: Gemm, frame: Frame) -> None:
     _GemmEmitter(frame, code).emit()
 
 
-def at_most(value: Value, limit: Any) -> Value:
-    return (value < limit).select(value, limit)
+class _Width(NamedTuple):
+    """The panels of one width, which cover the columns from ``start`` to ``stop``."""
+
+    vectors: int
+    start: int
+    stop: Any
+
+
+class _Panel(NamedTuple):
+    b: Factor
+    depth: Value
+    masks: list[Value | None]  # Of the columns in each vector.
+    adds: Value  # Whether the result holds the sums of earlier panels.
+
+
+def _is_at_most(length: Length, limit: int) -> bool:
+    return isinstance(length, int) and length <= limit
 
 
 class _GemmEmitter:
@@ -33,116 +53,158 @@ class _GemmEmitter:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
         self.lanes = frame.target.vector_bytes // itemsize
-        self.vectors = most = _BUSY_SUMS if code.rows == 1 else frame.target.registers // 8
-        if isinstance(code.columns, int):  # Panels of even width, so that little of the last is idle.
+        if isinstance(code.columns, int):
             self.lanes = min(self.lanes, max(2, power_of_two(code.columns)))
-            needed = -(-code.columns // self.lanes)
-            self.vectors = -(-needed // -(-needed // most))
-        self.width = self.vectors * self.lanes
-        self.height = min(_MOST_TILE_ROWS, 3 * frame.target.registers // 4 // self.vectors)
-        self.panel_depth = min(256, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
         self.columns = frame.length(code.columns)
-        self.a_strides, self.b_strides = ([frame.length(each) for each in ref.strides] for ref in (code.a, code.b))
+        self.widths = self._widths()
+        self.width = self.widths[0].vectors * self.lanes
+        self.panel_depth = min(256, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
+        is_small = isinstance(code.columns, int) and _is_at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
+        has_few_rows = _is_at_most(code.rows, 2 * self._height(self.widths[0].vectors))
+        reads_in_place = _is_at_most(code.columns, self.width) or has_few_rows or is_small or code.is_laid_out
+        self.packs = code.b.strides[-1] != 1 or not reads_in_place
+        self.packer = Packer(frame, self.lanes)
+        self.room = frame.scratch(self.panel_depth * self.width, code.dtype) if self.packs else None
 
-        def is_at_most(length: Any, limit: int) -> bool:
-            return isinstance(length, int) and length <= limit
+    def _widths(self) -> list[_Width]:
+        """As even as can be, so that few lanes are idle and no tile is narrow."""
+        code = self.code
+        most = _BUSY_SUMS if code.rows == 1 else self.frame.target.registers // 8
+        if not isinstance(code.columns, int):
+            return [_Width(most, 0, self.columns)]
+        needed = -(-code.columns // self.lanes)
+        count = -(-needed // most)
+        vectors = -(-needed // count)
+        narrow = count * vectors - needed
+        if narrow < _LEAST_IDLE_SHARE * needed:
+            return [_Width(vectors, 0, code.columns)]
+        edge = (count - narrow) * vectors * self.lanes
+        return [_Width(vectors, 0, edge), _Width(vectors - 1, edge, code.columns)]
 
-        is_small = isinstance(code.columns, int) and is_at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
-        reads_in_place = is_at_most(code.columns, self.width) or is_at_most(code.rows, 2 * self.height) or is_small
-        self.packs = code.b.strides[-1] != 1 or not (reads_in_place or code.is_laid_out)
+    def _height(self, vectors: int) -> int:
+        return min(_MOST_TILE_ROWS, 3 * self.frame.target.registers // 4 // vectors)
 
     def emit(self) -> None:
         frame, code = self.frame, self.code
         a, b = (frame.buffer(i, code.dtype).shifted(frame.length(ref.offset)) for i, ref in enumerate((code.a, code.b)))
-        c = frame.buffer(2, code.dtype)
-        zero = frame.number(0)
+        a_strides, b_strides = ([frame.length(each) for each in ref.strides] for ref in (code.a, code.b))
+        c, zero = frame.buffer(2, code.dtype), frame.number(0)
         spans = [(zero, zero + frame.length(length)) for length in (code.rows, code.depth, code.columns)]
+
+        def factors(a: Buffer, b: Buffer) -> tuple[Factor, Factor]:
+            return Factor(a, a_strides[-1], a_strides[-2]), Factor(b, b_strides[-2], b_strides[-1])
+
         if code.is_batched:
             with frame.loop(frame.first, frame.end) as batch:
-                a, b = a.shifted(batch * self.a_strides[0]), b.shifted(batch * self.b_strides[0])
-                self._multiply(a, b, c.shifted(batch * spans[0][1] * self.columns), spans, zero != 0)
+                pair = factors(a.shifted(batch * a_strides[0]), b.shifted(batch * b_strides[0]))
+                self._multiply(*pair, c.shifted(batch * spans[0][1] * self.columns), spans, zero != 0)
             return
         cut = zero + frame.length("n0")
         for axis, (start, stop) in enumerate(spans):
             spans[axis] = (cut == axis).select(frame.first, start), (cut == axis).select(frame.end, stop)
-        left, right = spans[2]  # A panel belongs to the range in which it starts.
-        spans[2] = (left + (self.width - 1)) // self.width * self.width, right
-        self._multiply(a, b, c, spans, (cut == 1) & ~frame.is_fresh)
+        self._multiply(*factors(a, b), c, spans, (cut == 1) & ~frame.is_fresh)
 
-    def _multiply(self, a: Buffer, b: Buffer, c: Buffer, spans: list[tuple[Value, Value]], continues: Value) -> None:
-        frame, columns, (rows, depths, panels) = self.frame, self.columns, spans
-        with frame.loop(*depths, self.panel_depth) as top, frame.loop(*panels, self.width) as left:
-            depth = at_most(depths[1] - top, self.panel_depth)
-            is_fixed = isinstance(columns, int) and (columns <= self.width or columns % self.width == 0)
-            remaining = min(columns, self.width) if is_fixed else columns - left
-            masks = [frame.mask(remaining - vector * self.lanes, self.lanes) for vector in range(self.vectors)]
-            panel = b.shifted(top * self.b_strides[-2] + left * self.b_strides[-1])
-            panel = self._pack(panel, depth, columns - left, masks) if self.packs else panel
-            row = rows[0]
-            for height, may_overhang in self._heights():
-                after = Register(frame, row)
-                with frame.loop(row, rows[1] if may_overhang else rows[1] - (height - 1), height) as first:
-                    # Rows past the last repeat it, and store the same result again.
-                    lines = [
-                        (rows[1] - first - 1).intrinsic("smin", i) if may_overhang and i else i for i in range(height)
-                    ]
-                    a_tile = a.shifted(first * self.a_strides[-2] + top * self.a_strides[-1])
-                    c_tile = c.shifted(first * columns + left)
-                    self._micro_kernel(a_tile, panel, c_tile, lines, depth, masks, continues | (top != depths[0]))
-                    after.set(first + height)
-                row = after.get()
+    def _multiply(self, a: Factor, b: Factor, c: Buffer, spans: list[Span], continues: Value) -> None:
+        frame, (rows, depths, columns) = self.frame, spans
+        step = self._depth_of_panels(depths)
+        with frame.loop(*depths, step) as top:
+            depth, adds = at_most(depths[1] - top, step), continues | (top != depths[0])
+            for panels in self.widths:
+                width = panels.vectors * self.lanes
+                # A panel belongs to the range in which it starts.
+                skipped = (columns[0] - panels.start).intrinsic("smax", 0)
+                first = (skipped + (width - 1)) // width * width + panels.start
+                with frame.loop(first, at_most(columns[1], panels.stop), width) as left:
+                    is_last = left + width >= columns[1]
+                    following = b.at(is_last.select(top + step, top), is_last.select(columns[0], left + width))
+                    masks = self._masks(panels, left)
+                    panel = _Panel(self._packed(b.at(top, left), depth, self.columns - left, masks), depth, masks, adds)
+                    self._tiles(a.at(top, 0), panel, c.shifted(left), rows, following)
 
-    def _heights(self) -> list[tuple[int, bool]]:
+    def _depth_of_panels(self, depths: Span) -> Any:
+        """Even shares, as a shallow panel would pass over the result for little work."""
+        if _is_at_most(self.code.depth, self.panel_depth):
+            return self.panel_depth
+        span = (depths[1] - depths[0]).intrinsic("smax", 1)
+        count = (span + (self.panel_depth - 1)) // self.panel_depth
+        return ((span + count - 1) // count + (self.lanes - 1)) & -self.lanes
+
+    def _masks(self, panels: _Width, left: Value) -> list[Value | None]:
+        width, length = panels.vectors * self.lanes, panels.stop - panels.start
+        is_fixed = isinstance(length, int) and (length <= width or length % width == 0)
+        remaining = min(length, width) if is_fixed else self.columns - left
+        return [self.frame.mask(remaining - start, self.lanes) for start in range(0, width, self.lanes)]
+
+    def _packed(self, b: Factor, depth: Value, columns: Value, masks: list[Value | None]) -> Factor:
+        if self.room is None:
+            return b
+        packed = Factor(self.room, len(masks) * self.lanes, 1)
+        self.packer.panel(b, packed, depth, columns, masks)
+        return packed
+
+    def _tiles(self, a: Factor, panel: _Panel, c: Buffer, rows: Span, following: Factor) -> None:
+        frame, row, vectors = self.frame, rows[0], len(panel.masks)
+        for height, may_overhang in self._heights(vectors):
+            after = Register(frame, row)
+            prefetch = self._prefetcher(following, (rows[1] - row) // height) if self.code.prefetches else None
+            with frame.loop(row, rows[1] if may_overhang else rows[1] - (height - 1), height) as first:
+                # Rows past the last repeat it, and store the same result again.
+                lines = [at_most(rows[1] - first - 1, i) if may_overhang and i else i for i in range(height)]
+                tile = c.shifted(first * self.columns)
+                if prefetch and not may_overhang:
+                    prefetch()
+                    for line in lines:
+                        tile.prefetch(frame.number(line) * self.columns, vectors * self.lanes)
+                self._micro_kernel(a.at(0, first), panel, tile, lines)
+                after.set(first + height)
+            row = after.get()
+
+    def _prefetcher(self, panel: Factor, calls: Value) -> Callable[[], None]:
+        """Each call asks for a share of a panel, so that it arrives while the one before it is multiplied."""
+        frame, sides = self.frame, (self.panel_depth, self.width)
+        (runs, length), pitch = (sides[::-1], panel.across) if panel.is_along_depth else (sides, panel.along)
+        share, done = frame.number(runs - 1) // calls.intrinsic("smax", 1) + 1, Register(frame, frame.number(0))
+
+        def prefetch() -> None:
+            start = done.get()
+            done.set(stop := at_most(start + share, runs))
+            with frame.loop(start, stop) as run:
+                panel.memory.prefetch(run * pitch, length, level=2)
+
+        return prefetch
+
+    def _heights(self, vectors: int) -> list[tuple[int, bool]]:
         """Of each kind of tile, and whether it may reach past the last row. A lower one would be no quicker."""
-        rows, least = self.code.rows, min(self.height, -(-_BUSY_SUMS // self.vectors))
+        rows, most = self.code.rows, self._height(vectors)
+        least = min(most, -(-_BUSY_SUMS // vectors))
         if isinstance(rows, int):
-            even = -(-rows // -(-rows // self.height))
+            even = -(-rows // -(-rows // most))
             if rows <= least:
                 return [(rows, not self.code.is_batched)]
             if self.code.is_batched and even * -(-rows // even) <= rows + 1:
                 return [(even, rows % even != 0)]
-        return [(self.height, False), (least, True)] if least < self.height else [(least, True)]
-
-    def _pack(self, source: Buffer, depth: Value, remaining: Value, masks: list[Value | None]) -> Buffer:
-        frame, lanes = self.frame, self.lanes
-        packed = frame.scratch(self.panel_depth * self.width, self.code.dtype)
-        down, across = self.b_strides[-2:]
-        if self.code.b.strides[-2] == 1 and self.code.b.strides[-1] != 1:
-            with frame.loop(0, self.width, lanes) as column, frame.loop(0, depth, lanes) as k:
-                mask = frame.mask(depth - k, lanes)
-                # Columns past the last repeat it; their results are never stored.
-                square = [
-                    source.load(at_most(column + i, remaining - 1) * across + k, lanes, mask) for i in range(lanes)
-                ]
-                for i, line in enumerate(interleaved(square, lanes.bit_length() - 1)):
-                    packed.store((k + i) * self.width + column, line)
-            return packed
-        with frame.loop(0, depth) as k:
-            for vector, mask in enumerate(masks):
-                index = k * down + vector * lanes * across
-                index = index if self.code.b.strides[-1] == 1 else index + frame.number(range(lanes)) * across
-                packed.store(k * self.width + vector * lanes, source.load(index, lanes, mask))
-        return packed
+        return [(most, False), (least, True)] if least < most else [(least, True)]
 
     def _copies(self, sums: int) -> int:
         """A tile of few sums has several sets of them, which take the steps of the depth in turn."""
-        is_shallow = isinstance(self.code.depth, int) and self.code.depth < _LEAST_SPLIT_DEPTH
+        is_shallow = _is_at_most(self.code.depth, _LEAST_SPLIT_DEPTH - 1)
         return 1 if is_shallow else max(1, min(_MOST_COPIES, _BUSY_SUMS // sums))
 
-    def _micro_kernel(
-        self, a: Buffer, b: Buffer, c: Buffer, lines: list[Any], depth: Value, masks: list[Value | None], adds: Value
-    ) -> None:
-        frame, lanes = self.frame, self.lanes
-        cells = [(row, vector) for row in range(len(lines)) for vector in range(self.vectors)]
-        starts = [a.shifted(line * self.a_strides[-2]) for line in lines]
+    def _micro_kernel(self, a: Factor, panel: _Panel, c: Buffer, lines: list[Any]) -> None:
+        frame, lanes, (b, depth, masks, adds) = self.frame, self.lanes, panel
+        cells = [(row, vector) for row in range(len(lines)) for vector in range(len(masks))]
+        starts = [a.memory.shifted(line * a.across) for line in lines]
         zeros = frame.number([0] * lanes, self.code.dtype)
         copies = [{cell: Register(frame, zeros) for cell in cells} for _ in range(self._copies(len(cells)))]
         sums, *others = copies
 
         def add_step(k: Value, sums: dict[tuple[int, int], Register]) -> None:
-            start = k * (self.width if self.packs else self.b_strides[-2])
-            line = [b.load(start + i * lanes, lanes, None if self.packs else mask) for i, mask in enumerate(masks)]
-            along = k * self.a_strides[-1]
+            start, along = k * b.along, k * a.along
+            line = [b.memory.load(start + i * lanes, lanes, None if self.packs else m) for i, m in enumerate(masks)]
+            if (
+                self.code.prefetches and a.has_consecutive_lines
+            ):  # Each step is far from the last, which the CPU misses.
+                a.memory.prefetch(along + len(lines) + lanes, 1, level=2)
             for row, factors in enumerate(starts):
                 factor = factors.load(along).splat(lanes)
                 for vector, value in enumerate(line):

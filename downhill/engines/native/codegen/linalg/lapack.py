@@ -10,7 +10,7 @@ from .....compiler.ir.linalg import LU, QR, SVD, Eigh, Task
 from .....compiler.plan.linalg import LapackCode, LinalgCode, lapack_workspace, result_sizes
 from .. import externals
 from ..frame import Buffer, Frame, Register, emit_code
-from ..gemm import at_most
+from ..gemm_packing import at_most
 from ..vector import Value, declared
 from .lu import write_permutations
 from .stacks import Matrix, copy_matrix, each_matrix, fill, lanes_for

@@ -8,7 +8,7 @@ from .....compiler.ir.elementwise import Fn
 from .....compiler.plan.linalg import LinalgCode, UnrolledLinalgCode
 from .....compiler.plan.small_linalg import UnrolledLinalg
 from ..frame import Buffer, Frame, emit_code
-from ..gemm import at_most
+from ..gemm_packing import at_most
 from ..math import elementwise
 from ..shuffles import interleaved, power_of_two
 from ..vector import Value

@@ -12,7 +12,7 @@ from typing import Any
 from .....compiler.ir.linalg import Triangular, Zeros
 from .....compiler.plan.linalg import PANEL_MARGIN, BlockedTriangularCode
 from ..frame import Buffer, Frame, Register, emit_code
-from ..gemm import at_most
+from ..gemm_packing import at_most
 from ..vector import Value
 from .stacks import Matrix, copy_strip, each_matrix, fill, lanes_for
 
