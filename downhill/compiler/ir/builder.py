@@ -59,6 +59,7 @@ class Builder:
 
     def __init__(self) -> None:
         self.sizes, self.motion, self.outside = Sizes(), Motion(), Outside()
+        self.rounds_factors = False  # Whether the matrix products that are being lowered may use bfloat16.
         self.checks: dict[Node, None] = {}
         self.equated: dict[Node, Node] = {}
         self._nodes: dict[tuple[type, tuple[Hashable, ...]], Node] = {}

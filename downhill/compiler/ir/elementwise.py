@@ -30,6 +30,7 @@ class Fn(Enum):
     COPY = Traits("Identity", 1)
     BARRIER = Traits("downhill.Barrier", 0)  # A copy that no rule looks through.
     SET = Traits(cost=1)  # The later of two values, for a scatter.
+    BFLOAT16 = Traits(cost=2)  # A float32 that is rounded to one.
     SWITCH = Traits("Switch", 1)
 
     LESS = Traits("LT", 1, is_test=True)

@@ -14,6 +14,7 @@ from .sizes import Dim, Shape, Size
 
 # Slots hold the addresses that change from call to call. Those of inputs and shared variables follow these.
 NULL_SLOT, MEMORY_SLOT, OUTPUT_SLOT, CALLER_SLOT, FIRST_FREE_SLOT = range(5)
+BFLOAT16 = "bfloat16"  # No array has this dtype. The factors of a product of float32 may be rounded to it.
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -165,8 +166,15 @@ class Output(Node):
     index: int
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Matmul(KernelOp):
     """Of two matrices, or of two stacks of them."""
+
+    rounds: bool = False  # Its factors, to bfloat16.
+
+    @property
+    def factor_dtype(self) -> str:
+        return BFLOAT16 if self.rounds else self.dtype
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,7 +5,7 @@ from ..errors import Unsupported
 from ..ir.builder import Builder
 from ..ir.linalg_builder import swapped
 from ..ir.matmul import dot
-from ..ir.nodes import Node, SparseMatmul
+from ..ir.nodes import BFLOAT16, Node, SparseMatmul
 from .lowering import Array, Lowered, Lowering, SparseRows, rule
 
 
@@ -21,6 +21,11 @@ def _sparse_dot(build: Builder, a: Node | SparseRows, b: Node | SparseRows, dtyp
     return build.reshape(build.add(product), (a.shape[0], *b.shape[1:]))
 
 
+def _factor_dtype(low: Lowering, node: Apply) -> str:
+    dtype = node.outputs[0].dtype
+    return BFLOAT16 if dtype == "float32" and low.build.rounds_factors else dtype
+
+
 @rule("Dot", "sparse.Dot", "sparse.StructuredDot")
 def _dot(low: Lowering, node: Apply, *args: Array | SparseRows) -> Lowered:
     a, b = (arg if isinstance(arg, SparseRows) else low.tensor(arg, each) for arg, each in zip(args, node.inputs))
@@ -28,7 +33,7 @@ def _dot(low: Lowering, node: Apply, *args: Array | SparseRows) -> Lowered:
         return _sparse_dot(low.build, a, b, node.outputs[0].dtype)
     if len(a.shape) != len(b.shape) and max(len(a.shape), len(b.shape)) > 2 and 1 in (len(a.shape), len(b.shape)):
         raise Unsupported("matmul of a vector with a stack of matrices")
-    return dot(low.build, a, b, node.outputs[0].dtype)
+    return dot(low.build, a, b, _factor_dtype(low, node))
 
 
 @rule("BatchedDot")
@@ -37,7 +42,7 @@ def _batched_dot(low: Lowering, node: Apply, *args: Array) -> Lowered:
     rows = build.same(a.shape[0], b.shape[0], "a batched matrix product")
     left = a if len(a.shape) == 3 else build.arrange(a, [0, None, 1])
     right = b if len(b.shape) == 3 else build.arrange(b, [0, 1, None])
-    return build.reshape(dot(build, left, right, node.outputs[0].dtype), [rows, *a.shape[1:-1], *b.shape[2:]])
+    return build.reshape(dot(build, left, right, _factor_dtype(low, node)), [rows, *a.shape[1:-1], *b.shape[2:]])
 
 
 @rule("sparse.Transpose")

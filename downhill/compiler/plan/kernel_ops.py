@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..ir.elementwise import Fn
-from ..ir.nodes import KernelOp, Matmul, Output, SparseMatmul, dense_strides
+from ..ir.nodes import KernelOp, Matmul, Output, Scratch, SparseMatmul, dense_strides
 from ..ir.sizes import count
-from .kernels import Access, Gemm, Kernel, Parameters, SparseMatmulCode
+from .kernels import MOST_PANEL_DEPTH, PACKED_ROWS, Access, Gemm, Kernel, Parameters, SparseMatmulCode
 
 _MULTIPLY_ADDS_IN_A_NANOSECOND = 80
 
@@ -27,6 +27,8 @@ def _product(node: Matmul, outputs: Sequence[Output]) -> Kernel:
     shape = (*batch, rows, depth, columns)
     arguments = Parameters(reserved=1)
     arguments.buffers = [a.base, b.base, node]
+    if node.rounds:
+        arguments.buffers.append(Scratch((), (PACKED_ROWS * MOST_PANEL_DEPTH,), node.dtype))
     name = arguments.length
     refs = [arguments.ref(i, each) for i, each in enumerate(node.args)]
     result = dense_strides(node.shape)
@@ -35,7 +37,7 @@ def _product(node: Matmul, outputs: Sequence[Output]) -> Kernel:
         Access(b.base, b.offset, (*b.strides[:-2], 0, *b.strides[-2:]), shape),
         Access(node, 0, (*result[:-1], 0, result[-1]), shape, writes=True, combine=Fn.ADD),
     ]
-    code = Gemm(node.dtype, name(rows), name(depth), name(columns), refs[0], refs[1], bool(batch))
+    code = Gemm(node.dtype, name(rows), name(depth), name(columns), refs[0], refs[1], bool(batch), node.rounds)
     padded = count(shape[:-1]) * ((columns + 15) // 16 * 16)
     cost = padded * 25 * np.dtype(node.dtype).itemsize // _MULTIPLY_ADDS_IN_A_NANOSECOND
     return Kernel(code, shape, arguments.buffers, accesses, arguments.sizes, cost)

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple, TypeAlias
 
 from ..ir.elementwise import Fn
-from ..ir.nodes import Node
+from ..ir.nodes import BFLOAT16, Node
 from ..ir.sizes import Dim, Shape
 
 # A number fixed in the code, or the name of one that arrives with each call: "n0", "n1", ...
@@ -112,6 +112,10 @@ def _statement(name: str, each: Instruction, loops: int) -> str:
     )
 
 
+# The rows are no power of two, or all the steps of a transposed copy would meet in a few sets of the cache.
+PACKED_ROWS, MOST_PANEL_DEPTH = 528, 256
+
+
 @dataclass(frozen=True)
 class Gemm(Code):
     """``c = a @ b``. The range is of batches if there are any; else ``n0`` picks rows, depth or columns."""
@@ -123,12 +127,14 @@ class Gemm(Code):
     a: Ref
     b: Ref
     is_batched: bool
+    rounds: bool = False  # Its factors, to bfloat16. A fourth buffer then has room for some rows of ``a``.
     is_laid_out: bool = False  # Whether ``b`` is best read in place.
     prefetches: bool = False
 
     def lines(self) -> Iterator[str]:
         shapes = f"({self.rows}, {self.depth}) @ ({self.depth}, {self.columns})"
-        yield f"b2 = b0 @ b1  # {self.dtype} {shapes}, with strides {self.a.strides} and {self.b.strides}"
+        factors = BFLOAT16 if self.rounds else self.dtype
+        yield f"b2 = b0 @ b1  # {factors} {shapes}, with strides {self.a.strides} and {self.b.strides}"
 
 
 @dataclass(frozen=True)

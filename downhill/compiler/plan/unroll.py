@@ -108,6 +108,9 @@ class _Scalars:
         rows = UnrolledLinalg(apply, lambda number: self._build.scalar(number, node.dtype)).result(node.task, *matrices)
         return [each for row in rows for each in row]
 
+    def _rounded(self, x: Node) -> Node:
+        return self._apply(Fn.BFLOAT16, x.dtype, x)
+
     def _apply(self, function: Fn, dtype: str, *args: Node) -> Node:
         return args[0] if function is Fn.COPY else self._build.add(Map(args, (), dtype, function))
 
@@ -129,6 +132,8 @@ class _Scalars:
                 *batch, row, column = index
                 pairs = [((*batch, row, k), (*batch, k, column)) for k in range(fixed(first.shape[-1]))]
                 factors = [(self.element(first, a), self.element(others[0], b)) for a, b in pairs]
+                if node.rounds:
+                    factors = [(self._rounded(a), self._rounded(b)) for a, b in factors]
                 terms = [self._apply(Fn.MULTIPLY, node.dtype, *pair) for pair in factors]
                 return _pairwise(functools.partial(self._apply, Fn.ADD, node.dtype), terms)
         place = first.offset + total(i * stride for i, stride in zip(index, first.strides))

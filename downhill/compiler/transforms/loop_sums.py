@@ -35,12 +35,12 @@ class LoopSums:
                 args = [batch.each(arg) for arg in node.args]
                 order = build.loop_order(args[:1], list(range(len(args[0].shape))))
                 return build.add(Scatter(with_loop_order(build, args, order), node.shape, node.dtype, Fn.ADD))
-            case Matmul(args=(a, b)) if len(node.shape) == 2:
+            case Matmul(args=(a, b), factor_dtype=dtype) if len(node.shape) == 2:
                 left, right = swapped(build, batch.each(a)), batch.each(b)
                 order = [*build.loop_order([right], [0, 1]), 2]
                 left, right = (build.arrange(each, order) for each in (left, right))
                 left, right = (build.reshape(each, (count(each.shape[:2]), each.shape[2])) for each in (left, right))
-                return dot(build, swapped(build, left), right, node.dtype)
+                return dot(build, swapped(build, left), right, dtype)
             case Reduce(function=Fn.ADD, axes=axes):
                 return build.cast(batch.reduced(Fn.ADD, node.args[0], [0, *(axis + 1 for axis in axes)]), node.dtype)
             case Map(function=Fn.MULTIPLY):
@@ -63,7 +63,8 @@ class LoopSums:
                 return build.cast(build.reduce(Fn.ADD, args[0], axes), node.dtype)
             case Scatter():
                 return build.add(Scatter(tuple(args), node.shape, node.dtype, Fn.ADD))
-        return dot(build, args[0], args[1], node.dtype)
+        assert isinstance(node, Matmul)
+        return dot(build, args[0], args[1], node.factor_dtype)
 
 
 def linear_places(motion: Motion, node: Node, step: Symbol) -> list[int]:

@@ -235,23 +235,24 @@ def _scatter(node: Scatter, batch: Vmap) -> Node:
 
 @batch_rule.register
 def _product(node: Matmul, batch: Vmap) -> Node:
-    return _batched_dot(batch.build, *map(batch.each, node.args))
+    a, b = map(batch.each, node.args)
+    return _batched_dot(batch.build, a, b, node.factor_dtype)
 
 
-def _batched_dot(build: Builder, a: Node, b: Node) -> Node:
+def _batched_dot(build: Builder, a: Node, b: Node, dtype: str) -> Node:
     if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] == 1 and b.strides[2] == b.shape[0]:
         columns = reshaped(build, build.arrange(b, [1, 2, 0]), (b.shape[1], b.shape[2] * b.shape[0]))
-        product = dot(build, build.arrange(a, [1, 2]), columns, a.dtype)  # The items are more columns.
+        product = dot(build, build.arrange(a, [1, 2]), columns, dtype)  # The items are more columns.
         return build.arrange(reshaped(build, product, (a.shape[1], b.shape[2], b.shape[0])), [2, 0, 1])
     if len(a.shape) == 3 and a.strides[0] == 0 and b.strides[0] != 0:
-        return swapped(build, _batched_dot(build, swapped(build, b), swapped(build, a)))
+        return swapped(build, _batched_dot(build, swapped(build, b), swapped(build, a), dtype))
     if len(a.shape) != 3 or b.strides[0] != 0:
-        return dot(build, a, b, a.dtype)
+        return dot(build, a, b, dtype)
     if a.strides[0] == 1 and a.strides[1] == a.shape[2] * a.strides[2] != 0 and typical(a.shape[0]) >= _LEAST_COLUMNS:
         # The items lie side by side, as tangents do. They are the columns of a matrix for each row.
-        return build.arrange(dot(build, build.arrange(b, [2, 1]), build.arrange(a, [1, 2, 0]), a.dtype), [2, 0, 1])
+        return build.arrange(dot(build, build.arrange(b, [2, 1]), build.arrange(a, [1, 2, 0]), dtype), [2, 0, 1])
     order = [*build.loop_order([a], [0, 1]), 2]  # The items are more rows, in whichever order needs no copy.
-    return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), a.dtype), order)
+    return build.arrange(dot(build, build.arrange(a, order), build.arrange(b, [1, 2]), dtype), order)
 
 
 def _as_product(build: Builder, a: Node, b: Node, axes: Sequence[int]) -> Node | None:

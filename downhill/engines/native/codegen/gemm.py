@@ -2,6 +2,7 @@
 
 A tile of the result, a few rows by a few vectors, stays in registers while the depth is walked. The panel
 of ``b`` that those tiles share is first copied to where it fits the innermost cache, unless it already does.
+Factors that are rounded to bfloat16 are both copied, ``a`` some hundred rows at a time.
 """
 
 from collections.abc import Callable
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....compiler.plan.kernels import Gemm, Length
+from ....compiler.plan.kernels import MOST_PANEL_DEPTH, PACKED_ROWS, Gemm, Length
+from . import bfloat16
 from .frame import Buffer, Frame, Register, emit_code
 from .gemm_packing import Factor, Packer, at_most
 from .shuffles import power_of_two
 from .vector import Value
 
 _PANEL_BYTES = 32 * 1024
-_MOST_TILE_ROWS = 8
+_MOST_TILE_ROWS, _ROWS_OF_WHOLE_TILES = 8, 24
 _BUSY_SUMS = 8  # With fewer, the multipliers wait for their own results.
 _MOST_COPIES, _LEAST_SPLIT_DEPTH = 4, 32
 _LEAST_IDLE_SHARE = 0.04  # Of the vectors. Less does not repay the code for a second width of panel.
@@ -39,7 +41,7 @@ class _Width(NamedTuple):
 
 class _Panel(NamedTuple):
     b: Factor
-    depth: Value
+    depth: Value  # In words.
     masks: list[Value | None]  # Of the columns in each vector.
     adds: Value  # Whether the result holds the sums of earlier panels.
 
@@ -53,18 +55,20 @@ class _GemmEmitter:
         self.frame, self.code = frame, code
         itemsize = np.dtype(code.dtype).itemsize
         self.lanes = frame.target.vector_bytes // itemsize
-        if isinstance(code.columns, int):
+        pairs = code.rounds and bfloat16.multiplies_pairs(frame.target)
+        if isinstance(code.columns, int) and not pairs:
             self.lanes = min(self.lanes, max(2, power_of_two(code.columns)))
         self.columns = frame.length(code.columns)
         self.widths = self._widths()
         self.width = self.widths[0].vectors * self.lanes
-        self.panel_depth = min(256, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
+        self.packer = Packer(frame, self.lanes, code.rounds, pairs)
+        words = min(MOST_PANEL_DEPTH >> pairs, _PANEL_BYTES // (self.width * itemsize) // self.lanes * self.lanes)
+        self.panel_depth = words * self.packer.steps_in_a_word
         is_small = isinstance(code.columns, int) and _is_at_most(code.depth, _PANEL_BYTES // (code.columns * itemsize))
         has_few_rows = _is_at_most(code.rows, 2 * self._height(self.widths[0].vectors))
         reads_in_place = _is_at_most(code.columns, self.width) or has_few_rows or is_small or code.is_laid_out
-        self.packs = code.b.strides[-1] != 1 or not reads_in_place
-        self.packer = Packer(frame, self.lanes)
-        self.room = frame.scratch(self.panel_depth * self.width, code.dtype) if self.packs else None
+        self.packs = code.b.strides[-1] != 1 or not reads_in_place or code.rounds
+        self.room = frame.scratch(words * self.width, code.dtype) if self.packs else None
 
     def _widths(self) -> list[_Width]:
         """As even as can be, so that few lanes are idle and no tile is narrow."""
@@ -106,28 +110,39 @@ class _GemmEmitter:
 
     def _multiply(self, a: Factor, b: Factor, c: Buffer, spans: list[Span], continues: Value) -> None:
         frame, (rows, depths, columns) = self.frame, spans
-        step = self._depth_of_panels(depths)
+        step = self._even_share(depths, self.code.depth, self.panel_depth, self.lanes * self.packer.steps_in_a_word)
         with frame.loop(*depths, step) as top:
             depth, adds = at_most(depths[1] - top, step), continues | (top != depths[0])
-            for panels in self.widths:
-                width = panels.vectors * self.lanes
-                # A panel belongs to the range in which it starts.
-                skipped = (columns[0] - panels.start).intrinsic("smax", 0)
-                first = (skipped + (width - 1)) // width * width + panels.start
-                with frame.loop(first, at_most(columns[1], panels.stop), width) as left:
-                    is_last = left + width >= columns[1]
-                    following = b.at(is_last.select(top + step, top), is_last.select(columns[0], left + width))
-                    masks = self._masks(panels, left)
-                    panel = _Panel(self._packed(b.at(top, left), depth, self.columns - left, masks), depth, masks, adds)
-                    self._tiles(a.at(top, 0), panel, c.shifted(left), rows, following)
+            if not self.code.rounds:
+                self._panels(a.at(top, 0), b.at(top, 0), c, rows, depth, columns, adds)
+                return
+            share = self._even_share(rows, self.code.rows, PACKED_ROWS, _ROWS_OF_WHOLE_TILES)
+            with frame.loop(*rows, share) as first:
+                count = at_most(rows[1] - first, share)
+                packed = self.packer.in_own_order(a.at(top, first), frame.buffer(3, self.code.dtype), depth, count)
+                self._panels(packed.at(0, -first), b.at(top, 0), c, (first, first + count), depth, columns, adds)
 
-    def _depth_of_panels(self, depths: Span) -> Any:
-        """Even shares, as a shallow panel would pass over the result for little work."""
-        if _is_at_most(self.code.depth, self.panel_depth):
-            return self.panel_depth
-        span = (depths[1] - depths[0]).intrinsic("smax", 1)
-        count = (span + (self.panel_depth - 1)) // self.panel_depth
-        return ((span + count - 1) // count + (self.lanes - 1)) & -self.lanes
+    @staticmethod
+    def _even_share(span: Span, length: Length, most: int, multiple: int) -> Any:
+        """A short last share would pass over an operand for little work."""
+        if _is_at_most(length, most):
+            return most
+        whole = (span[1] - span[0]).intrinsic("smax", 1)
+        count = (whole + (most - 1)) // most
+        return at_most(((whole - 1) // count + multiple) // multiple * multiple, most)
+
+    def _panels(self, a: Factor, b: Factor, c: Buffer, rows: Span, depth: Value, columns: Span, adds: Value) -> None:
+        for panels in self.widths:
+            width = panels.vectors * self.lanes
+            # A panel belongs to the range in which it starts.
+            skipped = (columns[0] - panels.start).intrinsic("smax", 0)
+            first = (skipped + (width - 1)) // width * width + panels.start
+            with self.frame.loop(first, at_most(columns[1], panels.stop), width) as left:
+                is_last = left + width >= columns[1]
+                following = b.at(is_last.select(depth, 0), is_last.select(columns[0], left + width))
+                masks = self._masks(panels, left)
+                packed = self._packed(b.at(0, left), depth, self.columns - left, masks)
+                self._tiles(a, _Panel(packed, self.packer.words(depth), masks, adds), c.shifted(left), rows, following)
 
     def _masks(self, panels: _Width, left: Value) -> list[Value | None]:
         width, length = panels.vectors * self.lanes, panels.stop - panels.start
@@ -197,18 +212,19 @@ class _GemmEmitter:
         zeros = frame.number([0] * lanes, self.code.dtype)
         copies = [{cell: Register(frame, zeros) for cell in cells} for _ in range(self._copies(len(cells)))]
         sums, *others = copies
+        multiply_add = bfloat16.add_products if self.packer.pairs else Value.fma
+        # Steps that lie this far apart escape the CPU's own prefetching.
+        is_far = self.code.prefetches and a.has_consecutive_lines and not self.code.rounds
 
         def add_step(k: Value, sums: dict[tuple[int, int], Register]) -> None:
             start, along = k * b.along, k * a.along
             line = [b.memory.load(start + i * lanes, lanes, None if self.packs else m) for i, m in enumerate(masks)]
-            if (
-                self.code.prefetches and a.has_consecutive_lines
-            ):  # Each step is far from the last, which the CPU misses.
+            if is_far:
                 a.memory.prefetch(along + len(lines) + lanes, 1, level=2)
             for row, factors in enumerate(starts):
                 factor = factors.load(along).splat(lanes)
                 for vector, value in enumerate(line):
-                    sums[row, vector].set(value.fma(factor, sums[row, vector].get()))
+                    sums[row, vector].set(multiply_add(value, factor, sums[row, vector].get()))
 
         even = depth // len(copies) * len(copies)
         with frame.loop(0, even, len(copies)) as k:

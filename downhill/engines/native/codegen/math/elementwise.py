@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .....symbolic.random.threefry import rounds
+from .. import bfloat16
 from ..frame import Frame
 from ..vector import Value
 from . import error_function, gamma_function, incomplete_gamma_beta, transcendental
@@ -100,6 +101,7 @@ PURE: dict[str, Callable[..., Value]] = {
     "absolute": abs,
     "add": operator.add,
     "and": operator.and_,
+    "bfloat16": bfloat16.rounded,
     "ceil": _rounding("ceil"),
     "clip": lambda x, low, high: (x < low).select(low, (x > high).select(high, x)),
     "deg2rad": lambda x: x * (math.pi / 180),
