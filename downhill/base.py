@@ -176,7 +176,7 @@ class Optimizer:
             refuse_constraints(next((name for name, kind in _registry.items() if kind is type(self)), "this algorithm"))
         options = self._options
         options.take(kwargs)
-        check_choice(options.engine, options.device, options.precision)
+        check_choice(options.engine, options.device, options.precision, options.mode)
         if callable(learning_rate):
             learning_rate = learning_rate(self._bound_settings.count)
         known.check_range("learning_rate", learning_rate, 0)

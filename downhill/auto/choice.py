@@ -84,7 +84,7 @@ class Chooser:
         feed, objective = self._feed, self._objective
         matrices = sum(len(shape) > 1 for shape in self._shapes.values())
         is_network = matrices > 1 or (matrices == 1 and len(self._shapes) > 2)  # More than a matrix and its bias.
-        if self._prepared.updates or "train_batches" in self._given:
+        if self._prepared.updates or "train_batches" in self._given or self._given.get("precision") == "bfloat16":
             return False
         if not objective.inputs:
             return feed.length == 1 and not feed.runs_user_code

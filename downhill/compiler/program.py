@@ -102,7 +102,7 @@ def slot_count(variable: Variable) -> int:
 class Program:
     def __init__(self, step: Step) -> None:
         step = step.without_values()
-        self.inputs, self.shared = step.inputs, step.shared
+        self.inputs, self.shared, self._rounds_factors = step.inputs, step.shared, step.rounds_factors
         generators = list(filter(is_random, self.shared))
         if not all(streams.follows_own_draws(each, step.updates) for each in generators):
             generators = []  # One is given the state of another, which keys cannot do.
@@ -252,7 +252,9 @@ class Program:
     def _lower(self, low: Lowering) -> tuple[list[Store], list[tuple[int, Node]]]:
         build = low.build
         assert isinstance(build, Algebra)
+        build.rounds_factors = self._rounds_factors
         lower_in_rounds(low, self._model_values, settles=False)
+        build.rounds_factors = False
         with build.exactly():
             results = lower_in_rounds(low, self._results, settles=True)
         first_result, first_update = self.slots.outputs, len(results) - len(self._targets)

@@ -16,12 +16,12 @@ from ..symbolic.backends.theano_settings import settings
 from ..symbolic.graph.accesses import accesses
 from ..symbolic.library import Variable
 from ..updates.step import Step
-from .choice import check_choice, jax_device, parse_device
+from .choice import check_choice, jax_device, parse_device, refuse_bfloat16
 from .ownership import disown
 from .protocol import Blocks, Engine, Outcome, Residence, RowWriter
 from .rollback import UserCode
 
-__all__ = ["Engines", "Runner", "check_choice"]
+__all__ = ["Engines", "Runner", "check_choice", "refuse_bfloat16"]
 
 # A full batch that cannot be taken in blocks is read whole, up to this size.
 WHOLE_READ_BYTES = 2**30
@@ -33,7 +33,7 @@ class Engines:
     def __init__(
         self, choice: str, mode: Any = None, threads: int | None = None, device: Any = None, precision: str = "highest"
     ) -> None:
-        self.choice, self.mode, self.threads, self._precision = choice, mode, threads, precision
+        self.choice, self.mode, self.threads, self.precision = choice, mode, threads, precision
         self.memory: Residence | None = None
         self.user_code = UserCode()
         self.mutex = Mutex()  # For threads that would otherwise share an engine's state, or a device.
@@ -60,12 +60,12 @@ class Engines:
             from .jax.training import JaxEngine
 
         self.memory = memory = DeviceMemory(found)
-        self.preferred = functools.partial(JaxEngine, memory=memory, precision=self._precision)
+        self.preferred = functools.partial(JaxEngine, memory=memory, precision=self.precision)
         self.aside = f", on {found.device_kind}"
 
     def runner(self, step: Step) -> "Runner":
         self._updated.update(step.updates)
-        return Runner(step, self)
+        return Runner(step.in_bfloat16() if self.precision == "bfloat16" else step, self)
 
     def keep_private(self, variables: Iterable[Variable]) -> None:
         """Name the variables that the user's functions do not read, which need not return from a device."""

@@ -7,7 +7,7 @@ from typing import Any
 from ..symbolic.library import IS_AESARA
 
 CHOICES = ("auto", "native", "graph", "jax")
-PRECISIONS = ("highest", "tensorfloat32")
+PRECISIONS = ("highest", "tensorfloat32", "bfloat16")
 _DEVICE = re.compile(r"(cpu|gpu|cuda)(?::?(\d+))?")
 
 
@@ -20,13 +20,24 @@ def parse_device(device: Any) -> tuple[str | None, int]:
     return "cpu" if match[1] == "cpu" else "gpu", int(match[2] or 0)
 
 
-def check_choice(engine: str, device: Any, precision: Any) -> None:
+def check_choice(engine: str, device: Any, precision: Any, mode: Any) -> None:
     if engine not in CHOICES:
         raise ValueError(f"engine must be one of {CHOICES}, not {engine!r}")
     if precision not in PRECISIONS:
         raise ValueError(f"precision must be one of {PRECISIONS}, not {precision!r}")
+    is_on_graph = engine == "graph" or (engine == "auto" and mode is not None and parse_device(device)[0] != "gpu")
+    if precision == "bfloat16" and is_on_graph:
+        raise ValueError("precision='bfloat16' needs the native or the JAX engine; leave out engine='graph' and mode=")
     if parse_device(device)[0] == "gpu" and engine in ("native", "graph"):
         raise ValueError(f"engine={engine!r} runs on the CPU alone; leave it out to use device={device!r}")
+
+
+def refuse_bfloat16(precision: Any, search: str) -> None:
+    if precision == "bfloat16":
+        raise ValueError(
+            f"{search} compares losses to their last digits, of which precision='bfloat16' leaves about three; "
+            "leave that out, or train with an update rule"
+        )
 
 
 def jax_device(device: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from ..data import feeds, opening, sources
 from ..data.batches import Batches, FullBatch
 from ..data.convert import in_port_order, ports_for
-from ..engines import Engines, check_choice
+from ..engines import Engines, check_choice, refuse_bfloat16
 from ..helpers.locks import Mutex, cache_lock, cached_property
 from ..solvers.normal_equations import mean_weight
 from ..solvers.problem import Problem
@@ -98,7 +98,8 @@ def problem_for(loss: Variable, options: Mapping[str, Any]) -> FitProblem:
             options.get(name, DEFAULTS.get(name)) for name in PROBLEM_OPTIONS
         )
         Options().take({name: options[name] for name in PROBLEM_OPTIONS if name in options})
-        check_choice(engine, device, precision)
+        check_choice(engine, device, precision, mode)
+        refuse_bfloat16(precision, "fit")
         objective = Objective(loss, params, inputs, options.get("updates", ()), options.get("monitors", ()), False)
         problem = FitProblem(objective, Engines(engine, mode, threads, device, precision))
         if is_plain:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from ..base import Optimizer
+from ..engines import refuse_bfloat16
 from ..helpers.warning import warn
 from ..symbolic.analysis.constraints import check_constraints
 from ..symbolic.library import Variable
@@ -34,6 +35,7 @@ class SolverOptimizer(Optimizer, name=None):
         self._has_natural_units, self._constraints = bool(natural_units), check_constraints(constraints)
         for name in [name for name in UPDATE_DEFAULTS if name != "bounds" and transforms.is_on(kwargs.pop(name, 0))]:
             warn(f"{self.solver.name} chooses its own steps, so it ignores {name}")
+        refuse_bfloat16(kwargs.get("precision"), self.solver.name)
         super()._prepare(**kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:

@@ -28,6 +28,8 @@ class Step:
     ``results`` are further outputs of any shape, which only a call of an ``Executable`` returns.
     """
 
+    rounds_factors = False
+
     def __init__(
         self,
         inputs: Sequence[Variable],
@@ -64,7 +66,13 @@ class Step:
                 numbers[output] = len(numbers)
         parts += map(_describe_leaf, traversal.inner_constants(self.nodes))
         counts = len(self.outputs), len(self.results), len(self.updates)
-        return (*parts, *counts, *(numbers[each] for each in self._roots()))
+        return (self.rounds_factors, *parts, *counts, *(numbers[each] for each in self._roots()))
+
+    def in_bfloat16(self) -> "Step":
+        """The matrix products of ``float32`` in its model's values round their factors. Those of a rule do not."""
+        other = copy.copy(self)
+        other.rounds_factors = True
+        return other
 
     def without_values(self) -> "Step":
         """The same step over empty shared variables, so that what is compiled from it holds no model.

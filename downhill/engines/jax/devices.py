@@ -84,7 +84,7 @@ def is_half_free(device: Any) -> bool:
 def tracing(precision: str) -> Iterator[None]:
     """NumPy's rules for broadcasting and dtypes, whatever the user has set for their own JAX code."""
     with (
-        jax.default_matmul_precision(precision),
+        jax.default_matmul_precision("highest" if precision == "bfloat16" else precision),  # Products ask for that.
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):

@@ -1,5 +1,6 @@
 """``scan`` as JAX's, with the checks inside it kept, and unrolled where launches would set the pace."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,7 @@ from .hoisting import Body
 from .translation import JaxValue, NeedsValue, Translation, is_known, rule
 
 _MOST_UNROLLED = 32
+_sum_of_products = functools.partial(jnp.einsum, "tij,tjk->ik")
 
 
 class _Window:
@@ -121,6 +123,7 @@ def _scan(translation: Translation, node: Apply, *outer: JaxValue) -> list[JaxVa
         place = len(windows) - len(last_only) + each.state
         # The buffer may have room for the step before the last too. Nothing reads that, so XLA drops it.
         ends = range(steps + 1 - len(results[place]), steps + 1)
-        results[place] += jnp.stack([jnp.einsum("tij,tjk->ik", pair[0][:end], pair[1][:end]) for end in ends])
+        sums = [translation.context.multiply(_sum_of_products, pair[0][:end], pair[1][:end]) for end in ends]
+        results[place] += jnp.stack(sums)
     results += [_fit(trace, int(length)) for trace, length in zip(traces[len(windows) :], op.outer_nitsot(given))]
     return [*results, *untraced]

@@ -99,6 +99,8 @@ def _product(translation: Translation, node: Apply, *factors: JaxValue) -> JaxVa
     a, b = (cast(each, node.outputs[0].dtype) for each in factors)
     if isinstance(a, BCOO) or isinstance(b, BCOO):
         return translation.call(node, lambda: (a if isinstance(a, BCOO) else jnp.asarray(a)) @ b)
+    if translation.context.rounds_factors:
+        return translation.call(node, translation.context.multiply, jnp.matmul, a, b)
     return translation.by_library(node, a, b)
 
 

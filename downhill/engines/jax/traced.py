@@ -44,7 +44,7 @@ class TracedStep:
     def __init__(self, step: Step) -> None:
         import_translations()
         step = step.without_values()
-        self._inputs, self._shared = step.inputs, step.shared
+        self._inputs, self._shared, self._rounds_factors = step.inputs, step.shared, step.rounds_factors
         for each in step.shared:
             if not is_random(each) and (is_sparse(each) or not isinstance(each.type, tensor.TensorType)):
                 raise Unsupported(f"a shared variable of type {each.type}")
@@ -95,7 +95,9 @@ class TracedStep:
         given = {self._shared[place]: value for place, value in values.items()}
         given.update(zip([*self._inputs, *self._keys, *self.constants], [*batch, *keys, *arguments.constants]))
         translation = Translation(given, context, self._reported)
+        context.rounds_factors = self._rounds_factors
         translation.known.update(zip(self._simplified, translation.values(list(self._simplified.values()))))
+        context.rounds_factors = False
         results = translation.values(self._results)
         monitors, new_state = results[: self.width - 1], results[self.width - 1 :][: len(state)]
         for place, old, new in zip(self.written, state, new_state):

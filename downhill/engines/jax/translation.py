@@ -49,6 +49,12 @@ class Context:
 
     unrolled_nodes: int  # How long the body of a scan may become.
     checks: list[tuple[type[Exception], str]] = field(default_factory=list)
+    rounds_factors: bool = False  # Whether the matrix products that are being translated may use bfloat16.
+
+    def multiply(self, product: Callable[..., jax.Array], *factors: JaxValue) -> jax.Array:
+        if self.rounds_factors and jnp.result_type(*factors) == "float32":
+            return product(*(jnp.asarray(each, jnp.bfloat16) for each in factors), preferred_element_type=jnp.float32)
+        return product(*factors)
 
     def error(self, failure: int) -> Exception:
         kind, message = self.checks[failure - 1]
