@@ -328,6 +328,7 @@ CONTENDERS = {
     "torch-autocast": lambda work: with_torch(work, autocast=True),
     "torch-compile-autocast": lambda work: with_torch(work, compiles=True, autocast=True),
     "torch-gpu": lambda work: with_torch(work, "cuda"),
+    "minimize-bfloat16": lambda work: with_downhill(work, precision="bfloat16"),
     "minimize-jax": lambda work: with_downhill(work, engine="jax"),
     "iterate-jax": lambda work: with_downhill(work, through_iterate=True, engine="jax"),
 }

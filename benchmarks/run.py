@@ -32,6 +32,7 @@ FAMILY_PEERS = {
     "transformers": [*PEERS, "peers:torch-compile"],
 }
 OTHER_MEASURES = [("aesara", "overheads.py"), ("pytensor", "overheads.py"), ("pytensor", "cluster.py")]
+SET_UPS_IN_A_RUN = 30  # A run is this much longer than its set-up and its two validations, at the least.
 # These force a slower BLAS kernel on the peers.
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
 
@@ -69,10 +70,11 @@ class Contender:
     def epochs_for(self, workload, seconds):
         self.train(workload, 1)  # Compiles.
         # Our runs are timed with their set-up, which for a large table must not pass for the time of their epochs.
-        once, epochs = self.train(workload, 1)["seconds"], 2
-        while (more := self.train(workload, epochs)["seconds"] - once) < seconds / 2:
-            epochs = max(epochs + 1, int(epochs * min(10, 0.7 * seconds / max(more, 1e-6))))
-        return max(1, round((epochs - 1) * seconds / more))
+        once, epochs = min(self.train(workload, 1)["seconds"] for _ in range(2)), 2
+        while (more := self.train(workload, epochs)["seconds"] - once) < (least := max(seconds / 2, 2 * once)):
+            epochs = max(epochs + 1, int(epochs * min(10, 1.4 * least / max(more, 1e-6))))
+        each = more / (epochs - 1)
+        return max(1, round(max(seconds, SET_UPS_IN_A_RUN * (once - each)) / each))
 
 
 def measure(workload, contenders, arguments):
