@@ -42,6 +42,7 @@ class StoppingState:
     restarts: int = 0
     fruitless_restarts: int = 0
     loss_at_restart: float = math.inf
+    step_share: float = 1  # What backing off has left of the steps.
 
     def add(self, seen: Validation, epoch: int, min_improvement: float, weight_of_a_tie: float = 1) -> bool:
         """Note a validation, and say whether it is the best so far."""

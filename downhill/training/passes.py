@@ -60,6 +60,7 @@ class Passes:
         if runner.memory is not None:
             feed.serve_device()
         self.fault: Fault | None = None
+        self.outlives_faults = False  # Whether the run may go on after one.
         self.filled = 0
         self.values, self.weights = np.empty((0, self._width)), np.empty(0)
         self.last_epoch = self.values  # A row for each batch, which starts with the monitors.
@@ -89,7 +90,7 @@ class Passes:
         if goal > len(self.weights):
             self._grow(max(goal, 2 * first, min(length, MOST_UPDATES_IN_A_CALL)))
         now = started = perf_counter()
-        is_healthy = True
+        is_healthy, place = True, feed.saved() if self.outlives_faults and length else None
         while is_healthy and self.filled < goal and now - started < self._seconds and not guard.pending:
             guard.holding = not feed.may_wait
             if feed.runs_user_code:
@@ -102,11 +103,19 @@ class Passes:
                 return self.close_early() if self.filled else None
             is_healthy = self._take_stock(batches, *self.runner.run(batches, self.values[self.filled :]))
             now = perf_counter()
+        if not is_healthy and place is not None:
+            self._move_feed(place, -(-self.filled // length) * length - first)
         self._is_firm = self._has_place
         if 2 * (goal - first) > self._pace or now - started > self._seconds:  # The goal is cut to whole epochs.
             affordable = int((self.filled - first) * self._seconds / (now - started + 1e-9))
             self._pace = max(1, min(affordable, 256 * self._pace, MOST_UPDATES_IN_A_CALL))
         return self._close(length, self.filled // length) if length and self.filled >= length else None
+
+    def _move_feed(self, place: dict[str, Any], batches: int) -> None:
+        """To the end of the epoch that failed. How many batches had been taken ahead depends on the clock."""
+        self.feed.restore(place)
+        while batches and (taken := self.feed.take(batches)) is not None:
+            batches -= taken.count
 
     def _take_stock(self, batches: Batches | FullBatch, done: int, error: Exception | None) -> bool:
         """Count the updates that an engine has just made, and say whether all were healthy."""

@@ -1,9 +1,9 @@
-"""Restarts: takes a full-batch run that has overshot back to its best, with steps in proportion to the parameters."""
+"""Restarts: take a run that has overshot back to its best, with other steps."""
 
 import numpy as np
 
-from ..symbolic.graph.hyperparameters import filled
-from ..symbolic.graph.optimizer_state import State, StepLimit, StepSize
+from ..symbolic.graph.hyperparameters import filled, put
+from ..symbolic.graph.optimizer_state import State, StepLimit, StepShare, StepSize
 from .early_stopping import StoppingState
 from .history import History
 from .model import Model
@@ -13,6 +13,7 @@ _MOST_FRUITLESS = 3
 _NEGLIGIBLE_RISE, _NEGLIGIBLE_GAIN = 1e-9, 1e-4
 _PATIENCE_AT_THE_START = 5
 _RECENT_EPOCHS = 10
+_LEAST_SHARE = 1e-4  # Where steps this short still fail, their length is not the cause.
 
 
 def is_overdue(record: StoppingState, history: History, patience: float) -> bool:
@@ -49,6 +50,18 @@ def restart(model: Model, fraction: float) -> None:
         elif isinstance(state, State):
             state.set_value(filled(state, state.initial), borrow=True)
     lift_step_limits(model)
+
+
+def back_off(record: StoppingState, factor: float) -> bool:
+    """Note that all steps are to be shorter by the factor, unless that no longer helps."""
+    if helps := record.step_share * factor >= _LEAST_SHARE:
+        record.step_share *= factor
+    return helps
+
+
+def set_step_share(model: Model, share: float) -> None:
+    for each in model.variables_of(StepShare):
+        put(each, np.array(share, each.dtype))
 
 
 def lift_step_limits(model: Model) -> None:

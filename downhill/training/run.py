@@ -14,7 +14,7 @@ from ..data.feeds import Feed
 from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
-from ..updates.options import RunOptions
+from ..updates.options import Options
 from . import non_finite, restarts
 from .autosave import Autosave
 from .console import Console
@@ -33,7 +33,7 @@ class Run:
     """``options`` is read as the run goes, so a callback can change ``patience`` and the like."""
 
     def __init__(
-        self, optimizer: Any, model: Model, options: RunOptions, best: Best, train: Feed, valid: Feed, max_epochs: int
+        self, optimizer: Any, model: Model, options: Options, best: Best, train: Feed, valid: Feed, max_epochs: int
     ) -> None:
         self._optimizer = weakref.ref(optimizer)  # For the callback. The optimizer holds the run.
         self.model, self.options, self.best, self._max_epochs = model, options, best, max_epochs
@@ -44,6 +44,7 @@ class Run:
         self._console = Console(options.verbose, model.algorithm, model.objective, max_epochs)
         self.guard = InterruptGuard(self._save_unless_over if self._file else None)
         self.passes = Passes(model.trainer, model.pooling, train, self.guard, model.redo_carefully)
+        self.passes.outlives_faults = bool(options.backoff)
         self.selector = ModelSelector(
             model, options, best, Validator(model, valid, self.guard), self._console, train.length
         )
@@ -196,6 +197,16 @@ class Run:
         self._console.note(f"overshot by epoch {len(self.history):,}; going on from the best with other steps")
         return True
 
+    def _back_off(self) -> bool:
+        if not restarts.back_off(record := self.selector.record, self.options.backoff):
+            return False
+        restarts.set_step_share(self.model, record.step_share)
+        self.model.restore_best(self.best)
+        self.model.start_averages()
+        self.model.previous.restore([])
+        self._console.note(f"not finite in epoch {len(self.history):,}; going on from the best with shorter steps")
+        return True
+
     def _validate(self, is_closing: bool = False) -> None:
         if (check := self.selector.validate(is_closing)) is not None:
             self.guard.holding = True
@@ -207,6 +218,7 @@ class Run:
         """The update that failed has changed nothing, but the one before may have left the loss's domain."""
         self.passes.fault, model, selector, epoch = None, self.model, self.selector, len(self.history)
         cause, is_data = non_finite.cause_of(fault, model)
+        has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
         self.stop_reason, self._has_sound_state = "non-finite", False
         try:
             saved = self._file and self._file.read_own()  # It is not to be overwritten with anything worse.
@@ -215,7 +227,7 @@ class Run:
             if not (is_data or fault.watched or self._may_restart()):
                 model.previous.step_back(lambda: not non_finite.recurs(fault, model))
             selector.validate(is_closing=True, has_failed=True)
-            if not is_data and self._restart():
+            if not is_data and (self._restart() or (has_moved and self._back_off())):
                 self.stop_reason, self._has_sound_state = None, True
                 return
             is_between = selector.leave_undefined_point()
@@ -229,7 +241,6 @@ class Run:
         what = ": ".join(filter(None, [f"{non_finite.subject_of(fault, model)} {where}", cause]))
         kept = "the last finite parameters are kept" if is_last else "the best parameters are restored"
         kept = "parameters between the best and the last are kept" if is_between else kept
-        has_moved = epoch > ended_epoch or fault.batch > 0 or cause is None
         self.warn(f"{what}, so {kept}; {non_finite.advice_for(cause, is_data, has_moved, model)}")
 
     def warn(self, message: str, category: type[Warning] = RuntimeWarning) -> None:
@@ -257,6 +268,8 @@ class Run:
             try:
                 if not len(self.history) + self.passes.filled:
                     self.model.previous.restore([])
+                if self.options.backoff:
+                    restarts.set_step_share(self.model, self.selector.record.step_share)
                 if not self._has_averages:
                     self.model.start_averages()
                 if self.selector.record.best_monitors is not None:

@@ -14,10 +14,12 @@ import numpy as np
 from ..helpers.warning import warn
 from ..symbolic.library import AnyVariable, Variable
 
+EACH = "each"  # As ``relative_steps``: the step of each weight is relative to that weight.
+
 
 @dataclass(eq=False, repr=False)
 class UpdateOptions:
-    """Options that shape an update. All but the last four can be set per parameter."""
+    """Options that shape an update. All but the last five can be set per parameter."""
 
     momentum: float = 0
     nesterov: bool = False
@@ -25,8 +27,9 @@ class UpdateOptions:
     max_gradient_norm: float = 0
     max_gradient_elem: float = 0
     lazy_rows: bool = False
-    relative_steps: float = 0
+    relative_steps: float | str = 0
     average: float = 0
+    backoff: float = 0
     accumulate: int = 1
     max_global_gradient_norm: float = 0
     bounds: Mapping[Variable, tuple[Any, Any]] | None = None
@@ -38,7 +41,10 @@ class UpdateOptions:
             check_range(name, getattr(self, name), 0)
         if self.relative_steps is True:
             raise TypeError("relative_steps takes the least size that a parameter counts as having, such as 0.001")
-        check_range("relative_steps", self.relative_steps, 0)
+        if not (isinstance(self.relative_steps, str) and self.relative_steps == EACH):
+            check_range("relative_steps", self.relative_steps, 0)
+        if not (isinstance(self.backoff, numbers.Real) and 0 <= float(self.backoff) < 1):
+            raise ValueError(f"backoff must be a factor below 1, such as 0.25, not {self.backoff!r}")
         if self.average is not True and not (isinstance(self.average, numbers.Real) and 0 <= float(self.average) < 1):
             raise ValueError(f"average must be True or a decay below 1, such as 0.999, not {self.average!r}")
         self.accumulate = count("accumulate", self.accumulate, 1)
@@ -111,7 +117,7 @@ class Options(UpdateOptions, RunOptions):
 UPDATE_DEFAULTS = {field.name: field.default for field in fields(UpdateOptions)}
 RUN_DEFAULTS = {field.name: field.default for field in fields(RunOptions)}
 DEFAULTS = UPDATE_DEFAULTS | RUN_DEFAULTS
-WHOLE_MODEL_OPTIONS = {"accumulate", "max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
+WHOLE_MODEL_OPTIONS = {"accumulate", "backoff", "max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
 ALIASES = {"max_gradient_clip": "max_gradient_elem", "gradient_clip": "max_gradient_elem"}
 # Programs pass these along with real options; they mean nothing to a run.
 INERT = {

@@ -9,9 +9,10 @@ import numpy as np
 from ..symbolic.analysis.tables import tables_in
 from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import in_dtype, is_number, number
+from ..symbolic.graph.optimizer_state import StepShare
 from ..symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
 from ..util import as_float, shared_like
-from .options import UpdateOptions
+from .options import EACH, UpdateOptions
 
 Updates = dict[Variable, Variable]
 Bounds = dict[Variable, tuple[np.ndarray, np.ndarray]]
@@ -37,8 +38,9 @@ class Stages(NamedTuple):
     momentum: Variable
     nesterov: bool
     lazy: frozenset[Variable]  # The parameters whose rows wait for a gradient.
-    least_scale: Variable = None  # Of relative steps.
+    least_scale: Variable = None  # Of relative steps, or ``EACH``.
     average: Variable = None  # Its decay, or True for one that rises with the count.
+    backs_off: bool = False
 
 
 NO_STAGES = Stages(None, None, None, None, None, False, frozenset())
@@ -48,6 +50,7 @@ def stages_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Stages:
     def norm_limit(limit: Any) -> Variable:
         return limit if isinstance(limit, AnyVariable) else number(limit, "float64") if _is_limit(limit) else None
 
+    relative = options.relative_steps
     return Stages(
         norm_limit(options.max_global_gradient_norm),
         norm_limit(options.max_gradient_norm),
@@ -56,8 +59,9 @@ def stages_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Stages:
         as_float(options.momentum) if is_on(options.momentum) else None,
         bool(options.nesterov),
         lazy if options.lazy_rows else frozenset(),
-        as_float(options.relative_steps) if is_on(options.relative_steps) else None,
+        EACH if isinstance(relative, str) else as_float(relative) if is_on(relative) else None,
         True if options.average is True else as_float(options.average) if is_on(options.average) else None,
+        bool(options.backoff),
     )
 
 
@@ -100,8 +104,12 @@ def check_rate(rate: Variable, param: Variable) -> None:
 
 def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Updates:
     """Subtract ``delta``, through momentum and with decoupled weight decay."""
-    if stages.least_scale is not None:
+    if stages.least_scale is EACH:
+        delta = delta * abs(param)
+    elif stages.least_scale is not None:
         delta = delta * tensor.maximum(_root_mean_square(param), stages.least_scale)
+    if stages.backs_off:
+        delta = delta * StepShare.of(param)
     start = param if stages.weight_decay is None else param * (1 - rate * stages.weight_decay)
     if (momentum := stages.momentum) is None:
         return {param: start - delta}

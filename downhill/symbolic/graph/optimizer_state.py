@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..library import Variable
-from .hyperparameters import Hyperparameter, TensorShared, filled
+from .hyperparameters import Hyperparameter, TensorShared, filled, quickly_shared
 
 
 class State(TensorShared):
@@ -47,6 +47,14 @@ class StepSize(State):
     """A step for each weight of ``param``, which a restart fits to that weight."""
 
     param: Variable = None
+
+
+class StepShare(TensorShared):
+    """The share of its steps that a parameter takes, which a run cuts when it backs off."""
+
+    @classmethod
+    def of(cls, param: Variable) -> Variable:
+        return quickly_shared(np.ones((), param.dtype), f"{param.name}_step_share", cls)
 
 
 class StepLimit(Hyperparameter):
