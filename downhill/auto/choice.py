@@ -1,6 +1,6 @@
 """The algorithm and the options for a loss, from its graph and the sizes of its parameters and data.
 
-No choice reads a value, so a run that is resumed makes the same ones.
+Values decide only between two algorithms. A checkpoint names its own, so a run that is resumed makes the same choices.
 """
 
 import functools
@@ -15,10 +15,15 @@ from ..data.batch_analysis import BatchAnalysis, analysis_of
 from ..data.contents import DEFAULT_BATCH_SIZE
 from ..data.dataset import Dataset
 from ..data.feeds import ArrayFeed, Feed
+from ..symbolic.analysis.domain import kept_from_zero
 from ..symbolic.analysis.tables import tables_in
+from ..symbolic.graph.traversal import walk
 from ..symbolic.library import Variable
+from ..symbolic.ops import Trait, has_trait
 from ..updates.objective import Objective
+from ..updates.options import EACH
 from ..updates.settings import by_param
+from .trained import are_trained
 
 Choice = dict[str, Any]
 
@@ -32,6 +37,8 @@ _RATE, _MIN_GAIN = 0.18, 0.01
 # A matrix's size is a guide to its steps. A bias starts at zero, and a few numbers may have to pass through it.
 _LEAST_SIZE, _LEAST_SIZE_OF_A_BIAS, _FEWEST_FOR_A_SIZE = 0.01, 0.2, 8
 _DECAY = 60  # Updates.
+_GENTLE_RATE, _GENTLE_DECAY = 0.005, 1000  # For a model that is trained already.
+_BACKOFF = 0.25
 _VALIDATE_EVERY, _VALIDATE_HELD_OUT_EVERY = 200, 25  # Updates. Overfitting can set in quickly.
 _ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
 
@@ -86,6 +93,8 @@ class Chooser:
         is_network = matrices > 1 or (matrices == 1 and len(self._shapes) > 2)  # More than a matrix and its bias.
         if self._prepared.updates or "train_batches" in self._given or self._given.get("precision") == "bfloat16":
             return False
+        if any(has_trait(node, Trait.ALTERS_GRADIENT) for node in walk([objective.loss])[1]):  # It is not the slope.
+            return False
         if not objective.inputs:
             return feed.length == 1 and not feed.runs_user_code
         if is_network or not isinstance(feed, ArrayFeed):
@@ -96,15 +105,20 @@ class Chooser:
         is_small = self._weights <= _MOST_FOR_NEWTON and rows * self._weights <= _MOST_WORK_FOR_A_SEARCH
         return is_small and self._takes(rows, _LARGEST_IN_A_SEARCH)
 
-    def rule(self) -> Choice:
-        choice: Choice = {
-            "algo": "soap",
-            "learning_rate": _Rate(_RATE),
+    def is_trained(self) -> bool:
+        return are_trained(param.get_value(borrow=True) for param in self._objective.params)
+
+    def rule(self, is_trained: bool) -> Choice:
+        """Large steps are quickest from fresh parameters, but they would undo what a model has learned."""
+        if is_trained:
+            choice: Choice = {"algo": "adam", "learning_rate": _Rate(_GENTLE_RATE, _GENTLE_DECAY)}
+        else:
+            choice = {"algo": "soap", "learning_rate": _Rate(_RATE)}
+            choice |= {"beta1_halflife": 3.5, "beta2_halflife": 8, "beta2_growth": 0.002}
+        choice |= {
             "relative_steps": _LEAST_SIZE,
             "average": True,
-            "beta1_halflife": 3.5,
-            "beta2_halflife": 8,
-            "beta2_growth": 0.002,
+            "backoff": _BACKOFF,
             "rms_regularizer": 1e-18,  # The least that float32's squares allow, so that small losses train too.
         }
         length = self._given.get("train_batches") or self._feed.length or _ASSUMED_EPOCH
@@ -112,26 +126,32 @@ class Chooser:
             choice["batch_size"], length = size, math.ceil(self._rows() / size)
         every = math.ceil((_VALIDATE_HELD_OUT_EVERY if self._has_valid else _VALIDATE_EVERY) / length)
         choice |= self._stopping({"validate_every": every, "patience": math.inf})
-        return choice | ({"param_options": own} if (own := self._param_options()) else {})
+        return choice | ({"param_options": own} if (own := self._param_options(is_trained)) else {})
 
     def _stopping(self, options: Choice) -> Choice:
         has_own_rule = not self._given.keys().isdisjoint({"patience", "min_improvement"})
         return {} if has_own_rule else {**options, "min_gain": _MIN_GAIN}
 
-    def _param_options(self) -> dict[str, Choice]:
+    def _param_options(self, is_trained: bool) -> dict[str, Choice]:
         objective, tables = self._objective, tables_in([self._prepared.loss])
+        signed = kept_from_zero([objective.loss])
         theirs, chosen = by_param(self._given.get("param_options"), "param_options", objective.params), {}
         for name, (param, shape) in zip(objective.param_names, self._shapes.items()):
             own: Choice = {}
             if param in tables and math.prod(shape) > _LARGEST_DENSE_TABLE:  # Nothing may pass over all its rows.
-                own = {"soap_max_length": 0, "lazy_rows": True, "average": False, "relative_steps": 0}
-                own["learning_rate"] = _Rate(_RATE / 4, _DECAY * math.ceil(shape[0] / _BATCH_SIZES[0]))  # Rows wait.
-            elif param in tables and len(shape) > 1 and shape[0] > shape[-1]:  # Its rows have little in common.
-                own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
-            elif len(shape) > 1 and min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
-                own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
+                rate, waits = (_GENTLE_RATE if is_trained else _RATE) / 4, math.ceil(shape[0] / _BATCH_SIZES[0])
+                own = {"lazy_rows": True, "average": False, "relative_steps": 0}
+                own |= {"learning_rate": _Rate(rate, _DECAY * waits)} | ({} if is_trained else {"soap_max_length": 0})
+            elif param in signed and not turned_sides(shape, _LONGEST_TURNED):  # As a scale without its logarithm.
+                own = {"relative_steps": EACH}
             elif len(shape) < 2 or math.prod(shape) < _FEWEST_FOR_A_SIZE:
                 own = {"relative_steps": _LEAST_SIZE_OF_A_BIAS}
+            elif is_trained:
+                pass
+            elif param in tables and shape[0] > shape[-1]:  # Its rows have little in common.
+                own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
+            elif min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
+                own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
             own = {key: value for key, value in own.items() if key not in self._given} | dict(theirs.get(param, {}))
             if own:
                 chosen[name] = own

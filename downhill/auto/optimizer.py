@@ -23,8 +23,8 @@ class Auto:
     """Chooses the algorithm and its options for each run, from the graph and the sizes.
 
     A small loss without noise gets a search of the full batch, and any other gets ``soap`` with relative steps, a
-    decaying rate and an average of the weights. ``iterate`` always takes the latter. An option that is given wins
-    over the one that would be chosen.
+    decaying rate and an average of the weights; or ``adam`` with short steps, if its matrices are trained already.
+    ``iterate`` never takes a search. An option that is given wins over the one that would be chosen.
 
     It has the arguments, methods and attributes of :class:`~downhill.Optimizer`, which are those of the optimizer
     that it chose last. ``choice`` has the options that it added, which repeat the run.
@@ -82,7 +82,7 @@ class Auto:
         elif may_search and (is_constrained or (not resumed and not sets_a_rule(given) and chooser.suits_search())):
             choice = chooser.search()
         else:
-            choice = chooser.rule()
+            choice = chooser.rule(resumed == "Adam" if resumed else chooser.is_trained())
         choice = {name: value for name, value in choice.items() if name not in given or name == "param_options"}
         if given.get("verbose", 1):
             log("auto chose {}", printable(", ".join(f"{name}={_spelled(value)}" for name, value in choice.items())))

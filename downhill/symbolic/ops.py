@@ -45,6 +45,7 @@ class Trait(Enum):
     FINITE = auto()  # It is defined for all of them, and grows at most like a power.
     MONOTONE = auto()  # An elementwise function of one input that only rises, or only falls.
     POSITIVE = auto()
+    POLE_AT_ZERO = auto()  # It is infinite where its last input is zero.
     SATURATES = auto()  # It rounds to a limit for inputs of moderate size.
     OVERFLOWS = auto()  # It overflows or underflows for inputs of moderate size.
     HAS_COMPLEMENT = auto()  # The engines compute `1 - f(x)` by a function of its own, such as `erfc`.
@@ -104,7 +105,7 @@ TABLE: dict[str, Entry] = {
     "Sub": entry(Trait.ARITHMETIC, linear=ALL),
     "Neg": entry(Trait.ARITHMETIC, linear=ALL),
     "Mul": entry(Trait.ARITHMETIC, Trait.MULTILINEAR, linear=ALL),
-    "TrueDiv": entry(Trait.ARITHMETIC, linear=FIRST, aliases="TrueDivide"),
+    "TrueDiv": entry(Trait.ARITHMETIC, Trait.POLE_AT_ZERO, linear=FIRST, aliases="TrueDivide"),
     "IntDiv": entry(aliases="FloorDivide"),
     "Abs": entry(Trait.ARITHMETIC, Trait.FINITE),
     "Pow": entry(Trait.ARITHMETIC),
@@ -125,10 +126,10 @@ TABLE: dict[str, Entry] = {
     "Exp": entry(Trait.MONOTONE, Trait.POSITIVE, Trait.OVERFLOWS, Trait.HAS_COMPLEMENT),
     "Exp2": entry(Trait.MONOTONE),
     "Expm1": entry(Trait.MONOTONE, Trait.OVERFLOWS),
-    "Log": entry(Trait.MONOTONE),
-    "Log10": entry(Trait.MONOTONE),
+    "Log": entry(Trait.MONOTONE, Trait.POLE_AT_ZERO),
+    "Log10": entry(Trait.MONOTONE, Trait.POLE_AT_ZERO),
     "Log1p": entry(Trait.MONOTONE),
-    "Log2": entry(Trait.MONOTONE),
+    "Log2": entry(Trait.MONOTONE, Trait.POLE_AT_ZERO),
     "Sigmoid": entry(Trait.FINITE, Trait.POSITIVE, Trait.SATURATES, Trait.HAS_COMPLEMENT),
     "Softplus": entry(Trait.FINITE, Trait.POSITIVE, Trait.SATURATES),
     "Erf": entry(Trait.FINITE, Trait.MONOTONE, Trait.SATURATES, Trait.HAS_COMPLEMENT),
