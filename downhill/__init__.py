@@ -23,7 +23,7 @@ from .adaptive import (
     RPropPlus,
     ScheduleFree,
 )
-from .auto.optimizer import Auto
+from .auto.optimizer import Auto, sets_a_rule
 from .base import Optimizer, build
 from .data.convert import ports_for
 from .data.opening import require_arrays
@@ -47,7 +47,7 @@ from .training.run import Monitors
 from .training.saving import load, save
 from .updates.objective import with_valid_monitors
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 __all__ = [
     "ADADELTA",
     "ADAGRAD",
@@ -101,7 +101,7 @@ def minimize(
     valid: Any = None,
     params: Any = None,
     inputs: Any = None,
-    algo: str = "rmsprop",
+    algo: str | None = None,
     updates: Any = (),
     monitors: Any = (),
     monitor_gradients: bool = False,
@@ -121,9 +121,10 @@ def minimize(
         A :class:`Dataset` or what one is made from. ``valid`` defaults to ``train``, and a loss without
         inputs needs neither.
     algo
-        The name of an algorithm.
+        The name of an algorithm. By default ``'auto'``, or ``'rmsprop'`` if any option of an update rule is given.
     batch_size
         Rows in a batch: by default 32, or all for ``lbfgs``, ``lm``, ``newton`` and the four named RProp variants.
+        ``auto`` chooses.
     train_batches, valid_batches
         Batches in an epoch and in a validation; all by default.
     options
@@ -133,6 +134,8 @@ def minimize(
     if constraints := check_constraints(options.get("constraints")):
         loss, inputs = with_their_leaves(loss, constraints, params, inputs)
     monitors = with_valid_monitors(monitors, options.get("valid_monitors"))
+    if algo is None:
+        algo = "rmsprop" if sets_a_rule(options) else "auto"
     optimizer = build(algo, loss, params, inputs, updates, monitors, monitor_gradients)
     for data in (train, valid):
         if isinstance(data, (list, tuple)) and optimizer._inputs:  # Here a list holds arrays, never batches.

@@ -8,8 +8,11 @@ from support import NATIVE, bowl, param, regression, values_of
 
 import downhill
 from downhill import schedules
+from downhill.auto.trained import are_trained
 from downhill.symbolic import random_stream
 from downhill.symbolic import tensor as T
+from downhill.symbolic.analysis.domain import kept_from_zero
+from downhill.symbolic.library import module
 
 
 def network(unit=1.0, rows=600):
@@ -127,3 +130,79 @@ def test_minimize_reports_a_monitor_that_only_validation_names():
     w, loss = bowl()
     _, valid = downhill.minimize(loss, algo="sgd", valid_monitors={"total": w.sum()}, max_updates=0, **NATIVE)
     assert valid == {"loss": 50, "total": 10}
+
+
+def test_it_is_the_default_unless_a_rule_has_an_option(capsys):
+    params, loss, (x, y) = regression(442)
+    downhill.minimize(loss, [x, y * 1000], patience=3)
+    assert "auto chose algo='newton'" in capsys.readouterr().out
+    np.testing.assert_allclose(values_of(params), np.linalg.lstsq(np.c_[x, np.ones(442)], y * 1000, rcond=None)[0])
+    ends = []
+    for options in ({}, {"algo": "rmsprop"}):
+        params, loss, data = regression()
+        downhill.minimize(loss, data, momentum=0.5, max_updates=3, rng=0, **options, **NATIVE)
+        ends.append(values_of(params).tolist())
+    assert ends[0] == ends[1]
+
+
+def test_a_gradient_that_is_not_the_slope_gets_no_search():
+    w = param([5, 5])
+    assert chosen(((w - module("gradient").disconnected_grad(w) / 2 - 1) ** 2).sum())[0] == "soap"
+
+
+INITIALIZERS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "positive": lambda rng, shape: rng.random(shape),
+    "heavy tails": lambda rng, shape: rng.standard_t(4, shape),
+    "sparse": lambda rng, shape: rng.normal(size=shape) * (rng.random(shape) < 0.3),
+    "signs": lambda rng, shape: rng.choice([-1.0, 1.0], shape),
+    "orthogonal": lambda rng, shape: np.linalg.svd(rng.normal(size=shape), full_matrices=False)[0],
+    "identity": lambda rng, shape: np.eye(*shape) + rng.normal(0, 0.01, shape),
+    "constant": lambda rng, shape: np.full(shape, 0.1),
+}
+
+
+@pytest.mark.parametrize("name", INITIALIZERS)
+def test_fresh_matrices_are_hardly_ever_taken_for_trained(name):
+    rng = np.random.default_rng(0)
+    shapes = (np.exp(rng.uniform(0.7, 5, (400, 2)))).astype(int)
+    assert sum(are_trained([INITIALIZERS[name](rng, tuple(shape))]) for shape in shapes) <= 2
+
+
+def test_a_trained_model_is_tuned_gently_and_resumes_so(tmp_path):
+    def teacher(rows, seed):
+        features = np.random.default_rng(seed).normal(size=(rows, 12))
+        return [features, np.sin(features[:, :1] + features[:, 1:2]) * features[:, 2:3]]
+
+    rng, x, y = np.random.default_rng(0), T.dmatrix("x"), T.dmatrix("y")
+    w, b, v = param(rng.normal(0, 0.3, (12, 40))), param(np.zeros(40)), param(rng.normal(0, 0.2, (40, 1)))
+    optimizer = downhill.build("auto", ((T.tanh(x @ w + b) @ v - y) ** 2).mean())
+    optimizer.minimize(teacher(8000, 1), max_updates=60, rng=0, **NATIVE)
+    assert optimizer.choice["algo"] == "soap"
+    few, unseen = teacher(100, 2), teacher(2000, 3)
+    before = optimizer.evaluate(unseen)["loss"]
+    for data in (few, unseen):
+        data[1] += 0.5  # Which adds 0.25 to the loss.
+    for epochs in (50, 100):
+        optimizer.minimize(few, max_updates=epochs, rng=0, checkpoint=tmp_path / "a", resume=True, **NATIVE)
+        assert optimizer.choice["algo"] == "adam"
+    assert optimizer.evaluate(unseen)["loss"] < 3 * before < 0.1
+
+
+@pytest.mark.parametrize("noise", [0.003, 0.1, 30])
+@pytest.mark.parametrize("spelling", ["deviation", "variance", "by group"])
+def test_a_scale_without_its_logarithm_stays_positive(spelling, noise):
+    rng, x, y, group = np.random.default_rng(0), T.dvector("x"), T.dvector("y"), T.lvector("group")
+    slope, scale = param(0), param(np.ones(2) if spelling == "by group" else 1)
+    deviation = {"deviation": lambda: scale, "variance": lambda: T.sqrt(scale), "by group": lambda: scale[group]}
+    loss = (((slope * x - y) / deviation[spelling]()) ** 2 / 2 + T.log(deviation[spelling]())).mean()
+    data = [features := rng.normal(size=4000), 0.2 * noise * features + rng.normal(0, noise, 4000)]
+    inputs, data = ([x, y, group], [*data, np.arange(4000) % 2]) if spelling == "by group" else ([x, y], data)
+    downhill.minimize(loss, data, inputs=inputs, batch_size=100, rng=0, **NATIVE)
+    np.testing.assert_allclose(scale.get_value(), noise**2 if spelling == "variance" else noise, rtol=0.1)
+
+
+def test_only_what_is_singular_at_zero_keeps_its_sign():
+    a, b, c, d, e = (param([1, 2], name) for name in "abcde")
+    loss = T.log(2 * a[0] ** 2) + T.sqrt(b**2) + c / d[::-1] + T.log(e + 1)
+    assert kept_from_zero([loss]) & {a, b, c, d, e} == {a, d}
