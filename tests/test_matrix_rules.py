@@ -7,14 +7,15 @@ from support import NATIVE, param, run_epochs
 import downhill
 
 
-def soap_by_numpy(w, gradient, updates, longest):
+def soap_by_numpy(w, gradient, updates, longest, clip):
     """With the mean in the parameter's own axes, as the paper has it."""
     mean, spread, left, right = 0, 0, 0, 0
     q, p = np.eye(w.shape[0]), np.eye(w.shape[1])
     for t in range(1, updates + 1):
         g = gradient(w)
         mean, spread = (mean + g) / 2, (spread + (q.T @ g @ p) ** 2) / 2
-        w = w - 0.1 * q @ (q.T @ mean @ p / (1 - 0.5**t) / (np.sqrt(spread / (1 - 0.5**t)) + 1e-8)) @ p.T
+        step = np.clip(q.T @ mean @ p / (np.sqrt(spread / (1 - 0.5**t)) + 1e-8), -clip, clip)
+        w = w - 0.1 * q @ step @ p.T / (1 - 0.5**t)
         left, right = (left + g @ g.T) / 2, (right + g.T @ g) / 2
         if t % 3 == 1:
             q, p = (
@@ -24,13 +25,14 @@ def soap_by_numpy(w, gradient, updates, longest):
     return w
 
 
-@pytest.mark.parametrize(("shape", "longest"), [((3, 2, 2), 4), ((4, 3), 3)])
-def test_soap(shape, longest, on):
+@pytest.mark.parametrize(("shape", "longest", "clip"), [((3, 2, 2), 4, None), ((4, 3), 3, None), ((4, 3), 3, 0.7)])
+def test_soap(shape, longest, clip, on):
     start = np.random.default_rng(0).normal(size=shape)
     w = param(start)
     options = {"beta1_halflife": 1, "beta2_halflife": 1, "soap_every": 3, "soap_max_length": longest, **on}
+    options |= {"soap_clip": clip} if clip else {}
     run_epochs(downhill.build("soap", ((w - 3) ** 4).sum()), 8, learning_rate=0.1, **options)
-    expected = soap_by_numpy(start.reshape(shape[0], -1), lambda w: 4 * (w - 3) ** 3, 8, longest)
+    expected = soap_by_numpy(start.reshape(shape[0], -1), lambda w: 4 * (w - 3) ** 3, 8, longest, clip or np.inf)
     np.testing.assert_allclose(w.get_value(), expected.reshape(shape), rtol=1e-7)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..base import Rule
 from ..symbolic.graph.hyperparameters import quickly_shared
+from ..symbolic.graph.optimizer_state import State
 from ..symbolic.library import Variable, ifelse, shared, tensor
 from ..updates.options import check_range, count
 from ..util import as_float, shared_like
@@ -32,6 +33,8 @@ class SOAP(Adam):
     Options: ``learning_rate=0.003``, ``soap_every=20``, ``soap_max_length=512``, and Adam's. With
     ``beta2_growth``, each update adds that fraction of ``beta2_halflife`` to it: a short memory follows the quick
     changes of the start, and a long one keeps rare large gradients from being discounted at the end.
+    ``soap_clip`` limits each element of the turned step, in units of the rate. The mean is turned along and the spread
+    is not, so without a limit a row that has seen few gradients can take a step of any length.
 
     Reference: N. Vyas et al., "SOAP: Improving and Stabilizing Shampoo using Adam", 2024.
     """
@@ -42,32 +45,38 @@ class SOAP(Adam):
         learning_rate: Any = 0.003,
         soap_every: int = 20,
         soap_max_length: int = 512,
+        soap_clip: float = math.inf,
         beta2_growth: float = 0,
         **kwargs: Any,
     ) -> None:
         check_range("beta2_growth", beta2_growth, 0)
-        self.growth = as_float(beta2_growth)
+        check_range("soap_clip", soap_clip, 0)
+        self.growth, self.clip = as_float(beta2_growth), as_float(soap_clip)
         self.every = count("soap_every", soap_every, 1)
         self.max_length = count("soap_max_length", soap_max_length, 0)
         super()._prepare(learning_rate=learning_rate, **kwargs)
 
     def _get_updates_for(self, param: Variable, grad: Variable) -> Rule:
-        def state(suffix: str, value: Any) -> Variable:
-            return quickly_shared(np.asarray(value, param.dtype), f"{param.name}_{suffix}")
+        def state(suffix: str, shape: tuple[int, ...]) -> Variable:
+            return quickly_shared(np.zeros(shape, param.dtype), f"{param.name}_{suffix}", State)
 
         shape, updates = param.get_value(borrow=True).shape, shared(np.zeros((), "int64"), name=f"{param.name}_count")
         if sides := turned_sides(shape, self.max_length):
             grad = grad.reshape(lengths := _as_matrix(shape))
-            mean, spread = state("mean", np.zeros(lengths)), state("spread", np.zeros(lengths))
+            mean, spread = state("mean", lengths), state("spread", lengths)
         else:
             mean, spread = shared_like(param, "mean"), shared_like(param, "spread")
-        bases = {side: state(f"basis{side}", np.eye(lengths[side])) for side in sides}
-        t, weight, turned = (updates + 1).astype(param.dtype), state("weight", 0), _turned(grad, bases)
+        bases = {
+            side: quickly_shared(np.eye(lengths[side], dtype=param.dtype), f"{param.name}_basis{side}")
+            for side in sides
+        }
+        t, weight, turned = (updates + 1).astype(param.dtype), state("weight", ()), _turned(grad, bases)
         beta2 = self.beta2 ** (1 / (1 + self.growth * t))
         new_mean, new_spread = blend(mean, turned, self.beta1), blend(spread, turned * turned, beta2)
         new_weight = blend(weight, 1, beta2)  # Adam's correction for the start, under a decay that changes.
         step = new_mean / (tensor.sqrt(new_spread * (1 / new_weight)) + self.epsilon)
-        step = _turned(step, {side: basis.T for side, basis in bases.items()})
+        if sides:
+            step = _turned(tensor.clip(step, -self.clip, self.clip), {side: basis.T for side, basis in bases.items()})
         yield updates, updates + 1
         yield weight, new_weight
         yield spread, new_spread
@@ -77,7 +86,7 @@ class SOAP(Adam):
             return
         new_bases = {}
         for side, basis in bases.items():
-            covariance = state(f"covariance{side}", np.zeros((lengths[side], lengths[side])))
+            covariance = state(f"covariance{side}", (lengths[side], lengths[side]))
             product = tensor.dot(grad, grad.T) if side == _ROWS else tensor.dot(grad.T, grad)
             yield covariance, (new_covariance := blend(covariance, product, beta2))
             new_bases[side] = _iterated(basis, new_covariance.astype(param.dtype))
