@@ -1,4 +1,4 @@
-"""``backoff=``: a run that meets a value that is not finite goes on from its best with shorter steps."""
+"""``backoff=``: a run that meets a value that is not finite, or diverges, goes on from its best with shorter steps."""
 
 import numpy as np
 import pytest
@@ -24,6 +24,23 @@ def test_a_run_goes_on_to_the_minimum(on):
     chance.set_value(0.5)
     downhill.minimize(loss, DRAWS, algo="adam", backoff=0.25, **options)
     assert chance.get_value() == pytest.approx(DRAWS.mean(), abs=1e-3)
+
+
+def test_a_run_that_diverges_goes_on_too(on):
+    w = param(1.0)
+    optimizer = downhill.SGD(w * w)
+    optimizer.minimize(max_updates=4, learning_rate=2, backoff=0.125, validate_every=2, **on)
+    assert optimizer.history.valid["loss"].tolist() == [1, 3.0**4, 0.5**4]
+
+
+def test_overfitting_is_not_taken_for_divergence():
+    w, y, ends = param(0.0), T.dvector("y"), []
+    for backoff in (0, 0.25):
+        w.set_value(0.0)
+        options = {"learning_rate": 0.3, "validate_every": 2, "keep": "last", "backoff": backoff, **NATIVE}
+        downhill.SGD(((w - y) ** 2).mean()).minimize(np.ones(4), -np.ones(4), 6, **options)
+        ends.append(w.get_value())
+    assert ends[0] == ends[1] > 0.9
 
 
 def test_auto_backs_off():

@@ -92,7 +92,7 @@ def has_levelled_off(history: History, epoch_length: int, min_gain: float) -> bo
         start, end = np.searchsorted(epochs, [_LEVEL_FROM * epoch, epoch], "right")
         return float(np.median(losses[min(start, end - 1) : end]))
 
-    last, early = level(now), level(min(now / 4, _UPDATES_OF_THE_START / epoch_length))
+    last, early = level(now), min(losses[0], level(min(now / 4, _UPDATES_OF_THE_START / epoch_length)))
     # A constant in the loss must not make progress look small, and a loss that tends to zero must end too.
     size = max(min(abs(last), losses[0] - last), _SHARE_OF_THE_FALL * (early - last), 0)
     return not level(now / 2) - last > min_gain * size

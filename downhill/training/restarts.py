@@ -52,11 +52,25 @@ def restart(model: Model, fraction: float) -> None:
     lift_step_limits(model)
 
 
+def has_diverged(record: StoppingState, history: History) -> bool:
+    """Whether training and validation have both lost half of the run's gain, and half as much as the best loss."""
+    losses, best = history.valid["loss"], record.lowest_loss
+    limit = best + max(losses[0] - best, abs(best)) / 2
+    return bool(len(history)) and not record.is_tied and losses[-1] > limit and history.train["loss"][-1] > limit
+
+
 def back_off(record: StoppingState, factor: float) -> bool:
     """Note that all steps are to be shorter by the factor, unless that no longer helps."""
     if helps := record.step_share * factor >= _LEAST_SHARE:
         record.step_share *= factor
     return helps
+
+
+def forget_gradients(model: Model) -> None:
+    """Their averages would take long to come down from those of a run that has diverged."""
+    for state in model.optimizer_state:
+        if type(state) is State:
+            state.set_value(filled(state, state.initial), borrow=True)
 
 
 def set_step_share(model: Model, share: float) -> None:

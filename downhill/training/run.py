@@ -142,6 +142,9 @@ class Run:
                     may_restart = self.model.can_restart and self.stop_reason is None
                     if may_restart and restarts.is_overdue(self.selector.record, self.history, self.options.patience):
                         self._restart()
+                    may_back_off = self.options.backoff and self.stop_reason is None
+                    if may_back_off and restarts.has_diverged(self.selector.record, self.history):
+                        self._back_off("diverged")
                     self.guard.release()
                 if self.selector.record.stale_validations > self.options.patience:
                     self.stop_reason = self.stop_reason or "patience"
@@ -197,14 +200,15 @@ class Run:
         self._console.note(f"overshot by epoch {len(self.history):,}; going on from the best with other steps")
         return True
 
-    def _back_off(self) -> bool:
+    def _back_off(self, cause: str) -> bool:
         if not restarts.back_off(record := self.selector.record, self.options.backoff):
             return False
         restarts.set_step_share(self.model, record.step_share)
         self.model.restore_best(self.best)
+        restarts.forget_gradients(self.model)
         self.model.start_averages()
         self.model.previous.restore([])
-        self._console.note(f"not finite in epoch {len(self.history):,}; going on from the best with shorter steps")
+        self._console.note(f"{cause} by epoch {len(self.history):,}; going on from the best with shorter steps")
         return True
 
     def _validate(self, is_closing: bool = False) -> None:
@@ -227,7 +231,7 @@ class Run:
             if not (is_data or fault.watched or self._may_restart()):
                 model.previous.step_back(lambda: not non_finite.recurs(fault, model))
             selector.validate(is_closing=True, has_failed=True)
-            if not is_data and (self._restart() or (has_moved and self._back_off())):
+            if not is_data and (self._restart() or (has_moved and self._back_off("not finite"))):
                 self.stop_reason, self._has_sound_state = None, True
                 return
             is_between = selector.leave_undefined_point()
