@@ -83,6 +83,7 @@ def test_the_choice_follows_the_graph_and_the_data():
         assert chosen(loss, other) == ("soap", None)
     assert chosen(loss, data, batch_size=10) == ("soap", None)
     # The default size may be part of what such a loss means.
+    assert chosen(T.sort(x @ w)[-5:].mean(), data[0]) == ("soap", None)
     assert chosen((x @ w).reshape((4, 8)).max(0).sum(), data[0][:2048]) == ("soap", None)
 
 
@@ -200,6 +201,16 @@ def test_a_scale_without_its_logarithm_stays_positive(spelling, noise):
     inputs, data = ([x, y, group], [*data, np.arange(4000) % 2]) if spelling == "by group" else ([x, y], data)
     downhill.minimize(loss, data, inputs=inputs, batch_size=100, rng=0, **NATIVE)
     np.testing.assert_allclose(scale.get_value(), noise**2 if spelling == "variance" else noise, rtol=0.1)
+
+
+def test_rare_rows_do_not_inflate_a_table():
+    """A row that has seen one gradient has next to no spread along some of the axes that it is turned to."""
+    rng, i, j, y = np.random.default_rng(0), T.lvector("i"), T.lvector("j"), T.dvector("y")
+    table = param(rng.normal(0, 0.1, (2000, 24)))
+    optimizer = downhill.build("auto", (((table[i] * table[j]).sum(1) - y) ** 2).mean())
+    data = [*rng.integers(2000, size=(2, 25000)), rng.normal(size=25000)]
+    _, valid = optimizer.minimize(data, max_updates=30, rng=0, **NATIVE)
+    assert optimizer.history.valid["loss"].max() < 1.1 and valid["loss"] < 0.1
 
 
 def test_only_what_is_singular_at_zero_keeps_its_sign():

@@ -19,7 +19,7 @@ from ..symbolic.analysis.domain import kept_from_zero
 from ..symbolic.analysis.tables import tables_in
 from ..symbolic.graph.traversal import walk
 from ..symbolic.library import Variable
-from ..symbolic.ops import Trait, has_trait
+from ..symbolic.ops import Trait, has_trait, kind_of
 from ..updates.objective import Objective
 from ..updates.options import EACH
 from ..updates.settings import by_param
@@ -113,7 +113,7 @@ class Chooser:
         if is_trained:
             choice: Choice = {"algo": "adam", "learning_rate": _Rate(_GENTLE_RATE, _GENTLE_DECAY)}
         else:
-            choice = {"algo": "soap", "learning_rate": _Rate(_RATE)}
+            choice = {"algo": "soap", "learning_rate": _Rate(_RATE), "soap_clip": 1}
             choice |= {"beta1_halflife": 3.5, "beta2_halflife": 8, "beta2_growth": 0.002}
         choice |= {
             "relative_steps": _LEAST_SIZE,
@@ -138,8 +138,9 @@ class Chooser:
         theirs, chosen = by_param(self._given.get("param_options"), "param_options", objective.params), {}
         for name, (param, shape) in zip(objective.param_names, self._shapes.items()):
             own: Choice = {}
+            waits = math.ceil(math.prod(shape[:1]) / _BATCH_SIZES[0])  # Updates between two uses of a table's row.
             if param in tables and math.prod(shape) > _LARGEST_DENSE_TABLE:  # Nothing may pass over all its rows.
-                rate, waits = (_GENTLE_RATE if is_trained else _RATE) / 4, math.ceil(shape[0] / _BATCH_SIZES[0])
+                rate = (_GENTLE_RATE if is_trained else _RATE) / 4
                 own = {"lazy_rows": True, "average": False, "relative_steps": 0}
                 own |= {"learning_rate": _Rate(rate, _DECAY * waits)} | ({} if is_trained else {"soap_max_length": 0})
             elif param in signed and not turned_sides(shape, _LONGEST_TURNED):  # As a scale without its logarithm.
@@ -150,6 +151,8 @@ class Chooser:
                 pass
             elif param in tables and shape[0] > shape[-1]:  # Its rows have little in common.
                 own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
+                if waits > 2:  # The rate must not have decayed before a row has had its turns.
+                    own["learning_rate"] = _Rate(_RATE / 2, _DECAY * waits)
             elif min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
                 own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
             own = {key: value for key, value in own.items() if key not in self._given} | dict(theirs.get(param, {}))
@@ -177,6 +180,8 @@ class Chooser:
         usual = self._analysis(DEFAULT_BATCH_SIZE)
         if usual.loss_ordered_by or usual.monitors_ordered_by or usual.crossed_shapes or usual.has_fixed_rows:
             return False
+        if any(kind_of(node.op) in ("SortOp", "ArgSortOp") for node in walk([self._prepared.loss])[1]):
+            return False  # The worst 20 of a batch are another share of a larger one.
         before, after = usual.sizes, self._analysis(rows).sizes
         return all(size <= most_elements or size == before.get(each) for each, size in after.items())
 
