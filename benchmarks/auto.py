@@ -66,7 +66,8 @@ class Ours:
                 optimizer.patience = -1
 
         history = self.train(validate_every=1, max_updates=MOST_EPOCHS, callback=stop_there, threads=threads).history
-        return next(iter(history.valid_epochs[history.valid["loss"] <= target]), None)
+        losses = history.valid["loss"]
+        return next(iter(history.valid_epochs[losses <= target]), None), losses.min()
 
 
 def seconds(clock, work):
@@ -78,8 +79,9 @@ def seconds(clock, work):
 def speed_up(name, ours, best, arguments):
     from auto_peer import Peer
 
-    if (epochs := ours.epochs_to(best["loss"], arguments.threads)) is None:
-        print(f"{name:20} does not reach {best['loss']:.4g}", flush=True)
+    epochs, lowest = ours.epochs_to(best["loss"], arguments.threads)
+    if epochs is None:
+        print(f"{name:20} {best['loss']:10.4g} is not reached: it ends {lowest / best['loss'] - 1:.2%} off", flush=True)
         return None
     assert ours.train(max_updates=epochs, threads=arguments.threads).history.valid["loss"][-1] <= best["loss"]
     peer = Peer(ours.problem)
