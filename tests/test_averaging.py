@@ -62,6 +62,13 @@ def test_relative_steps_follow_the_size_of_each_parameter():
     np.testing.assert_allclose(values_of([large, small]), [5, -75, -0.05, -0.05])
 
 
+def test_lazy_rows_each_have_their_own_size(on):
+    table, offsets, ids = param([[10, -70], [0, 0], [3, 3]]), param([-20, 0, 3]), T.lvector("ids")
+    optimizer = downhill.build("sgd", table[ids].sum() + offsets[ids].sum())
+    optimizer.minimize(np.arange(2), max_updates=1, learning_rate=0.1, relative_steps=0.5, lazy_rows=True, **on)
+    np.testing.assert_allclose(values_of([table, offsets]), [5, -75, -0.05, -0.05, 3, 3, -22, -0.05, 3])
+
+
 @pytest.mark.parametrize("options", [{"average": 1}, {"average": "ema"}, {"accumulate": 0}, {"relative_steps": True}])
 def test_bad_values_are_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):

@@ -107,7 +107,7 @@ def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Up
     if stages.least_scale is EACH:
         delta = delta * abs(param)
     elif stages.least_scale is not None:
-        delta = delta * tensor.maximum(_root_mean_square(param), stages.least_scale)
+        delta = delta * tensor.maximum(_root_mean_square(param, by_row=param in stages.lazy), stages.least_scale)
     if stages.backs_off:
         delta = delta * StepShare.of(param)
     start = param if stages.weight_decay is None else param * (1 - rate * stages.weight_decay)
@@ -119,8 +119,10 @@ def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Up
     return {velocity: new_velocity, param: start + change}
 
 
-def _root_mean_square(param: Variable) -> Variable:
-    return tensor.sqrt(tensor.square(param).sum() * np.float64(1 / max(1, math.prod(_shape_of(param)))))
+def _root_mean_square(param: Variable, by_row: bool) -> Variable:
+    first = int(by_row)
+    squares = tensor.square(param).sum(tuple(range(first, param.ndim)), keepdims=by_row)
+    return tensor.sqrt(squares * np.float64(1 / max(1, math.prod(_shape_of(param)[first:]))))
 
 
 def only_rows_with_gradient(updates: Updates, param: Variable, gradient: Variable) -> Updates:
