@@ -203,6 +203,12 @@ def test_a_scale_without_its_logarithm_stays_positive(spelling, noise):
     np.testing.assert_allclose(scale.get_value(), noise**2 if spelling == "variance" else noise, rtol=0.1)
 
 
+def test_a_large_table_is_trained_in_other_units():
+    table, ids = param(np.zeros((600, 128))), T.lvector("ids")
+    downhill.minimize(((table[ids] - 3000) ** 2).mean(), np.arange(30000) % 600, max_updates=30, rng=0, **NATIVE)
+    np.testing.assert_allclose(table.get_value(), 3000, rtol=0.05)
+
+
 def test_rare_rows_do_not_inflate_a_table():
     """A row that has seen one gradient has next to no spread along some of the axes that it is turned to."""
     rng, i, j, y = np.random.default_rng(0), T.lvector("i"), T.lvector("j"), T.dvector("y")

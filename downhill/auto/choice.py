@@ -33,7 +33,7 @@ _LARGEST_IN_A_SEARCH, _LARGEST_IN_A_BATCH = 2**24, 2**18  # Elements of any arra
 _BATCH_SIZES, _FEWEST_BATCHES, _FULL_ENOUGH = (256, 128, 64), 8, 0.75
 _LONGEST_TURNED = 512
 _LARGEST_DENSE_TABLE = 2**16  # Elements.
-_RATE, _MIN_GAIN = 0.18, 0.01
+_RATE, _RATE_OF_A_TABLE, _MIN_GAIN = 0.18, 0.09, 0.01
 # A matrix's size is a guide to its steps. A bias starts at zero, and a few numbers may have to pass through it.
 _LEAST_SIZE, _LEAST_SIZE_OF_A_BIAS, _FEWEST_FOR_A_SIZE = 0.01, 0.2, 8
 _DECAY = 60  # Updates.
@@ -140,9 +140,9 @@ class Chooser:
             own: Choice = {}
             waits = math.ceil(math.prod(shape[:1]) / _BATCH_SIZES[0])  # Updates between two uses of a table's row.
             if param in tables and math.prod(shape) > _LARGEST_DENSE_TABLE:  # Nothing may pass over all its rows.
-                rate = (_GENTLE_RATE if is_trained else _RATE) / 4
-                own = {"lazy_rows": True, "average": False, "relative_steps": 0}
-                own |= {"learning_rate": _Rate(rate, _DECAY * waits)} | ({} if is_trained else {"soap_max_length": 0})
+                own = {"lazy_rows": True, "average": False, "relative_steps": _LEAST_SIZE_OF_A_BIAS}
+                own["learning_rate"] = _Rate(_GENTLE_RATE if is_trained else _RATE_OF_A_TABLE, _DECAY * waits)
+                own |= {} if is_trained else {"soap_max_length": 0}
             elif param in signed and not turned_sides(shape, _LONGEST_TURNED):  # As a scale without its logarithm.
                 own = {"relative_steps": EACH}
             elif len(shape) < 2 or math.prod(shape) < _FEWEST_FOR_A_SIZE:
@@ -152,7 +152,7 @@ class Chooser:
             elif param in tables and shape[0] > shape[-1]:  # Its rows have little in common.
                 own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
                 if waits > 2:  # The rate must not have decayed before a row has had its turns.
-                    own["learning_rate"] = _Rate(_RATE / 2, _DECAY * waits)
+                    own["learning_rate"] = _Rate(_RATE_OF_A_TABLE, _DECAY * waits)
             elif min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
                 own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
             own = {key: value for key, value in own.items() if key not in self._given} | dict(theirs.get(param, {}))
