@@ -68,10 +68,13 @@ class Contender:
         self.train(workload, None)
 
     def epochs_for(self, workload, seconds):
+        def best_time(epochs):  # Fresh memory can make one set-up ten times as slow as the next.
+            return min(self.train(workload, epochs)["seconds"] for _ in range(2))
+
         self.train(workload, 1)  # Compiles.
         # Our runs are timed with their set-up, which for a large table must not pass for the time of their epochs.
-        once, epochs = min(self.train(workload, 1)["seconds"] for _ in range(2)), 2
-        while (more := self.train(workload, epochs)["seconds"] - once) < (least := max(seconds / 2, 2 * once)):
+        once, epochs = best_time(1), 2
+        while (more := best_time(epochs) - once) < (least := max(seconds / 2, 2 * once)):
             epochs = max(epochs + 1, int(epochs * min(10, 1.4 * least / max(more, 1e-6))))
         each = more / (epochs - 1)
         return max(1, round(max(seconds, SET_UPS_IN_A_RUN * (once - each)) / each))
