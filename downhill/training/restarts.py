@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..symbolic.graph.hyperparameters import filled, put
+from ..symbolic.graph.hyperparameters import put
 from ..symbolic.graph.optimizer_state import State, StepLimit, StepShare, StepSize
 from .early_stopping import StoppingState
 from .history import History
@@ -48,7 +48,7 @@ def restart(model: Model, fraction: float) -> None:
             sizes = np.abs(state.param.get_value())
             state.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), state.dtype))
         elif isinstance(state, State):
-            state.set_value(filled(state, state.initial), borrow=True)
+            state.reset()
     lift_step_limits(model)
 
 
@@ -69,8 +69,8 @@ def back_off(record: StoppingState, factor: float) -> bool:
 def forget_gradients(model: Model) -> None:
     """Their averages would take long to come down from those of a run that has diverged."""
     for state in model.optimizer_state:
-        if type(state) is State:
-            state.set_value(filled(state, state.initial), borrow=True)
+        if type(state) is State:  # Its subclasses hold no gradients, and stay as they are.
+            state.reset()
 
 
 def set_step_share(model: Model, share: float) -> None:

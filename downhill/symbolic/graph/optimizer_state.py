@@ -23,6 +23,9 @@ class State(TensorShared):
     def first_value(self, draw_seed: Callable[[], int]) -> np.ndarray:
         return filled(self, self.initial)
 
+    def reset(self) -> None:
+        self.set_value(filled(self, self.initial), borrow=True)
+
 
 class Seed(State):
     """Each run draws its own."""
