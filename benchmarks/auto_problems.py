@@ -219,9 +219,9 @@ def pixels(rng, rows):
     )
 
 
-# The constants of `auto` were chosen on the first group alone.
-TUNED_TO = [friedman, waves, classes, kilo_friedman, table, transformer, deep, softmax_regression]
-OTHERS = [prices, millivolts, autoencoder, convolutional, recurrent, words, sums, uncertain, pixels]
+# The constants of `auto` were chosen with the first group in view, and none of the second.
+TUNED_TO = [friedman, waves, classes, kilo_friedman, table, transformer, deep, softmax_regression, words]
+OTHERS = [prices, millivolts, autoencoder, convolutional, recurrent, sums, uncertain, pixels]
 MAKERS = {each.__name__: each for each in TUNED_TO + OTHERS}
 
 
