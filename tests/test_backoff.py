@@ -33,6 +33,31 @@ def test_a_run_that_diverges_goes_on_too(on):
     assert optimizer.history.valid["loss"].tolist() == [1, 3.0**4, 0.5**4]
 
 
+@pytest.mark.parametrize("algo", ["adam", "nag", "muon", "prodigy", "schedule_free", "soap", "adadelta"])
+def test_the_rule_starts_afresh(algo, on):
+    """From there on, it is a new run from the best. A factor of almost one leaves the steps as they were."""
+    w, jolt = param([1.0, -2.0]), T.dvector("jolt")
+    loss, seen = (w * w).sum() + jolt.mean() * w.sum(), []
+    options = {"learning_rate": 0.1, "validate_every": 4, "keep": "last", "backoff": 1 - 1e-12, **on}
+    options |= {"prodigy_start": 1} if algo == "prodigy" else {}
+
+    def throw_off(optimizer):
+        seen.append(w.get_value())
+        if optimizer.epoch == 3:
+            w.set_value(np.array([1e3, 1e3]))
+
+    optimizer = downhill.build(algo, loss, params=[w])
+    optimizer.minimize(np.zeros(1), None, 9, callback=throw_off, **options)
+    np.testing.assert_allclose(seen[4:7], seen[:3], rtol=1e-9)
+
+
+def test_a_schedule_goes_on():
+    w = param(1.0)
+    optimizer = downhill.SGD(w * w)
+    optimizer.minimize(max_updates=3, learning_rate=lambda t: 2 + 0.5 * t, backoff=0.1, validate_every=2, **NATIVE)
+    assert w.get_value() == pytest.approx(1 - 2 * 3 * 0.1)
+
+
 def test_overfitting_is_not_taken_for_divergence():
     w, y, ends = param(0.0), T.dvector("y"), []
     for backoff in (0, 0.25):

@@ -17,11 +17,12 @@ from ..schedules import ScheduleNumber
 from ..symbolic.backends import theano_settings
 from ..symbolic.graph.constants import ConstantArrays
 from ..symbolic.graph.hyperparameters import is_number, put, set_number
-from ..symbolic.graph.optimizer_state import State
+from ..symbolic.graph.optimizer_state import Seed
 from ..symbolic.graph.traversal import walk
 from ..symbolic.library import AnyVariable, Constant, Variable, config
 from ..updates.prepared import Prepared
 from ..updates.settings import Configurable, Settings, bind
+from .first_values import FirstValues
 from .model import Model
 
 _MOST_OFFERED = 4
@@ -106,9 +107,7 @@ class CachedModel:
         self._settings = replace(algorithm._bound_settings, attributes=dict(vars(algorithm))).with_options_of(
             Settings()
         )
-        self._first_values = {
-            each: None if isinstance(each, State) else each.get_value() for each in model.optimizer_state
-        }
+        self._first_values = FirstValues(model.optimizer_state)
         self._constants: ConstantArrays | None = None
 
     @staticmethod
@@ -138,13 +137,14 @@ class CachedModel:
     @contextmanager
     def started_again(self, algorithm: Configurable, key: ModelKey, draw_seed: Callable[[], int]) -> Iterator[Settings]:
         """Give the model the new numbers and fresh state, and the algorithm its variables. An error undoes it."""
-        variables = [*self._numbers, *self._first_values]
+        variables = [*self._numbers, *self._first_values.variables]
         before = [each.get_value(borrow=True) for each in variables], [each.exact for each in self._numbers]
         try:
             for ours, theirs in zip(self._numbers, key.numbers):
                 set_number(ours, theirs.exact)
-            for state, first in self._first_values.items():
-                put(state, state.first_value(draw_seed) if first is None else first.copy())
+            self._first_values.restore()
+            for seed in self.model.variables_of(Seed):
+                put(seed, np.array(draw_seed(), seed.dtype))
             self.model.serve(algorithm._objective)
             bind(algorithm, settings := self._settings.with_options_of(algorithm._bound_settings))
             yield settings

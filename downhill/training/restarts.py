@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..symbolic.graph.hyperparameters import put
-from ..symbolic.graph.optimizer_state import State, StepLimit, StepShare, StepSize
+from ..symbolic.graph.optimizer_state import Seed, State, StepLimit, StepShare, StepSize, UpdateCount, ValidationWatcher
+from ..symbolic.library import Variable
 from .early_stopping import StoppingState
 from .history import History
 from .model import Model
@@ -47,7 +48,7 @@ def restart(model: Model, fraction: float) -> None:
         if isinstance(state, StepSize):
             sizes = np.abs(state.param.get_value())
             state.set_value(np.asarray(fraction * np.where(sizes > 0, sizes, 1), state.dtype))
-        elif isinstance(state, State):
+        elif isinstance(state, State) and not isinstance(state, UpdateCount):
             state.reset()
     lift_step_limits(model)
 
@@ -66,11 +67,10 @@ def back_off(record: StoppingState, factor: float) -> bool:
     return helps
 
 
-def forget_gradients(model: Model) -> None:
-    """Their averages would take long to come down from those of a run that has diverged."""
-    for state in model.optimizer_state:
-        if type(state) is State:  # Its subclasses hold no gradients, and stay as they are.
-            state.reset()
+def memory_of_the_rule(model: Model) -> list[Variable]:
+    """What a run that backs off forgets, since it would take long to come down from where the run diverged."""
+    lasting = UpdateCount, ValidationWatcher, Seed, StepSize
+    return [each for each in model.optimizer_state if not isinstance(each, lasting)]
 
 
 def set_step_share(model: Model, share: float) -> None:

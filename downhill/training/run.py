@@ -18,6 +18,7 @@ from ..updates.options import Options
 from . import non_finite, restarts
 from .autosave import Autosave
 from .console import Console
+from .first_values import FirstValues
 from .migration import migrated
 from .model import Best, Model
 from .model_selection import ModelSelector
@@ -45,6 +46,7 @@ class Run:
         self.guard = InterruptGuard(self._save_unless_over if self._file else None)
         self.passes = Passes(model.trainer, model.pooling, train, self.guard, model.redo_carefully)
         self.passes.outlives_faults = bool(options.backoff)
+        self._fresh_rule = FirstValues(restarts.memory_of_the_rule(model) if options.backoff else [])
         self.selector = ModelSelector(
             model, options, best, Validator(model, valid, self.guard), self._console, train.length
         )
@@ -205,7 +207,7 @@ class Run:
             return False
         restarts.set_step_share(self.model, record.step_share)
         self.model.restore_best(self.best)
-        restarts.forget_gradients(self.model)
+        self._fresh_rule.restore()
         self.model.start_averages()
         self.model.previous.restore([])
         self._console.note(f"{cause} by epoch {len(self.history):,}; going on from the best with shorter steps")

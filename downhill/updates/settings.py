@@ -13,6 +13,7 @@ import numpy as np
 
 from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import is_number, quickly_shared
+from ..symbolic.graph.optimizer_state import UpdateCount
 from ..symbolic.library import AnyVariable, Variable
 from ..symbolic.rewrite.library_rewrites import quick_building
 from . import transforms
@@ -75,7 +76,9 @@ def take_options(algorithm: Configurable, prepared: Prepared, given: Mapping[str
     params = algorithm._objective.params
     with quick_building():
         algorithm._loss = prepared.loss
-        algorithm._bound_settings = settings = Settings(count=quickly_shared(np.zeros((), "int64"), "updates"))
+        algorithm._bound_settings = settings = Settings(
+            count=quickly_shared(np.zeros((), "int64"), "updates", UpdateCount)
+        )
         algorithm._prepare(**given)
         options, settings.attributes = settings.options, dict(vars(algorithm))
         settings.limits = transforms.check_bounds(by_param(options.bounds, "bounds", params))

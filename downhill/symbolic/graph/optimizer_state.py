@@ -1,12 +1,11 @@
 """Optimizer state: shared variables whose class says how a run starts them, or otherwise acts on them."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..library import Variable
-from .hyperparameters import Hyperparameter, TensorShared, filled, quickly_shared
+from .hyperparameters import Hyperparameter, TensorShared, filled, put, quickly_shared
 
 
 class State(TensorShared):
@@ -20,18 +19,16 @@ class State(TensorShared):
         state.initial = initial
         return state
 
-    def first_value(self, draw_seed: Callable[[], int]) -> np.ndarray:
-        return filled(self, self.initial)
-
     def reset(self) -> None:
-        self.set_value(filled(self, self.initial), borrow=True)
+        put(self, filled(self, self.initial))
 
 
 class Seed(State):
     """Each run draws its own."""
 
-    def first_value(self, draw_seed: Callable[[], int]) -> np.ndarray:
-        return np.array(draw_seed(), self.dtype)
+
+class UpdateCount(State):
+    """What a schedule reads. It goes on when the rule starts afresh."""
 
 
 class Average(State):
