@@ -1,8 +1,9 @@
 """The optimizer that every algorithm extends, and the registry of algorithms."""
 
+import functools
 import inspect
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, ClassVar
 
@@ -422,5 +423,10 @@ def option_names() -> set[str]:
     names = {*known.DEFAULTS, *known.ALIASES}
     for kind in {base for algorithm in _registry.values() for base in algorithm.__mro__}:
         if "_prepare" in vars(kind):
-            names.update(inspect.signature(vars(kind)["_prepare"]).parameters)
+            names.update(_parameters_of(vars(kind)["_prepare"]))
     return names - {"self", "kwargs"}
+
+
+@functools.lru_cache(maxsize=256)  # Reading the signatures would be a fifth of a short run's set-up.
+def _parameters_of(method: Callable[..., None]) -> tuple[str, ...]:
+    return tuple(inspect.signature(method).parameters)

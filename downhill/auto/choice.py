@@ -19,7 +19,7 @@ from ..symbolic.analysis.domain import kept_from_zero
 from ..symbolic.analysis.tables import tables_in
 from ..symbolic.graph.traversal import walk
 from ..symbolic.library import Variable
-from ..symbolic.ops import Trait, has_trait, kind_of
+from ..symbolic.ops import Trait, has_trait
 from ..updates.objective import Objective
 from ..updates.options import EACH
 from ..updates.settings import by_param
@@ -180,7 +180,7 @@ class Chooser:
         usual = self._analysis(DEFAULT_BATCH_SIZE)
         if usual.loss_ordered_by or usual.monitors_ordered_by or usual.crossed_shapes or usual.has_fixed_rows:
             return False
-        if any(kind_of(node.op) in ("SortOp", "ArgSortOp") for node in walk([self._prepared.loss])[1]):
+        if usual.sorts:
             return False  # The worst 20 of a batch are another share of a larger one.
         before, after = usual.sizes, self._analysis(rows).sizes
         return all(size <= most_elements or size == before.get(each) for each, size in after.items())

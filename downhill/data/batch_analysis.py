@@ -10,6 +10,7 @@ from ..symbolic.analysis.shapes import KnownShape, Lengths, Unknown
 from ..symbolic.diagnostics import pitfalls
 from ..symbolic.graph import traversal
 from ..symbolic.library import Variable
+from ..symbolic.ops import kind_of
 from ..symbolic.rewrite.library_rewrites import quick_building
 from ..updates.objective import Objective
 from ..updates.prepared import Prepared
@@ -49,6 +50,10 @@ class BatchAnalysis:
     def crossed_shapes(self) -> tuple[KnownShape, KnownShape] | None:
         with quick_building():
             return pitfalls.crossed_shapes(self._prepared.outputs, self._params, Lengths(self._shapes.__getitem__))
+
+    @cached_property
+    def sorts(self) -> bool:
+        return any(kind_of(node.op) in ("SortOp", "ArgSortOp") for node in traversal.walk([self._prepared.loss])[1])
 
     @property
     def has_fixed_rows(self) -> bool:
