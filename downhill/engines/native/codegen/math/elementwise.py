@@ -17,13 +17,16 @@ from .transcendental import exp, expm1, log, log1p
 
 
 def maximum(a: Value, b: Value) -> Value:
-    larger = (a > b).select(a, b)
-    return (a != a).select(a, larger) if a.is_float else larger
+    return _unless_nan(a, (a > b).select(a, b))
 
 
 def minimum(a: Value, b: Value) -> Value:
-    smaller = (a < b).select(a, b)
-    return (a != a).select(a, smaller) if a.is_float else smaller
+    return _unless_nan(a, (a < b).select(a, b))
+
+
+def _unless_nan(a: Value, extreme: Value) -> Value:
+    """With ``a`` for the NaN, LLVM would join the two choices, and lose the CPU's own maximum and minimum."""
+    return (a != a).select(math.nan, extreme) if a.is_float else extreme
 
 
 def _sign(x: Value) -> Value:
