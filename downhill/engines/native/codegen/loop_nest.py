@@ -16,13 +16,17 @@ from .vector import Value
 _MOST_ROWS_AHEAD, _ELEMENTS_AHEAD = 16, 512
 _MOST_HELD_VECTORS = 4  # In a longer line, one vector's total has been stored by the time that it is needed again.
 _MOST_UNROLLED_COST = 120
-_WIDEST_BYTES = 128
 _ROUNDS = (Fn.THREEFRY_FIRST, Fn.THREEFRY_SECOND)
 _SHUFFLED_STEPS = range(2, 9)  # With these, a few loads and shuffles are quicker than a gather.
 
 
 def widest_lanes(code: LoopNest, frame: Frame) -> int:
     return frame.target.vector_bytes // (4 if any(each.dtype.endswith("32") for each in code.body) else 8)
+
+
+def vectors_in_flight(frame: Frame) -> int:
+    """How many vectors one wide value may span, and still leave registers for the rest."""
+    return frame.target.registers // 8
 
 
 def _all(conditions: list[Value | None]) -> Value | None:
@@ -59,11 +63,11 @@ class LoopNestEmitter:
         lanes = widest_lanes(self.code, self.frame)
         length = self.code.inner[-1] if self.code.inner else None
         if not isinstance(length, int):
-            return lanes * (self.frame.target.registers // 8) if self._is_mostly_rounds() else lanes
-        # As one wide vector, the long chains of a line's few vectors are interleaved, and so overlap.
-        is_few = length in (2 * lanes, 4 * lanes) and length // lanes * self.frame.target.vector_bytes <= _WIDEST_BYTES
+            return lanes * vectors_in_flight(self.frame) if self._is_mostly_rounds() else lanes
         is_long_chain = any(each.function.traits.cost >= Fn.EXP.traits.cost for each in self.body)
-        return length if is_few and is_long_chain else min(lanes, max(2, power_of_two(length)))
+        # As one wide vector, the long chains of a few vectors are interleaved, and so overlap.
+        vectors = vectors_in_flight(self.frame) if is_long_chain else 2 if length < 2 * lanes else 1
+        return min(lanes * vectors, max(2, power_of_two(length)))
 
     def _is_mostly_rounds(self) -> bool:
         """Each of the generator's rounds waits for the one before, so a few vectors take little longer than one."""
