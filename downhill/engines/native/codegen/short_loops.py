@@ -1,47 +1,51 @@
-"""Loop collapsing: where the innermost loop would fill half a vector or less, several of its runs share one."""
+"""Loop collapsing: where the innermost loop would not fill a vector, several of its runs share a wide one."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from ....compiler.plan.kernels import EFFECTS, NOWHERE, Instruction, LoopNest, Opcode, Ref
 from .frame import Frame, emit_code
-from .loop_nest import LoopNestEmitter, widest_lanes
+from .loop_nest import LoopNestEmitter, vectors_in_flight, widest_lanes
+from .shuffles import power_of_two
 from .vector import Value
 
 
 @emit_code.register
 def _emit(code: LoopNest, frame: Frame) -> None:
-    lines = _lines_in_a_vector(code, widest_lanes(code, frame))
-    (_ShortLoopEmitter(frame, code, lines) if lines > 1 else LoopNestEmitter(frame, code)).emit()
+    narrowest = widest_lanes(code, frame)
+    length = code.inner[-1] if code.inner else None
+    if isinstance(length, int) and length < narrowest:
+        lines = _lines_in(code, narrowest * vectors_in_flight(frame) // length)
+        lanes = max(narrowest, power_of_two(lines * length))
+        if lines > 1 and all(_fits(each, len(code.inner), lines, length, lanes) for each in code.body):
+            return _ShortLoopEmitter(frame, code, lines, lanes).emit()
+    LoopNestEmitter(frame, code).emit()
 
 
-def _lines_in_a_vector(code: LoopNest, lanes: int) -> int:
-    """As many as fit, if what each instruction touches of them lies within one vector in memory."""
-    if not code.inner or not isinstance(length := code.inner[-1], int):
-        return 1
-    lines = lanes // length
-    if lines > 1 and len(code.inner) > 1 and isinstance(total := code.inner[-2], int):
-        lines = -(-total // -(-total // lines))
-    for each in code.body:
-        if each.opcode in (Opcode.SCATTER, Opcode.CUMULATE) or each.ref.window:
-            return 1
-        if each.ref != NOWHERE:
-            down, across = each.ref.strides[len(code.inner) - 1 : len(code.inner) + 1]
-            if not (isinstance(down, int) and isinstance(across, int)):
-                return 1
-            if each.opcode is Opcode.LOAD:
-                fits = not each.args and min(down, across) >= 0 and (lines - 1) * down + (length - 1) * across < lanes
-            else:
-                fits = (down, across) in [(length, 1), *[(0, 0), (0, 1), (1, 0)] * (each.opcode is Opcode.REDUCE)]
-            if not fits:
-                return 1
-    return lines
+def _lines_in(code: LoopNest, most: int) -> int:
+    """Even shares, where their number is known."""
+    total = code.inner[-2] if len(code.inner) > 1 else None
+    return -(-total // -(-total // most)) if isinstance(total, int) else most
+
+
+def _fits(each: Instruction, innermost: int, lines: int, length: int, lanes: int) -> bool:
+    """Whether what an instruction touches of these lines lies within one vector in memory."""
+    if each.opcode in (Opcode.SCATTER, Opcode.CUMULATE) or each.ref.window:
+        return False
+    if each.ref == NOWHERE:
+        return True
+    down, across = each.ref.strides[innermost - 1 : innermost + 1]
+    if not (isinstance(down, int) and isinstance(across, int)):
+        return False
+    if each.opcode is Opcode.LOAD:
+        return not each.args and min(down, across) >= 0 and (lines - 1) * down + (length - 1) * across < lanes
+    return (down, across) in [(length, 1), *[(0, 0), (0, 1), (1, 0)] * (each.opcode is Opcode.REDUCE)]
 
 
 class _ShortLoopEmitter(LoopNestEmitter):
-    def __init__(self, frame: Frame, code: LoopNest, lines: int) -> None:
+    def __init__(self, frame: Frame, code: LoopNest, lines: int, lanes: int) -> None:
         super().__init__(frame, code)
-        self.lanes, self.lines, self.length = widest_lanes(code, frame), lines, int(code.inner[-1])
+        self.lanes, self.lines, self.length = lanes, lines, int(code.inner[-1])
         self.outer = self.innermost - 1  # The loop over lines.
         self.columns = [(0, frame.mask(self.length, self.lanes))]
         self.filled: Any = lines  # How many lines the vector at hand holds.
