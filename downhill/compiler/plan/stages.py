@@ -14,7 +14,7 @@ from ..ir.sizes import Binding, Dim, has_rows, is_rows, unit_of
 from .kernels import Access, Gemm, Kernel
 
 # Axes of a product. A range of columns is rounded to whole panels, so it keeps to no block, but it meets no other.
-_DEPTH, _COLUMNS = 1, 2
+DEPTH, COLUMNS = 1, 2
 _LEAST_SHARED_WEIGHTS = 2**14
 _LEAST_BUSY = 0.93  # The share of the threads' time that has work, below which rows are cut into parts.
 _LEAST_COST_TO_CUT = 100_000  # Of a row in each kernel, as a mean. Less does not repay the stages that parts need.
@@ -40,17 +40,24 @@ class Stage:
     needs: dict["Stage", bool] = field(default_factory=dict)
 
 
+def _are_large(cut: int, across: int, rows: int) -> bool:
+    """Whether weights with these sides are better cut among the threads than the rows of the batch are."""
+    return cut * across >= _LEAST_SHARED_WEIGHTS and cut >= 4 * rows
+
+
 def _axis_of_product(kernel: Kernel, value: Binding) -> int:
     """Whether it is cut by its rows, its depth or its columns."""
     rows, depth, columns = map(value, kernel.shape)
     if not is_rows(kernel.shape[0]):
         # One that sums over rows of data follows them, unless its result is larger than its operands.
         sums_rows = is_rows(kernel.shape[1]) or kernel.accesses[0].strides[1] != 1
+        if is_rows(kernel.shape[1]) and _are_large(rows, columns, depth):  # A gradient stays with its weights.
+            return 0
         return int(rows == 1 or (sums_rows and depth * (rows + columns) > 2 * rows * columns))
     # Few rows and large weights: each core keeps the share of the weights that it updates, and the rows travel.
     weights = kernel.accesses[1]
-    axis = _DEPTH if weights.strides[_COLUMNS] == 1 else _COLUMNS
-    is_large = depth * columns >= _LEAST_SHARED_WEIGHTS and value(kernel.shape[axis]) >= 4 * rows
+    axis = DEPTH if weights.strides[COLUMNS] == 1 else COLUMNS
+    is_large = _are_large(*((depth, columns) if axis == DEPTH else (columns, depth)), rows)
     return axis if is_large and isinstance(weights.buffer, Slot) and not has_rows(kernel.shape[1:]) else 0
 
 
@@ -75,10 +82,10 @@ def tile_kernel(kernel: Kernel, value: Binding, must_follow_rows: bool = False) 
     by_block: dict[Node, bool] = {}
     writes = {}
     for access in kernel.accesses:
-        fits = kernel.is_divisible and axis != _COLUMNS and is_block_local(access, axis, kernel.shape[axis], value)
+        fits = kernel.is_divisible and axis != COLUMNS and is_block_local(access, axis, kernel.shape[axis], value)
         by_block[access.buffer] = by_block.get(access.buffer, True) and fits
         if access.writes:
-            writes[access.buffer] = None if fits or axis == _COLUMNS else access.combine
+            writes[access.buffer] = None if fits or axis == COLUMNS else access.combine
     return TiledKernel(kernel, axis, units, length // units * value(kernel.scale), by_block, writes)
 
 
@@ -115,7 +122,7 @@ def by_shared_state(stages: Sequence[Stage], matters: Callable[[Node], bool]) ->
     members: dict[Stage, list[Stage]] = {}
     for stage in stages:
         cut = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
-        cut |= {each.kernel.accesses[1].buffer for each in stage.kernels if each.axis == _COLUMNS}
+        cut |= {each.kernel.accesses[1].buffer for each in stage.kernels if each.axis == COLUMNS}
         state, members[stage] = set(filter(matters, cut & written)), [stage]
         for other in [other for other, theirs in groups.items() if not state.isdisjoint(theirs)]:
             state |= groups.pop(other)
