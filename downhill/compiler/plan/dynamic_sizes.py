@@ -134,9 +134,8 @@ def _units(placed: TiledKernel) -> Dim:
 
 def _parallel_loops_of(stages: Sequence[Stage], schedule: Schedule) -> Iterator[tuple[int, ParallelLoop, Stage]]:
     """Without those that merge partial results, which may as well merge all the room that there is."""
-    parallel_loops = enumerate(schedule.parallel_loops)
-    for stage in stages:
-        number, sweep = next(pair for pair in parallel_loops if pair[1].calls[0].code is stage.kernels[0].kernel.code)
+    parallel_loops = (pair for pair in enumerate(schedule.parallel_loops) if not pair[1].merges)
+    for (number, sweep), stage in zip(parallel_loops, stages, strict=True):
         yield number, sweep, stage
 
 

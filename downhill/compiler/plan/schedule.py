@@ -17,6 +17,7 @@ from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
 from ..ir.sizes import Binding
 from .kernels import Code, Gemm, Instruction, LoopNest, Opcode, Ref
+from .narrow_products import with_full_vectors
 from .stages import Stage, TiledKernel, by_shared_state
 
 CACHE_LINE = 64
@@ -54,6 +55,7 @@ class ParallelLoop(NamedTuple):
     block: int
     span: int
     calls: list[Call]
+    merges: bool = False  # The partial results of the one before it.
 
     @property
     def tasks(self) -> int:
@@ -248,7 +250,7 @@ class _Planner:
     def merges(self, stage: Stage, tasks: int) -> list[ParallelLoop]:
         """Each task's partial results go into the first's. Shared out, this covers the padding too."""
         is_shared = set(self._merged_by_all(stage, tasks)).__contains__
-        alone, by_all = ParallelLoop(1, 1, 1, []), ParallelLoop(tasks, 1, 1, [])
+        alone, by_all = ParallelLoop(1, 1, 1, [], True), ParallelLoop(tasks, 1, 1, [], True)
         for buffer, function in self.partials(stage).items() if tasks > 1 else ():
             (offset, _, pitch), itemsize = self.addresses[buffer], np.dtype(buffer.dtype).itemsize
             loop, share = (by_all, pitch // tasks) if is_shared(buffer) else (alone, self.bytes_of(buffer))
@@ -272,18 +274,18 @@ def schedule(stages: Sequence[Stage], value: Binding, threads: int, kept: Sequen
     places = [(planner.addresses[each][0], math.prod(map(value, each.shape)), each.dtype) for each in kept]
     result = Schedule([], planner.memory, [], places)
 
-    def call(each: TiledKernel) -> Call:
+    def call(each: TiledKernel, block: int) -> Call:
         kernel, first_error = each.kernel, len(result.errors)
         result.errors += kernel.errors
-        sizes = [value(size) for size in kernel.sizes]
-        if isinstance(kernel.code, Gemm):
-            sizes[0] = each.axis
+        code, sizes = kernel.code, [value(size) for size in kernel.sizes]
+        if isinstance(code, Gemm):
+            code, sizes[0] = with_full_vectors(code, each, block, value), each.axis
         buffers = [planner.location(buffer, bool(each.writes.get(buffer))) for buffer in kernel.buffers]
-        return Call(kernel.code, each.steps, first_error, sizes, buffers)
+        return Call(code, each.steps, first_error, sizes, buffers)
 
     for stage, (block, span, tasks) in zip(stages, planner.tile_sizes):
         result.parallel_loops.append(
-            ParallelLoop(stage.kernels[0].units, block, span, [call(each) for each in stage.kernels])
+            ParallelLoop(stage.kernels[0].units, block, span, [call(each, block) for each in stage.kernels])
         )
         result.parallel_loops += planner.merges(stage, tasks)
     return result

@@ -38,10 +38,18 @@ class Packer:
 
     def __init__(self, frame: Frame, lanes: int, rounds: bool, pairs: bool) -> None:
         self.frame, self.lanes, self.rounds, self.pairs = frame, lanes, rounds, pairs
-        self.steps_in_a_word = 1 + pairs
+        self.steps_in_a_word, self.lines_in_a_vector = 1 + pairs, lanes
 
     def words(self, depth: Value) -> Value:
         return (depth + 1) >> 1 if self.pairs else depth
+
+    def whole_words(self, depth: Value) -> tuple[Value, Value | None]:
+        """Those of the left factor that can be read without a mask, and the steps after them, if there can be any."""
+        return self.words(depth), None
+
+    def spread(self, line: Buffer, word: Value, steps: Value | None) -> Value:
+        """A word of the left factor, for each line of a vector."""
+        return line.load(word).splat(self.lanes)
 
     def panel(self, source: Factor, target: Factor, depth: Value, lines: Value, masks: list[Value | None]) -> None:
         """Lines side by side, a vector of them for each of the ``masks``. Only so many ``lines`` are there to read."""
