@@ -13,7 +13,7 @@ from targets import FOREIGN, RUNNABLE, generate_for
 
 import downhill
 from downhill.compiler import program
-from downhill.compiler.plan.kernels import Code
+from downhill.compiler.plan.kernels import Code, Gemm
 from downhill.engines.native.codegen.driver import emit_driver
 from downhill.engines.native.codegen.emitters import emit
 from downhill.engines.native.runtime import jit
@@ -52,6 +52,7 @@ def matrices(*sides):
 # Together they must have a kernel of every kind.
 LOSSES = {
     "products and labels": lambda: log_softmax(T.tanh(X @ weights(20, 3)))[T.arange(LABELS.shape[0]), LABELS].sum(),
+    "a narrow product": lambda: T.tanh(weights(40, 48) ** 2 @ weights(48, 3)).sum(),
     "a table and windows": lambda: T.cumsum(T.concatenate([weights(3, 5)[LABELS], X], 1), 0).max(),
     "functions and noise": lambda: (functions(weights(20, dtype="float64")) * RandomStreams(0).normal((20,))).sum(),
     "sparse rows": lambda: (module("sparse").structured_dot(SPARSE, weights(20, 3, dtype="float64")) ** 2).sum(),
@@ -82,7 +83,7 @@ def kinds_of(base):
 
 @only_pytensor  # Aesara has no loops over scalars.
 def test_losses_have_every_kind_of_kernel(kernels):
-    assert {type(each) for each in kernels} == kinds_of(Code)
+    assert {type(each) for each in kernels} == {Gemm, *kinds_of(Code)}
 
 
 def cpu_of(machine_code):
