@@ -16,20 +16,19 @@ from .scalar_calls import scalarized, scipy_symbol, with_scalar_fallback
 from .transcendental import exp, expm1, log, log1p
 
 
-def maximum(a: Value, b: Value) -> Value:
-    return _unless_nan(a, (a > b).select(a, b))
+def _extreme(beats: Callable[[Value, Value], Value], a: Value, b: Value) -> Value:
+    """The CPU's own instruction passes on a NaN in ``a``. So ``b`` needs a test, which is cheapest for a scalar."""
+    a, b = (b, a) if b.lanes > a.lanes else (a, b)
+    extreme = beats(b, a).select(b, a)
+    return (b != b).select(math.nan, extreme) if a.is_float else extreme
 
 
-def minimum(a: Value, b: Value) -> Value:
-    return _unless_nan(a, (a < b).select(a, b))
-
-
-def _unless_nan(a: Value, extreme: Value) -> Value:
-    """With ``a`` for the NaN, LLVM would join the two choices, and lose the CPU's own maximum and minimum."""
-    return (a != a).select(math.nan, extreme) if a.is_float else extreme
+maximum, minimum = functools.partial(_extreme, operator.gt), functools.partial(_extreme, operator.lt)
 
 
 def _sign(x: Value) -> Value:
+    if x.is_float:  # One comparison is quicker than two.
+        return (abs(x) > 0).select(x.match(1)[1].intrinsic("copysign", x), x)
     return (x > 0).select(1, (x < 0).select(-1, x))
 
 
