@@ -36,6 +36,15 @@ def test_soap(shape, longest, clip, on):
     np.testing.assert_allclose(w.get_value(), expected.reshape(shape), rtol=1e-7)
 
 
+def test_soap_that_never_turns_is_adam(on):
+    ends = []
+    for algo, options in (("soap", {"soap_every": 0}), ("adam", {})):
+        w = param(np.random.default_rng(0).normal(size=(4, 3)))
+        run_epochs(downhill.build(algo, ((w - 3) ** 4).sum()), 8, learning_rate=0.1, **options, **on)
+        ends.append(w.get_value())
+    np.testing.assert_allclose(*ends, rtol=1e-10)
+
+
 def test_muon_takes_filters_as_a_matrix_when_asked():
     slope = np.random.default_rng(0).normal(size=(2, 2, 3))
     w, table = param(np.zeros((2, 2, 3))), param(np.zeros((2, 6)))

@@ -27,8 +27,8 @@ class SOAP(Adam):
 
     Each :math:`Q` starts as the identity. After the first update, and then after every ``soap_every``, it takes one
     step of orthogonal iteration towards the eigenvectors, :math:`Q_L \leftarrow \operatorname{qr}(L Q_L)`, and Adam's
-    mean is turned along. A side that is longer than ``soap_max_length`` is not turned. A stack of filters is a matrix
-    with a row for each, and a vector takes plain Adam.
+    mean is turned along. With ``soap_every=0`` it stays as it is. A side that is longer than ``soap_max_length`` is not
+    turned. A stack of filters is a matrix with a row for each, and a vector takes plain Adam.
 
     Options: ``learning_rate=0.003``, ``soap_every=20``, ``soap_max_length=512``, and Adam's. With
     ``beta2_growth``, each update adds that fraction of ``beta2_halflife`` to it: a short memory follows the quick
@@ -52,7 +52,7 @@ class SOAP(Adam):
         check_range("beta2_growth", beta2_growth, 0)
         check_range("soap_clip", soap_clip, 0)
         self.growth, self.clip = as_float(beta2_growth), as_float(soap_clip)
-        self.every = count("soap_every", soap_every, 1)
+        self.every = count("soap_every", soap_every, 0)
         self.max_length = count("soap_max_length", soap_max_length, 0)
         super()._prepare(learning_rate=learning_rate, **kwargs)
 
@@ -96,7 +96,7 @@ class SOAP(Adam):
             [_typed_like(*pair) for pair in zip(states, values)]
             for values in ([_turned(new_mean, turns), *new_bases.values()], [new_mean, *bases.values()])
         )
-        yield from zip(states, ifelse(tensor.eq(updates % self.every, 0), refreshed, kept))
+        yield from zip(states, ifelse(tensor.eq(updates % self.every, 0), refreshed, kept) if self.every else kept)
 
 
 def turned_sides(shape: tuple[int, ...], max_length: int) -> list[int]:
