@@ -25,8 +25,10 @@ _UPDATES_FOR_TIES = 1000
 _LONG_RUN, _CREEPING = 100_000, 1e-4  # Epochs; a fraction of the loss.
 _NOISE_OF_A_FALL = 5  # Typical rises, each about one standard deviation.
 _UPDATES_BEFORE_LEVELLING, _FEWEST_LEVELS = 2000, 4  # A run may set out on a plateau.
+_UPDATES_FOR_THE_WHOLE_GAIN = 16_000  # A shorter run costs less to double, so less repays that.
 _UPDATES_OF_THE_START = 500  # What these gain says more about the starting parameters than about the problem.
 _LEVEL_FROM, _SHARE_OF_THE_FALL = 0.8, 0.1
+_EPOCHS_OF_A_CREEP, _UPDATES_OF_A_CREEP = 500, 50_000  # Classes that can be separated gain a little for ever.
 _QUICK_BATCHES, _FEWEST_THOROUGH_BATCHES, _MOST_THOROUGH_BATCHES = 16, 128, 4096
 
 
@@ -43,6 +45,7 @@ class StoppingState:
     fruitless_restarts: int = 0
     loss_at_restart: float = math.inf
     step_share: float = 1  # What backing off has left of the steps.
+    overfit_decay: float = 0
 
     def add(self, seen: Validation, epoch: int, min_improvement: float, weight_of_a_tie: float = 1) -> bool:
         """Note a validation, and say whether it is the best so far."""
@@ -82,8 +85,8 @@ def least_improvement(record: StoppingState, history: History, options: RunOptio
 
 def has_levelled_off(history: History, epoch_length: int, min_gain: float) -> bool:
     """Whether the second half of the run has gained less than the fraction ``min_gain`` of the validation loss."""
-    now = len(history)
-    if now * epoch_length < _UPDATES_BEFORE_LEVELLING or len(losses := history.valid["loss"]) <= _FEWEST_LEVELS:
+    now, updates = len(history), len(history) * epoch_length
+    if updates < _UPDATES_BEFORE_LEVELLING or len(losses := history.valid["loss"]) <= _FEWEST_LEVELS:
         return False
     epochs = history.valid_epochs
 
@@ -94,8 +97,9 @@ def has_levelled_off(history: History, epoch_length: int, min_gain: float) -> bo
 
     last, early = level(now), min(losses[0], level(min(now / 4, _UPDATES_OF_THE_START / epoch_length)))
     # A constant in the loss must not make progress look small, and a loss that tends to zero must end too.
-    size = max(min(abs(last), losses[0] - last), _SHARE_OF_THE_FALL * (early - last), 0)
-    return not level(now / 2) - last > min_gain * size
+    share = _SHARE_OF_THE_FALL * max(1, min(now / _EPOCHS_OF_A_CREEP, updates / _UPDATES_OF_A_CREEP)) ** 2
+    size = max(min(abs(last), losses[0] - last), share * (early - last), 0)
+    return not level(now / 2) - last > min_gain * size * min(1, updates / _UPDATES_FOR_THE_WHOLE_GAIN)
 
 
 def clear_fall(losses: np.ndarray, epsilon: float) -> tuple[float, float] | None:
