@@ -33,12 +33,13 @@ _LARGEST_IN_A_SEARCH, _LARGEST_IN_A_BATCH = 2**24, 2**18  # Elements of any arra
 _BATCH_SIZES, _FEWEST_BATCHES, _FULL_ENOUGH = (256, 128, 64), 8, 0.75
 _LONGEST_TURNED = 512
 _LARGEST_DENSE_TABLE = 2**16  # Elements.
-_RATE, _RATE_OF_A_TABLE, _MIN_GAIN = 0.18, 0.09, 0.01
+_RATE, _RATE_OF_A_TABLE = 0.18, 0.09
+_MIN_GAIN, _MIN_GAIN_OF_A_REGRESSION = 0.01, 0.0005  # A regression's weights are read, so they should be close.
 # A matrix's size is a guide to its steps. A bias starts at zero, and a few numbers may have to pass through it.
 _LEAST_SIZE, _LEAST_SIZE_OF_A_BIAS, _FEWEST_FOR_A_SIZE = 0.01, 0.2, 8
 _DECAY = 60  # Updates.
 _GENTLE_RATE, _GENTLE_DECAY = 0.005, 1000  # For a model that is trained already.
-_BACKOFF = 0.25
+_BACKOFF, _MOST_DECAY = 0.25, 0.3
 _VALIDATE_EVERY, _VALIDATE_HELD_OUT_EVERY = 200, 25  # Updates. Overfitting can set in quickly.
 _ASSUMED_EPOCH = 100  # Batches, where their number is unknown.
 
@@ -78,26 +79,26 @@ class Chooser:
         self._prepared = objective.prepared()
         self._shapes = {param: param.get_value(borrow=True).shape for param in objective.params}
         self._weights = sum(map(math.prod, self._shapes.values()))
+        matrices = sum(len(shape) > 1 for shape in self._shapes.values())
+        self._is_network = matrices > 1 or (matrices == 1 and len(self._shapes) > 2)  # More than a matrix and its bias.
         is_free = given.keys().isdisjoint({"batch_size", "train_batches", "valid_batches", "accumulate"})
         self._may_resize = is_free and isinstance(feed, ArrayFeed) and not isinstance(train, Dataset)
 
     def search(self) -> Choice:
         algo = "newton" if self._weights <= _MOST_FOR_NEWTON else "lbfgs"
         validation = {"validate_every": 1, "patience": 20} if self._has_valid else {}
-        return {"algo": algo, **self._stopping(validation)}
+        return {"algo": algo, **self._stopping(validation, _MIN_GAIN)}
 
     def suits_search(self) -> bool:
         """Whether the loss is small, has no noise, and is no network, whose many kinks and saddles slow a search."""
         feed, objective = self._feed, self._objective
-        matrices = sum(len(shape) > 1 for shape in self._shapes.values())
-        is_network = matrices > 1 or (matrices == 1 and len(self._shapes) > 2)  # More than a matrix and its bias.
         if self._prepared.updates or "train_batches" in self._given or self._given.get("precision") == "bfloat16":
             return False
         if any(has_trait(node, Trait.ALTERS_GRADIENT) for node in walk([objective.loss])[1]):  # It is not the slope.
             return False
         if not objective.inputs:
             return feed.length == 1 and not feed.runs_user_code
-        if is_network or not isinstance(feed, ArrayFeed):
+        if self._is_network or not isinstance(feed, ArrayFeed):
             return False
         if feed.batch_count == 1:
             return feed.length == 1
@@ -115,6 +116,8 @@ class Chooser:
         else:
             choice = {"algo": "soap", "learning_rate": _Rate(_RATE), "soap_clip": 1}
             choice |= {"beta1_halflife": 3.5, "beta2_halflife": 8, "beta2_growth": 0.002}
+            if self._has_valid and self._given.get("keep") != "last" and "weight_decay" not in self._given:
+                choice["overfit_decay"] = _MOST_DECAY
         choice |= {
             "relative_steps": _LEAST_SIZE,
             "average": True,
@@ -125,12 +128,13 @@ class Chooser:
         if size := self._batch_size():
             choice["batch_size"], length = size, math.ceil(self._rows() / size)
         every = math.ceil((_VALIDATE_HELD_OUT_EVERY if self._has_valid else _VALIDATE_EVERY) / length)
-        choice |= self._stopping({"validate_every": every, "patience": math.inf})
+        min_gain = _MIN_GAIN if self._is_network else _MIN_GAIN_OF_A_REGRESSION
+        choice |= self._stopping({"validate_every": every, "patience": math.inf}, min_gain)
         return choice | ({"param_options": own} if (own := self._param_options(is_trained)) else {})
 
-    def _stopping(self, options: Choice) -> Choice:
+    def _stopping(self, options: Choice, min_gain: float) -> Choice:
         has_own_rule = not self._given.keys().isdisjoint({"patience", "min_improvement"})
-        return {} if has_own_rule else {**options, "min_gain": _MIN_GAIN}
+        return {} if has_own_rule else {**options, "min_gain": min_gain}
 
     def _param_options(self, is_trained: bool) -> dict[str, Choice]:
         objective, tables = self._objective, tables_in([self._prepared.loss])
@@ -153,6 +157,8 @@ class Chooser:
                 own = {"soap_max_length": min(shape[0] - 1, _LONGEST_TURNED)}
                 if waits > 2:  # The rate must not have decayed before a row has had its turns.
                     own["learning_rate"] = _Rate(_RATE_OF_A_TABLE, _DECAY * waits)
+                if self._has_valid:  # Turning inflates the weak directions of a table, and those fit the noise.
+                    own = {"learning_rate": _Rate(_RATE_OF_A_TABLE), **own, "soap_every": 0}
             elif min(shape) > 1 and not turned_sides(shape, _LONGEST_TURNED):
                 own = {"learning_rate": _Rate(_RATE / 8)}  # Adam moves a wide layer's weights in concert.
             own = {key: value for key, value in own.items() if key not in self._given} | dict(theirs.get(param, {}))

@@ -141,7 +141,8 @@ class ModelSelector:
             f"the best parameters of the resumed run validated at {self.record.lowest_loss:.6g} and now give "
             f"{monitors[0]:.6g}, so the data or the loss has changed; early stopping starts a new record"
         )
-        self.record = StoppingState(restarts=self.record.restarts, step_share=self.record.step_share)
+        old = self.record
+        self.record = StoppingState(restarts=old.restarts, step_share=old.step_share, overfit_decay=old.overfit_decay)
         if math.isfinite(monitors[0]):
             self.record.add(Validation(monitors), len(self.history), 0)
         self.validate()

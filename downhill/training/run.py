@@ -15,7 +15,7 @@ from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
 from ..updates.options import Options
-from . import non_finite, restarts
+from . import non_finite, overfitting, restarts
 from .autosave import Autosave
 from .console import Console
 from .first_values import FirstValues
@@ -141,18 +141,24 @@ class Run:
             else:
                 if epoch >= self._next_validation() and not self.passes.filled:
                     self._validate()
-                    may_restart = self.model.can_restart and self.stop_reason is None
-                    if may_restart and restarts.is_overdue(self.selector.record, self.history, self.options.patience):
-                        self._restart()
-                    may_back_off = self.options.backoff and self.stop_reason is None
-                    if may_back_off and restarts.has_diverged(self.selector.record, self.history):
-                        self._back_off("diverged")
+                    if self.stop_reason is None:
+                        self._follow_validation()
                     self.guard.release()
                 if self.selector.record.stale_validations > self.options.patience:
                     self.stop_reason = self.stop_reason or "patience"
                 elif self.options.min_gain is not None and self._is_validated() and self.selector.has_levelled_off():
                     self.stop_reason = self.stop_reason or "min_gain"
         return self.stop_reason is None
+
+    def _follow_validation(self) -> None:
+        record, history, options = self.selector.record, self.history, self.options
+        if self.model.can_restart and restarts.is_overdue(record, history, options.patience):
+            self._restart()
+        if options.backoff and restarts.has_diverged(record, history):
+            self._back_off("diverged")
+        if options.overfit_decay:
+            record.overfit_decay = overfitting.next_decay(record.overfit_decay, options.overfit_decay, history)
+            overfitting.set_decay(self.model, record.overfit_decay)
 
     def note_progress(self, means: np.ndarray | None, fault: Fault | None = None) -> None:
         """Record the epochs that have just ended, if any, and do what is due after them."""
@@ -276,6 +282,8 @@ class Run:
                     self.model.previous.restore([])
                 if self.options.backoff:
                     restarts.set_step_share(self.model, self.selector.record.step_share)
+                if self.options.overfit_decay:
+                    overfitting.set_decay(self.model, self.selector.record.overfit_decay)
                 if not self._has_averages:
                     self.model.start_averages()
                 if self.selector.record.best_monitors is not None:

@@ -19,7 +19,7 @@ EACH = "each"  # As ``relative_steps``: the step of each weight is relative to t
 
 @dataclass(eq=False, repr=False)
 class UpdateOptions:
-    """Options that shape an update. All but the last five can be set per parameter."""
+    """Options that shape an update. All but the last six can be set per parameter."""
 
     momentum: float = 0
     nesterov: bool = False
@@ -30,6 +30,7 @@ class UpdateOptions:
     relative_steps: float | str = 0
     average: float = 0
     backoff: float = 0
+    overfit_decay: float = 0
     accumulate: int = 1
     max_global_gradient_norm: float = 0
     bounds: Mapping[Variable, tuple[Any, Any]] | None = None
@@ -45,6 +46,8 @@ class UpdateOptions:
             check_range("relative_steps", self.relative_steps, 0)
         if not (isinstance(self.backoff, numbers.Real) and 0 <= float(self.backoff) < 1):
             raise ValueError(f"backoff must be a factor below 1, such as 0.25, not {self.backoff!r}")
+        if not (isinstance(self.overfit_decay, numbers.Real) and 0 <= float(self.overfit_decay) < math.inf):
+            raise ValueError(f"overfit_decay must be the most weight decay, such as 0.3, not {self.overfit_decay!r}")
         if self.average is not True and not (isinstance(self.average, numbers.Real) and 0 <= float(self.average) < 1):
             raise ValueError(f"average must be True or a decay below 1, such as 0.999, not {self.average!r}")
         self.accumulate = count("accumulate", self.accumulate, 1)
@@ -117,7 +120,15 @@ class Options(UpdateOptions, RunOptions):
 UPDATE_DEFAULTS = {field.name: field.default for field in fields(UpdateOptions)}
 RUN_DEFAULTS = {field.name: field.default for field in fields(RunOptions)}
 DEFAULTS = UPDATE_DEFAULTS | RUN_DEFAULTS
-WHOLE_MODEL_OPTIONS = {"accumulate", "backoff", "max_global_gradient_norm", "bounds", "param_options", *RUN_DEFAULTS}
+WHOLE_MODEL_OPTIONS = {
+    "accumulate",
+    "backoff",
+    "overfit_decay",
+    "max_global_gradient_norm",
+    "bounds",
+    "param_options",
+    *RUN_DEFAULTS,
+}
 ALIASES = {"max_gradient_clip": "max_gradient_elem", "gradient_clip": "max_gradient_elem"}
 # Programs pass these along with real options; they mean nothing to a run.
 INERT = {

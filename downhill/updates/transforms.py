@@ -9,7 +9,7 @@ import numpy as np
 from ..symbolic.analysis.tables import tables_in
 from ..symbolic.graph import traversal
 from ..symbolic.graph.hyperparameters import in_dtype, is_number, number
-from ..symbolic.graph.optimizer_state import StepShare
+from ..symbolic.graph.optimizer_state import OverfitDecay, StepShare
 from ..symbolic.library import AnyVariable, Constant, SharedVariable, Variable, is_float, tensor
 from ..util import as_float, shared_like
 from .options import EACH, UpdateOptions
@@ -41,6 +41,7 @@ class Stages(NamedTuple):
     least_scale: Variable = None  # Of relative steps, or ``EACH``.
     average: Variable = None  # Its decay, or True for one that rises with the count.
     backs_off: bool = False
+    decays_on_overfit: bool = False
 
 
 NO_STAGES = Stages(None, None, None, None, None, False, frozenset())
@@ -62,6 +63,7 @@ def stages_for(options: UpdateOptions, lazy: frozenset[Variable]) -> Stages:
         EACH if isinstance(relative, str) else as_float(relative) if is_on(relative) else None,
         True if options.average is True else as_float(options.average) if is_on(options.average) else None,
         bool(options.backoff),
+        bool(options.overfit_decay),
     )
 
 
@@ -111,6 +113,8 @@ def move(param: Variable, delta: Variable, rate: Variable, stages: Stages) -> Up
     if stages.backs_off:
         delta = delta * StepShare.of(param)
     start = param if stages.weight_decay is None else param * (1 - rate * stages.weight_decay)
+    if stages.decays_on_overfit and param.ndim > 1:
+        start = start * (1 - rate * OverfitDecay.of(param))
     if (momentum := stages.momentum) is None:
         return {param: start - delta}
     velocity = shared_like(param, "velocity")

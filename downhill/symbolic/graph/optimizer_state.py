@@ -57,6 +57,14 @@ class StepShare(TensorShared):
         return quickly_shared(np.ones((), param.dtype), f"{param.name}_step_share", cls)
 
 
+class OverfitDecay(TensorShared):
+    """Further weight decay of a parameter, which a run raises when it overfits."""
+
+    @classmethod
+    def of(cls, param: Variable) -> Variable:
+        return quickly_shared(np.zeros((), param.dtype), f"{param.name}_overfit_decay", cls)
+
+
 class StepLimit(Hyperparameter):
     """A default limit on step sizes, which a restart replaces."""
 
