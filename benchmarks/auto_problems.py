@@ -219,9 +219,58 @@ def pixels(rng, rows):
     )
 
 
+def counts(rng, rows):
+    """Counts, from twelve columns of which three matter."""
+    x = rng.normal(size=(rows, 12))
+    y = rng.poisson(np.exp(1 + np.tanh(x[:, 0] * x[:, 1]) + 0.4 * np.cos(2 * x[:, 2]))).astype(float)
+
+    def loss(ops, p, x, y):
+        log_mean = network(p, x, ops.tanh)[:, 0]
+        return (ops.exp(log_mean) - y * log_mean).mean()
+
+    return Problem(layers(rng, 12, 44, 22, 1), [x, y], loss)
+
+
+def shops(rng, rows):
+    """Sales, from a row of a table for the shop beside four measured columns."""
+    ids, x = rng.integers(230, size=rows), rng.normal(size=(rows, 4))
+    traits = rng.normal(size=(230, 3))[ids]
+    y = 50 + 10 * (traits[:, 0] * x[:, 0] + np.abs(traits[:, 1] + x[:, 1]) + traits[:, 2]) + rng.normal(0, 4, rows)
+
+    def loss(ops, p, ids, x, y):
+        return ((network(p[2:], ops.relu(p[0][ids] + x @ p[1]), ops.relu)[:, 0] - y) ** 2).mean()
+
+    return Problem([rng.normal(0, 0.1, (230, 20)), weights(rng, 4, 20), *layers(rng, 20, 36, 1)], [ids, x, y], loss)
+
+
+def stripes(rng, rows):
+    """The frequency of a wave across a noisy image, in any direction, through two convolutions."""
+    frequency, angle, phase = (rng.uniform(*ends, (rows, 1, 1, 1)) for ends in ((0.5, 2), (0, np.pi), (0, 2 * np.pi)))
+    down, across = np.indices((9, 9))
+    x = np.sin(frequency * (down * np.cos(angle) + across * np.sin(angle)) + phase)
+
+    def loss(ops, p, x, y):
+        maps = ops.relu(ops.convolve(ops.tanh(ops.convolve(x, p[0])), p[1]))
+        return ((maps.mean((2, 3)) @ p[2] + p[3] - y) ** 2).mean()
+
+    filters = [rng.normal(size=(6, 1, 3, 3)) / 3, rng.normal(size=(12, 6, 3, 3)) / np.sqrt(54)]
+    return Problem([*filters, *layers(rng, 12, 1)], [x + rng.normal(0, 0.3, x.shape), frequency[:, 0, 0]], loss)
+
+
+def mislabelled(rng, rows):
+    """Three classes of two clusters each, where a fifth of the labels are drawn at random."""
+    clusters = rng.integers(6, size=rows)
+    x = 0.6 * rng.normal(size=(6, 30))[clusters] + rng.normal(size=(rows, 30))
+    labels = np.where(rng.random(rows) < 0.2, rng.integers(3, size=rows), clusters % 3)
+    return Problem(
+        layers(rng, 30, 90, 50, 3), [x, labels], lambda ops, p, x, y: ops.cross_entropy(network(p, x, ops.relu), y)
+    )
+
+
 # The constants of `auto` were chosen with the first group in view, and none of the second.
 TUNED_TO = [friedman, waves, classes, kilo_friedman, table, transformer, deep, softmax_regression, words]
-OTHERS = [prices, millivolts, autoencoder, convolutional, recurrent, sums, uncertain, pixels]
+TUNED_TO += [convolutional, pixels]
+OTHERS = [prices, millivolts, autoencoder, recurrent, sums, uncertain, counts, shops, mislabelled, stripes]
 MAKERS = {each.__name__: each for each in TUNED_TO + OTHERS}
 
 
