@@ -7,6 +7,7 @@ sides. Ours include the choice, the setting up of the run and its validations.
 """
 
 import argparse
+import functools
 import json
 import statistics
 import time
@@ -21,7 +22,7 @@ from downhill import symbolic
 from downhill.symbolic import tensor as T
 
 STORED = Path(__file__).with_name("auto_peer.json")
-MOST_EPOCHS = 200
+MOST_EPOCHS, SEEDS = 200, 3
 
 
 def cross_entropy(scores, labels):
@@ -93,11 +94,16 @@ def speed_up(name, ours, best, arguments):
 
 
 def to_the_end(name, ours, best, arguments):
-    for part, valid in (("train", None), ("valid", ours.problem.valid)):
-        took, run = seconds(arguments.clock, lambda valid=valid: ours.train(valid, threads=arguments.threads))
-        loss = run.history.valid["loss"][run.history.best_validation]
+    """A held-out loss is the mean of a few seeds, since the order of the batches moves it by some per cent."""
+    for part, valid, seeds in (("train", None, 1), ("valid", ours.problem.valid, SEEDS)):
+        runs = [
+            seconds(arguments.clock, functools.partial(ours.train, valid, rng=seed, threads=arguments.threads))
+            for seed in range(seeds)
+        ]
+        loss = statistics.mean(run.history.valid["loss"][run.history.best_validation] for _, run in runs)
+        took, run = max(runs, key=lambda each: each[0])
         ending = f"{run.stop_reason} after {run.epoch} epochs and {took:.1f} s"
-        print(f"{name:20} {part} {loss:10.4g}, where Adam has {best[part]['loss']:10.4g}; {ending}", flush=True)
+        print(f"{name:20} {part} {loss:10.5g}, where Adam has {best[part]['loss']:10.5g}; {ending}", flush=True)
 
 
 def diabetes(arguments):
