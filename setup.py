@@ -4,7 +4,7 @@ from setuptools import find_packages, setup
 
 setup(
     name="downhill",
-    version="3.0.0",
+    version="3.1.0",
     description="Minimize a symbolic Aesara or PyTensor loss through one compiled training function",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

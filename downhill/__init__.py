@@ -47,7 +47,7 @@ from .training.run import Monitors
 from .training.saving import load, save
 from .updates.objective import with_valid_monitors
 
-__version__ = "3.0.0"
+__version__ = "3.1.0"
 __all__ = [
     "ADADELTA",
     "ADAGRAD",
