@@ -66,7 +66,8 @@ class LoopNestEmitter:
             return lanes * vectors_in_flight(self.frame) if self._is_mostly_rounds() else lanes
         is_long_chain = any(each.function.traits.cost >= Fn.EXP.traits.cost for each in self.body)
         # As one wide vector, the long chains of a few vectors are interleaved, and so overlap.
-        vectors = vectors_in_flight(self.frame) if is_long_chain else 2 if length < 2 * lanes else 1
+        most = vectors_in_flight(self.frame)
+        vectors = most if is_long_chain else most // 2 if length < 2 * lanes else 1
         return min(lanes * vectors, max(2, power_of_two(length)))
 
     def _is_mostly_rounds(self) -> bool:
