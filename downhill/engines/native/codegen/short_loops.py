@@ -15,11 +15,20 @@ def _emit(code: LoopNest, frame: Frame) -> None:
     narrowest = widest_lanes(code, frame)
     length = code.inner[-1] if code.inner else None
     if isinstance(length, int) and length < narrowest:
-        lines = _lines_in(code, narrowest * vectors_in_flight(frame) // length)
+        vectors = 1 if _widens_totals(code, narrowest, frame) else vectors_in_flight(frame)
+        lines = _lines_in(code, narrowest * vectors // length)
         lanes = max(narrowest, power_of_two(lines * length))
         if lines > 1 and all(_fits(each, len(code.inner), lines, length, lanes) for each in code.body):
             return _ShortLoopEmitter(frame, code, lines, lanes).emit()
     LoopNestEmitter(frame, code).emit()
+
+
+def _widens_totals(code: LoopNest, lanes: int, frame: Frame) -> bool:
+    """Whether the total of each line needs two registers for a vector. Gathering from so many is slow."""
+    return 8 * lanes > frame.target.vector_bytes and any(
+        each.opcode is Opcode.REDUCE and each.dtype.endswith("64") and each.ref.strides[len(code.inner) - 1] != 0
+        for each in code.body
+    )
 
 
 def _lines_in(code: LoopNest, most: int) -> int:
