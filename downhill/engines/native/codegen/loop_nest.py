@@ -64,11 +64,9 @@ class LoopNestEmitter:
         length = self.code.inner[-1] if self.code.inner else None
         if not isinstance(length, int):
             return lanes * vectors_in_flight(self.frame) if self._is_mostly_rounds() else lanes
-        is_long_chain = any(each.function.traits.cost >= Fn.EXP.traits.cost for each in self.body)
+        is_long_chain = any(each.function.traits.cost >= Fn.SQRT.traits.cost for each in self.body)
         # As one wide vector, the long chains of a few vectors are interleaved, and so overlap.
-        most = vectors_in_flight(self.frame)
-        vectors = most if is_long_chain else most // 2 if length < 2 * lanes else 1
-        return min(lanes * vectors, max(2, power_of_two(length)))
+        return min(lanes * (vectors_in_flight(self.frame) if is_long_chain else 1), max(2, power_of_two(length)))
 
     def _is_mostly_rounds(self) -> bool:
         """Each of the generator's rounds waits for the one before, so a few vectors take little longer than one."""
