@@ -209,6 +209,10 @@ def now(dim: Dim) -> int:
     return dim.now if isinstance(dim, Size) else dim
 
 
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple
+
+
 def typical(dim: Dim) -> int:
     """A value to compare by that is the same for every batch."""
     return dim.typical if isinstance(dim, Size) else dim

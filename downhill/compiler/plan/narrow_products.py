@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..ir.sizes import Binding
+from ..ir.sizes import Binding, round_up
 from .kernels import Gemm
 from .stages import COLUMNS, TiledKernel
 
@@ -34,10 +34,6 @@ class TransposedGemm(Gemm):
         yield from (f"{line}, transposed" for line in super().lines())
 
 
-def _padded(length: int, multiple: int) -> int:
-    return -(-length // multiple) * multiple
-
-
 def with_full_vectors(code: Gemm, tiled: TiledKernel, block: int, value: Binding) -> Gemm:
     """The form for calls of ``block`` units."""
     if code.rounds or not isinstance(code.columns, int) or tiled.axis == COLUMNS:
@@ -46,13 +42,13 @@ def with_full_vectors(code: Gemm, tiled: TiledKernel, block: int, value: Binding
     lengths[tiled.axis] = block * tiled.steps
     rows, depth, columns = lengths[-3:]
     lanes = _VECTOR_BYTES // np.dtype(code.dtype).itemsize
-    most = _MOST_SHARE * rows * _padded(columns, lanes)
+    most = _MOST_SHARE * rows * round_up(columns, lanes)
     if min(rows, depth) < _LEAST_SIDE:
         return code
-    if code.a.strides[-1] == 1 and rows * _padded(columns, FOLDED_COLUMNS) <= most:
+    if code.a.strides[-1] == 1 and rows * round_up(columns, FOLDED_COLUMNS) <= most:
         return FoldedGemm(**vars(code))
     if code.a.strides[-2] == 1 and isinstance(code.rows, int):
         is_cut = rows < code.rows
-        if _padded(rows, TRANSPOSED_VECTORS * lanes if is_cut else lanes) * columns <= most:
+        if round_up(rows, TRANSPOSED_VECTORS * lanes if is_cut else lanes) * columns <= most:
             return TransposedGemm(**vars(code), is_cut_by_rows=is_cut)
     return code

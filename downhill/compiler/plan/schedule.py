@@ -15,7 +15,7 @@ import numpy as np
 from ..ir.callback import Site
 from ..ir.elementwise import Fn
 from ..ir.nodes import MEMORY_SLOT, NULL_SLOT, Node, Scratch, Slot, Stored
-from ..ir.sizes import Binding
+from ..ir.sizes import Binding, round_up
 from .kernels import Code, Gemm, Instruction, LoopNest, Opcode, Ref
 from .narrow_products import with_full_vectors
 from .stages import Stage, TiledKernel, by_shared_state
@@ -109,10 +109,6 @@ def merge_code(function: Fn, dtype: str) -> LoopNest:
     return LoopNest(("n0", "n1"), (*loads, merged, Instruction(Opcode.STORE, dtype, (2,), into)))
 
 
-def _round_up(number: int, multiple: int) -> int:
-    return -(-number // multiple) * multiple
-
-
 def _assign_offsets(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[Node, int], int]:
     """First fit: offsets for buffers given as (first use, last use, bytes), such that live ones never overlap."""
     offsets: dict[Node, int] = {}
@@ -126,7 +122,7 @@ def _assign_offsets(lifetimes: dict[Node, tuple[int, int, int]]) -> tuple[dict[N
             end = holes.pop(place)[1] if holes[place][0] == end else end
             start = holes.pop(place := place - 1)[0] if place and holes[place - 1][1] == start else start
             holes.insert(place, (start, end))
-        size = _round_up(max(size, 1), CACHE_LINE)
+        size = round_up(max(size, 1), CACHE_LINE)
         place, (start, end) = next(each for each in enumerate(holes) if each[1][1] - each[1][0] >= size)
         holes[place : place + 1] = [(start + size, end)] * (start + size < end)
         heapq.heappush(live, (last, start, start + size))
@@ -182,7 +178,7 @@ class _Planner:
         """The units in a block and in a task, and the number of tasks."""
         units, cost = stage.kernels[0].units, self._cost(stage)
         span = -(-units // tasks)
-        span = min(units, _round_up(span, 16) if span >= 64 else span)
+        span = min(units, round_up(span, 16) if span >= 64 else span)
         streamed = {buffer for each in stage.kernels for buffer, fits in each.by_block.items() if fits}
         block = max(1, _BLOCK_BYTES * units // max(1, sum(map(self.bytes_of, streamed))))
         has_large_rows = block < _FEW_ROWS
@@ -200,7 +196,7 @@ class _Planner:
         if len(stage.kernels) == 1 and isinstance(stage.kernels[0].kernel.code, LoopNest):
             block = span
         block = -(-span // max(1, round(span / block)))  # Even blocks.
-        return min(span, _round_up(block, 16) if block >= 32 else block), span, -(-units // span)
+        return min(span, round_up(block, 16) if block >= 32 else block), span, -(-units // span)
 
     def _is_temporary(self, buffer: Node) -> bool:
         """Whether a buffer only carries blocks between the kernels of one stage."""
@@ -215,7 +211,7 @@ class _Planner:
             if not isinstance(buffer, (Slot, Stored)) and not self._is_temporary(buffer):
                 copies = self.tile_sizes[numbers[0]][2] if buffer in self.partials(self.stages[numbers[0]]) else 1
                 lines = copies if buffer in shared else 1
-                pitches[buffer] = _round_up(self.bytes_of(buffer), CACHE_LINE * lines) if copies > 1 else 0
+                pitches[buffer] = round_up(self.bytes_of(buffer), CACHE_LINE * lines) if copies > 1 else 0
                 first, last = (0, len(self.stages)) if buffer in self.kept else (numbers[0], numbers[-1])
                 lifetimes[buffer] = (first, last, max(self.bytes_of(buffer), copies * pitches[buffer]))
         offsets, total = _assign_offsets(lifetimes)
@@ -236,7 +232,7 @@ class _Planner:
                     lifetimes[buffer] = (place_in_stage, place_in_stage, self.bytes_of(buffer))
         offsets, total = _assign_offsets(lifetimes)
         # Whole pages apart, so that one core's prefetching leaves another's lines alone.
-        pitch = _round_up(total, 4096) + 4096
+        pitch = round_up(total, 4096) + 4096
         for buffer, offset in offsets.items():
             per_unit = 0 if isinstance(buffer, Scratch) else -self.bytes_of(buffer) // units
             self.addresses[buffer] = (self.memory + offset, per_unit, pitch)

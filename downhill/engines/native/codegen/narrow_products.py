@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ....compiler.ir.sizes import round_up
 from ....compiler.plan.kernels import Gemm, Ref
 from ....compiler.plan.narrow_products import FOLDED_COLUMNS, TRANSPOSED_VECTORS, FoldedGemm, TransposedGemm
 from ....compiler.plan.stages import DEPTH
@@ -93,7 +94,7 @@ class _TransposedEmitter(GemmEmitter):
         super().__init__(frame, replace(code, rows=code.columns, columns=length, a=a, b=b, is_laid_out=True), columns)
         self._first_row = frame.first if code.is_cut_by_rows else 0
         self.has_whole_rows, self.pitch, self.height = True, self.width, int(code.columns)
-        padded = -(-self.height // self.lanes) * self.lanes
+        padded = round_up(self.height, self.lanes)
         self.sums = Factor(frame.scratch(self.height * self.width, code.dtype), 1, self.width)
         self.result = Factor(frame.scratch(self.width * padded, code.dtype), padded, 1)
 
