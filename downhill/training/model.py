@@ -104,6 +104,11 @@ class Model:
     def variables_of(self, kind: type) -> list[Variable]:
         return [each for each in self._step.shared if isinstance(each, kind)]
 
+    def set_all(self, kind: type, number: float) -> None:
+        """Give each scalar of that kind this value."""
+        for each in self.variables_of(kind):
+            put(each, np.array(number, each.dtype))
+
     @property
     def trainer(self) -> Runner:
         self._trainer = self._trainer or self.engines.runner(self._step)

@@ -1,11 +1,6 @@
 """Weight decay that answers overfitting: a run that can gain no more without it tries with more and more."""
 
-import numpy as np
-
-from ..symbolic.graph.hyperparameters import put
-from ..symbolic.graph.optimizer_state import OverfitDecay
 from .history import History
-from .model import Model
 
 _FIRST_SHARE, _GROWTH, _SHRINKAGE = 0.1, 2, 0.6
 
@@ -17,8 +12,3 @@ def next_decay(decay: float, most: float, history: History) -> float:
         return decay
     before, now = history.train["loss"][epochs.astype(int) - 1]
     return min(most, max(_FIRST_SHARE * most, _GROWTH * decay)) if now < before else _SHRINKAGE * decay
-
-
-def set_decay(model: Model, decay: float) -> None:
-    for each in model.variables_of(OverfitDecay):
-        put(each, np.array(decay, each.dtype))

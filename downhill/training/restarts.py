@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from ..symbolic.graph.hyperparameters import put
-from ..symbolic.graph.optimizer_state import Seed, State, StepLimit, StepShare, StepSize, UpdateCount, ValidationWatcher
+from ..symbolic.graph.optimizer_state import Seed, State, StepLimit, StepSize, UpdateCount, ValidationWatcher
 from ..symbolic.library import Variable
 from .early_stopping import StoppingState
 from .history import History
@@ -71,11 +70,6 @@ def memory_of_the_rule(model: Model) -> list[Variable]:
     """What a run that backs off forgets, since it would take long to come down from where the run diverged."""
     lasting = UpdateCount, ValidationWatcher, Seed, StepSize
     return [each for each in model.optimizer_state if not isinstance(each, lasting)]
-
-
-def set_step_share(model: Model, share: float) -> None:
-    for each in model.variables_of(StepShare):
-        put(each, np.array(share, each.dtype))
 
 
 def lift_step_limits(model: Model) -> None:

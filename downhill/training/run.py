@@ -14,6 +14,7 @@ from ..data.feeds import Feed
 from ..helpers.interrupts import InterruptGuard
 from ..helpers.waiting import Watch, waits_for
 from ..helpers.warning import warn
+from ..symbolic.graph.optimizer_state import OverfitDecay, StepShare
 from ..updates.options import Options
 from . import non_finite, overfitting, restarts
 from .autosave import Autosave
@@ -158,7 +159,7 @@ class Run:
             self._back_off("diverged")
         if options.overfit_decay:
             record.overfit_decay = overfitting.next_decay(record.overfit_decay, options.overfit_decay, history)
-            overfitting.set_decay(self.model, record.overfit_decay)
+            self.model.set_all(OverfitDecay, record.overfit_decay)
 
     def note_progress(self, means: np.ndarray | None, fault: Fault | None = None) -> None:
         """Record the epochs that have just ended, if any, and do what is due after them."""
@@ -211,7 +212,7 @@ class Run:
     def _back_off(self, cause: str) -> bool:
         if not restarts.back_off(record := self.selector.record, self.options.backoff):
             return False
-        restarts.set_step_share(self.model, record.step_share)
+        self.model.set_all(StepShare, record.step_share)
         self.model.restore_best(self.best)
         self._fresh_rule.restore()
         self.model.start_averages()
@@ -281,9 +282,9 @@ class Run:
                 if not len(self.history) + self.passes.filled:
                     self.model.previous.restore([])
                 if self.options.backoff:
-                    restarts.set_step_share(self.model, self.selector.record.step_share)
+                    self.model.set_all(StepShare, self.selector.record.step_share)
                 if self.options.overfit_decay:
-                    overfitting.set_decay(self.model, self.selector.record.overfit_decay)
+                    self.model.set_all(OverfitDecay, self.selector.record.overfit_decay)
                 if not self._has_averages:
                     self.model.start_averages()
                 if self.selector.record.best_monitors is not None:
